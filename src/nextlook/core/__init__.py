@@ -1,0 +1,1 @@
+"""Geometry, the four interfaces, the one loop, and what it returns."""

@@ -1,0 +1,122 @@
+"""The canvas, its grid of positions, and the boxes that they cover in a scene.
+
+A *position* is the (top, left) corner of a glimpse, in whole canvas pixels.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import PositiveInt, model_validator
+from torch import Tensor, nn
+
+from nextlook.schema import Schema
+
+MAX_POSITIONS = 65_536
+
+
+class Box(NamedTuple):
+    """A rectangle in whole pixels of the upright source image."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """`image[box.slices]` is the box's pixels."""
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+
+class Geometry(Schema):
+    """A model's canvas, which is stretched over every scene, and its glimpses in canvas pixels."""
+
+    height: PositiveInt
+    width: PositiveInt
+    glimpse: PositiveInt
+    stride: PositiveInt
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.glimpse > min(self.height, self.width):
+            raise ValueError(
+                f"A glimpse of {self.glimpse} pixels does not fit the {self.height}×{self.width} canvas. "
+                "Lower --glimpse or raise --size."
+            )
+        if self.positions > MAX_POSITIONS:
+            raise ValueError(
+                f"The grid has {self.positions:,} positions, and the limit is {MAX_POSITIONS:,}. "
+                "Raise --stride or lower --size."
+            )
+        return self
+
+    @property
+    def grid_shape(self) -> tuple[int, int]:
+        """Rows and columns. The last stride is shortened where needed, to end on the far edge."""
+        rows, columns = (-((self.glimpse - side) // self.stride) + 1 for side in (self.height, self.width))
+        return rows, columns
+
+    @property
+    def positions(self) -> int:
+        rows, columns = self.grid_shape
+        return rows * columns
+
+    def boxes(self, positions: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Boxes (..., 4), rounded outwards, of positions (..., 2) in scenes of sizes (..., 2)."""
+        canvas = np.array([self.height, self.width])
+        start = positions * sizes // canvas
+        end = -(-(positions + self.glimpse) * sizes // canvas)
+        return np.concatenate([start, end - start], axis=-1)
+
+
+class Grid(nn.Module):
+    """A geometry's positions as tensors. A *cell* is an index into `positions`, row by row."""
+
+    tops: Tensor  # (rows,)
+    lefts: Tensor  # (columns,)
+    positions: Tensor  # (cells, 2)
+
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__()
+        self.geometry = geometry
+        tops, lefts = (
+            (torch.arange(count) * geometry.stride).clamp(max=side - geometry.glimpse)
+            for count, side in zip(geometry.grid_shape, (geometry.height, geometry.width), strict=True)
+        )
+        self.register_buffer("tops", tops, persistent=False)
+        self.register_buffer("lefts", lefts, persistent=False)
+        self.register_buffer("positions", torch.cartesian_prod(tops, lefts), persistent=False)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def visited(self, history: Tensor) -> Tensor:
+        """Which cells (batch, cells) are among the positions (batch, steps, 2)."""
+        in_row = history[:, :, 0, None] == self.tops
+        in_column = history[:, :, 1, None] == self.lefts
+        return (in_row.mT.float() @ in_column.float()).flatten(1) > 0
+
+    def centres(self, height: int, width: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Where the rows and the columns of glimpses are centred in a scene of this size."""
+        half = self.geometry.glimpse / 2
+        return (
+            (self.tops.cpu().numpy() + half) * height / self.geometry.height,
+            (self.lefts.cpu().numpy() + half) * width / self.geometry.width,
+        )
+
+
+def union_areas(boxes: Sequence[Box]) -> NDArray[np.int64]:
+    """The pixels covered by the first box, the first two, and so on, without a scene-sized mask."""
+    rows = sorted({edge for box in boxes for edge in (box.top, box.top + box.height)})
+    columns = sorted({edge for box in boxes for edge in (box.left, box.left + box.width)})
+    first_seen = np.full((len(rows) - 1, len(columns) - 1), len(boxes))
+    for step, (top, left, height, width) in reversed(list(enumerate(boxes))):
+        first_seen[
+            rows.index(top) : rows.index(top + height), columns.index(left) : columns.index(left + width)
+        ] = step
+    added = np.zeros(len(boxes) + 1, dtype=np.int64)
+    np.add.at(added, first_seen, np.outer(np.diff(rows), np.diff(columns)))
+    return added[:-1].cumsum()

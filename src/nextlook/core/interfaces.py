@@ -1,0 +1,138 @@
+"""The four parts that the loop joins: sensor, observer, policy and stop rule."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.seeds import Seeds, splitmix
+from nextlook.errors import UsageError, listed
+
+Pixels = NDArray[Any]  # (height, width, channels), in the source's own type
+
+
+class Sensor(nn.Module, ABC):
+    """Turns a position into a box, and a box's pixels into a glimpse. Nothing else touches a scene."""
+
+    geometry: Geometry
+    channels: int
+
+    @abstractmethod
+    def boxes(self, positions: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
+        """The boxes (batch, 4) to read for positions (batch, 2) in scenes of sizes (batch, 2)."""
+
+    @abstractmethod
+    def sense(self, crops: list[Pixels], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+        """Glimpses (batch, ...) from the pixels of those boxes, and from nothing else."""
+
+    @abstractmethod
+    def normalise(self, canvases: Tensor) -> Tensor:
+        """Stored canvases (..., height, width, channels) as the networks see them."""
+
+    @abstractmethod
+    def restore(self, canvases: Tensor) -> Tensor:
+        """The inverse of `normalise`, for showing what a model imagines."""
+
+    @abstractmethod
+    def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
+        """Glimpses (batch, n, ...) at positions (batch or 1, n, 2) of whole normalised canvases.
+
+        For training images and imagined ones. It gives what `sense` would.
+        """
+
+
+class Observer(nn.Module, ABC):
+    """Folds glimpses into a state, and reads class probabilities from it."""
+
+    @abstractmethod
+    def start(self, batch: int) -> Tensor:
+        """The state (batch, ...) before any glimpse."""
+
+    @abstractmethod
+    def update(self, state: Tensor, glimpses: Tensor, positions: Tensor) -> Tensor:
+        """The next state. Pure, and leading dimensions broadcast, so candidates can be tried side by side."""
+
+    @abstractmethod
+    def log_belief(self, state: Tensor) -> Tensor:
+        """Log-probabilities (..., classes)."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """All that a policy may know."""
+
+    state: Tensor  # (batch, ...), the observer's
+    history: Tensor  # (batch, steps so far, 2), positions
+    seeds: Seeds  # (batch,), one for each episode
+    completions: int = 0  # how many imagined scenes to hand back, where the policy has any
+
+    @property
+    def step(self) -> int:
+        return self.history.shape[1]
+
+    @property
+    def step_seeds(self) -> Seeds:
+        """Fresh seeds (batch,) for this step's noise."""
+        return splitmix(self.seeds, self.step + 1)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Where to look, and why."""
+
+    positions: Tensor  # (batch, 2)
+    scores: Tensor | None = None  # (batch, rows, columns) over the policy's grid; −inf where banned
+    completions: Tensor | None = None  # (batch, samples, height, width, channels), normalised
+
+
+class Policy(nn.Module, ABC):
+    """Chooses the next position."""
+
+    unit: str | None = None  # of its scores
+
+    @property
+    def score_grid(self) -> Grid | None:
+        """The positions that its score maps cover."""
+        return None
+
+    @abstractmethod
+    def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
+        """One position for each episode. The other parts are lent for looking ahead."""
+
+    def variant(self, **options: Any) -> "Policy":
+        """The same weights under other evaluation options."""
+        if options:
+            raise UsageError(f"This policy has no option {listed(options)}. Leave it out.")
+        return self
+
+
+class StopRule(ABC):
+    """Says when to stop."""
+
+    reason: str
+
+    @abstractmethod
+    def stops(self, belief: Tensor, steps: int) -> Tensor:
+        """Which episodes (batch,) end, given beliefs (batch, classes) after `steps` glimpses."""
+
+
+class Agent(nn.Module):
+    """The parts of a model that hold tensors."""
+
+    def __init__(self, sensor: Sensor, observer: Observer, policy: Policy) -> None:
+        super().__init__()
+        self.sensor = sensor
+        self.observer = observer
+        self.policy = policy
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.observer.parameters()).device
+
+    def with_policy(self, policy: Policy) -> "Agent":
+        """The same sensor and observer, shared and not copied, led by another policy."""
+        return Agent(self.sensor, self.observer, policy.to(self.device))

@@ -1,0 +1,33 @@
+"""What grid policies share, and the simplest of them."""
+
+import math
+
+from torch import Tensor
+
+from nextlook.core import seeds
+from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
+
+
+def random_start(grid: Grid, situation: Situation) -> Choice:
+    """The first position of the standard protocol. All policies share it, so their results pair up."""
+    return Choice(grid.positions[seeds.first_cells(situation.seeds, len(grid))])
+
+
+def ban_revisits(scores: Tensor, grid: Grid, history: Tensor) -> Tensor:
+    """Scores (batch, cells), with −inf at the positions (batch, steps, 2) already seen."""
+    return scores.masked_fill(grid.visited(history), -math.inf)
+
+
+class RandomPolicy(Policy):
+    """Uniform over the grid's unvisited positions."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__()
+        self.grid = Grid(geometry)
+
+    def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
+        if situation.step == 0:
+            return random_start(self.grid, situation)
+        lots = seeds.uniform(situation.step_seeds, len(self.grid)).to(situation.history.device)
+        return Choice(self.grid.positions[ban_revisits(lots, self.grid, situation.history).argmax(dim=-1)])

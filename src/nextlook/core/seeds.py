@@ -1,0 +1,57 @@
+"""Randomness as a pure function of a seed, so that no episode depends on its batch or on global state.
+
+Everything comes from SplitMix64 (Steele, Lea and Flood 2014), whose n-th output can be computed
+directly, and in a few lines of any language.
+"""
+
+import secrets
+from numbers import Integral
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from nextlook.errors import UsageError
+
+Seeds = NDArray[np.uint64]
+
+
+def splitmix(seeds: ArrayLike, index: ArrayLike) -> Seeds:
+    """Output number `index`, from 0, of SplitMix64 started at `seeds`. The two broadcast."""
+    steps = np.atleast_1d(np.asarray(index, dtype=np.uint64)) + np.uint64(1)
+    z = np.asarray(seeds, dtype=np.uint64) + steps * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def derive(seed: int, *path: int) -> int:
+    """An independent seed for each path, such as (purpose, epoch)."""
+    for index in path:
+        seed = int(splitmix(seed, index)[0])
+    return seed
+
+
+def first_cells(seeds: Seeds, cells: int) -> Tensor:
+    """The cell (batch,) that each episode starts at."""
+    return torch.from_numpy((splitmix(seeds, 0) % np.uint64(cells)).astype(np.int64))
+
+
+def uniform(seeds: Seeds, count: int) -> Tensor:
+    """Draws (batch, count) from the open interval (0, 1)."""
+    bits = splitmix(seeds[:, None], np.arange(count)) >> np.uint64(41)
+    return (torch.from_numpy(bits.astype(np.float32)) + 0.5) / 2**23
+
+
+def normal(seeds: Seeds, count: int) -> Tensor:
+    """Standard normal draws (batch, count)."""
+    return torch.special.ndtri(uniform(seeds, count))
+
+
+def given_or_drawn(seed: int | None) -> int:
+    if seed is None:
+        return secrets.randbits(32)
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
+        raise UsageError(f"The seed must be a whole number from 0 to 2**64 − 1, not {seed!r}.")
+    return int(seed)

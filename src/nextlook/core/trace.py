@@ -1,0 +1,59 @@
+"""The record of one episode."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextlook.core.geometry import Box, union_areas
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trace:
+    """Where a model looked, why, and what it believed. Entry t of each sequence belongs to glimpse t.
+
+    Attributes:
+        classes: The class names, in the order of the columns of `probabilities`.
+        size: The scene's height and width.
+        seed: Gives this trace again when passed to `Model.look`.
+        boxes: Every read, in order.
+        probabilities: (steps, classes), the belief after each glimpse.
+        scores: The map (rows, columns) that chose each glimpse, with −inf at banned positions.
+            `None` where there was none, as for the random first glimpse.
+        score_unit: What the maps measure, such as "nats".
+        score_centres: The scene coordinates of the maps' rows and of their columns.
+        completions: The scenes (samples, canvas height, canvas width, channels) imagined while choosing
+            each glimpse, in the training images' units. `None` unless asked for and the method has them.
+        stop_reason: "budget" or "confidence"; `None` while the episode runs.
+    """
+
+    classes: list[str] = field(repr=False)
+    size: tuple[int, int]
+    seed: int
+    boxes: list[Box]
+    probabilities: NDArray[np.float32] = field(repr=False)
+    scores: list[NDArray[np.float32] | None] = field(repr=False)
+    score_unit: str | None = field(repr=False)
+    score_centres: tuple[NDArray[np.float64], NDArray[np.float64]] | None = field(repr=False)
+    completions: list[NDArray[np.float32] | None] = field(repr=False)
+    stop_reason: str | None
+
+    @property
+    def label(self) -> str:
+        """The most probable class after the last glimpse."""
+        return self.classes[int(self.probabilities[-1].argmax())]
+
+    @property
+    def probability(self) -> float:
+        """The probability of `label`."""
+        return float(self.probabilities[-1].max())
+
+    @property
+    def cost(self) -> float:
+        """What the reads cost, at 1 each."""
+        return float(len(self.boxes))
+
+    @property
+    def area(self) -> NDArray[np.float64]:
+        """(steps,), the fraction of the scene seen after each glimpse. Overlaps count once."""
+        return union_areas(self.boxes) / (self.size[0] * self.size[1])

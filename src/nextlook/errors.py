@@ -1,0 +1,31 @@
+"""What nextlook raises and warns with."""
+
+import warnings
+from collections.abc import Iterable
+
+
+class NextlookError(Exception):
+    """Something went wrong, and the message says what."""
+
+
+class UsageError(NextlookError, ValueError):
+    """The input or the options are at fault. The message names the cause and the mend."""
+
+
+class UnreadableImageError(UsageError):
+    """One image cannot be used; the others may be fine."""
+
+
+class NextlookWarning(UserWarning):
+    """The work goes on, but the result deserves a second look."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, NextlookWarning, stacklevel=2)
+
+
+def listed(names: Iterable[object], most: int = 5) -> str:
+    """The first few names, for a message."""
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
