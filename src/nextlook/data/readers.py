@@ -1,0 +1,76 @@
+"""Recognise a data set's format from what is there."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nextlook.data.arrays import from_arrays, from_items, read_npz
+from nextlook.data.dataset import UNSPLIT, Example, Splits, split_name
+from nextlook.data.folders import read_folders
+from nextlook.data.idx import is_idx_images, read_idx
+from nextlook.data.images import visible_entries
+from nextlook.data.parquet import read_parquet
+from nextlook.errors import UsageError
+
+_FORMATS = "one folder of images for each class, IDX files, Parquet files or an .npz file"
+
+
+def read_data(data: Any) -> Splits:
+    """The non-empty splits of a path, (images, labels), a torch data set, or a mapping from splits to those."""
+    if isinstance(data, Mapping):
+        splits = _read_mapping(data)
+    elif isinstance(data, str | os.PathLike):
+        splits = _read_path(Path(data))
+    elif isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "__len__"):
+        splits = {UNSPLIT: from_arrays(*data)}
+    elif hasattr(data, "__getitem__") and not isinstance(data, np.ndarray):
+        splits = {UNSPLIT: from_items(data)}
+    else:
+        raise UsageError(
+            f"Cannot read data from {type(data).__name__}. Pass a path, or a pair (images, labels)."
+        )
+    splits = {name: examples for name, examples in splits.items() if examples}
+    if not splits:
+        where = f" in {data}" if isinstance(data, str | os.PathLike) else ""
+        raise UsageError(f"Found no labelled images{where}. Give {_FORMATS}.")
+    return splits
+
+
+def _read_mapping(data: Mapping[str, Any]) -> Splits:
+    splits: dict[str, list[Example]] = {}
+    for key, value in data.items():
+        name = split_name(str(key))
+        if name is None:
+            raise UsageError(f"There is no split '{key}'. Use 'train', 'validation' or 'test'.")
+        first, *others = read_data(value).values()
+        if others:
+            raise UsageError(f"The data given as '{key}' has splits of its own. Pass it alone.")
+        splits.setdefault(name, []).extend(first)
+    return splits
+
+
+def _read_path(path: Path) -> Splits:
+    if not path.exists():
+        raise UsageError(f"There is no data at {path}. Check the path.")
+    entries = visible_entries(path) if path.is_dir() else [path]
+    if idx_files := [entry for entry in entries if is_idx_images(entry)]:
+        return read_idx(idx_files)
+    if parquet_files := _parquet_files(entries):
+        return read_parquet(parquet_files)
+    archives = [entry for entry in entries if entry.suffix.lower() == ".npz"]
+    if len(archives) == 1 and not any(entry.is_dir() for entry in entries):
+        return read_npz(archives[0])
+    if path.is_dir():
+        return read_folders(path)
+    raise UsageError(f"{path} is not a data set. Give {_FORMATS}.")
+
+
+def _parquet_files(entries: list[Path]) -> list[Path]:
+    """Among `entries` or, as in a Hub repository, one folder down."""
+    files = [entry for entry in entries if entry.suffix.lower() == ".parquet"]
+    return files or [
+        file for entry in entries if entry.is_dir() for file in sorted(entry.glob("[!.]*.parquet"))
+    ]
