@@ -1,0 +1,1 @@
+"""The methods. No method imports another; `registry` lists them."""

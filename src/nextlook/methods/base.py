@@ -1,0 +1,74 @@
+"""What a method is: parts for the loop, and stages for the trainer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+
+from nextlook.core.interfaces import Agent, Policy, Sensor
+from nextlook.schema import Schema
+
+Preset = Literal["cpu", "paper"]
+
+
+class Settings(Schema):
+    """What every method's settings hold. docs/training.md describes them."""
+
+    batch_size: int = Field(128, ge=2)  # batch normalisation needs two
+    learning_rate: PositiveFloat = 3e-3
+    weight_decay: NonNegativeFloat = 0.05
+    schedule: Literal["linear", "plateau"] = "linear"
+    shift: float = Field(1 / 16, ge=0, le=0.5)  # of each side
+    flip: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Whole training images, and the only source of randomness that a loss may use."""
+
+    canvases: Tensor  # (batch, height, width, channels), augmented and normalised
+    labels: Tensor  # (batch,)
+    generator: torch.Generator  # on the CPU, so that draws are the same on every device
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(len(self.labels), *shape, generator=self.generator).to(self.labels.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(len(self.labels), *shape, generator=self.generator).to(self.labels.device)
+
+
+@dataclass(frozen=True)
+class Loss:
+    total: Tensor  # the scalar to minimise
+    terms: Mapping[str, Tensor]  # scalars for the metrics file
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A share of the budget in which Adam lowers one loss."""
+
+    name: str
+    share: float
+    loss: Callable[[Batch], Loss]
+    trains: nn.Module  # everything outside it is frozen
+    learning_rate: float
+    validation_policy: Policy
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Method(Generic[SettingsT]):
+    settings: type[SettingsT]
+    # (preset, classes) to the settings that differ from the class's defaults.
+    preset: Callable[[Preset, int], dict[str, Any]]
+    # (settings, sensor, classes) to untrained parts.
+    build: Callable[[SettingsT, Sensor, int], Agent]
+    # (settings, agent, steps) to the stages, in order.
+    stages: Callable[[SettingsT, Agent, int], list[Stage]]
+    # Presets whose default stride is not half a glimpse.
+    strides: Mapping[Preset, int]

@@ -1,0 +1,1 @@
+"""EXPAC: look where imagined content would change the belief most."""

@@ -1,0 +1,82 @@
+"""What the partial VAE predicts: the features of every glimpse (figure 1b), or the image (figure 1a)."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nextlook.core.geometry import Grid
+from nextlook.core.interfaces import Sensor
+from nextlook.methods.expac.decoders import MapShape
+from nextlook.nn.recurrent import RecurrentObserver
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The glimpses so far of a batch of training images."""
+
+    canvases: Tensor  # (batch, height, width, channels)
+    cells: Tensor  # (batch, steps)
+    features: Tensor  # (batch, steps, features)
+
+
+class Content(ABC):
+    allows_revisits: bool
+    is_picture: bool
+
+    @abstractmethod
+    def shape(self, sensor: Sensor, features: int) -> MapShape:
+        """The shape of one prediction."""
+
+    @abstractmethod
+    def log_likelihood(self, predicted: Tensor, seen: Seen, grid: Grid) -> Tensor:
+        """How well (batch,) predictions (batch, *shape) fit what was seen. The rest does not count."""
+
+    @abstractmethod
+    def features(self, predicted: Tensor, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
+        """The features (n, cells, features) of every glimpse in predictions (n, *shape)."""
+
+
+class FeatureContent(Content):
+    allows_revisits = False
+    is_picture = False
+
+    def shape(self, sensor: Sensor, features: int) -> MapShape:
+        return *sensor.geometry.grid_shape, features
+
+    def log_likelihood(self, predicted: Tensor, seen: Seen, grid: Grid) -> Tensor:
+        """Equation 7. Gathering the visited cells is the mask, and spares encoding the others."""
+        visited = predicted.flatten(1, 2).gather(1, seen.cells[..., None].expand_as(seen.features))
+        # Were the targets not detached, constant features would be the easiest to predict.
+        return -0.5 * (visited - seen.features.detach()).square().sum(dim=(1, 2))
+
+    def features(self, predicted: Tensor, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
+        return predicted.flatten(1, 2)
+
+
+class PixelContent(Content):
+    allows_revisits = True
+    is_picture = True
+
+    def shape(self, sensor: Sensor, features: int) -> MapShape:
+        return sensor.geometry.height, sensor.geometry.width, sensor.channels
+
+    def log_likelihood(self, predicted: Tensor, seen: Seen, grid: Grid) -> Tensor:
+        """Equation 3. A pixel seen twice counts once."""
+        mask = _seen_pixels(seen.cells, grid)[..., None]
+        return -0.5 * (mask * (predicted - seen.canvases).square()).sum(dim=(1, 2, 3))
+
+    def features(self, predicted: Tensor, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
+        return observer.features(sensor.cut(predicted, grid.positions[None]), grid.positions)
+
+
+def _seen_pixels(cells: Tensor, grid: Grid) -> Tensor:
+    """The mask (batch, height, width) of the glimpses at cells (batch, steps)."""
+    geometry, positions = grid.geometry, grid.positions[cells]
+
+    def covered(starts: Tensor, side: int) -> Tensor:
+        offsets = torch.arange(side, device=starts.device) - starts[..., None]
+        return ((offsets >= 0) & (offsets < geometry.glimpse)).float()
+
+    return covered(positions[..., 0], geometry.height).mT @ covered(positions[..., 1], geometry.width) > 0

@@ -1,0 +1,53 @@
+"""`expac` and `expac-pixels`, put together."""
+
+from functools import partial
+
+from nextlook.core.interfaces import Agent, Sensor
+from nextlook.core.policies import RandomPolicy
+from nextlook.methods.base import Method, Stage
+from nextlook.methods.expac.content import Content, FeatureContent, PixelContent
+from nextlook.methods.expac.decoders import ConvDecoder, MlpDecoder
+from nextlook.methods.expac.losses import ExpacLosses
+from nextlook.methods.expac.policy import SampledGainPolicy
+from nextlook.methods.expac.posterior import FlowPosterior
+from nextlook.methods.expac.settings import ExpacSettings, feature_preset, pixel_preset
+from nextlook.nn.encoders import ConvEncoder, mlp_encoder
+from nextlook.nn.recurrent import RecurrentObserver
+
+
+def build(content: Content, settings: ExpacSettings, sensor: Sensor, classes: int) -> Agent:
+    geometry = sensor.geometry
+    make_encoder = ConvEncoder if settings.encoder == "conv" else mlp_encoder
+    make_decoder = ConvDecoder if settings.decoder == "conv" else MlpDecoder
+    encoder = make_encoder(geometry.glimpse, sensor.channels, settings.encoder_widths, settings.features)
+    observer = RecurrentObserver(
+        geometry, encoder, settings.features, settings.hidden, settings.classifier_widths, classes
+    )
+    posterior = FlowPosterior(
+        settings.hidden, settings.latents, settings.flow_layers, settings.flow_width, settings.flow_bins
+    )
+    decoder = make_decoder(settings.latents, settings.decoder_width, content.shape(sensor, settings.features))
+    return Agent(sensor, observer, SampledGainPolicy(geometry, content, posterior, decoder, settings.samples))
+
+
+def stages(settings: ExpacSettings, agent: Agent, steps: int) -> list[Stage]:
+    observer, policy = agent.observer, agent.policy
+    assert isinstance(observer, RecurrentObserver)
+    assert isinstance(policy, SampledGainPolicy)
+    losses = ExpacLosses(agent.sensor, observer, policy, settings, steps)
+    random = RandomPolicy(agent.sensor.geometry)
+    own = policy.variant(samples=settings.validation_samples)
+    rate = settings.learning_rate
+    joint_share = 1 - settings.classifier_share - settings.vae_share
+    every = [
+        Stage("classifier", settings.classifier_share, losses.classifier, observer, rate, random),
+        Stage("vae", settings.vae_share, losses.vae, policy, rate, own),
+        Stage("joint", joint_share, losses.joint, agent, rate * settings.joint_rate, own),
+    ]
+    return [stage for stage in every if stage.share > 0]
+
+
+EXPAC = Method(ExpacSettings, feature_preset, partial(build, FeatureContent()), stages, strides={})
+EXPAC_PIXELS = Method(
+    ExpacSettings, pixel_preset, partial(build, PixelContent()), stages, strides={"paper": 1}
+)

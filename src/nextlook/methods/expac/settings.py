@@ -1,0 +1,87 @@
+"""EXPAC's settings and presets. docs/expac.md describes them."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from nextlook.methods.base import Preset, Settings
+
+MAX_SAMPLES = 10_000
+
+
+class ExpacSettings(Settings):
+    """The defaults are the `cpu` preset of `expac`."""
+
+    features: PositiveInt = 64  # f
+    hidden: PositiveInt = 256  # h
+    latents: int = Field(32, ge=2)  # z
+    encoder: Literal["conv", "mlp"] = "conv"
+    encoder_widths: tuple[PositiveInt, ...] = Field((32, 64, 64), min_length=1)
+    classifier_widths: tuple[PositiveInt, ...] = ()
+    flow_layers: NonNegativeInt = 2
+    flow_bins: int = Field(5, ge=2)
+    flow_width: PositiveInt = 64
+    decoder: Literal["conv", "mlp"] = "mlp"
+    decoder_width: PositiveInt = 128
+    samples: int = Field(20, ge=1, le=MAX_SAMPLES)  # P
+    validation_samples: int = Field(4, ge=1, le=MAX_SAMPLES)
+    class_weight: PositiveFloat = 100.0  # λ
+    classifier_share: float = Field(0.4, ge=0, lt=1)
+    vae_share: float = Field(0.1, ge=0, lt=1)
+    joint_rate: PositiveFloat = 0.5  # the joint stage's learning rate, as a multiple of `learning_rate`
+    exploration: float = Field(0.0, ge=0, le=1)
+    freeze_statistics: bool = True
+
+    @model_validator(mode="after")
+    def _leaves_a_joint_stage(self) -> Self:
+        if self.classifier_share + self.vae_share >= 1:
+            raise ValueError("'classifier_share' and 'vae_share' must add up to less than 1.")
+        return self
+
+
+_PAPER_TRAINING = {
+    "batch_size": 64,
+    "learning_rate": 1e-3,
+    "weight_decay": 0.0,
+    "schedule": "plateau",
+    "class_weight": 500.0,
+    "vae_share": 0.0,
+    "joint_rate": 1.0,
+    "exploration": 0.0,
+    "freeze_statistics": False,
+}
+_PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
+_MANY_CLASSES = 100  # from here on, Table 2's row for CIFAR-100 applies
+
+
+def feature_preset(preset: Preset, classes: int) -> dict[str, Any]:
+    if preset == "cpu":
+        return {}
+    many = classes >= _MANY_CLASSES
+    features, hidden = (256, 1024) if many else (128, 512)
+    return {
+        **_PAPER_TRAINING,
+        **_PAPER_VAE,
+        "features": features,
+        "hidden": hidden,
+        "encoder_widths": (features,) * 3,
+        "classifier_widths": (hidden,) if many else (),
+        "decoder_width": features,
+        "classifier_share": 0.05,
+    }
+
+
+def pixel_preset(preset: Preset, classes: int) -> dict[str, Any]:
+    # Every candidate passes through the encoder, so it is the light one.
+    encoder = {"encoder": "mlp", "encoder_widths": (128,)}
+    if preset == "cpu":
+        return {**encoder, "decoder_width": 512}
+    return {
+        **_PAPER_TRAINING,
+        **_PAPER_VAE,
+        **encoder,
+        "features": 256,
+        "hidden": 256,
+        "decoder_width": 64,
+        "classifier_share": 0.0,
+    }
