@@ -1,0 +1,53 @@
+"""Hard visual attention: classify a scene from a few glimpses, and see why each was chosen."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from nextlook.errors import NextlookError, NextlookWarning, UsageError
+
+if TYPE_CHECKING:
+    from nextlook.analysis.evaluation import Evaluation, evaluate
+    from nextlook.core.episode import Episode
+    from nextlook.core.geometry import Box
+    from nextlook.core.trace import Trace
+    from nextlook.model import Model, load
+    from nextlook.report.explanation import explain
+    from nextlook.training.train import train
+
+__all__ = [
+    "Box",
+    "Episode",
+    "Evaluation",
+    "Model",
+    "NextlookError",
+    "NextlookWarning",
+    "Trace",
+    "UsageError",
+    "evaluate",
+    "explain",
+    "load",
+    "train",
+]
+
+# Imported on first use, so that `nextlook --help` does not wait for torch.
+_HOMES = {
+    "Box": "core.geometry",
+    "Episode": "core.episode",
+    "Evaluation": "analysis.evaluation",
+    "Model": "model",
+    "Trace": "core.trace",
+    "evaluate": "analysis.evaluation",
+    "explain": "report.explanation",
+    "load": "model",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nextlook' has no attribute {name!r}")
+    return getattr(import_module(f"nextlook.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

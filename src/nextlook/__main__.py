@@ -1,0 +1,3 @@
+from nextlook.cli.main import main
+
+main()

@@ -1,0 +1,72 @@
+"""Run the loop over a stream of labelled scenes, and keep only running totals."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextlook.core.interfaces import Agent, Pixels
+from nextlook.core.loop import Loop
+from nextlook.core.stopping import StopAtBudget
+
+# Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
+_BATCH_BYTES = 64 << 20
+_MOST_EPISODES = 1024
+
+
+@dataclass(frozen=True)
+class Case:
+    scene: Pixels
+    label: int
+    seed: int
+
+
+class Scorer:
+    """Accuracy, cross-entropy and area (steps,) after each glimpse, ignoring early stopping."""
+
+    def __init__(self, agent: Agent, classes: list[str], steps: int) -> None:
+        self._agent = agent
+        self._classes = classes
+        self._steps = steps
+        self._totals = np.zeros((3, steps))
+        self.images = 0
+        self.seconds = 0.0  # in the loop
+
+    @property
+    def accuracy(self) -> list[float]:
+        return (self._totals[0] / self.images).tolist()
+
+    @property
+    def cross_entropy(self) -> list[float]:
+        return (self._totals[1] / self.images).tolist()
+
+    @property
+    def area(self) -> list[float]:
+        return (self._totals[2] / self.images).tolist()
+
+    def batches(self, cases: Iterable[Case], batch_size: int) -> Iterator[list[Case]]:
+        grid, sensor = self._agent.policy.score_grid, self._agent.sensor
+        positions = sensor.geometry.positions if grid is None else len(grid)
+        # Generous allowances: copies of each step's map, and an encoder's activations for each glimpse pixel.
+        episode_bytes = 4 * (positions * (self._steps + 4) + sensor.geometry.glimpse**2 * 128)
+        batch, size = [], 0
+        for case in cases:
+            batch.append(case)
+            size += case.scene.nbytes + episode_bytes
+            if len(batch) >= min(batch_size, _MOST_EPISODES) or size >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def add(self, batch: list[Case]) -> None:
+        began = time.perf_counter()
+        sizes, seeds = [case.scene.shape[:2] for case in batch], [case.seed for case in batch]
+        loop = Loop(self._agent, [StopAtBudget(self._steps)], self._classes, sizes, seeds)
+        traces = loop.run([case.scene for case in batch])
+        self.seconds += time.perf_counter() - began
+        self.images += len(batch)
+        for case, trace in zip(batch, traces, strict=True):
+            truth = trace.probabilities[:, case.label].clip(min=np.finfo(np.float32).tiny)
+            self._totals += [trace.probabilities.argmax(axis=1) == case.label, -np.log(truth), trace.area]

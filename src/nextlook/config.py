@@ -1,0 +1,60 @@
+"""A model's description, which is what `config.json` holds."""
+
+import threading
+from typing import Any, Self
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+
+from nextlook.core.geometry import Geometry
+from nextlook.core.interfaces import Agent
+from nextlook.errors import UsageError
+from nextlook.methods.base import Settings
+from nextlook.methods.registry import find_method
+from nextlook.schema import Schema
+from nextlook.sensors.patch import PatchSensor
+from nextlook.sensors.preprocessing import Preprocessing
+
+FORMAT_VERSION = 1
+
+_GLOBAL_GENERATOR = threading.Lock()
+
+
+class StopConfig(Schema):
+    steps: PositiveInt
+
+
+class ModelConfig(Schema):
+    format_version: int = FORMAT_VERSION
+    method: str
+    classes: tuple[str, ...] = Field(min_length=2)
+    geometry: Geometry
+    preprocessing: Preprocessing
+    stop: StopConfig
+    settings: dict[str, Any]  # all of the method's, so that a later change of a default changes no model
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        check_steps(self.stop.steps, self.geometry)
+        self.typed_settings()
+        return self
+
+    def typed_settings(self) -> Settings:
+        return find_method(self.method).settings.parse(self.settings)
+
+    def build(self, seed: int = 0) -> Agent:
+        """The untrained parts."""
+        sensor = PatchSensor(self.geometry, self.preprocessing)
+        # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
+        with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return find_method(self.method).build(self.typed_settings(), sensor, len(self.classes)).eval()
+
+
+def check_steps(steps: int, geometry: Geometry) -> None:
+    if steps > geometry.positions:
+        raise UsageError(
+            f"{steps} steps are more than the {geometry.positions} position(s) that a glimpse of "
+            f"{geometry.glimpse} pixels has at stride {geometry.stride} on the {geometry.height}×{geometry.width} "
+            "canvas. Lower --steps, --stride or --glimpse."
+        )

@@ -1,0 +1,15 @@
+"""The `device` option."""
+
+import torch
+
+from nextlook.errors import UsageError
+
+
+def find_device(name: str) -> torch.device:
+    try:
+        torch.ones(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError):
+        raise UsageError(
+            f"PyTorch cannot use the device '{name}' here. Use 'cpu', or a GPU such as 'cuda'."
+        ) from None
+    return torch.device(name)

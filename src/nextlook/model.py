@@ -1,0 +1,108 @@
+"""A trained model."""
+
+import os
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from nextlook import storage
+from nextlook.config import ModelConfig
+from nextlook.core.episode import Episode
+from nextlook.core.interfaces import Agent, StopRule
+from nextlook.core.loop import Loop
+from nextlook.core.seeds import given_or_drawn
+from nextlook.core.stopping import StopAtBudget, StopAtConfidence
+from nextlook.core.trace import Trace
+from nextlook.data.images import as_pixels, read_image
+from nextlook.data.parts import Parts
+from nextlook.devices import find_device
+from nextlook.errors import UnreadableImageError, UsageError
+from nextlook.files import claimed
+
+
+class Model:
+    """Classifies scenes from glimpses. `nextlook.train` and `nextlook.load` make it."""
+
+    def __init__(self, config: ModelConfig, agent: Agent, parts: Parts) -> None:
+        self._config = config
+        self._agent = agent.eval()
+        self._parts = parts
+
+    def __repr__(self) -> str:
+        return f"Model(method={self.method!r}, classes={len(self.classes)}, steps={self.steps})"
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in the order of a trace's probabilities."""
+        return list(self._config.classes)
+
+    @property
+    def method(self) -> str:
+        return self._config.method
+
+    @property
+    def steps(self) -> int:
+        """The most glimpses that an episode takes."""
+        return self._config.stop.steps
+
+    def look(
+        self, image: Any, *, seed: int | None = None, stop_at: float | None = None, completions: int = 0
+    ) -> Trace:
+        """Classify one image from glimpses.
+
+        Args:
+            image: A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor, of any size.
+            seed: Fixes the first position and the policy's samples. If left out, one is drawn and recorded.
+            stop_at: Stop early once a class is this probable. The probability is not calibrated.
+            completions: Keep this many of the scenes imagined at each step, where the method has any.
+        """
+        if completions < 0:
+            raise UsageError(f"The number of completions must be 0 or more, not {completions}.")
+        try:
+            scene = read_image(image)
+            return self._loop([scene.shape[:2]], [given_or_drawn(seed)], stop_at, completions).run([scene])[0]
+        except UnreadableImageError as error:
+            if isinstance(image, str | os.PathLike):
+                raise UnreadableImageError(f"{image}: {error}") from None
+            raise
+
+    def start(
+        self, height: int, width: int, *, seed: int | None = None, stop_at: float | None = None
+    ) -> Episode:
+        """Begin an episode on a scene of this size, which the caller reads box by box. See `look`."""
+        if not all(isinstance(side, Integral) and 0 < side < 2**31 for side in (height, width)):
+            raise UsageError(
+                f"A scene's height and width must be positive whole numbers, not {height}×{width}."
+            )
+        return Episode(self._loop([(height, width)], [given_or_drawn(seed)], stop_at), as_pixels)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model to a folder. A model already there is replaced whole, or not at all."""
+        folder = Path(folder)
+        storage.refuse_foreign_files(folder)
+        with claimed(folder):
+            storage.write_model(folder, self._config, self._agent.state_dict(), self._parts)
+
+    def _loop(
+        self,
+        sizes: Sequence[tuple[int, int]],
+        seeds: Sequence[int],
+        stop_at: float | None,
+        completions: int = 0,
+    ) -> Loop:
+        rules: list[StopRule] = [] if stop_at is None else [StopAtConfidence(stop_at)]
+        return Loop(self._agent, [*rules, StopAtBudget(self.steps)], self.classes, sizes, seeds, completions)
+
+
+def load(folder: str | os.PathLike[str], *, device: str = "cpu") -> Model:
+    """Open the folder that `train` or `Model.save` wrote. No code in it is run."""
+    config, weights, parts = storage.read_model(Path(folder))
+    agent = config.build()
+    try:
+        agent.load_state_dict(weights)
+    except RuntimeError:
+        raise UsageError(
+            f"The model in {folder} is damaged: its weights do not fit its config. Restore it, or train again."
+        ) from None
+    return Model(config, agent.to(find_device(device)), parts)

@@ -1,0 +1,81 @@
+"""Everything that a run needs to go on, in one safetensors file.
+
+There is no generator state: each batch's randomness derives from the seed and the batch's number.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from nextlook.config import ModelConfig
+from nextlook.errors import UsageError
+from nextlook.storage import check_version, prefixed, serialised, unprefixed
+from nextlook.training.options import Options
+from nextlook.training.schedule import Plateau
+
+CHECKPOINT_VERSION = 1
+
+
+class RunState(BaseModel):
+    """How far a run has come."""
+
+    stage: int = 0  # one past the last when finished
+    batches: int = 0
+    seconds: float = 0.0
+    plateau: Plateau = Plateau()
+    validation_images: int | None = None  # fixed by a stage's first validation, so that its scores compare
+    best_score: tuple[float, float] | None = None  # mean accuracy, and minus the mean cross-entropy
+    sums: dict[str, float] = Field(default_factory=dict)  # of loss terms since the last row of metrics
+    summed_batches: int = 0
+    metrics: list[dict[str, Any]] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    options: Options
+    config: ModelConfig
+    data_digest: str
+    state: RunState
+    weights: dict[str, Tensor]
+    best_weights: dict[str, Tensor]  # empty before the last stage's first validation
+    optimiser: dict[str, Tensor]
+
+    def to_bytes(self) -> bytes:
+        tensors = prefixed("weights", self.weights) | prefixed("best", self.best_weights)
+        metadata = {
+            "format_version": str(CHECKPOINT_VERSION),
+            "options": json.dumps(self.options.model_dump(mode="json")),
+            "config": json.dumps(self.config.model_dump(mode="json")),
+            "data_digest": self.data_digest,
+            "state": self.state.model_dump_json(),
+        }
+        return serialised(tensors | prefixed("optimiser", self.optimiser), metadata)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    damaged = UsageError(f"{path} is damaged. Restore it, or start again with --overwrite.")
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        version = int(metadata["format_version"])
+    except (SafetensorError, KeyError, ValueError):
+        raise damaged from None
+    check_version(version, CHECKPOINT_VERSION, path)
+    try:
+        return Checkpoint(
+            options=Options.parse(json.loads(metadata["options"])),
+            config=ModelConfig.parse(json.loads(metadata["config"])),
+            data_digest=metadata["data_digest"],
+            state=RunState.model_validate_json(metadata["state"]),
+            weights=unprefixed("weights", tensors),
+            best_weights=unprefixed("best", tensors),
+            optimiser=unprefixed("optimiser", tensors),
+        )
+    except (KeyError, ValueError):
+        raise damaged from None

@@ -1,0 +1,45 @@
+"""A run's folder: the model, its checkpoint and its metrics."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from nextlook import storage
+from nextlook.data.parts import Parts
+from nextlook.errors import UsageError
+from nextlook.files import write_whole
+from nextlook.training.checkpoint import Checkpoint, read_checkpoint
+
+CHECKPOINT = "checkpoint.safetensors"
+METRICS = "metrics.jsonl"
+
+
+def refuse_inside_data(out: Path, data: Any) -> None:
+    for source in data.values() if isinstance(data, dict) else [data]:
+        if isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(Path(source).resolve()):
+            raise UsageError(f"{out} is inside the data, {source}. Choose an --out folder outside it.")
+
+
+def earlier_run(out: Path, *, resume: bool, overwrite: bool) -> Checkpoint | None:
+    """The checkpoint to go on from, if any. Refuses a folder whose content the run may not replace."""
+    storage.refuse_foreign_files(out)
+    has_checkpoint = (out / CHECKPOINT).exists()
+    if resume and has_checkpoint:
+        return read_checkpoint(out / CHECKPOINT)
+    if overwrite or not (has_checkpoint or storage.holds_model(out) or (out / METRICS).exists()):
+        return None
+    if has_checkpoint:
+        raise UsageError(
+            f"{out} already holds a run. Go on with --resume, replace it with --overwrite, or change --out."
+        )
+    raise UsageError(
+        f"{out} holds an earlier model or run, without a checkpoint. Use --overwrite, or change --out."
+    )
+
+
+def write_run(out: Path, checkpoint: Checkpoint, parts: Parts) -> None:
+    """The checkpoint comes first: the other files can be made again from it."""
+    write_whole(out / CHECKPOINT, checkpoint.to_bytes())
+    storage.write_model(out, checkpoint.config, checkpoint.best_weights or checkpoint.weights, parts)
+    write_whole(out / METRICS, "".join(json.dumps(row) + "\n" for row in checkpoint.state.metrics).encode())

@@ -1,0 +1,104 @@
+"""What a user can ask of a run, from flags, arguments or a config file."""
+
+import codecs
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from nextlook.config import check_steps
+from nextlook.core.geometry import Geometry
+from nextlook.errors import UsageError
+from nextlook.methods.base import Preset, Settings
+from nextlook.methods.registry import DEFAULT_METHOD, find_method
+from nextlook.schema import Schema
+
+_STANDARD_GLIMPSE = 8
+_DEFAULT_BUDGETS = {"cpu": (5.0, 300), "paper": (24 * 60.0, 300)}  # minutes and epochs, whichever ends first
+_BUDGET_KEYS = ("minutes", "epochs")
+
+
+class Options(Schema):
+    """A run's options as they were given: `None` is left to the data or the preset."""
+
+    method: str = DEFAULT_METHOD
+    preset: Preset = "cpu"
+    minutes: PositiveFloat | None = None
+    epochs: PositiveInt | None = None
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    glimpse: PositiveInt | None = None
+    stride: PositiveInt | None = None
+    steps: PositiveInt = 7
+    seed: int = Field(0, ge=0, lt=2**64)
+    settings: dict[str, Any] = Field(default_factory=dict)  # the method's, where they depart from the preset
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.minutes is not None and self.epochs is not None:
+            raise ValueError("Give a budget in --minutes or in --epochs, not both.")
+        self.settings_for(classes=2)  # so that a misspelt setting is refused before any data is read
+        return self
+
+    @property
+    def budget(self) -> tuple[float | None, int | None]:
+        """Minutes and epochs. The run ends when either is spent."""
+        if self.minutes is None and self.epochs is None:
+            return _DEFAULT_BUDGETS[self.preset]
+        return self.minutes, self.epochs
+
+    def settings_for(self, classes: int) -> Settings:
+        method = find_method(self.method)
+        return method.settings.parse({**method.preset(self.preset, classes), **self.settings})
+
+    def geometry_for(self, default_size: tuple[int, int]) -> Geometry:
+        height, width = self.size or default_size
+        shorter = min(height, width)
+        glimpse = self.glimpse or min(shorter, max(_STANDARD_GLIMPSE, shorter // 4))
+        stride = self.stride or find_method(self.method).strides.get(self.preset, max(1, glimpse // 2))
+        geometry = Geometry.parse({"height": height, "width": width, "glimpse": glimpse, "stride": stride})
+        check_steps(self.steps, geometry)
+        return geometry
+
+
+def merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """`later`'s options over `earlier`'s. A later budget replaces the earlier, whatever its unit."""
+    later = {name: value for name, value in later.items() if value is not None}
+    replaced = _BUDGET_KEYS if any(name in later for name in _BUDGET_KEYS) else ()
+    settings = {**earlier.get("settings", {}), **later.get("settings", {})}
+    return {
+        **{name: value for name, value in earlier.items() if name not in replaced},
+        **later,
+        "settings": settings,
+    }
+
+
+def read_config(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Options from a mapping or a file. A method's settings stand beside them, or under `settings`."""
+    values = (
+        {} if config is None else dict(config) if isinstance(config, Mapping) else _read_file(Path(config))
+    )
+    nested = values.pop("settings", {})
+    if not isinstance(nested, Mapping):
+        raise UsageError("In the config, 'settings' must be a table of names and values.")
+    options = {name: values.pop(name) for name in Options.model_fields if name in values}
+    return {**options, "settings": {**values, **nested}}
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UsageError(f"There is no config file at {path}. Check the path.")
+    content = path.read_bytes()
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Names and values are ASCII, so an undecodable byte is in a comment or is refused by name later.
+    text = "\n".join(content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").splitlines())
+    is_json = text.lstrip().startswith("{")
+    try:
+        return json.loads(text) if is_json else tomllib.loads(text)
+    except ValueError as error:
+        raise UsageError(
+            f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}. Mend it there."
+        ) from None

@@ -1,0 +1,44 @@
+"""The budget, and the learning rate over it."""
+
+from dataclasses import dataclass
+
+from nextlook.schema import Schema
+
+VALIDATION_SHARE = 0.02  # of a budget in minutes: the most that one validation takes
+
+_WARM_UP = 0.05
+_PATIENCE = 5  # validations without a gain before the rate is divided by ten
+_LEAST_PLATEAU_FACTOR = 1e-3
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Seconds, batches, or whichever of the two runs out first."""
+
+    seconds: float | None
+    batches: int | None
+
+    def spent(self, seconds: float, batches: int) -> float:
+        """The fraction used. It reaches 1 early enough to leave time for the last validation."""
+        by_time = 0.0 if self.seconds is None else seconds / (self.seconds * (1 - VALIDATION_SHARE))
+        return max(by_time, 0.0 if self.batches is None else batches / self.batches)
+
+
+def linear_factor(fraction: float) -> float:
+    """A short warm-up, then a straight fall that ends with the stage. Never zero, so every batch counts."""
+    return max(0.01, min(fraction / _WARM_UP, (1 - fraction) / (1 - _WARM_UP)))
+
+
+class Plateau(Schema):
+    """The paper's schedule: divide the rate by ten whenever validation stops improving."""
+
+    factor: float = 1.0
+    best: float = -1.0
+    waited: int = 0
+
+    def after(self, accuracy: float) -> "Plateau":
+        if accuracy > self.best:
+            return Plateau(factor=self.factor, best=accuracy)
+        if self.waited + 1 < _PATIENCE:
+            return Plateau(factor=self.factor, best=self.best, waited=self.waited + 1)
+        return Plateau(factor=max(self.factor / 10, _LEAST_PLATEAU_FACTOR), best=self.best)

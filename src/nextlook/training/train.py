@@ -1,0 +1,144 @@
+"""`nextlook.train`."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from nextlook.data.readers import read_data
+from nextlook.devices import find_device
+from nextlook.errors import UsageError, warn
+from nextlook.files import claimed
+from nextlook.model import Model
+from nextlook.progress import progress_bar
+from nextlook.training import folder
+from nextlook.training.checkpoint import Checkpoint
+from nextlook.training.interrupts import deferred_interrupt
+from nextlook.training.options import Options, merged, read_config
+from nextlook.training.prepare import Prepared, prepare
+from nextlook.training.trainer import Trainer
+
+
+def train(
+    data: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    method: str | None = None,
+    preset: str | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    size: tuple[int, int] | None = None,
+    glimpse: int | None = None,
+    stride: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Model:
+    """Train a model, and return it with its best weights on validation data.
+
+    An option left out comes from `config`, then from the run being resumed, then from its default.
+    Ctrl-C saves to `out` and then interrupts; without `out`, it returns the model as it stands.
+
+    Args:
+        data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
+        out: A folder for the model, its checkpoint and its metrics. Without it nothing is written.
+        method: "expac" (the default) or "expac-pixels".
+        preset: "cpu" (the default), sized for two cores, or "paper".
+        minutes: The budget in time, which covers everything after decoding.
+        epochs: The budget in passes over the data. Unlike `minutes`, it is repeatable.
+        size: The canvas's height and width. By default the images' median size, up to 128² pixels.
+        glimpse: A glimpse's side in canvas pixels. By default 8, or a quarter of the shorter side if more.
+        stride: The spacing of positions. By default half a glimpse.
+        steps: Glimpses an episode. By default 7.
+        seed: Decides the split, the first weights and the batches. By default 0.
+        config: A TOML or JSON file, or a dict, of these options and of the method's settings.
+        device: A torch device.
+        resume: Go on from the checkpoint in `out`, if there is one.
+        overwrite: Replace the run in `out`.
+        progress: Show progress on standard error.
+    """
+    arguments = {
+        "method": method,
+        "preset": preset,
+        "minutes": minutes,
+        "epochs": epochs,
+        "size": size,
+        "glimpse": glimpse,
+        "stride": stride,
+        "steps": steps,
+        "seed": seed,
+    }
+    given = merged(read_config(config), arguments)
+    options = Options.parse(given)
+    torch_device = find_device(device)
+    out = None if out is None else Path(out)
+    if resume and (overwrite or out is None):
+        raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
+    if out is not None:
+        folder.refuse_inside_data(out, data)
+    splits = read_data(data)
+
+    with nullcontext() if out is None else claimed(out):
+        earlier = None if out is None else folder.earlier_run(out, resume=resume, overwrite=overwrite)
+        if earlier is not None:
+            _refuse_changed_options(given, earlier)
+            options = earlier.options
+        with progress_bar(progress) as show:
+            prepared = prepare(splits, options, show)
+        if earlier is not None and earlier.data_digest != prepared.digest:
+            raise UsageError(
+                f"The data has changed since the run in {out} began. Restore it, or start a new run."
+            )
+        if progress:
+            print(_summary(prepared), file=sys.stderr)
+
+        def save(checkpoint: Checkpoint) -> None:
+            if out is not None:
+                folder.write_run(out, checkpoint, prepared.parts)
+
+        with deferred_interrupt() as interrupted, progress_bar(progress) as show:
+            trainer = Trainer(prepared, options, torch_device, earlier, save)
+            model = trainer.run(show, interrupted)
+    if not trainer.finished:
+        if out is not None:
+            raise KeyboardInterrupt(f"The model so far is in {out}. Add --resume to go on.")
+        warn("Training was interrupted, so the model is only partly trained.")
+    return model
+
+
+def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> None:
+    """An option may be left out or repeated, also where the run had left it to its default."""
+    geometry = earlier.config.geometry
+    was = earlier.options.model_copy(
+        update={
+            "size": (geometry.height, geometry.width),
+            "glimpse": geometry.glimpse,
+            "stride": geometry.stride,
+            "settings": earlier.config.settings,
+        }
+    ).model_dump(mode="json")
+    now = Options.parse(merged(was, given)).model_dump(mode="json")
+    for values in (was, now):
+        values.update(values.pop("settings"))
+    if changes := [
+        f"{name} was {was.get(name)}, not {value}" for name, value in now.items() if value != was.get(name)
+    ]:
+        raise UsageError(
+            f"Cannot resume with changed settings: {'; '.join(changes)}. Undo that, or start a new run."
+        )
+
+
+def _summary(prepared: Prepared) -> str:
+    config, geometry = prepared.config, prepared.config.geometry
+    counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.parts.items() if len(images))
+    return (
+        f"{len(config.classes)} classes; images: {counts}.\n"
+        f"Training {config.method}: {config.stop.steps} glimpses of {geometry.glimpse}×{geometry.glimpse} "
+        f"at stride {geometry.stride} on a {geometry.height}×{geometry.width} canvas."
+    )
