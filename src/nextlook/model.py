@@ -1,7 +1,6 @@
 """A trained model."""
 
 import os
-from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -47,7 +46,13 @@ class Model:
         return self._config.stop.steps
 
     def look(
-        self, image: Any, *, seed: int | None = None, stop_at: float | None = None, completions: int = 0
+        self,
+        image: Any,
+        *,
+        seed: int | None = None,
+        stop_at: float | None = None,
+        interpolate: bool = False,
+        completions: int = 0,
     ) -> Trace:
         """Classify one image from glimpses.
 
@@ -55,27 +60,32 @@ class Model:
             image: A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor, of any size.
             seed: Fixes the first position and the policy's samples. If left out, one is drawn and recorded.
             stop_at: Stop early once a class is this probable. The probability is not calibrated.
+            interpolate: iEXPAC: interpolate the gain map, and choose among all positions.
             completions: Keep this many of the scenes imagined at each step, where the method has any.
         """
         if completions < 0:
             raise UsageError(f"The number of completions must be 0 or more, not {completions}.")
         try:
             scene = read_image(image)
-            return self._loop([scene.shape[:2]], [given_or_drawn(seed)], stop_at, completions).run([scene])[0]
+            return self._loop(scene.shape[:2], seed, stop_at, interpolate, completions).run([scene])[0]
         except UnreadableImageError as error:
             if isinstance(image, str | os.PathLike):
                 raise UnreadableImageError(f"{image}: {error}") from None
             raise
 
     def start(
-        self, height: int, width: int, *, seed: int | None = None, stop_at: float | None = None
+        self,
+        height: int,
+        width: int,
+        *,
+        seed: int | None = None,
+        stop_at: float | None = None,
+        interpolate: bool = False,
     ) -> Episode:
         """Begin an episode on a scene of this size, which the caller reads box by box. See `look`."""
         if not all(isinstance(side, Integral) and 0 < side < 2**31 for side in (height, width)):
-            raise UsageError(
-                f"A scene's height and width must be positive whole numbers, not {height}×{width}."
-            )
-        return Episode(self._loop([(height, width)], [given_or_drawn(seed)], stop_at), as_pixels)
+            raise UsageError(f"A scene's sides must be positive whole numbers, not {height}×{width}.")
+        return Episode(self._loop((height, width), seed, stop_at, interpolate), as_pixels)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model to a folder. A model already there is replaced whole, or not at all."""
@@ -86,13 +96,18 @@ class Model:
 
     def _loop(
         self,
-        sizes: Sequence[tuple[int, int]],
-        seeds: Sequence[int],
+        size: tuple[int, int],
+        seed: int | None,
         stop_at: float | None,
+        interpolate: bool,
         completions: int = 0,
     ) -> Loop:
-        rules: list[StopRule] = [] if stop_at is None else [StopAtConfidence(stop_at)]
-        return Loop(self._agent, [*rules, StopAtBudget(self.steps)], self.classes, sizes, seeds, completions)
+        agent = self._agent
+        if interpolate:
+            agent = agent.with_policy(agent.policy.variant(interpolate=True))
+        early: list[StopRule] = [] if stop_at is None else [StopAtConfidence(stop_at)]
+        rules = [*early, StopAtBudget(self.steps)]
+        return Loop(agent, rules, self.classes, [size], [given_or_drawn(seed)], completions)
 
 
 def load(folder: str | os.PathLike[str], *, device: str = "cpu") -> Model:

@@ -1,0 +1,72 @@
+"""The `nextlook` command, and how faults reach its user."""
+
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from nextlook.cli import commands
+from nextlook.errors import NextlookError, UsageError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no reason to fail
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="nextlook")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"nextlook {version('nextlook')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Classify images from a few small glimpses, and see why each was chosen."""
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    raise typer.Exit(status)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                command(**arguments)
+        except NextlookError as error:
+            _stop(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
+        except BrokenPipeError:
+            # A reader such as `head` has had enough. Without this, Python complains again on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(1) from None
+        except OSError as error:
+            _stop(f"Error: {error}. Check the path and its permissions.", 2 if error.filename else 1)
+        except KeyboardInterrupt as interrupt:
+            _stop(f"Interrupted. {interrupt}".strip(), 130)
+
+    return run
+
+
+for _name, _command in commands.COMMANDS.items():
+    app.command(_name)(_without_tracebacks(_command))

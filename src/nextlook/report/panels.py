@@ -1,0 +1,152 @@
+"""The panels of an explanation. Each draws one step of a trace, in the scene's own coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+
+from nextlook.core.interfaces import Pixels
+from nextlook.core.trace import Trace
+from nextlook.sensors.resample import resize
+
+COMPLETIONS = 4  # drawn two by two
+
+_CHOSEN = "#ff7f0e"
+_LEADING, _OTHER = "#9ecae1", "#d9d9d9"
+_UNSEEN = (0.78, 0.82, 0.88)  # bluish, so that no grey pixel passes for it
+_LONGEST_SIDE = 512
+_CLASSES_SHOWN = 5
+_NAME_LENGTH = 18
+
+
+@dataclass(frozen=True)
+class Explained:
+    """A trace, with what is needed to draw it."""
+
+    name: str
+    trace: Trace
+    picture: NDArray[np.float32]  # (height, width, 3) from 0 to 1, perhaps smaller than the scene
+    white: float | None  # of the completions
+
+    @property
+    def has_completions(self) -> bool:
+        return any(samples is not None for samples in self.trace.completions)
+
+
+def picture_of(scene: Pixels) -> NDArray[np.float32]:
+    """A scene as a small RGB picture. Anything but bytes is stretched over its own range."""
+    scale = min(1.0, _LONGEST_SIDE / max(scene.shape[:2]))
+    height, width = (max(1, round(side * scale)) for side in scene.shape[:2])
+    # Resampling would spread a NaN, which is allowed where no glimpse falls, over the whole picture.
+    finite = np.nan_to_num(scene, posinf=0, neginf=0) if scene.dtype.kind == "f" else scene
+    return _as_rgb(resize(finite, height, width), 255 if scene.dtype == np.uint8 else None)
+
+
+def shortened(text: str, most: int) -> str:
+    text = "".join(letter if letter.isprintable() else "?" for letter in text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
+
+
+def draw_scene(axes: Axes, explained: Explained) -> None:
+    """The whole scene, which the model never saw, with the glimpses numbered."""
+    _show(axes, explained.picture, explained.trace)
+    for step, box in enumerate(explained.trace.boxes):
+        _outline(axes, explained.trace, step, width=1)
+        label = {"facecolor": _CHOSEN, "linewidth": 0, "pad": 1}
+        axes.text(box.left, box.top, str(step + 1), fontsize=7, ha="left", va="top", bbox=label)
+
+
+def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
+    picture, trace = explained.picture, explained.trace
+    sides, size = np.array(picture.shape[:2]), np.array(trace.size)
+    seen = np.full_like(picture, _UNSEEN)
+    for box in np.array(trace.boxes[: step + 1]):
+        start, end = box[:2] * sides // size, -(-(box[:2] + box[2:]) * sides // size)
+        window = slice(start[0], end[0]), slice(start[1], end[1])
+        seen[window] = picture[window]
+    _show(axes, seen, trace)
+    _outline(axes, trace, step)
+
+
+def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
+    """The map that chose this step's glimpse, on a colour scale of its own."""
+    trace = explained.trace
+    scores = trace.scores[step]
+    _show(axes, np.full((1, 1, 3), 0.95, dtype=np.float32), trace)
+    _outline(axes, trace, step)
+    if scores is None or trace.score_centres is None:
+        axes.set_xlabel("chosen at random", fontsize=8)
+        return
+    rows, columns = map(_edges, trace.score_centres, trace.size)
+    allowed = np.ma.masked_invalid(scores)
+    highest = max(float(allowed.max()), 1e-9)
+    colours = colormaps["viridis"].with_extremes(bad=_UNSEEN)
+    mesh = axes.pcolormesh(columns, rows, allowed, cmap=colours, vmin=0, vmax=highest)
+    bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((0, -0.08, 1, 0.05)), orientation="horizontal")
+    bar.set_ticks([0, highest], labels=["0", f"{highest:.2g} {trace.score_unit}"], fontsize=8)
+    bar.ax.tick_params(length=0)
+    for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=True):
+        label.set(horizontalalignment=side)
+
+
+def draw_belief(axes: Axes, explained: Explained, step: int) -> None:
+    """The same classes at every step: the last step's leader, and its strongest rivals at any time."""
+    trace = explained.trace
+    strength = trace.probabilities.max(axis=0)
+    strength[trace.probabilities[-1].argmax()] = 2
+    shown = np.argsort(-strength, kind="stable")[:_CLASSES_SHOWN]
+    belief = trace.probabilities[step]
+    colours = [_LEADING if index == belief.argmax() else _OTHER for index in shown]
+    axes.barh(range(len(shown)), belief[shown], color=colours)
+    for row, index in enumerate(shown):
+        name = shortened(trace.classes[index], _NAME_LENGTH)
+        axes.text(0.03, row, name, va="center", fontsize=8, parse_math=False)
+        axes.text(0.98, row, f"{belief[index]:.0%}", va="center", ha="right", fontsize=8)
+    axes.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6), xticks=[], yticks=[])
+
+
+def draw_completions(axes: Axes, explained: Explained, step: int) -> None:
+    """Scenes imagined from the glimpses before this step's."""
+    samples = explained.trace.completions[step]
+    if samples is None:
+        axes.set(xticks=[], yticks=[], frame_on=False)
+        axes.text(0.5, 0.5, "nothing seen yet", ha="center", va="center", fontsize=8)
+        return
+    _, height, width, _ = samples.shape
+    sheet = np.ones((2, height + 1, 2, width + 1, 3), dtype=np.float32)
+    for index, sample in enumerate(_as_rgb(samples, 255 if explained.white == 255 else None)):
+        sheet[index // 2, :height, index % 2, :width] = sample
+    _show(axes, sheet.reshape(2 * height + 2, 2 * width + 2, 3)[:-1, :-1], explained.trace)
+
+
+def _as_rgb(values: NDArray[np.float32], white: float | None) -> NDArray[np.float32]:
+    """Values (..., channels) as colours (..., 3). Other than three channels are averaged to grey."""
+    if values.shape[-1] != 3:
+        values = values.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
+    low, high = (0, white) if white else (values.min(), values.max())
+    return ((values - low) / (high - low or 1)).clip(0, 1)
+
+
+def _show(axes: Axes, picture: NDArray[np.float32], trace: Trace) -> None:
+    height, width = trace.size
+    axes.imshow(picture, extent=(0, width, height, 0))
+    axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
+
+
+def _outline(axes: Axes, trace: Trace, step: int, width: float = 2) -> None:
+    box = trace.boxes[step]
+    corner = box.left, box.top
+    axes.add_patch(
+        Rectangle(corner, box.width, box.height, fill=False, color=_CHOSEN, lw=width, zorder=3, clip_on=False)
+    )
+
+
+def _edges(centres: NDArray[np.float64], side: int) -> NDArray[np.float64]:
+    """The borders of cells around `centres`, along a side of the scene."""
+    if len(centres) == 1:
+        return np.array([0.0, side])
+    between = (centres[:-1] + centres[1:]) / 2
+    return np.array([2 * centres[0] - between[0], *between, 2 * centres[-1] - between[-1]])
