@@ -55,6 +55,6 @@ def check_steps(steps: int, geometry: Geometry) -> None:
     if steps > geometry.positions:
         raise UsageError(
             f"{steps} steps are more than the {geometry.positions} position(s) that a glimpse of "
-            f"{geometry.glimpse} pixels has at stride {geometry.stride} on the {geometry.height}×{geometry.width} "
-            "canvas. Lower --steps, --stride or --glimpse."
+            f"{geometry.glimpse} pixels has at stride {geometry.stride} on the "
+            f"{geometry.height}×{geometry.width} canvas. Lower --steps, --stride or --glimpse."
         )

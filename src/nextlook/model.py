@@ -118,6 +118,6 @@ def load(folder: str | os.PathLike[str], *, device: str = "cpu") -> Model:
         agent.load_state_dict(weights)
     except RuntimeError:
         raise UsageError(
-            f"The model in {folder} is damaged: its weights do not fit its config. Restore it, or train again."
+            f"The model in {folder} is damaged: its weights do not fit its config. Restore or retrain it."
         ) from None
     return Model(config, agent.to(find_device(device)), parts)

@@ -21,11 +21,10 @@ _EXPLAINED = 3
 
 def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
     out = out or _new_folder()
-    print("The data: 5,000 digits from MNIST (LeCun, Cortes and Burges).", flush=True)
     model = nextlook.train(SAMPLE, out=out, minutes=minutes, overwrite=overwrite)
     own = nextlook.evaluate(model, SAMPLE, progress=True)
     random = nextlook.evaluate(model, SAMPLE, policy="random")
-    print(f"\nAccuracy on {own.images:,} digits that training never saw:")
+    print(f"\nAccuracy on {own.images:,} digits that training never saw (MNIST: LeCun, Cortes and Burges):")
     print(per_glimpse({"Chosen glimpses": own.accuracy, "Random glimpses": random.accuracy}))
 
     digits = _write_test_digits(model, out / "digits")

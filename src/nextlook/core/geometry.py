@@ -93,6 +93,10 @@ class Grid(nn.Module):
     def __len__(self) -> int:
         return len(self.positions)
 
+    def indices(self, positions: Tensor) -> Tensor:
+        """The row and the column (..., 2) of positions (..., 2) on the grid."""
+        return -(-positions // self.geometry.stride)
+
     def visited(self, history: Tensor) -> Tensor:
         """Which cells (batch, cells) are among the positions (batch, steps, 2)."""
         in_row = history[:, :, 0, None] == self.tops

@@ -76,7 +76,7 @@ class Loop:
     def run(self, scenes: Sequence[Pixels]) -> list[Trace]:
         """Step to the end on scenes that are at hand."""
         while not self.done:
-            reads = zip(self.running, self.propose(), strict=True)
+            reads = zip(self.running.tolist(), self.propose(), strict=True)
             self.observe([scenes[index][box.slices] for index, box in reads])
         return [self.trace(index) for index in range(len(scenes))]
 

@@ -19,7 +19,7 @@ _FORMATS = "one folder of images for each class, IDX files, Parquet files or an 
 
 
 def read_data(data: Any) -> Splits:
-    """The non-empty splits of a path, (images, labels), a torch data set, or a mapping from splits to those."""
+    """The non-empty splits of a path, (images, labels), a torch data set, or a dict of those."""
     if isinstance(data, Mapping):
         splits = _read_mapping(data)
     elif isinstance(data, str | os.PathLike):

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
+import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from nextlook.core.interfaces import Agent, Policy, Sensor
+from nextlook.core.seeds import Seeds
 from nextlook.schema import Schema
 
 Preset = Literal["cpu", "paper"]
@@ -17,11 +19,12 @@ Preset = Literal["cpu", "paper"]
 class Settings(Schema):
     """What every method's settings hold. docs/training.md describes them."""
 
-    batch_size: int = Field(128, ge=2)  # batch normalisation needs two
+    batch_size: int = Field(256, ge=2)  # batch normalisation needs two
+    optimiser: Literal["adam", "muon"] = "muon"
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
     schedule: Literal["linear", "plateau"] = "linear"
-    shift: float = Field(1 / 16, ge=0, le=0.5)  # of each side
+    shift: float = Field(1 / 32, ge=0, le=0.5)  # of each side
     flip: bool = False
 
 
@@ -32,6 +35,9 @@ class Batch:
     canvases: Tensor  # (batch, height, width, channels), augmented and normalised
     labels: Tensor  # (batch,)
     generator: torch.Generator  # on the CPU, so that draws are the same on every device
+
+    def seeds(self) -> Seeds:
+        return torch.randint(2**62, (len(self.labels),), generator=self.generator).numpy().astype(np.uint64)
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(len(self.labels), *shape, generator=self.generator).to(self.labels.device)
@@ -48,7 +54,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Stage:
-    """A share of the budget in which Adam lowers one loss."""
+    """A share of the budget that is spent on one loss."""
 
     name: str
     share: float

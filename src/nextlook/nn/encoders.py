@@ -7,35 +7,53 @@ from torch import Tensor, nn
 
 from nextlook.nn.layers import activated, mlp
 
-_LARGEST_UNSTRIDED = 8
+_LONGEST_SIDE = 8  # a larger glimpse is first halved, by strided convolutions, until it is no longer
 
 
-class ConvEncoder(nn.Module):
-    """Unpadded 3×3 convolutions, then one layer over what is left. On 8×8 glimpses, EXPAC's Table 1.
+class _Convolutions(nn.Sequential):
+    """A stack of convolutions, from patches to vectors of `outputs` numbers."""
 
-    A larger glimpse is first halved, by strided convolutions, to at most 8 pixels.
-    """
-
-    def __init__(self, side: int, channels: int, widths: Sequence[int], features: int) -> None:
+    def __init__(self, side: int, channels: int, halving_width: int) -> None:
         super().__init__()
-        layers: list[nn.Module] = []
-        while side > _LARGEST_UNSTRIDED:
-            layers += activated(
-                nn.Conv2d(channels, widths[0], 3, stride=2, padding=1), nn.BatchNorm2d(widths[0])
-            )
-            side, channels = (side + 1) // 2, widths[0]
-        for width in widths:
-            kernel = min(3, side)
-            layers += activated(nn.Conv2d(channels, width, kernel), nn.BatchNorm2d(width))
-            side, channels = side - kernel + 1, width
-        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.output = nn.Linear(side * side * channels, features)
+        self.side, self.channels = side, channels
+        while self.side > _LONGEST_SIDE:
+            self.add(halving_width, kernel=3, stride=2, padding=1)
 
-    def forward(self, patches: Tensor) -> Tensor:
+    @property
+    def outputs(self) -> int:
+        return self.side**2 * self.channels
+
+    def add(self, width: int, kernel: int, stride: int = 1, padding: int = 0) -> None:
+        convolution = nn.Conv2d(self.channels, width, kernel, stride, padding)
+        convolution.weight.data = convolution.weight.data.to(memory_format=torch.channels_last)
+        for layer in activated(convolution, nn.BatchNorm2d(width)):
+            self.append(layer)
+        self.side, self.channels = (self.side + 2 * padding - kernel) // stride + 1, width
+
+    def forward(self, input: Tensor) -> Tensor:
         # Both permutations are free: the data stays channels-last, which is faster on CPUs.
-        return self.output(self.convolutions(patches.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1))
+        return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+
+
+def conv_encoder(side: int, channels: int, widths: Sequence[int], features: int) -> nn.Module:
+    """Unpadded 3×3 convolutions, then one layer over what is left. On 8×8 glimpses, EXPAC's Table 1."""
+    convolutions = _Convolutions(side, channels, widths[0])
+    for width in widths:
+        convolutions.add(width, kernel=min(3, convolutions.side))
+    return nn.Sequential(convolutions, nn.Linear(convolutions.outputs, features))
+
+
+def shallow_encoder(side: int, channels: int, widths: Sequence[int], features: int) -> nn.Module:
+    """One convolution over 3×3 overlapping windows, then an MLP. On two cores it learns the most a minute."""
+    convolutions = _Convolutions(side, channels, widths[0])
+    stride = max(1, convolutions.side // 4)
+    convolutions.add(widths[0], kernel=max(1, convolutions.side - 2 * stride), stride=stride)
+    return nn.Sequential(convolutions, mlp([convolutions.outputs, *widths[1:], features], batch_norm=True))
 
 
 def mlp_encoder(side: int, channels: int, widths: Sequence[int], features: int) -> nn.Module:
     """The glimpse network of Mnih et al. 2014, with LeakyReLU and batch normalisation."""
-    return nn.Sequential(nn.Flatten(), *mlp([side * side * channels, *widths, features], batch_norm=True))
+    return nn.Sequential(nn.Flatten(), mlp([side * side * channels, *widths, features], batch_norm=True))
+
+
+ENCODERS = {"shallow": shallow_encoder, "mlp": mlp_encoder, "conv": conv_encoder}

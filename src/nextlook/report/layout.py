@@ -53,7 +53,8 @@ def _panels(explained: Explained) -> dict[str, Panel]:
 
 def _block(explained: Explained, columns: int) -> np.ndarray:
     trace, rows = explained.trace, _panels(explained)
-    verdict = f"{panels.shortened(trace.label, 30)} ({trace.probability:.1%}) from {trace.area[-1]:.0%} of the scene"
+    label = panels.shortened(trace.label, 30)
+    verdict = f"{label} ({trace.probability:.1%}) from {trace.area[-1]:.0%} of the scene"
     page = _Page(len(rows), columns, f"{panels.shortened(explained.name, 50)}: {verdict}, seed {trace.seed}")
     reference = page.axes(0, 0)
     reference.set_title("Whole scene, for reference", fontsize=9)

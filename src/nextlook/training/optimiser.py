@@ -3,27 +3,52 @@
 import torch
 from torch import Tensor, nn
 
+from nextlook.methods.base import Settings
+from nextlook.training.muon import Muon
 
-def make_optimiser(module: nn.Module, weight_decay: float) -> torch.optim.AdamW:
-    """Adam, with decoupled weight decay on matrices and kernels alone."""
-    groups = [
-        {"params": [p for p in module.parameters() if p.ndim > 1], "weight_decay": weight_decay},
-        {"params": [p for p in module.parameters() if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, fused=True)
+_NARROWEST_FOR_MUON = 24  # narrower matrices are inputs and outputs, which Adam suits better
 
 
-def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
-    state = optimiser.state_dict()["state"]
-    return {f"{index}.{name}": value for index, values in state.items() for name, value in values.items()}
+class Optimiser:
+    """Adam and, if the settings ask, Muon for the wide layers. Weight decay spares vectors."""
 
+    def __init__(self, module: nn.Module, settings: Settings) -> None:
+        layers = [part for part in module.modules() if type(part) in (nn.Linear, nn.Conv2d)]
+        wide = [layer.weight for layer in layers if min(layer.weight.flatten(1).shape) >= _NARROWEST_FOR_MUON]
+        for_muon = wide if settings.optimiser == "muon" else []
+        self._names = {parameter: name for name, parameter in module.named_parameters()}
+        rest = [parameter for parameter in self._names if not any(parameter is other for other in for_muon)]
+        groups = [
+            {"params": [p for p in rest if p.ndim > 1], "weight_decay": settings.weight_decay},
+            {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self._parts = [torch.optim.AdamW(groups, fused=True), Muon(for_muon, settings.weight_decay)]
 
-def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    state: dict[int, dict[str, Tensor]] = {}
-    for key, value in tensors.items():
-        index, name = key.split(".")
-        # The fused update walks raw memory, so moments must be laid out like their parameter.
-        laid_out = value if name == "step" else torch.empty_like(parameters[int(index)]).copy_(value)
-        state.setdefault(int(index), {})[name] = laid_out
-    optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
+    def step(self, learning_rate: float) -> None:
+        for part in self._parts:
+            for group in part.param_groups:
+                group["lr"] = learning_rate
+            part.step()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Keyed by a parameter's name and the quantity's, such as `weight/exp_avg`."""
+        return {
+            f"{self._names[parameter]}/{quantity}": value
+            for part in self._parts
+            for parameter, state in part.state.items()
+            for quantity, value in state.items()
+        }
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        places = {
+            self._names[parameter]: (part, parameter)
+            for part in self._parts
+            for group in part.param_groups
+            for parameter in group["params"]
+        }
+        for key, value in tensors.items():
+            name, quantity = key.split("/")
+            part, parameter = places[name]
+            # The fused update walks raw memory, so moments must be laid out like their parameter.
+            blank = parameter.new_empty(()) if quantity == "step" else torch.empty_like(parameter)
+            part.state[parameter][quantity] = blank.copy_(value)

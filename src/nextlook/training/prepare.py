@@ -66,7 +66,8 @@ def prepare(splits: Splits, options: Options, show: Show) -> Prepared:
     geometry = options.geometry_for(_default_size(pool))
     if len(pool) * geometry.height * geometry.width > _MAX_CANVAS_VALUES:
         raise UsageError(
-            f"{len(pool):,} images of {geometry.height}×{geometry.width} pixels would not fit in memory. Lower --size."
+            f"{len(pool):,} images of {geometry.height}×{geometry.width} pixels would not fit in memory. "
+            "Lower --size."
         )
     given = {"train": pool} | {name: splits[name] for name in ("validation", "test") if name in splits}
     skipped: list[str] = []

@@ -21,7 +21,7 @@ from nextlook.methods.registry import find_method
 from nextlook.model import Model
 from nextlook.progress import Show
 from nextlook.training.checkpoint import Checkpoint, RunState
-from nextlook.training.optimiser import make_optimiser, optimiser_tensors, restore_optimiser
+from nextlook.training.optimiser import Optimiser
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared
 from nextlook.training.schedule import VALIDATION_SHARE, Budget, Plateau, linear_factor
@@ -61,9 +61,10 @@ class Trainer:
         self._state = earlier.state if earlier else RunState()
         self._best_weights = earlier.best_weights if earlier else {}
         self._optimiser = self._fresh_optimiser()
+        self._learning_rate = 0.0
         if earlier:
             self._agent.load_state_dict(earlier.weights)
-            restore_optimiser(self._optimiser, earlier.optimiser)
+            self._optimiser.restore(earlier.optimiser)
         self._began = began - self._state.seconds
         self._saved_at = self._next_validation_at = self._state.seconds
 
@@ -97,15 +98,14 @@ class Trainer:
             stage.trains.train()
         is_linear = self._settings.schedule == "linear"
         factor = linear_factor(self._stage_fraction()) if is_linear else state.plateau.factor
-        for group in self._optimiser.param_groups:
-            group["lr"] = stage.learning_rate * factor
-        self._optimiser.zero_grad()
+        self._learning_rate = stage.learning_rate * factor
+        stage.trains.zero_grad()
         with torch.enable_grad():
             loss = stage.loss(self._next_batch())
             loss.total.backward()
         norm = torch.nn.utils.clip_grad_norm_(stage.trains.parameters(), _GRADIENT_NORM, foreach=True)
         self._require_finite("loss", loss.total.item() + norm.item())
-        self._optimiser.step()
+        self._optimiser.step(self._learning_rate)
         for name, value in {"loss": loss.total, **loss.terms}.items():
             state.sums[name] = state.sums.get(name, 0.0) + value.item()
         state.summed_batches += 1
@@ -134,7 +134,7 @@ class Trainer:
             "stage": stage.name,
             "epoch": round(state.batches / self._epoch_batches, 3),
             "seconds": round(began, 2),
-            "learning_rate": self._optimiser.param_groups[0]["lr"],
+            "learning_rate": self._learning_rate,
             **{name: total / state.summed_batches for name, total in state.sums.items()},
         }
         state.metrics.append(row | self._validate(stage))
@@ -181,7 +181,7 @@ class Trainer:
         weights = dict(self._agent.state_dict())
         self._require_finite("weights", sum(value.double().sum().item() for value in weights.values()))
         self._saved_at = self._state.seconds = self._seconds()
-        optimiser = optimiser_tensors(self._optimiser)
+        optimiser = self._optimiser.tensors()
         self._write(
             Checkpoint(
                 self._options,
@@ -194,9 +194,9 @@ class Trainer:
             )
         )
 
-    def _fresh_optimiser(self) -> torch.optim.Optimizer:
+    def _fresh_optimiser(self) -> Optimiser:
         stage = self._stages[min(self._state.stage, len(self._stages) - 1)]
-        return make_optimiser(stage.trains, self._settings.weight_decay)
+        return Optimiser(stage.trains, self._settings)
 
     def _require_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):

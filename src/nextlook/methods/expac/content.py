@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nextlook.core.geometry import Grid
+from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Sensor
 from nextlook.methods.expac.decoders import MapShape
 from nextlook.nn.recurrent import RecurrentObserver
@@ -14,11 +14,14 @@ from nextlook.nn.recurrent import RecurrentObserver
 
 @dataclass(frozen=True)
 class Seen:
-    """The glimpses so far of a batch of training images."""
+    """The glimpses of a batch of training episodes."""
 
     canvases: Tensor  # (batch, height, width, channels)
-    cells: Tensor  # (batch, steps)
+    positions: Tensor  # (batch, steps, 2)
     features: Tensor  # (batch, steps, features)
+
+    def first(self, steps: int) -> "Seen":
+        return Seen(self.canvases, self.positions[:, :steps], self.features[:, :steps])
 
 
 class Content(ABC):
@@ -47,9 +50,10 @@ class FeatureContent(Content):
 
     def log_likelihood(self, predicted: Tensor, seen: Seen, grid: Grid) -> Tensor:
         """Equation 7. Gathering the visited cells is the mask, and spares encoding the others."""
-        visited = predicted.flatten(1, 2).gather(1, seen.cells[..., None].expand_as(seen.features))
+        images = torch.arange(len(predicted), device=predicted.device)[:, None]
+        row, column = grid.indices(seen.positions).unbind(dim=-1)
         # Were the targets not detached, constant features would be the easiest to predict.
-        return -0.5 * (visited - seen.features.detach()).square().sum(dim=(1, 2))
+        return -0.5 * (predicted[images, row, column] - seen.features.detach()).square().sum(dim=(1, 2))
 
     def features(self, predicted: Tensor, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
         return predicted.flatten(1, 2)
@@ -64,16 +68,15 @@ class PixelContent(Content):
 
     def log_likelihood(self, predicted: Tensor, seen: Seen, grid: Grid) -> Tensor:
         """Equation 3. A pixel seen twice counts once."""
-        mask = _seen_pixels(seen.cells, grid)[..., None]
+        mask = _seen_pixels(seen.positions, grid.geometry)[..., None]
         return -0.5 * (mask * (predicted - seen.canvases).square()).sum(dim=(1, 2, 3))
 
     def features(self, predicted: Tensor, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
         return observer.features(sensor.cut(predicted, grid.positions[None]), grid.positions)
 
 
-def _seen_pixels(cells: Tensor, grid: Grid) -> Tensor:
-    """The mask (batch, height, width) of the glimpses at cells (batch, steps)."""
-    geometry, positions = grid.geometry, grid.positions[cells]
+def _seen_pixels(positions: Tensor, geometry: Geometry) -> Tensor:
+    """The mask (batch, height, width) of the glimpses at positions (batch, steps, 2)."""
 
     def covered(starts: Tensor, side: int) -> Tensor:
         offsets = torch.arange(side, device=starts.device) - starts[..., None]

@@ -2,20 +2,21 @@
 
 import math
 
-import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from nextlook.errors import UsageError
 from nextlook.nn.layers import activated, mlp
+from nextlook.nn.small_convolution import SmallConvolution
 
 MapShape = tuple[int, int, int]
 
 _MAX_OUTPUT_WEIGHTS = 100_000_000
-_TRANSPOSED_SIDE = 7  # what three 3×3 transposed convolutions make of one cell
+_GROWN = (7, 7)  # what three 3×3 transposed convolutions make of one cell
 
 
 class MlpDecoder(nn.Module):
-    """Two hidden layers. About a hundredth of the arithmetic of `ConvDecoder`."""
+    """Two hidden layers. It takes a small part of the arithmetic of `ConvDecoder`."""
 
     def __init__(self, latents: int, width: int, shape: MapShape) -> None:
         super().__init__()
@@ -41,22 +42,35 @@ class ConvDecoder(nn.Module):
     def __init__(self, latents: int, width: int, shape: MapShape) -> None:
         super().__init__()
         rows, columns, channels = shape
+        self.size = rows, columns
 
-        def block(layer: nn.Module) -> list[nn.Module]:
-            return activated(layer, nn.BatchNorm2d(width))
+        def block(size: tuple[int, int], inputs: int = width, grows: bool = False) -> list[nn.Module]:
+            return activated(SmallConvolution(size, inputs, width, grows=grows), _ChannelNorm(width))
 
-        resize = nn.Upsample((rows, columns), mode="bilinear", align_corners=True)
-        self.layers = nn.Sequential(
-            *block(nn.ConvTranspose2d(latents, width, 3)),
-            *block(nn.ConvTranspose2d(width, width, 3)),
-            *block(nn.ConvTranspose2d(width, width, 3)),
-            *block(nn.Conv2d(width, width, 3, padding=1)),
-            *block(nn.Conv2d(width, width, 3, padding=1)),
-            nn.Identity() if rows == columns == _TRANSPOSED_SIDE else resize,
-            *block(nn.Conv2d(width, width, 3, padding=1)),
-            nn.Conv2d(width, channels, 3, padding=1),
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.values_per_sample = max(rows * columns, _TRANSPOSED_SIDE**2) * max(width, channels)
+        self.before_resizing = nn.Sequential(
+            *block((1, 1), latents, grows=True),
+            *block((3, 3), grows=True),
+            *block((5, 5), grows=True),
+            *block(_GROWN),
+            *block(_GROWN),
+        )
+        self.after_resizing = nn.Sequential(*block(self.size), SmallConvolution(self.size, width, channels))
+        self.values_per_sample = max(rows * columns, math.prod(_GROWN)) * max(width, channels)
 
     def forward(self, z: Tensor) -> Tensor:
-        return self.layers(z[:, :, None, None]).permute(0, 2, 3, 1)
+        maps = self.before_resizing(z[None, None])  # (7, 7, n, width)
+        if self.size != _GROWN:
+            images = interpolate(maps.permute(2, 3, 0, 1), self.size, mode="bilinear", align_corners=True)
+            maps = images.permute(2, 3, 0, 1)
+        return self.after_resizing(maps).permute(2, 0, 1, 3)
+
+
+class _ChannelNorm(nn.BatchNorm1d):
+    """Batch normalisation of (..., channels)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.flatten(0, -2)).view(input.shape)
+
+
+Decoder = MlpDecoder | ConvDecoder
+DECODERS: dict[str, type[Decoder]] = {"mlp": MlpDecoder, "conv": ConvDecoder}

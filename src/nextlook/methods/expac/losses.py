@@ -1,13 +1,15 @@
-"""EXPAC's training losses (section 4, algorithm 2)."""
+"""EXPAC's training losses (section 4, algorithm 2).
 
-from contextlib import nullcontext
+No gradient passes through a choice of position. So an episode is first played without gradients, and its
+loss is then worked out for all steps at once, which is faster than step by step.
+"""
+
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from nextlook.core.interfaces import Sensor
-from nextlook.core.policies import ban_revisits
+from nextlook.core.interfaces import Policy, Sensor, Situation
 from nextlook.methods.base import Batch, Loss
 from nextlook.methods.expac.content import Seen
 from nextlook.methods.expac.policy import SampledGainPolicy
@@ -24,91 +26,75 @@ class ExpacLosses:
     sensor: Sensor
     observer: RecurrentObserver
     policy: SampledGainPolicy
+    guide: Policy  # `policy` with one sample a step
     settings: ExpacSettings
     steps: int
 
     def classifier(self, batch: Batch) -> Loss:
         """Equation 1 on random glimpses. It reaches F, R and C."""
-        _, _, states = self._random_episode(batch)
-        cross_entropy = self._cross_entropy(states, batch.labels)
+        _, states = self._observe(batch, self._random_positions(batch))
+        cross_entropy = self._cross_entropy(states, batch)
         return Loss(cross_entropy, {"cross_entropy": cross_entropy})
 
     def vae(self, batch: Batch) -> Loss:
         """−ELBO on random glimpses. It reaches S and D."""
         with torch.no_grad():
-            cells, features, states = self._random_episode(batch)
-        predicted, divergence = self._predict(states, batch)
-        errors = [
-            self._misfit(prediction, Seen(batch.canvases, cells[:, :seen], features[:, :seen]))
-            for seen, prediction in enumerate(predicted.unbind(dim=1), start=1)
-        ]
-        terms = {"reconstruction": torch.stack(errors).sum(), "divergence": divergence}
-        return Loss(terms["reconstruction"] + divergence, terms)
+            seen, states = self._observe(batch, self._random_positions(batch))
+        terms = self._elbo_terms(seen, states, batch)
+        return Loss(terms["reconstruction"] + terms["divergence"], terms)
 
     def joint(self, batch: Batch) -> Loss:
         """−ELBO + λ · cross-entropy on the policy's own glimpses. It reaches everything."""
-        with evaluating(self.observer) if self.settings.freeze_statistics else nullcontext():
-            terms = self._own_episode(batch)
+        positions = self._random_positions(batch)
+        guided = max(1, round(len(positions) * (1 - self.settings.exploration)))
+        positions[:guided] = self._own_positions(batch, guided)
+        seen, states = self._observe(batch, positions)
+        terms = {"cross_entropy": self._cross_entropy(states, batch), **self._elbo_terms(seen, states, batch)}
         elbo = -terms["reconstruction"] - terms["divergence"]
         return Loss(self.settings.class_weight * terms["cross_entropy"] - elbo, terms)
 
-    def _random_episode(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Cells (batch, steps), their features (batch, steps, features), and states (batch, steps, hidden)."""
-        cells = batch.uniform(len(self.policy.grid)).topk(self.steps).indices
-        features = self._features(batch, cells)
-        states = [self.observer.start(len(cells))]
+    def _random_positions(self, batch: Batch) -> Tensor:
+        """(batch, steps, 2), without revisits."""
+        grid = self.policy.grid
+        return grid.positions[batch.uniform(len(grid)).topk(self.steps).indices]
+
+    @torch.no_grad()
+    def _own_positions(self, batch: Batch, count: int) -> Tensor:
+        """Where (count, steps, 2) the policy looks in the first `count` images."""
+        canvases, seeds = batch.canvases[:count], batch.seeds()[:count]
+        state, history = self.observer.start(count), self.policy.grid.positions.new_zeros(count, 0, 2)
+        with evaluating(self.observer):
+            for step in range(self.steps):
+                if step:
+                    latest = history[:, -1:]
+                    state = self.observer.update(state, self.sensor.cut(canvases, latest)[:, 0], latest[:, 0])
+                choice = self.guide.choose(Situation(state, history, seeds), self.observer, self.sensor)
+                history = torch.cat([history, choice.positions[:, None]], dim=1)
+        return history
+
+    def _observe(self, batch: Batch, positions: Tensor) -> tuple[Seen, Tensor]:
+        """What is at positions (batch, steps, 2), and the state (batch, steps, hidden) after each."""
+        features = self.observer.features(self.sensor.cut(batch.canvases, positions), positions)
+        states = [self.observer.start(len(positions))]
         for step_features in features.unbind(dim=1):
             states.append(self.observer.fold(states[-1], step_features))
-        return cells, features, torch.stack(states[1:], dim=1)
+        return Seen(batch.canvases, positions, features), torch.stack(states[1:], dim=1)
 
-    def _own_episode(self, batch: Batch) -> dict[str, Tensor]:
-        """The three terms of the joint loss. A step's one sample serves its ELBO and the next choice."""
-        state = self.observer.start(len(batch.labels))
-        cell = batch.uniform(len(self.policy.grid)).argmax(dim=-1, keepdim=True)
-        cells, features, states, errors, divergences = [], [], [], [], []
-        for step in range(self.steps):
-            cells.append(cell)
-            features.append(self._features(batch, cell))
-            state = self.observer.fold(state, features[-1].squeeze(1))
-            states.append(state)
-            seen = Seen(batch.canvases, torch.cat(cells, dim=1), torch.cat(features, dim=1))
-            predicted, divergence = self._predict(state, batch)
-            errors.append(self._misfit(predicted, seen))
-            divergences.append(divergence)
-            if step + 1 < self.steps:
-                cell = self._next_cell(state, predicted, seen, batch)
+    def _elbo_terms(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Equation 2, from one sample a step."""
+        policy = self.policy
+        noise = batch.normal(self.steps, policy.posterior.latents)
+        z, log_det = policy.posterior(states, noise)
+        # Decoded a step at a time, which keeps the maps inside a CPU's cache.
+        log_likelihoods = [
+            policy.content.log_likelihood(policy.decoder(latents), seen.first(step), policy.grid)
+            for step, latents in enumerate(z.unbind(dim=1), start=1)
+        ]
         return {
-            "cross_entropy": self._cross_entropy(torch.stack(states, dim=1), batch.labels),
-            "reconstruction": torch.stack(errors).sum(),
-            "divergence": torch.stack(divergences).sum(),
+            "reconstruction": -torch.stack(log_likelihoods).sum(dim=0).mean(),
+            "divergence": sampled_divergence(noise, z, log_det).sum(dim=1).mean(),
         }
 
-    def _next_cell(self, state: Tensor, predicted: Tensor, seen: Seen, batch: Batch) -> Tensor:
-        """The cell (batch, 1) of highest gain or, for an exploring image, a random one."""
-        policy = self.policy
-        scores = batch.uniform(len(policy.grid))
-        greedy = batch.uniform() >= self.settings.exploration
-        scores[greedy] = policy.look_ahead(
-            state.detach()[greedy], predicted.detach()[greedy], self.observer, self.sensor
-        )
-        if not policy.content.allows_revisits:
-            scores = ban_revisits(scores, policy.grid, policy.grid.positions[seen.cells])
-        return scores.argmax(dim=-1, keepdim=True)
-
-    def _features(self, batch: Batch, cells: Tensor) -> Tensor:
-        positions = self.policy.grid.positions[cells]
-        return self.observer.features(self.sensor.cut(batch.canvases, positions), positions)
-
-    def _predict(self, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        """One prediction (batch, ..., *shape) for each state (batch, ..., hidden), and their KL term."""
-        noise = batch.normal(*states.shape[1:-1], self.policy.posterior.latents)
-        z, log_det = self.policy.posterior(states, noise)
-        predicted = self.policy.decoder(z.flatten(0, -2)).unflatten(0, z.shape[:-1])
-        return predicted, sampled_divergence(noise, z, log_det).sum() / len(states)
-
-    def _misfit(self, predicted: Tensor, seen: Seen) -> Tensor:
-        return -self.policy.content.log_likelihood(predicted, seen, self.policy.grid).mean()
-
-    def _cross_entropy(self, states: Tensor, labels: Tensor) -> Tensor:
+    def _cross_entropy(self, states: Tensor, batch: Batch) -> Tensor:
         log_beliefs = self.observer.log_belief(states).sum(dim=1)  # (batch, classes), summed over steps
-        return torch.nn.functional.nll_loss(log_beliefs, labels)
+        return torch.nn.functional.nll_loss(log_beliefs, batch.labels)

@@ -6,19 +6,19 @@ from nextlook.core.interfaces import Agent, Sensor
 from nextlook.core.policies import RandomPolicy
 from nextlook.methods.base import Method, Stage
 from nextlook.methods.expac.content import Content, FeatureContent, PixelContent
-from nextlook.methods.expac.decoders import ConvDecoder, MlpDecoder
+from nextlook.methods.expac.decoders import DECODERS
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import FlowPosterior
 from nextlook.methods.expac.settings import ExpacSettings, feature_preset, pixel_preset
-from nextlook.nn.encoders import ConvEncoder, mlp_encoder
+from nextlook.nn.encoders import ENCODERS
 from nextlook.nn.recurrent import RecurrentObserver
 
 
 def build(content: Content, settings: ExpacSettings, sensor: Sensor, classes: int) -> Agent:
     geometry = sensor.geometry
-    make_encoder = ConvEncoder if settings.encoder == "conv" else mlp_encoder
-    make_decoder = ConvDecoder if settings.decoder == "conv" else MlpDecoder
+    make_encoder = ENCODERS[settings.encoder]
+    make_decoder = DECODERS[settings.decoder]
     encoder = make_encoder(geometry.glimpse, sensor.channels, settings.encoder_widths, settings.features)
     observer = RecurrentObserver(
         geometry, encoder, settings.features, settings.hidden, settings.classifier_widths, classes
@@ -34,7 +34,7 @@ def stages(settings: ExpacSettings, agent: Agent, steps: int) -> list[Stage]:
     observer, policy = agent.observer, agent.policy
     assert isinstance(observer, RecurrentObserver)
     assert isinstance(policy, SampledGainPolicy)
-    losses = ExpacLosses(agent.sensor, observer, policy, settings, steps)
+    losses = ExpacLosses(agent.sensor, observer, policy, policy.variant(samples=1), settings, steps)
     random = RandomPolicy(agent.sensor.geometry)
     own = policy.variant(samples=settings.validation_samples)
     rate = settings.learning_rate

@@ -13,7 +13,7 @@ from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import ban_revisits, random_start
 from nextlook.errors import UsageError
 from nextlook.methods.expac.content import Content
-from nextlook.methods.expac.decoders import ConvDecoder, MlpDecoder
+from nextlook.methods.expac.decoders import Decoder
 from nextlook.methods.expac.interpolation import interpolate_gain
 from nextlook.methods.expac.posterior import FlowPosterior
 from nextlook.methods.expac.settings import MAX_SAMPLES
@@ -44,7 +44,7 @@ class SampledGainPolicy(Policy):
         geometry: Geometry,
         content: Content,
         posterior: FlowPosterior,
-        decoder: MlpDecoder | ConvDecoder,
+        decoder: Decoder,
         samples: int,
         interpolate: bool = False,
     ) -> None:

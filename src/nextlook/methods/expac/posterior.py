@@ -1,13 +1,21 @@
 """The flow-based posterior q(z | h), called S in the paper (section 3.1.3)."""
 
+import math
+from itertools import accumulate
+
 import torch
 from torch import Tensor, nn
+from torch.distributions import Transform
+from torch.nn.functional import pad, softsign
 from zuko.flows import MaskedAutoregressiveTransform
 from zuko.transforms import MonotonicRQSTransform
 
 from nextlook.nn.layers import mlp
 
 _LOG_SCALE_BOUND = 5.0
+_FIRST_LOG_SCALE = -2.0
+_LOG_SLOPE_BOUND = math.log(1000)
+_SPLINE_BOUND = 5.0  # beyond it, the spline is the identity
 
 
 class ActNorm(nn.Module):
@@ -32,6 +40,21 @@ class ActNorm(nn.Module):
         return (z + self.shift) * self.log_scale.exp(), self.log_scale.sum()
 
 
+class Spline(MonotonicRQSTransform):  # type: ignore[misc]
+    """zuko's spline, with its knots worked out along the first dimension.
+
+    On a CPU, a softmax over a last dimension of a few bins is several times slower.
+    """
+
+    def __init__(self, widths: Tensor, heights: Tensor, derivatives: Tensor) -> None:
+        Transform.__init__(self)
+        sizes = torch.stack([widths.movedim(-1, 0), heights.movedim(-1, 0)], dim=1)  # (bins, 2, ...)
+        shares = softsign(sizes / (_LOG_SLOPE_BOUND / 2)).mul(_LOG_SLOPE_BOUND / 2).softmax(dim=0)
+        knots = torch.stack([*accumulate(shares, initial=torch.zeros_like(shares[0]))])
+        self.horizontal, self.vertical = (_SPLINE_BOUND * (2 * knots - 1)).movedim(0, -1)
+        self.derivatives = pad(_LOG_SLOPE_BOUND * softsign(derivatives / _LOG_SLOPE_BOUND), (1, 1)).exp()
+
+
 class FlowLayer(nn.Module):
     """ActNorm, a flip, and a conditional autoregressive spline."""
 
@@ -42,7 +65,7 @@ class FlowLayer(nn.Module):
         self.spline = MaskedAutoregressiveTransform(
             latents,
             context,
-            univariate=MonotonicRQSTransform,
+            univariate=Spline,
             shapes=[(bins,), (bins,), (bins - 1,)],
             hidden_features=[width],
         )
@@ -61,12 +84,14 @@ class FlowPosterior(nn.Module):
         super().__init__()
         self.latents = latents
         self.sizes = [latents, latents, width if layers else 0]
-        self.head = mlp([hidden, hidden, sum(self.sizes)], batch_norm=False)
+        self.head = mlp([hidden, 2 * width, sum(self.sizes)], batch_norm=False)
+        # A wide posterior at the start would teach the decoder to ignore z.
+        self.head[-1].bias.data[latents : 2 * latents] = _FIRST_LOG_SCALE
         self.layers = nn.ModuleList(FlowLayer(latents, width, width, bins) for _ in range(layers))
         self.values_per_sample = max(hidden, 3 * bins * latents)
 
     def forward(self, state: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Samples (..., latents), and log|det ∂z/∂noise| (...), for states (..., hidden) and N(0, I) noise."""
+        """Samples (..., latents) and log|det ∂z/∂noise| (...), for states (..., hidden) and normal noise."""
         mean, log_scale, context = self.head(state).split(self.sizes, dim=-1)
         log_scale = _LOG_SCALE_BOUND * torch.tanh(log_scale / _LOG_SCALE_BOUND)
         z, log_det = mean + log_scale.exp() * noise, log_scale.sum(dim=-1)

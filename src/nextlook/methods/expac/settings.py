@@ -12,25 +12,24 @@ MAX_SAMPLES = 10_000
 class ExpacSettings(Settings):
     """The defaults are the `cpu` preset of `expac`."""
 
-    features: PositiveInt = 64  # f
-    hidden: PositiveInt = 256  # h
-    latents: int = Field(32, ge=2)  # z
-    encoder: Literal["conv", "mlp"] = "conv"
-    encoder_widths: tuple[PositiveInt, ...] = Field((32, 64, 64), min_length=1)
+    features: PositiveInt = 80  # f
+    hidden: PositiveInt = 192  # h
+    latents: int = Field(12, ge=2)  # z
+    encoder: Literal["shallow", "mlp", "conv"] = "shallow"
+    encoder_widths: tuple[PositiveInt, ...] = Field((48, 192), min_length=1)
     classifier_widths: tuple[PositiveInt, ...] = ()
     flow_layers: NonNegativeInt = 2
     flow_bins: int = Field(5, ge=2)
     flow_width: PositiveInt = 64
-    decoder: Literal["conv", "mlp"] = "mlp"
-    decoder_width: PositiveInt = 128
+    decoder: Literal["mlp", "conv"] = "mlp"
+    decoder_width: PositiveInt = 64
     samples: int = Field(20, ge=1, le=MAX_SAMPLES)  # P
     validation_samples: int = Field(4, ge=1, le=MAX_SAMPLES)
     class_weight: PositiveFloat = 100.0  # λ
-    classifier_share: float = Field(0.4, ge=0, lt=1)
-    vae_share: float = Field(0.1, ge=0, lt=1)
-    joint_rate: PositiveFloat = 0.5  # the joint stage's learning rate, as a multiple of `learning_rate`
+    classifier_share: float = Field(0.25, ge=0, lt=1)
+    vae_share: float = Field(0.05, ge=0, lt=1)
+    joint_rate: PositiveFloat = 1.0  # the joint stage's learning rate, as a multiple of `learning_rate`
     exploration: float = Field(0.0, ge=0, le=1)
-    freeze_statistics: bool = True
 
     @model_validator(mode="after")
     def _leaves_a_joint_stage(self) -> Self:
@@ -41,6 +40,7 @@ class ExpacSettings(Settings):
 
 _PAPER_TRAINING = {
     "batch_size": 64,
+    "optimiser": "adam",
     "learning_rate": 1e-3,
     "weight_decay": 0.0,
     "schedule": "plateau",
@@ -48,7 +48,6 @@ _PAPER_TRAINING = {
     "vae_share": 0.0,
     "joint_rate": 1.0,
     "exploration": 0.0,
-    "freeze_statistics": False,
 }
 _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
 _MANY_CLASSES = 100  # from here on, Table 2's row for CIFAR-100 applies
@@ -64,6 +63,7 @@ def feature_preset(preset: Preset, classes: int) -> dict[str, Any]:
         **_PAPER_VAE,
         "features": features,
         "hidden": hidden,
+        "encoder": "conv",
         "encoder_widths": (features,) * 3,
         "classifier_widths": (hidden,) if many else (),
         "decoder_width": features,
