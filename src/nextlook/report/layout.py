@@ -57,7 +57,7 @@ def _block(explained: Explained, columns: int) -> np.ndarray:
     verdict = f"{label} ({trace.probability:.1%}) from {trace.area[-1]:.0%} of the scene"
     page = _Page(len(rows), columns, f"{panels.shortened(explained.name, 50)}: {verdict}, seed {trace.seed}")
     reference = page.axes(0, 0)
-    reference.set_title("Whole scene, for reference", fontsize=9)
+    reference.set_title("For reference", fontsize=9)
     panels.draw_scene(reference, explained)
     for step in range(len(trace.boxes)):
         for row, (name, draw) in enumerate(rows.items()):

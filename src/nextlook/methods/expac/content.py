@@ -11,6 +11,9 @@ from nextlook.core.interfaces import Sensor
 from nextlook.methods.expac.decoders import MapShape
 from nextlook.nn.recurrent import RecurrentObserver
 
+Cells = Tensor | slice  # an index into a grid's cells
+EVERY_CELL = slice(None)
+
 
 @dataclass(frozen=True)
 class Seen:
@@ -37,8 +40,10 @@ class Content(ABC):
         """How well (batch,) predictions (batch, *shape) fit what was seen. The rest does not count."""
 
     @abstractmethod
-    def features(self, predicted: Tensor, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
-        """The features (n, cells, features) of every glimpse in predictions (n, *shape)."""
+    def features(
+        self, predicted: Tensor, grid: Grid, cells: Cells, observer: RecurrentObserver, sensor: Sensor
+    ) -> Tensor:
+        """The features (n, cells, features) of the glimpses at `cells` in predictions (n, *shape)."""
 
 
 class FeatureContent(Content):
@@ -55,8 +60,10 @@ class FeatureContent(Content):
         # Were the targets not detached, constant features would be the easiest to predict.
         return -0.5 * (predicted[images, row, column] - seen.features.detach()).square().sum(dim=(1, 2))
 
-    def features(self, predicted: Tensor, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
-        return predicted.flatten(1, 2)
+    def features(
+        self, predicted: Tensor, grid: Grid, cells: Cells, observer: RecurrentObserver, sensor: Sensor
+    ) -> Tensor:
+        return predicted.flatten(1, 2)[:, cells]
 
 
 class PixelContent(Content):
@@ -71,8 +78,11 @@ class PixelContent(Content):
         mask = _seen_pixels(seen.positions, grid.geometry)[..., None]
         return -0.5 * (mask * (predicted - seen.canvases).square()).sum(dim=(1, 2, 3))
 
-    def features(self, predicted: Tensor, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
-        return observer.features(sensor.cut(predicted, grid.positions[None]), grid.positions)
+    def features(
+        self, predicted: Tensor, grid: Grid, cells: Cells, observer: RecurrentObserver, sensor: Sensor
+    ) -> Tensor:
+        positions = grid.positions[cells]
+        return observer.features(sensor.cut(predicted, positions[None]), positions)
 
 
 def _seen_pixels(positions: Tensor, geometry: Geometry) -> Tensor:

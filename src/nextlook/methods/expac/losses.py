@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nextlook.core.interfaces import Policy, Sensor, Situation
+from nextlook.core.interfaces import Sensor, Situation
 from nextlook.methods.base import Batch, Loss
-from nextlook.methods.expac.content import Seen
+from nextlook.methods.expac.content import EVERY_CELL, Cells, Seen
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import sampled_divergence
 from nextlook.methods.expac.settings import ExpacSettings
@@ -26,7 +26,7 @@ class ExpacLosses:
     sensor: Sensor
     observer: RecurrentObserver
     policy: SampledGainPolicy
-    guide: Policy  # `policy` with one sample a step
+    guide: SampledGainPolicy  # `policy` with one sample a step
     settings: ExpacSettings
     steps: int
 
@@ -68,9 +68,17 @@ class ExpacLosses:
                 if step:
                     latest = history[:, -1:]
                     state = self.observer.update(state, self.sensor.cut(canvases, latest)[:, 0], latest[:, 0])
-                choice = self.guide.choose(Situation(state, history, seeds), self.observer, self.sensor)
+                situation = Situation(state, history, seeds)
+                choice = self.guide.choose(situation, self.observer, self.sensor, self._candidates(batch))
                 history = torch.cat([history, choice.positions[:, None]], dim=1)
         return history
+
+    def _candidates(self, batch: Batch) -> Cells:
+        """A random few of a fine grid's cells, and never so few that all could have been visited."""
+        cells, most = len(self.policy.grid), self.settings.training_candidates
+        if most is None or cells <= most:
+            return EVERY_CELL
+        return torch.randperm(cells, generator=batch.generator)[: max(most, self.steps)]
 
     def _observe(self, batch: Batch, positions: Tensor) -> tuple[Seen, Tensor]:
         """What is at positions (batch, steps, 2), and the state (batch, steps, hidden) after each."""

@@ -1,5 +1,6 @@
 """Expected information gain from imagined content (section 3.2, algorithm 1)."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import ban_revisits, random_start
 from nextlook.errors import UsageError
-from nextlook.methods.expac.content import Content
+from nextlook.methods.expac.content import EVERY_CELL, Cells, Content
 from nextlook.methods.expac.decoders import Decoder
 from nextlook.methods.expac.interpolation import interpolate_gain
 from nextlook.methods.expac.posterior import FlowPosterior
@@ -60,7 +61,9 @@ class SampledGainPolicy(Policy):
     def score_grid(self) -> Grid:
         return self.grid if self.fine_grid is None else self.fine_grid
 
-    def variant(self, *, samples: int | None = None, interpolate: bool = False, **options: Any) -> Policy:
+    def variant(
+        self, *, samples: int | None = None, interpolate: bool = False, **options: Any
+    ) -> "SampledGainPolicy":
         super().variant(**options)
         samples = self.samples if samples is None else samples
         if not 1 <= samples <= MAX_SAMPLES:
@@ -68,11 +71,15 @@ class SampledGainPolicy(Policy):
         parts = self.grid.geometry, self.content, self.posterior, self.decoder
         return SampledGainPolicy(*parts, samples, interpolate).to(self.grid.positions.device)
 
-    def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
+    def choose(
+        self, situation: Situation, observer: Observer, sensor: Sensor, cells: Cells = EVERY_CELL
+    ) -> Choice:
+        """Training may narrow the choice to `cells`, to save time."""
         if situation.step == 0:
             return random_start(self.grid, situation)
         assert isinstance(observer, RecurrentObserver)
-        gain = self.expected_gain(situation.state, situation.step_seeds, observer, sensor)
+        gain = situation.state.new_full((len(situation.state), len(self.grid)), -math.inf)
+        gain[:, cells] = self.expected_gain(situation.state, situation.step_seeds, observer, sensor, cells)
         if self.fine_grid is not None:
             gain = interpolate_gain(gain, self.grid, self.fine_grid)
         grid = self.score_grid
@@ -86,13 +93,20 @@ class SampledGainPolicy(Policy):
 
     @torch.no_grad()
     def expected_gain(
-        self, state: Tensor, step_seeds: seeds.Seeds, observer: RecurrentObserver, sensor: Sensor
+        self,
+        state: Tensor,
+        step_seeds: seeds.Seeds,
+        observer: RecurrentObserver,
+        sensor: Sensor,
+        cells: Cells = EVERY_CELL,
     ) -> Tensor:
         """Equation 6: the mean gain (batch, cells) over samples, for states (batch, hidden)."""
-        total = state.new_zeros(len(state), len(self.grid))
+        total = state.new_zeros(len(state), len(self.grid.positions[cells]))
         with evaluating(self):
             for owners, predicted in self.imagine(state, step_seeds, self.samples):
-                total.index_add_(0, owners, self.look_ahead(state[owners], predicted, observer, sensor))
+                total.index_add_(
+                    0, owners, self.look_ahead(state[owners], predicted, observer, sensor, cells)
+                )
         return (total / self.samples).clamp(min=0)  # rounding can take a zero gain just below it
 
     def imagine(
@@ -110,15 +124,15 @@ class SampledGainPolicy(Policy):
 
     @torch.no_grad()
     def look_ahead(
-        self, state: Tensor, predicted: Tensor, observer: RecurrentObserver, sensor: Sensor
+        self, state: Tensor, predicted: Tensor, observer: RecurrentObserver, sensor: Sensor, cells: Cells
     ) -> Tensor:
         """The gain (n, cells) of each glimpse, were predictions (n, *shape) true. States are (n, hidden)."""
         glimpse = sensor.geometry.glimpse**2 * sensor.channels if self.content.is_picture else 0
-        gain = state.new_empty(len(state), len(self.grid))
+        gain = state.new_empty(len(state), len(self.grid.positions[cells]))
         with evaluating(observer):
             before = observer.log_belief(state)[:, None]
-            for chunk in _chunks(state, len(self.grid) * max(observer.hidden, before.shape[-1], glimpse)):
-                features = self.content.features(predicted[chunk], self.grid, observer, sensor)
+            for chunk in _chunks(state, gain.shape[1] * max(observer.hidden, before.shape[-1], glimpse)):
+                features = self.content.features(predicted[chunk], self.grid, cells, observer, sensor)
                 after = observer.log_belief(observer.fold(state[chunk, None], features))
                 gain[chunk] = information_gain(after, before[chunk])
         return gain

@@ -29,7 +29,8 @@ class ExpacSettings(Settings):
     classifier_share: float = Field(0.25, ge=0, lt=1)
     vae_share: float = Field(0.05, ge=0, lt=1)
     joint_rate: PositiveFloat = 1.0  # the joint stage's learning rate, as a multiple of `learning_rate`
-    exploration: float = Field(0.0, ge=0, le=1)
+    exploration: float = Field(0.0, ge=0, lt=1)  # the share of a joint batch on random glimpses
+    training_candidates: PositiveInt | None = 64  # positions scored at a training step; `None` for all
 
     @model_validator(mode="after")
     def _leaves_a_joint_stage(self) -> Self:
@@ -47,7 +48,7 @@ _PAPER_TRAINING = {
     "class_weight": 500.0,
     "vae_share": 0.0,
     "joint_rate": 1.0,
-    "exploration": 0.0,
+    "training_candidates": None,
 }
 _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
 _MANY_CLASSES = 100  # from here on, Table 2's row for CIFAR-100 applies
@@ -75,7 +76,14 @@ def pixel_preset(preset: Preset, classes: int) -> dict[str, Any]:
     # Every candidate passes through the encoder, so it is the light one.
     encoder = {"encoder": "mlp", "encoder_widths": (128,)}
     if preset == "cpu":
-        return {**encoder, "decoder_width": 512}
+        return {
+            **encoder,
+            "latents": 24,
+            "decoder_width": 256,
+            "samples": 10,
+            "class_weight": 50.0,
+            "classifier_share": 0.1,
+        }
     return {
         **_PAPER_TRAINING,
         **_PAPER_VAE,
