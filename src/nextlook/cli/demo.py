@@ -2,6 +2,8 @@
 
 import io
 import shlex
+import shutil
+import sys
 from itertools import count
 from pathlib import Path
 
@@ -32,7 +34,9 @@ def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
         nextlook.explain(model, *digits, out=out / name, seed=0)
     print(f"\nThe model:       {out}")
     print(f"The explanation: {out / 'explanation.png'} and .gif")
-    print(f"Try next:        nextlook {shlex.join(['predict', str(out), str(out / 'digits')])}")
+    # `make demo` leaves the environment unactivated.
+    program = ["nextlook"] if shutil.which("nextlook") else [sys.executable, "-m", "nextlook"]
+    print(f"Try next:        {shlex.join([*program, 'predict', str(out), str(out / 'digits')])}")
 
 
 def _new_folder() -> Path:

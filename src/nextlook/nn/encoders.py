@@ -44,7 +44,7 @@ def conv_encoder(side: int, channels: int, widths: Sequence[int], features: int)
 
 
 def shallow_encoder(side: int, channels: int, widths: Sequence[int], features: int) -> nn.Module:
-    """One convolution over 3×3 overlapping windows, then an MLP. On two cores it learns the most a minute."""
+    """One convolution over 3×3 overlapping windows, then an MLP: a small part of Table 1's arithmetic."""
     convolutions = _Convolutions(side, channels, widths[0])
     stride = max(1, convolutions.side // 4)
     convolutions.add(widths[0], kernel=max(1, convolutions.side - 2 * stride), stride=stride)

@@ -1,5 +1,7 @@
 """A stage's optimiser, and its state as plain tensors."""
 
+from typing import TypeGuard
+
 import torch
 from torch import Tensor, nn
 
@@ -9,14 +11,19 @@ from nextlook.training.muon import Muon
 _NARROWEST_FOR_MUON = 24  # narrower matrices are inputs and outputs, which Adam suits better
 
 
+def _is_plain_layer(module: nn.Module) -> TypeGuard[nn.Linear | nn.Conv2d]:
+    """Not a subclass, such as a masked layer: orthogonalising would spend the update on its zeros."""
+    return type(module) in (nn.Linear, nn.Conv2d)
+
+
 class Optimiser:
     """Adam and, if the settings ask, Muon for the wide layers. Weight decay spares vectors."""
 
     def __init__(self, module: nn.Module, settings: Settings) -> None:
-        layers = [part for part in module.modules() if type(part) in (nn.Linear, nn.Conv2d)]
-        wide = [layer.weight for layer in layers if min(layer.weight.flatten(1).shape) >= _NARROWEST_FOR_MUON]
+        weights = [part.weight for part in module.modules() if _is_plain_layer(part)]
+        wide = [weight for weight in weights if min(weight.flatten(1).shape) >= _NARROWEST_FOR_MUON]
         for_muon = wide if settings.optimiser == "muon" else []
-        self._names = {parameter: name for name, parameter in module.named_parameters()}
+        self._names: dict[Tensor, str] = {parameter: name for name, parameter in module.named_parameters()}
         rest = [parameter for parameter in self._names if not any(parameter is other for other in for_muon)]
         groups = [
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": settings.weight_decay},

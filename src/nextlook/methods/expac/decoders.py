@@ -5,13 +5,11 @@ import math
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from nextlook.errors import UsageError
 from nextlook.nn.layers import activated, mlp
 from nextlook.nn.small_convolution import SmallConvolution
 
 MapShape = tuple[int, int, int]
 
-_MAX_OUTPUT_WEIGHTS = 100_000_000
 _GROWN = (7, 7)  # what three 3×3 transposed convolutions make of one cell
 
 
@@ -20,11 +18,6 @@ class MlpDecoder(nn.Module):
 
     def __init__(self, latents: int, width: int, shape: MapShape) -> None:
         super().__init__()
-        if width * math.prod(shape) > _MAX_OUTPUT_WEIGHTS:
-            raise UsageError(
-                f"Predicting {shape[0]}×{shape[1]}×{shape[2]} values takes over {_MAX_OUTPUT_WEIGHTS:,} "
-                'weights. Lower --size, raise --stride, or set decoder = "conv".'
-            )
         self.shape = shape
         self.layers = mlp([latents, width, width, math.prod(shape)], batch_norm=False)
         self.values_per_sample = math.prod(shape)

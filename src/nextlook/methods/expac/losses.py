@@ -45,10 +45,7 @@ class ExpacLosses:
 
     def joint(self, batch: Batch) -> Loss:
         """−ELBO + λ · cross-entropy on the policy's own glimpses. It reaches everything."""
-        positions = self._random_positions(batch)
-        guided = max(1, round(len(positions) * (1 - self.settings.exploration)))
-        positions[:guided] = self._own_positions(batch, guided)
-        seen, states = self._observe(batch, positions)
+        seen, states = self._observe(batch, self._own_positions(batch))
         terms = {"cross_entropy": self._cross_entropy(states, batch), **self._elbo_terms(seen, states, batch)}
         elbo = -terms["reconstruction"] - terms["divergence"]
         return Loss(self.settings.class_weight * terms["cross_entropy"] - elbo, terms)
@@ -59,10 +56,13 @@ class ExpacLosses:
         return grid.positions[batch.uniform(len(grid)).topk(self.steps).indices]
 
     @torch.no_grad()
-    def _own_positions(self, batch: Batch, count: int) -> Tensor:
-        """Where (count, steps, 2) the policy looks in the first `count` images."""
-        canvases, seeds = batch.canvases[:count], batch.seeds()[:count]
-        state, history = self.observer.start(count), self.policy.grid.positions.new_zeros(count, 0, 2)
+    def _own_positions(self, batch: Batch) -> Tensor:
+        """Where (batch, steps, 2) the policy looks."""
+        canvases, seeds = batch.canvases, batch.seeds()
+        state, history = (
+            self.observer.start(len(seeds)),
+            self.policy.grid.positions.new_zeros(len(seeds), 0, 2),
+        )
         with evaluating(self.observer):
             for step in range(self.steps):
                 if step:

@@ -1,9 +1,11 @@
 """`expac` and `expac-pixels`, put together."""
 
+import math
 from functools import partial
 
 from nextlook.core.interfaces import Agent, Sensor
 from nextlook.core.policies import RandomPolicy
+from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Stage
 from nextlook.methods.expac.content import Content, FeatureContent, PixelContent
 from nextlook.methods.expac.decoders import DECODERS
@@ -14,9 +16,17 @@ from nextlook.methods.expac.settings import ExpacSettings, feature_preset, pixel
 from nextlook.nn.encoders import ENCODERS
 from nextlook.nn.recurrent import RecurrentObserver
 
+_MOST_PREDICTED_VALUES = 1 << 18  # training holds several copies for each step of each image in a batch
+
 
 def build(content: Content, settings: ExpacSettings, sensor: Sensor, classes: int) -> Agent:
-    geometry = sensor.geometry
+    geometry, shape = sensor.geometry, content.shape(sensor, settings.features)
+    if math.prod(shape) > _MOST_PREDICTED_VALUES:
+        mend = "Lower --size" if content.is_picture else "Raise --stride or lower --size"
+        raise UsageError(
+            f"The model would predict {math.prod(shape):,} values at each step, "
+            f"and the limit is {_MOST_PREDICTED_VALUES:,}. {mend}."
+        )
     make_encoder = ENCODERS[settings.encoder]
     make_decoder = DECODERS[settings.decoder]
     encoder = make_encoder(geometry.glimpse, sensor.channels, settings.encoder_widths, settings.features)
@@ -26,7 +36,7 @@ def build(content: Content, settings: ExpacSettings, sensor: Sensor, classes: in
     posterior = FlowPosterior(
         settings.hidden, settings.latents, settings.flow_layers, settings.flow_width, settings.flow_bins
     )
-    decoder = make_decoder(settings.latents, settings.decoder_width, content.shape(sensor, settings.features))
+    decoder = make_decoder(settings.latents, settings.decoder_width, shape)
     return Agent(sensor, observer, SampledGainPolicy(geometry, content, posterior, decoder, settings.samples))
 
 
@@ -42,7 +52,7 @@ def stages(settings: ExpacSettings, agent: Agent, steps: int) -> list[Stage]:
     every = [
         Stage("classifier", settings.classifier_share, losses.classifier, observer, rate, random),
         Stage("vae", settings.vae_share, losses.vae, policy, rate, own),
-        Stage("joint", joint_share, losses.joint, agent, rate * settings.joint_rate, own),
+        Stage("joint", joint_share, losses.joint, agent, rate, own),
     ]
     return [stage for stage in every if stage.share > 0]
 

@@ -86,7 +86,8 @@ class FlowPosterior(nn.Module):
         self.sizes = [latents, latents, width if layers else 0]
         self.head = mlp([hidden, 2 * width, sum(self.sizes)], batch_norm=False)
         # A wide posterior at the start would teach the decoder to ignore z.
-        self.head[-1].bias.data[latents : 2 * latents] = _FIRST_LOG_SCALE
+        *_, output_bias = self.head.parameters()
+        output_bias.data[latents : 2 * latents] = _FIRST_LOG_SCALE
         self.layers = nn.ModuleList(FlowLayer(latents, width, width, bins) for _ in range(layers))
         self.values_per_sample = max(hidden, 3 * bins * latents)
 

@@ -28,8 +28,6 @@ class ExpacSettings(Settings):
     class_weight: PositiveFloat = 100.0  # λ
     classifier_share: float = Field(0.25, ge=0, lt=1)
     vae_share: float = Field(0.05, ge=0, lt=1)
-    joint_rate: PositiveFloat = 1.0  # the joint stage's learning rate, as a multiple of `learning_rate`
-    exploration: float = Field(0.0, ge=0, lt=1)  # the share of a joint batch on random glimpses
     training_candidates: PositiveInt | None = 64  # positions scored at a training step; `None` for all
 
     @model_validator(mode="after")
@@ -47,7 +45,6 @@ _PAPER_TRAINING = {
     "schedule": "plateau",
     "class_weight": 500.0,
     "vae_share": 0.0,
-    "joint_rate": 1.0,
     "training_candidates": None,
 }
 _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
