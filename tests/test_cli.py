@@ -1,0 +1,146 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from typer.testing import CliRunner
+
+import nextlook
+from nextlook.cli.main import app
+
+from toys import TINY, same_weights
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+@pytest.fixture
+def config(tmp_path):
+    (tmp_path / "tiny.json").write_text(json.dumps(TINY))
+    return tmp_path / "tiny.json"
+
+
+def test_train_takes_flags_over_the_config(photos, config, tmp_path):
+    geometry = ["--size", 10, 14, "--glimpse", 5, "--stride", 2, "--steps", 4]
+    flags = ["--method", "expac-pixels", "--epochs", 1, *geometry]
+    assert run("train", photos, "--out", tmp_path / "run", "--config", config, *flags).exit_code == 0
+    saved = json.loads((tmp_path / "run" / "config.json").read_text())
+    assert saved["geometry"] == {"height": 10, "width": 14, "glimpse": 5, "stride": 2}
+    assert (saved["method"], saved["stop"]["steps"], saved["settings"]["hidden"]) == ("expac-pixels", 4, 16)
+
+
+def test_eval_prints_json_or_a_table(model, model_folder, photos):
+    expected = nextlook.evaluate(model, photos, seed=2, limit=20, interpolate=True)
+    arguments = "eval", model_folder, photos, "--seed", 2, "--limit", 20, "--interpolate"
+    printed = json.loads(run(*arguments, "--json").stdout)
+    assert (printed["images"], printed["accuracy"], printed["area"]) == (20, expected.accuracy, expected.area)
+    assert printed["images_per_second"] > 0
+    last_row = run(*arguments).stdout.splitlines()[-1].split()
+    assert last_row == ["3", f"{expected.accuracy[2]:.1%}", f"{expected.area[2]:.1%}"]
+
+
+def test_predict_goes_on_past_an_unreadable_file(model, model_folder, photos, tmp_path):
+    (tmp_path / "a.png").write_text("not a picture")
+    good = shutil.copy(photos / "dark" / "000.png", tmp_path / "b.png")
+    result = run("predict", model_folder, tmp_path, "--seed", 4, "--json")
+    failure, success = map(json.loads, result.stdout.splitlines())
+    trace = model.look(good, seed=4)
+    assert (result.exit_code, set(failure), failure["path"]) == (
+        1,
+        {"path", "error"},
+        str(tmp_path / "a.png"),
+    )
+    assert (success["path"], success["label"], success["probability"]) == (
+        str(good),
+        trace.label,
+        trace.probability,
+    )
+    assert [nextlook.Box(**box) for box in success["boxes"]] == trace.boxes
+
+
+def test_explain_writes_a_picture(model_folder, photos, tmp_path):
+    assert (
+        run("explain", model_folder, photos / "dark" / "000.png", "--out", tmp_path / "a.png").exit_code == 0
+    )
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train {tmp}/nope --out {tmp}/run", "no data at"),
+        ("train {photos} --out {tmp}/run --steps 99", "99 steps"),
+        ("train {photos} --out {tmp}/run --preset huge", "'preset' cannot be"),
+        ("train {photos} --out {tmp}/run --config {photos}/dark/000.png", "not valid TOML"),
+        ("train {photos} --out {model}/config.json", "Cannot make the folder"),
+        ("train {photos} --out {model}", "--overwrite"),
+        ("demo --out {model}", "--overwrite"),
+        ("eval {photos} {photos}", "not a model"),
+        ("eval {model} {tmp}", "no labelled images"),
+        ("predict {model} {tmp}", "no image files"),
+        ("predict {model} {photos} --seed -1", "seed"),
+        ("explain {model} {tmp}/nope.png --out {tmp}/a.png", "nope.png"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(model_folder, photos, tmp_path, command, message):
+    result = run(*(word.format(tmp=tmp_path, photos=photos, model=model_folder) for word in command.split()))
+    assert (result.exit_code, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
+    assert message in result.stderr
+
+
+def test_help_does_not_wait_for_torch():
+    code = "import sys, nextlook.cli.main; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_demo_runs_twice_in_one_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs" / "demo").mkdir(parents=True)
+    result = run("demo", "--minutes", 0.02)
+    assert result.exit_code == 0
+    assert "Random glimpses" in result.stdout
+    assert nextlook.load("runs/demo-2").classes == list("0123456789")
+    assert {"explanation.png", "explanation.gif"} <= {
+        path.name for path in (tmp_path / "runs/demo-2").iterdir()
+    }
+
+
+def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, config, tmp_path):
+    def command(out):
+        arguments = [
+            "train",
+            photos,
+            "--out",
+            tmp_path / out,
+            "--config",
+            config,
+            "--epochs",
+            "30",
+            "--resume",
+        ]
+        return [sys.executable, "-m", "nextlook", *arguments]
+
+    def rows():
+        path = tmp_path / "broken" / "metrics.jsonl"
+        return path.read_text().count("\n") if path.exists() else 0
+
+    def listen_for_ctrl_c():  # a shell's background jobs inherit it ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    for stop, after_rows, status in [(signal.SIGKILL, 3, -signal.SIGKILL), (signal.SIGINT, 18, 130)]:
+        with subprocess.Popen(
+            command("broken"), stderr=subprocess.PIPE, preexec_fn=listen_for_ctrl_c
+        ) as process:
+            while rows() < after_rows and process.poll() is None:
+                time.sleep(0.005)
+            process.send_signal(stop)
+            assert b"Traceback" not in process.communicate()[1]
+        assert process.returncode == status
+        assert nextlook.load(tmp_path / "broken").classes == ["dark", "light"]
+    for out in ("broken", "unbroken"):
+        subprocess.run(command(out), check=True)
+    assert same_weights(nextlook.load(tmp_path / "broken"), nextlook.load(tmp_path / "unbroken"))
