@@ -119,7 +119,7 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
             "--config",
             config,
             "--epochs",
-            "30",
+            "60",
             "--resume",
         ]
         return [sys.executable, "-m", "nextlook", *arguments]
@@ -131,7 +131,7 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
     def listen_for_ctrl_c():  # a shell's background jobs inherit it ignored
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    for stop, after_rows, status in [(signal.SIGKILL, 3, -signal.SIGKILL), (signal.SIGINT, 18, 130)]:
+    for stop, after_rows, status in [(signal.SIGKILL, 3, -signal.SIGKILL), (signal.SIGINT, 22, 130)]:
         with subprocess.Popen(
             command("broken"), stderr=subprocess.PIPE, preexec_fn=listen_for_ctrl_c
         ) as process:

@@ -59,10 +59,19 @@ def test_a_live_episode_equals_look(model, scene):
     assert_same_trace(episode.trace, model.look(scene, seed=5))
 
 
+def has_a_near_tie(trace):
+    """Rounding differs between batch sizes, and may settle such a tie either way."""
+    return any(
+        np.diff(np.sort(scores, axis=None)[-2:]) < 1e-6 for scores in trace.scores if scores is not None
+    )
+
+
 def test_batch_size_and_order_change_nothing(model):
     scenes = [noise(model, size, seed) for seed, size in enumerate([*SIZES.values()] * 2)]
     alone = [model.look(scene, seed=seed) for seed, scene in enumerate(scenes)]
-    for order in ([0, 1, 2, 3, 4, 5, 6, 7], [6, 2, 7], [5, 4, 3, 1, 0]):
+    clear = [index for index, trace in enumerate(alone) if not has_a_near_tie(trace)]
+    assert len(clear) >= 4
+    for order in (clear, clear[::-1], clear[1::2]):
         batch = [scenes[index] for index in order]
         sizes = [scene.shape[:2] for scene in batch]
         loop = Loop(model._agent, [StopAtBudget(model.steps)], model.classes, sizes, seeds=order)

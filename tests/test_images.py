@@ -41,6 +41,12 @@ def test_a_tiff_keeps_all_of_its_bands(tmp_path, pixels, layout):
     np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), pixels)
 
 
+@pytest.mark.parametrize(("photometric", "extras"), [("rgb", [2]), ("minisblack", [0, 0, 2])])
+def test_a_deep_tiff_drops_only_its_alpha(tmp_path, photometric, extras):
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., :4], photometric=photometric, extrasamples=extras)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), DEEP[..., :3])
+
+
 def test_a_damaged_file_is_refused(tmp_path):
     Image.fromarray(COLOUR).save(tmp_path / "a.png")
     for content in (b"", b"<html>", b"II*\0junk", (tmp_path / "a.png").read_bytes()[:80]):

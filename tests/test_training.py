@@ -248,3 +248,12 @@ def test_one_class_is_refused(data):
 def test_a_config_reads_however_it_was_saved(tmp_path, content):
     (tmp_path / "config").write_bytes(content)
     assert read_config(tmp_path / "config") == {"steps": 3, "settings": {"hidden": 8}}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("// mine\n{}", "not valid JSON"), ("[3]", "names and values")]
+)
+def test_a_bad_json_config_is_refused(tmp_path, text, message):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read_config(tmp_path / "a.json")

@@ -34,6 +34,7 @@ SUFFIXES = frozenset(
     }
 )
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini"})
+_ALPHA_SAMPLES = ((tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,))
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -126,7 +127,7 @@ def _tiff_beyond_pillow(file: IO[bytes]) -> Pixels | None:
     file.seek(0)
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
-        has_alpha = page.extrasamples in ((1,), (2,))
+        has_alpha = page.extrasamples[-1:] in _ALPHA_SAMPLES
         is_plain = (
             page.photometric != tifffile.PHOTOMETRIC.MINISBLACK or page.samplesperpixel - has_alpha == 1
         )

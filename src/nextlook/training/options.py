@@ -95,10 +95,13 @@ def _read_file(path: Path) -> dict[str, Any]:
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Names and values are ASCII, so an undecodable byte is in a comment or is refused by name later.
     text = "\n".join(content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").splitlines())
-    is_json = text.lstrip().startswith("{")
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     try:
-        return json.loads(text) if is_json else tomllib.loads(text)
+        values = json.loads(text) if is_json else tomllib.loads(text)
     except ValueError as error:
         raise UsageError(
             f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}. Mend it there."
         ) from None
+    if not isinstance(values, dict):
+        raise UsageError(f'{path} must hold names and values, such as {{"minutes": 10}}.')
+    return values
