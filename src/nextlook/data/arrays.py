@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
-from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_name
+from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among
 from nextlook.errors import UsageError, listed
 
 _NPZ_WORDS = {"images": "labels", "x": "y", "X": "y"}
@@ -62,7 +62,7 @@ def read_npz(path: Path) -> Splits:
     for key, images in arrays.items():
         words = key.split("_")
         label_key = "_".join(_NPZ_WORDS.get(word, word) for word in words)
-        name = UNSPLIT if len(words) == 1 else next(filter(None, map(split_name, words)), None)
+        name = UNSPLIT if len(words) == 1 else split_among(words)
         if name and label_key != key and label_key in arrays:
             splits[name] = from_arrays(images, arrays[label_key])
     if not splits:

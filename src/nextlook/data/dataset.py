@@ -35,6 +35,11 @@ def split_name(name: str) -> str | None:
     return _SPLIT_NAMES.get(name.lower())
 
 
+def split_among(words: Iterable[str]) -> str | None:
+    """The standard name of the first split that one of the words names, if any."""
+    return next(filter(None, map(split_name, words)), None)
+
+
 def class_name(label: Any) -> str:
     """A label as text. 3 and 3.0 are one class, and so are the two Unicode spellings of 'é'."""
     label = label.item() if hasattr(label, "item") else label

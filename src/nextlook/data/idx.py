@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.data.arrays import from_arrays
-from nextlook.data.dataset import UNSPLIT, Splits, split_name
+from nextlook.data.dataset import UNSPLIT, Splits, split_among
 from nextlook.errors import UsageError
 
 _IMAGES = re.compile(r"(?P<prefix>.*?)images[-._]idx[34][-._]ubyte(\.gz)?", re.IGNORECASE)
@@ -27,7 +27,7 @@ def read_idx(image_files: list[Path]) -> Splits:
     by_prefix = {match["prefix"]: path for path in image_files if (match := _IMAGES.fullmatch(path.name))}
     splits: Splits = {}
     for prefix, path in by_prefix.items():
-        name = next(filter(None, map(split_name, re.split(r"[-._]", prefix))), UNSPLIT)
+        name = split_among(re.split(r"[-._]", prefix)) or UNSPLIT
         if name in splits:
             raise UsageError(f"{path.parent} holds several IDX data sets. Give each a folder of its own.")
         splits[name] = from_arrays(_read_array(path), _read_array(_labels_beside(path, prefix)))

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_name
+from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among
 from nextlook.data.images import Encoded
 from nextlook.errors import UsageError, listed, warn
 
@@ -36,8 +36,7 @@ def read_parquet(files: list[Path]) -> Splits:
 
 def _split_of(file: Path) -> str | None:
     """From `train-00000-of-00003.parquet`, `mnist-train.parquet` or `train/0000.parquet`."""
-    words = [*re.split(r"[-_.]", file.stem), file.parent.name]
-    return next(filter(None, map(split_name, words)), None)
+    return split_among([*re.split(r"[-_.]", file.stem), file.parent.name])
 
 
 def _examples(table: Any, file: Path) -> list[Example]:

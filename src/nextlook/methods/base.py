@@ -60,7 +60,6 @@ class Stage:
     share: float
     loss: Callable[[Batch], Loss]
     trains: nn.Module  # everything outside it is frozen
-    learning_rate: float
     validation_policy: Policy
 
 

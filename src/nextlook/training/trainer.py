@@ -87,7 +87,8 @@ class Trainer:
             show(self._describe(stage), self._spent())
         if not self.finished:
             self._save()
-        self._agent.load_state_dict(self._best_weights or self._agent.state_dict())
+        if self._best_weights:
+            self._agent.load_state_dict(self._best_weights)
         self._agent.zero_grad()
         return Model(self._config, self._agent, self._data.parts)
 
@@ -98,7 +99,7 @@ class Trainer:
             stage.trains.train()
         is_linear = self._settings.schedule == "linear"
         factor = linear_factor(self._stage_fraction()) if is_linear else state.plateau.factor
-        self._learning_rate = stage.learning_rate * factor
+        self._learning_rate = self._settings.learning_rate * factor
         stage.trains.zero_grad()
         with torch.enable_grad():
             loss = stage.loss(self._next_batch())

@@ -47,12 +47,11 @@ def stages(settings: ExpacSettings, agent: Agent, steps: int) -> list[Stage]:
     losses = ExpacLosses(agent.sensor, observer, policy, policy.variant(samples=1), settings, steps)
     random = RandomPolicy(agent.sensor.geometry)
     own = policy.variant(samples=settings.validation_samples)
-    rate = settings.learning_rate
     joint_share = 1 - settings.classifier_share - settings.vae_share
     every = [
-        Stage("classifier", settings.classifier_share, losses.classifier, observer, rate, random),
-        Stage("vae", settings.vae_share, losses.vae, policy, rate, own),
-        Stage("joint", joint_share, losses.joint, agent, rate, own),
+        Stage("classifier", settings.classifier_share, losses.classifier, observer, random),
+        Stage("vae", settings.vae_share, losses.vae, policy, own),
+        Stage("joint", joint_share, losses.joint, agent, own),
     ]
     return [stage for stage in every if stage.share > 0]
 
