@@ -13,7 +13,9 @@ from toys import assert_same_trace, corner_images, train_tiny
 @pytest.fixture
 def explained(model, data):
     scene = data[0][0].repeat(2, axis=0).repeat(3, axis=1)
-    return panels.Explained("scene", model.look(scene, seed=0), panels.picture_of(scene), 255)
+    return panels.Explained(
+        "scene", model.look(scene, seed=0), panels.picture_of(scene), model._config.geometry, 255
+    )
 
 
 def drawn(panel, explained, step):

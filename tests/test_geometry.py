@@ -12,6 +12,7 @@ from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid, union_areas
 from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.preprocessing import Preprocessing
+from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.sensors.resample import resize
 
 sides = st.integers(1, 24)
@@ -64,9 +65,11 @@ def test_resizing_takes_the_mean_of_what_each_pixel_covers(height, width, new_he
     np.testing.assert_allclose(resize(image, new_height, new_width), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(("kind", "scales"), [(PatchSensor, 1), (PyramidSensor, 3)])
 @given(geometries(), st.integers(1, 60), st.integers(1, 60))
-def test_inference_sees_the_glimpses_that_training_does(geometry, height, width):
-    sensor = PatchSensor(geometry, Preprocessing(white=1, mean=(0.4, 0.5), deviation=(0.5, 2)))
+def test_inference_sees_the_glimpses_that_training_does(kind, scales, geometry, height, width):
+    geometry = geometry.model_copy(update={"scales": scales})
+    sensor = kind(geometry, Preprocessing(white=1, mean=(0.4, 0.5), deviation=(0.5, 2)))
     scene = np.random.default_rng(0).random((height, width, 2), dtype=np.float32)
     positions = Grid(geometry).positions[::3]
     sizes = np.tile([height, width], (len(positions), 1))
@@ -98,3 +101,25 @@ def test_noise_is_standard_normal_and_independent_across_seeds():
     noise = seeds.normal(np.arange(4, dtype=np.uint64), 50_000)
     assert noise.mean(dim=1).abs().max() < 0.02
     torch.testing.assert_close(noise.cov(), torch.eye(4), atol=0.03, rtol=0)
+
+
+@given(geometries(), st.integers(2, 4))
+def test_each_scale_is_a_pooled_patch_of_the_padded_canvas(geometry, scales):
+    geometry = geometry.model_copy(update={"scales": scales})
+    sensor = PyramidSensor(geometry, Preprocessing(white=1, mean=(0, 0), deviation=(1, 1)))
+    canvas = np.random.default_rng(0).random((geometry.height, geometry.width, 2), dtype=np.float32)
+    positions, side, pad = Grid(geometry).positions[::5], geometry.glimpse, 200
+    padded = np.pad(canvas, [(pad, pad), (pad, pad), (0, 0)])
+    glimpses = sensor.cut(torch.from_numpy(canvas)[None], positions[None])[0]
+    for position, glimpse in zip(positions.numpy(), glimpses, strict=True):
+        read = np.zeros(padded.shape[:2], dtype=bool)
+        for scale, patch in enumerate(glimpse):
+            zoom = 2**scale
+            centred = np.ceil(position + side / 2 - side * zoom / 2).astype(int) + pad
+            window = Box(*centred, side * zoom, side * zoom).slices
+            pooled = padded[window].reshape(side, zoom, side, zoom, 2).mean(axis=(1, 3))
+            np.testing.assert_allclose(patch, pooled, atol=1e-5)
+            read[window] = True
+        reported = np.zeros(canvas.shape[:2], dtype=bool)
+        reported[Box(*geometry.boxes(position, np.array(canvas.shape[:2]))).slices] = True
+        assert np.array_equal(reported, read[pad:-pad, pad:-pad])

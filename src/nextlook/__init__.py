@@ -7,14 +7,17 @@ from nextlook.errors import NextlookError, NextlookWarning, UsageError
 
 if TYPE_CHECKING:
     from nextlook.analysis.evaluation import Evaluation, evaluate
+    from nextlook.analysis.gains import Audit
     from nextlook.core.episode import Episode
     from nextlook.core.geometry import Box
     from nextlook.core.trace import Trace
     from nextlook.model import Model, load
+    from nextlook.report.audit import audit
     from nextlook.report.explanation import explain
     from nextlook.training.train import train
 
 __all__ = [
+    "Audit",
     "Box",
     "Episode",
     "Evaluation",
@@ -23,6 +26,7 @@ __all__ = [
     "NextlookWarning",
     "Trace",
     "UsageError",
+    "audit",
     "evaluate",
     "explain",
     "load",
@@ -31,11 +35,13 @@ __all__ = [
 
 # Imported on first use, so that `nextlook --help` does not wait for torch.
 _HOMES = {
+    "Audit": "analysis.gains",
     "Box": "core.geometry",
     "Episode": "core.episode",
     "Evaluation": "analysis.evaluation",
     "Model": "model",
     "Trace": "core.trace",
+    "audit": "report.audit",
     "evaluate": "analysis.evaluation",
     "explain": "report.explanation",
     "load": "model",

@@ -14,6 +14,7 @@ from nextlook.methods.registry import find_method
 from nextlook.schema import Schema
 from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.preprocessing import Preprocessing
+from nextlook.sensors.pyramid import PyramidSensor
 
 FORMAT_VERSION = 1
 
@@ -44,7 +45,8 @@ class ModelConfig(Schema):
 
     def build(self, seed: int = 0) -> Agent:
         """The untrained parts."""
-        sensor = PatchSensor(self.geometry, self.preprocessing)
+        kind = PatchSensor if self.geometry.scales == 1 else PyramidSensor
+        sensor = kind(self.geometry, self.preprocessing)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

@@ -8,8 +8,9 @@ from typing import Any
 from nextlook import storage
 from nextlook.config import ModelConfig
 from nextlook.core.episode import Episode
-from nextlook.core.interfaces import Agent, StopRule
+from nextlook.core.interfaces import Agent, First, StopRule
 from nextlook.core.loop import Loop
+from nextlook.core.policies import chosen_variant
 from nextlook.core.seeds import given_or_drawn
 from nextlook.core.stopping import StopAtBudget, StopAtConfidence
 from nextlook.core.trace import Trace
@@ -51,6 +52,7 @@ class Model:
         *,
         seed: int | None = None,
         stop_at: float | None = None,
+        first: First | None = None,
         interpolate: bool = False,
         completions: int = 0,
     ) -> Trace:
@@ -60,14 +62,16 @@ class Model:
             image: A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor, of any size.
             seed: Fixes the first position and the policy's samples. If left out, one is drawn and recorded.
             stop_at: Stop early once a class is this probable. The probability is not calibrated.
-            interpolate: iEXPAC: interpolate the gain map, and choose among all positions.
+            first: "random" or "learned": who chooses the first glimpse. By default as in training.
+            interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
             completions: Keep this many of the scenes imagined at each step, where the method has any.
         """
         if completions < 0:
             raise UsageError(f"The number of completions must be 0 or more, not {completions}.")
         try:
             scene = read_image(image)
-            return self._loop(scene.shape[:2], seed, stop_at, interpolate, completions).run([scene])[0]
+            loop = self._loop(scene.shape[:2], seed, stop_at, first, interpolate, completions)
+            return loop.run([scene])[0]
         except UnreadableImageError as error:
             if isinstance(image, str | os.PathLike):
                 raise UnreadableImageError(f"{image}: {error}") from None
@@ -80,12 +84,13 @@ class Model:
         *,
         seed: int | None = None,
         stop_at: float | None = None,
+        first: First | None = None,
         interpolate: bool = False,
     ) -> Episode:
         """Begin an episode on a scene of this size, which the caller reads box by box. See `look`."""
         if not all(isinstance(side, Integral) and 0 < side < 2**31 for side in (height, width)):
             raise UsageError(f"A scene's sides must be positive whole numbers, not {height}×{width}.")
-        return Episode(self._loop((height, width), seed, stop_at, interpolate), as_pixels)
+        return Episode(self._loop((height, width), seed, stop_at, first, interpolate), as_pixels)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model to a folder. A model already there is replaced whole, or not at all."""
@@ -99,12 +104,12 @@ class Model:
         size: tuple[int, int],
         seed: int | None,
         stop_at: float | None,
+        first: First | None,
         interpolate: bool,
         completions: int = 0,
     ) -> Loop:
-        agent = self._agent
-        if interpolate:
-            agent = agent.with_policy(agent.policy.variant(interpolate=True))
+        policy = chosen_variant(self._agent.policy, first=first, interpolate=interpolate)
+        agent = self._agent if policy is self._agent.policy else self._agent.with_policy(policy)
         early: list[StopRule] = [] if stop_at is None else [StopAtConfidence(stop_at)]
         rules = [*early, StopAtBudget(self.steps)]
         return Loop(agent, rules, self.classes, [size], [given_or_drawn(seed)], completions)

@@ -9,6 +9,7 @@ import numpy as np
 from nextlook.core.interfaces import Agent, Pixels
 from nextlook.core.loop import Loop
 from nextlook.core.stopping import StopAtBudget
+from nextlook.core.trace import Trace
 
 # Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
 _BATCH_BYTES = 64 << 20
@@ -47,9 +48,12 @@ class Scorer:
 
     def batches(self, cases: Iterable[Case], batch_size: int) -> Iterator[list[Case]]:
         grid, sensor = self._agent.policy.score_grid, self._agent.sensor
-        positions = sensor.geometry.positions if grid is None else len(grid)
+        geometry = sensor.geometry
+        positions = geometry.positions if grid is None else len(grid)
         # Generous allowances: copies of each step's map, and an encoder's activations for each glimpse pixel.
-        episode_bytes = 4 * (positions * (self._steps + 4) + sensor.geometry.glimpse**2 * 128)
+        episode_bytes = 4 * (positions * (self._steps + 4) + geometry.scales * geometry.glimpse**2 * 128)
+        if geometry.scales > 1:  # that sensor lays each read on a canvas
+            episode_bytes += 12 * geometry.height * geometry.width * sensor.channels
         batch, size = [], 0
         for case in cases:
             batch.append(case)
@@ -60,7 +64,7 @@ class Scorer:
         if batch:
             yield batch
 
-    def add(self, batch: list[Case]) -> None:
+    def add(self, batch: list[Case]) -> list[Trace]:
         began = time.perf_counter()
         sizes, seeds = [case.scene.shape[:2] for case in batch], [case.seed for case in batch]
         loop = Loop(self._agent, [StopAtBudget(self._steps)], self._classes, sizes, seeds)
@@ -70,3 +74,4 @@ class Scorer:
         for case, trace in zip(batch, traces, strict=True):
             truth = trace.probabilities[:, case.label].clip(min=np.finfo(np.float32).tiny)
             self._totals += [trace.probabilities.argmax(axis=1) == case.label, -np.log(truth), trace.area]
+        return traces

@@ -23,8 +23,17 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out
 EpisodeSeed = Annotated[int | None, Option(help="Fixes the first glimpse and the samples. [default: drawn]")]
 StopAt = Annotated[float | None, Option(help="Stop once a class is this probable. It is not calibrated.")]
 Interpolate = Annotated[
-    bool, Option("--interpolate", help="iEXPAC: interpolate the gain map, and choose among all positions.")
+    bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
 ]
+First = Annotated[
+    Literal["random", "learned"] | None,
+    Option(help="Who chooses the first glimpse. [default: as in training]"),
+]
+Split = Annotated[
+    str | None, Option(help="train, validation, calibration, test or all. [default: the test images]")
+]
+Limit = Annotated[int | None, Option(help="Score only this many images, evenly spaced.")]
+DataSeed = Annotated[int, Option(help="Each image's seed derives from it.")]
 
 
 def demo(
@@ -43,7 +52,7 @@ def demo(
 def train(
     data: Data,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
-    method: Annotated[str | None, Option(help="expac or expac-pixels. [default: expac]")] = None,
+    method: Annotated[str | None, Option(help="gain, expac or expac-pixels. [default: gain]")] = None,
     preset: Annotated[str | None, Option(help="cpu or paper. [default: cpu]")] = None,
     minutes: Annotated[float | None, Option(help="The budget in time. [default: 5, or 300 epochs]")] = None,
     epochs: Annotated[
@@ -54,7 +63,13 @@ def train(
     ] = None,
     glimpse: Annotated[int | None, Option(help="A glimpse's side, in canvas pixels.")] = None,
     stride: Annotated[int | None, Option(help="The spacing of positions. [default: half a glimpse]")] = None,
+    scales: Annotated[
+        int | None, Option(help="Patches in a glimpse, each twice as wide and half as sharp. [default: 1]")
+    ] = None,
     steps: Annotated[int | None, Option(help="Glimpses an image. [default: 7]")] = None,
+    first: Annotated[
+        Literal["random", "learned"] | None, Option(help="Who chooses the first glimpse. [default: random]")
+    ] = None,
     seed: Annotated[int | None, Option(help="Decides the split and the training. [default: 0]")] = None,
     config: Annotated[Path | None, Option(help="A TOML or JSON file of options and settings.")] = None,
     device: Device = "cpu",
@@ -72,7 +87,9 @@ def train(
         size=size,
         glimpse=glimpse,
         stride=stride,
+        scales=scales,
         steps=steps,
+        first=first,
         seed=seed,
         config=config,
         device=device,
@@ -85,15 +102,14 @@ def train(
 def evaluate(
     model: ModelFolder,
     data: Data,
-    split: Annotated[
-        str | None, Option(help="train, validation, calibration, test or all. [default: the test images]")
-    ] = None,
+    split: Split = None,
     policy: Annotated[Literal["own", "random"], Option(help="Who chooses the glimpses.")] = "own",
+    first: First = None,
     samples: Annotated[int | None, Option(help="EXPAC's P. [default: the model's]")] = None,
     interpolate: Interpolate = False,
-    limit: Annotated[int | None, Option(help="Score only this many images, evenly spaced.")] = None,
+    limit: Limit = None,
     batch_size: Annotated[int, Option(help="Changes only speed.")] = 256,
-    seed: Annotated[int, Option(help="Each image's seed derives from it.")] = 0,
+    seed: DataSeed = 0,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
@@ -103,6 +119,7 @@ def evaluate(
         data,
         split=split,
         policy=policy,
+        first=first,
         samples=samples,
         interpolate=interpolate,
         limit=limit,
@@ -114,6 +131,8 @@ def evaluate(
         print(json.dumps(asdict(result)))
         return
     print(f"{result.images:,} images ({result.split}), {result.images_per_second:,.0f} a second.")
+    if result.first == "learned":
+        print("The first glimpse is learned, which departs from the standard protocol.")
     print(output.per_glimpse({"Accuracy": result.accuracy, "Area seen": result.area}))
 
 
@@ -124,6 +143,7 @@ def predict(
     ],
     seed: EpisodeSeed = None,
     stop_at: StopAt = None,
+    first: First = None,
     interpolate: Interpolate = False,
     device: Device = "cpu",
     as_json: AsJson = False,
@@ -136,7 +156,9 @@ def predict(
     has_failed = False
     for path in files:
         try:
-            trace = loaded.look(read_image(path), seed=seed, stop_at=stop_at, interpolate=interpolate)
+            trace = loaded.look(
+                read_image(path), seed=seed, stop_at=stop_at, first=first, interpolate=interpolate
+            )
         except UnreadableImageError as error:
             has_failed = True
             if as_json:
@@ -155,15 +177,54 @@ def explain(
     out: Annotated[Path, Option(help="A .png file for a sheet, or a .gif file for an animation.")],
     seed: EpisodeSeed = None,
     stop_at: StopAt = None,
+    first: First = None,
     interpolate: Interpolate = False,
     device: Device = "cpu",
 ) -> None:
     """Draw, for each step, the gain map, the chosen box, the glimpses so far and the belief."""
     loaded, files = nextlook.load(model, device=device), _image_paths(images)
-    traces = nextlook.explain(loaded, *files, out=out, seed=seed, stop_at=stop_at, interpolate=interpolate)
+    traces = nextlook.explain(
+        loaded, *files, out=out, seed=seed, stop_at=stop_at, first=first, interpolate=interpolate
+    )
     for path, trace in zip(files, traces, strict=True):
         print(output.prediction(path, trace, as_json=False))
     print(f"The explanation is in {out}.")
+
+
+def audit(
+    model: ModelFolder,
+    data: Data,
+    out: Annotated[Path | None, Option(help="A .png file for the plot.")] = None,
+    split: Split = None,
+    limit: Limit = None,
+    seed: DataSeed = 0,
+    device: Device = "cpu",
+    as_json: AsJson = False,
+) -> None:
+    """Check the gain maps against what the glimpses really gained."""
+    loaded = nextlook.load(model, device=device)
+    result = nextlook.audit(loaded, data, out=out, split=split, limit=limit, seed=seed, progress=True)
+    if as_json:
+        print(json.dumps(asdict(result)))
+        return
+    print(f"{result.images:,} images ({result.split}). Means over glimpses, in nats:")
+    print(output.mean_gains({"Chosen": result.chosen.overall, "Random": result.random.overall}))
+    if out is not None:
+        print(f"The plot is in {out}.")
+
+
+def generate(
+    task: Annotated[Literal["translated-mnist", "cluttered-mnist", "bars"], Argument(metavar="TASK")],
+    out: Annotated[Path, Option(help="A new .npz file, which the other commands take as DATA.")],
+    source: Annotated[Path | None, Option(help="MNIST, or other small images, to make scenes from.")] = None,
+    copies: Annotated[int, Option(help="Scenes made from each training image.")] = 1,
+    seed: Annotated[int, Option(help="Decides the split and the scenes.")] = 0,
+) -> None:
+    """Make a data set for one of the tasks translated-mnist, cluttered-mnist and bars."""
+    from nextlook.data import generators
+
+    counts = generators.generate(task, out, source, copies, seed)
+    print(f"{out} holds these images: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
 
 
 def _image_paths(paths: list[Path]) -> list[Path]:
@@ -184,4 +245,6 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate,
     "predict": predict,
     "explain": explain,
+    "audit": audit,
+    "generate": generate,
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from nextlook.analysis.gains import MeanGain
     from nextlook.core.trace import Trace
 
 
@@ -15,6 +16,13 @@ def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:
     for step, row in enumerate(zip(*columns.values(), strict=True), start=1):
         cells = (f"{value:{len(name)}.1%}" for name, value in zip(columns, row, strict=True))
         lines.append("  ".join([f"{step:7}", *cells]))
+    return "\n".join(lines)
+
+
+def mean_gains(rows: Mapping[str, "MeanGain"]) -> str:
+    lines = ["Positions  Predicted  Realised KL  Fall in cross-entropy"]
+    for name, mean in rows.items():
+        lines.append(f"{name:9}  {mean.predicted:9.3f}  {mean.kl:11.3f}  {mean.fall:21.3f}")
     return "\n".join(lines)
 
 

@@ -1,6 +1,6 @@
 """The canvas, its grid of positions, and the boxes that they cover in a scene.
 
-A *position* is the (top, left) corner of a glimpse, in whole canvas pixels.
+A *position* is the (top, left) corner of a glimpse's finest scale, in whole canvas pixels.
 """
 
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from nextlook.schema import Schema
 
 MAX_POSITIONS = 65_536
+MAX_SCALES = 6
 
 
 class Box(NamedTuple):
@@ -38,6 +39,7 @@ class Geometry(Schema):
     width: PositiveInt
     glimpse: PositiveInt
     stride: PositiveInt
+    scales: int = Field(default=1, ge=1, le=MAX_SCALES)  # each covers twice the side of the one before
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -64,11 +66,26 @@ class Geometry(Schema):
         rows, columns = self.grid_shape
         return rows * columns
 
-    def boxes(self, positions: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Boxes (..., 4), rounded outwards, of positions (..., 2) in scenes of sizes (..., 2)."""
+    def margin(self, scale: int) -> int:
+        """How far a scale, counted from 0, reaches above and to the left of its position."""
+        return self.glimpse * (2**scale - 1) // 2
+
+    def windows(self, positions: NDArray[np.int64], scale: int | None = None) -> NDArray[np.int64]:
+        """The boxes (..., 4) on the canvas that a scale covers at positions (..., 2). By default the widest."""
+        scale = self.scales - 1 if scale is None else scale
+        corner = positions - self.margin(scale)
+        start = corner.clip(min=0)
+        end = np.minimum(corner + self.glimpse * 2**scale, (self.height, self.width))
+        return np.concatenate([start, end - start], axis=-1)
+
+    def boxes(
+        self, positions: NDArray[np.int64], sizes: NDArray[np.int64], scale: int | None = None
+    ) -> NDArray[np.int64]:
+        """Those windows (..., 4), rounded outwards, in scenes of sizes (..., 2)."""
         canvas = np.array([self.height, self.width])
-        start = positions * sizes // canvas
-        end = -(-(positions + self.glimpse) * sizes // canvas)
+        corner, extent = np.split(self.windows(positions, scale), 2, axis=-1)
+        start = corner * sizes // canvas
+        end = -(-(corner + extent) * sizes // canvas)
         return np.concatenate([start, end - start], axis=-1)
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from nextlook.core.seeds import Seeds, splitmix
 from nextlook.errors import UsageError, listed
 
 Pixels = NDArray[Any]  # (height, width, channels), in the source's own type
+First = Literal["random", "learned"]  # who chooses the first glimpse
 
 
 class Sensor(nn.Module, ABC):
@@ -93,6 +94,7 @@ class Policy(nn.Module, ABC):
     """Chooses the next position."""
 
     unit: str | None = None  # of its scores
+    first: First = "random"
 
     @property
     def score_grid(self) -> Grid | None:
@@ -103,8 +105,15 @@ class Policy(nn.Module, ABC):
     def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
         """One position for each episode. The other parts are lent for looking ahead."""
 
+    @property
+    def one_step(self) -> "Policy":
+        """The same policy, with maps of what the next glimpse alone would gain."""
+        return self
+
     def variant(self, **options: Any) -> "Policy":
         """The same weights under other evaluation options."""
+        if options.pop("first", "random") != "random":
+            raise UsageError("This policy has no learned first glimpse. Leave out --first.")
         if options:
             raise UsageError(f"This policy has no option {listed(options)}. Leave it out.")
         return self

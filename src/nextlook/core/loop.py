@@ -1,7 +1,7 @@
 """The one glimpse loop. Evaluation, `look` and live episodes all step it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,16 @@ from nextlook.core.interfaces import Agent, Choice, Pixels, Situation, StopRule
 from nextlook.core.trace import Trace
 
 
-@dataclass
-class _Record:
-    """A trace in the making."""
+@dataclass(frozen=True)
+class _Step:
+    """One glimpse of each episode that was running. The lists have an entry for each row."""
 
-    boxes: list[Box] = field(default_factory=list)
-    beliefs: list[NDArray[np.float32]] = field(default_factory=list)
-    scores: list[NDArray[np.float32] | None] = field(default_factory=list)
-    completions: list[NDArray[np.float32] | None] = field(default_factory=list)
-    stop_reason: str | None = None
+    rows: dict[int, int]  # by episode
+    boxes: list[Box]
+    positions: list[list[int]]
+    beliefs: list[NDArray[np.float32]]
+    scores: list[NDArray[np.float32] | None]
+    completions: list[NDArray[np.float32] | None]
 
 
 class Loop:
@@ -46,7 +47,10 @@ class Loop:
         self._sizes = np.array(sizes, dtype=np.int64)
         self._seeds = np.array(seeds, dtype=np.uint64)
         self._completions = completions
-        self._records = [_Record() for _ in sizes]
+        self._steps: list[_Step] = []
+        self._stop_reasons: dict[int, str] = {}
+        grid = agent.policy.score_grid
+        self._centres = {size: None if grid is None else grid.centres(*size) for size in set(sizes)}
         self._pending: tuple[Choice, list[Box]] | None = None
         self.running = np.arange(len(sizes))  # the episodes that have not stopped
         self._state = agent.observer.start(len(sizes))
@@ -81,19 +85,20 @@ class Loop:
         return [self.trace(index) for index in range(len(scenes))]
 
     def trace(self, index: int) -> Trace:
-        record, policy = self._records[index], self._agent.policy
+        taken = [(step, step.rows[index]) for step in self._steps if index in step.rows]
         height, width = self._sizes[index].tolist()
         return Trace(
             classes=self._classes,
             size=(height, width),
             seed=int(self._seeds[index]),
-            boxes=list(record.boxes),
-            probabilities=np.stack(record.beliefs),
-            scores=list(record.scores),
-            score_unit=policy.unit,
-            score_centres=None if policy.score_grid is None else policy.score_grid.centres(height, width),
-            completions=list(record.completions),
-            stop_reason=record.stop_reason,
+            boxes=[step.boxes[row] for step, row in taken],
+            positions=np.array([step.positions[row] for step, row in taken]),
+            probabilities=np.array([step.beliefs[row] for step, row in taken]),
+            scores=[step.scores[row] for step, row in taken],
+            score_unit=self._agent.policy.unit,
+            score_centres=self._centres[height, width],
+            completions=[step.completions[row] for step, row in taken],
+            stop_reason=self._stop_reasons.get(index),
         )
 
     @torch.no_grad()
@@ -103,7 +108,7 @@ class Loop:
             situation = Situation(self._state, self._history, self._seeds[self.running], self._completions)
             choice = agent.policy.choose(situation, agent.observer, agent.sensor)
             boxes = agent.sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
-            self._pending = choice, [Box(*box) for box in boxes.tolist()]
+            self._pending = choice, list(map(Box._make, boxes.tolist()))
         return self._pending
 
     def _record(self, choice: Choice, boxes: list[Box], belief: Tensor) -> None:
@@ -111,20 +116,18 @@ class Loop:
             return [None] * len(boxes) if values is None else list(values.cpu().numpy())
 
         imagined = None if choice.completions is None else self._agent.sensor.restore(choice.completions)
-        beliefs, scores, completions = rows(belief), rows(choice.scores), rows(imagined)
-        for row, index in enumerate(self.running):
-            record = self._records[index]
-            record.boxes.append(boxes[row])
-            record.beliefs.append(beliefs[row])
-            record.scores.append(scores[row])
-            record.completions.append(completions[row])
+        row_of = {episode: row for row, episode in enumerate(self.running.tolist())}
+        self._steps.append(
+            _Step(row_of, boxes, choice.positions.tolist(), rows(belief), rows(choice.scores), rows(imagined))
+        )
 
     def _drop_stopped(self, belief: Tensor) -> None:
         goes_on = torch.ones(len(belief), dtype=torch.bool)
         for rule in self._rules:
             stops = goes_on & rule.stops(belief, self._history.shape[1])
-            for index in self.running[stops.numpy()]:
-                self._records[index].stop_reason = rule.reason
+            for index in self.running[stops.numpy()].tolist():
+                self._stop_reasons[index] = rule.reason
             goes_on &= ~stops
-        self.running = self.running[goes_on.numpy()]
-        self._state, self._history = self._state[goes_on], self._history[goes_on]
+        if not goes_on.all():
+            self.running = self.running[goes_on.numpy()]
+            self._state, self._history = self._state[goes_on], self._history[goes_on]

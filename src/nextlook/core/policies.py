@@ -1,17 +1,27 @@
 """What grid policies share, and the simplest of them."""
 
 import math
+from typing import Any, get_args
 
 from torch import Tensor
 
 from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid
-from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
+from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
+from nextlook.errors import UsageError
 
 
 def random_start(grid: Grid, situation: Situation) -> Choice:
     """The first position of the standard protocol. All policies share it, so their results pair up."""
     return Choice(grid.positions[seeds.first_cells(situation.seeds, len(grid))])
+
+
+def chosen_variant(policy: Policy, **options: Any) -> Policy:
+    """The policy under a user's options, of which `None` and `False` mean that they were left out."""
+    if options.get("first") not in (None, *get_args(First)):
+        raise UsageError(f"The first glimpse is 'random' or 'learned', not {options['first']!r}.")
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    return policy.variant(**given) if given else policy
 
 
 def ban_revisits(scores: Tensor, grid: Grid, history: Tensor) -> Tensor:

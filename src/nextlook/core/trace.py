@@ -17,6 +17,7 @@ class Trace:
         size: The scene's height and width.
         seed: Gives this trace again when passed to `Model.look`.
         boxes: Every read, in order.
+        positions: (steps, 2), the top and left of each glimpse's finest scale, in canvas pixels.
         probabilities: (steps, classes), the belief after each glimpse.
         scores: The map (rows, columns) that chose each glimpse, with −inf at banned positions.
             `None` where there was none, as for the random first glimpse.
@@ -31,6 +32,7 @@ class Trace:
     size: tuple[int, int]
     seed: int
     boxes: list[Box]
+    positions: NDArray[np.int64] = field(repr=False)
     probabilities: NDArray[np.float32] = field(repr=False)
     scores: list[NDArray[np.float32] | None] = field(repr=False)
     score_unit: str | None = field(repr=False)

@@ -39,6 +39,12 @@ def read_data(data: Any) -> Splits:
     return splits
 
 
+def refuse_inside_data(out: Path, data: Any) -> None:
+    for source in data.values() if isinstance(data, dict) else [data]:
+        if isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(Path(source).resolve()):
+            raise UsageError(f"{out} is inside the data, {source}. Choose an --out outside it.")
+
+
 def _read_mapping(data: Mapping[str, Any]) -> Splits:
     splits: dict[str, list[Example]] = {}
     for key, value in data.items():

@@ -9,7 +9,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from nextlook.core.interfaces import Agent, Policy, Sensor
+from nextlook.core.geometry import Geometry
+from nextlook.core.interfaces import Agent, First, Policy, Sensor
 from nextlook.core.seeds import Seeds
 from nextlook.schema import Schema
 
@@ -26,6 +27,19 @@ class Settings(Schema):
     schedule: Literal["linear", "plateau"] = "linear"
     shift: float = Field(1 / 32, ge=0, le=0.5)  # of each side
     flip: bool = False
+    first: First = "random"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What a preset may fit itself to. The run ends when either budget is spent."""
+
+    geometry: Geometry
+    steps: int
+    classes: int
+    images: int  # to train on
+    minutes: float | None
+    epochs: int | None
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,7 @@ class Batch:
     canvases: Tensor  # (batch, height, width, channels), augmented and normalised
     labels: Tensor  # (batch,)
     generator: torch.Generator  # on the CPU, so that draws are the same on every device
+    progress: float = 0.0  # the fraction of the stage that is spent
 
     def seeds(self) -> Seeds:
         return torch.randint(2**62, (len(self.labels),), generator=self.generator).numpy().astype(np.uint64)
@@ -69,11 +84,12 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 @dataclass(frozen=True)
 class Method(Generic[SettingsT]):
     settings: type[SettingsT]
-    # (preset, classes) to the settings that differ from the class's defaults.
-    preset: Callable[[Preset, int], dict[str, Any]]
+    # (preset, workload) to the settings that differ from the class's defaults.
+    preset: Callable[[Preset, Workload], dict[str, Any]]
     # (settings, sensor, classes) to untrained parts.
     build: Callable[[SettingsT, Sensor, int], Agent]
     # (settings, agent, steps) to the stages, in order.
     stages: Callable[[SettingsT, Agent, int], list[Stage]]
     # Presets whose default stride is not half a glimpse.
     strides: Mapping[Preset, int]
+    takes_scales: bool = False

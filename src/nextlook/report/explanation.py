@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib.style
 
+from nextlook.core.interfaces import First
 from nextlook.core.seeds import given_or_drawn
 from nextlook.core.trace import Trace
 from nextlook.data.images import name_of, read_image
@@ -26,6 +27,7 @@ def explain(
     out: str | os.PathLike[str],
     seed: int | None = None,
     stop_at: float | None = None,
+    first: First | None = None,
     interpolate: bool = False,
 ) -> list[Trace]:
     """Draw each step of an episode on each image, and return the traces.
@@ -34,22 +36,29 @@ def explain(
         model: A trained model.
         images: Anything that `Model.look` takes.
         out: A `.png` file for a sheet, or a `.gif` file for an animation.
-        seed, stop_at, interpolate: As for `Model.look`. All images get the same seed.
+        seed, stop_at, first, interpolate: As for `Model.look`. All images get the same seed.
     """
     out = Path(out)
     _check_request(model, images, out)
     seed = given_or_drawn(seed)
-    explanations = []
+    config, explanations = model._config, []
     for number, image in enumerate(images, start=1):
         name = name_of(image, number)
         try:
             scene = read_image(image)
             trace = model.look(
-                scene, seed=seed, stop_at=stop_at, interpolate=interpolate, completions=COMPLETIONS
+                scene,
+                seed=seed,
+                stop_at=stop_at,
+                first=first,
+                interpolate=interpolate,
+                completions=COMPLETIONS,
             )
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None
-        explanations.append(Explained(name, trace, picture_of(scene), model._config.preprocessing.white))
+        explanations.append(
+            Explained(name, trace, picture_of(scene), config.geometry, config.preprocessing.white)
+        )
     with matplotlib.style.context("default"):  # a user's own style could hide text, or send names to TeX
         content = _WRITERS[out.suffix.lower()](explanations)
     make_folder(out.parent)

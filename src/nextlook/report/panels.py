@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from nextlook.core.geometry import Box, Geometry
 from nextlook.core.interfaces import Pixels
 from nextlook.core.trace import Trace
 from nextlook.sensors.resample import resize
@@ -29,11 +30,17 @@ class Explained:
     name: str
     trace: Trace
     picture: NDArray[np.float32]  # (height, width, 3) from 0 to 1, perhaps smaller than the scene
+    geometry: Geometry
     white: float | None  # of the completions
 
     @property
     def has_completions(self) -> bool:
         return any(samples is not None for samples in self.trace.completions)
+
+    def box(self, step: int, scale: int = 0, size: tuple[int, ...] | None = None) -> Box:
+        """What one scale of a glimpse covers, in the scene or in a picture of it of another size."""
+        box = self.geometry.boxes(self.trace.positions[step], np.array(size or self.trace.size), scale)
+        return Box._make(box.tolist())
 
 
 def picture_of(scene: Pixels) -> NDArray[np.float32]:
@@ -53,22 +60,27 @@ def shortened(text: str, most: int) -> str:
 def draw_scene(axes: Axes, explained: Explained) -> None:
     """The whole scene, which the model never saw, with the glimpses numbered."""
     _show(axes, explained.picture, explained.trace)
-    for step, box in enumerate(explained.trace.boxes):
-        _outline(axes, explained.trace, step, width=1)
+    for step in range(len(explained.trace.boxes)):
+        box = explained.box(step)
+        _outline(axes, box, width=1)
         label = {"facecolor": _CHOSEN, "linewidth": 0, "pad": 1}
         axes.text(box.left, box.top, str(step + 1), fontsize=7, ha="left", va="top", bbox=label)
 
 
 def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
-    picture, trace = explained.picture, explained.trace
-    sides, size = np.array(picture.shape[:2]), np.array(trace.size)
+    """Each part of the scene, as sharp as the finest scale that has covered it."""
+    picture, geometry = explained.picture, explained.geometry
     seen = np.full_like(picture, _UNSEEN)
-    for box in np.array(trace.boxes[: step + 1]):
-        start, end = box[:2] * sides // size, -(-(box[:2] + box[2:]) * sides // size)
-        window = slice(start[0], end[0]), slice(start[1], end[1])
-        seen[window] = picture[window]
-    _show(axes, seen, trace)
-    _outline(axes, trace, step)
+    for scale in reversed(range(geometry.scales)):
+        for earlier in range(step + 1):
+            box = explained.box(earlier, scale, picture.shape[:2])
+            seen[box.slices] = picture[box.slices]
+            if scale:
+                pixels = -(-geometry.windows(explained.trace.positions[earlier], scale)[2:] // 2**scale)
+                seen[box.slices] = resize(resize(picture[box.slices], *pixels), box.height, box.width)
+    _show(axes, seen, explained.trace)
+    for scale in range(geometry.scales):
+        _outline(axes, explained.box(step, scale), width=0.7 if scale else 2)
 
 
 def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
@@ -76,7 +88,7 @@ def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
     trace = explained.trace
     scores = trace.scores[step]
     _show(axes, np.full((1, 1, 3), 0.95, dtype=np.float32), trace)
-    _outline(axes, trace, step)
+    _outline(axes, explained.box(step))
     if scores is None or trace.score_centres is None:
         axes.set_xlabel("chosen at random", fontsize=8)
         return
@@ -136,8 +148,7 @@ def _show(axes: Axes, picture: NDArray[np.float32], trace: Trace) -> None:
     axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
 
 
-def _outline(axes: Axes, trace: Trace, step: int, width: float = 2) -> None:
-    box = trace.boxes[step]
+def _outline(axes: Axes, box: Box, width: float = 2) -> None:
     corner = box.left, box.top
     axes.add_patch(
         Rectangle(corner, box.width, box.height, fill=False, color=_CHOSEN, lw=width, zorder=3, clip_on=False)

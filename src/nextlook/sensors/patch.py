@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.geometry import Geometry
+from nextlook.core.geometry import Box, Geometry
 from nextlook.core.interfaces import Pixels, Sensor
 from nextlook.sensors.preprocessing import Preprocessing
 from nextlook.sensors.resample import area_weights, resample
@@ -31,11 +31,14 @@ class PatchSensor(Sensor):
         return self.geometry.boxes(positions, sizes)
 
     def sense(self, crops: list[Pixels], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
-        patches = [
-            self.preprocessing.conform(self._resampled(crop, position, size), crop.dtype)
-            for crop, position, size in zip(crops, positions.tolist(), sizes.tolist(), strict=True)
-        ]
-        return self.normalise(torch.from_numpy(np.stack(patches)).to(self.mean.device))
+        geometry = self.geometry
+        are_alike = len({(crop.dtype, crop.shape) for crop in crops}) == 1
+        if are_alike and (sizes == (geometry.height, geometry.width)).all():
+            patches = self.preprocessing.conform(np.array(crops, dtype=np.float32), crops[0].dtype)
+        else:
+            windows = map(Box._make, geometry.windows(positions).tolist())
+            patches = np.stack(list(map(self._on_canvas, crops, windows, sizes.tolist())))
+        return self.normalise(torch.from_numpy(patches).to(self.mean.device))
 
     def normalise(self, canvases: Tensor) -> Tensor:
         return (canvases.float() - self.mean) / self.deviation
@@ -49,12 +52,11 @@ class PatchSensor(Sensor):
         images = torch.arange(len(canvases), device=canvases.device)[:, None]
         return windows[images, positions[..., 0], positions[..., 1]]
 
-    def _resampled(self, crop: Pixels, position: list[int], size: list[int]) -> NDArray[np.float32]:
+    def _on_canvas(self, crop: Pixels, window: Box, size: list[int]) -> Pixels:
+        """A crop of a scene of this size as the canvas's pixels in `window`, in the training images' units."""
         geometry = self.geometry
         if size == [geometry.height, geometry.width]:
-            return crop.astype(np.float32)
-        return resample(
-            crop,
-            area_weights(position[0], geometry.glimpse, geometry.height, size[0]),
-            area_weights(position[1], geometry.glimpse, geometry.width, size[1]),
-        )
+            return self.preprocessing.conform(crop.astype(np.float32), crop.dtype)
+        rows = area_weights(window.top, window.height, geometry.height, size[0])
+        columns = area_weights(window.left, window.width, geometry.width, size[1])
+        return self.preprocessing.conform(resample(crop, rows, columns), crop.dtype)

@@ -1,9 +1,7 @@
 """A run's folder: the model, its checkpoint and its metrics."""
 
 import json
-import os
 from pathlib import Path
-from typing import Any
 
 from nextlook import storage
 from nextlook.data.parts import Parts
@@ -13,12 +11,6 @@ from nextlook.training.checkpoint import Checkpoint, read_checkpoint
 
 CHECKPOINT = "checkpoint.safetensors"
 METRICS = "metrics.jsonl"
-
-
-def refuse_inside_data(out: Path, data: Any) -> None:
-    for source in data.values() if isinstance(data, dict) else [data]:
-        if isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(Path(source).resolve()):
-            raise UsageError(f"{out} is inside the data, {source}. Choose an --out folder outside it.")
 
 
 def earlier_run(out: Path, *, resume: bool, overwrite: bool) -> Checkpoint | None:

@@ -11,15 +11,16 @@ from typing import Any, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.config import check_steps
-from nextlook.core.geometry import Geometry
+from nextlook.core.geometry import MAX_SCALES, Geometry
 from nextlook.errors import UsageError
-from nextlook.methods.base import Preset, Settings
+from nextlook.methods.base import Preset, Settings, Workload
 from nextlook.methods.registry import DEFAULT_METHOD, find_method
 from nextlook.schema import Schema
 
 _STANDARD_GLIMPSE = 8
 _DEFAULT_BUDGETS = {"cpu": (5.0, 300), "paper": (24 * 60.0, 300)}  # minutes and epochs, whichever ends first
 _BUDGET_KEYS = ("minutes", "epochs")
+_ANY_GEOMETRY = Geometry(height=32, width=32, glimpse=8, stride=4)
 
 
 class Options(Schema):
@@ -32,6 +33,7 @@ class Options(Schema):
     size: tuple[PositiveInt, PositiveInt] | None = None
     glimpse: PositiveInt | None = None
     stride: PositiveInt | None = None
+    scales: int = Field(1, ge=1, le=MAX_SCALES)
     steps: PositiveInt = 7
     seed: int = Field(0, ge=0, lt=2**64)
     settings: dict[str, Any] = Field(default_factory=dict)  # the method's, where they depart from the preset
@@ -40,7 +42,9 @@ class Options(Schema):
     def _is_consistent(self) -> Self:
         if self.minutes is not None and self.epochs is not None:
             raise ValueError("Give a budget in --minutes or in --epochs, not both.")
-        self.settings_for(classes=2)  # so that a misspelt setting is refused before any data is read
+        if self.scales > 1 and not find_method(self.method).takes_scales:
+            raise ValueError(f"'{self.method}' reads a single scale. Leave out --scales, or use 'gain'.")
+        self.settings_for(_ANY_GEOMETRY, classes=2, images=2)  # a bad setting is refused before data is read
         return self
 
     @property
@@ -50,16 +54,19 @@ class Options(Schema):
             return _DEFAULT_BUDGETS[self.preset]
         return self.minutes, self.epochs
 
-    def settings_for(self, classes: int) -> Settings:
+    def settings_for(self, geometry: Geometry, classes: int, images: int) -> Settings:
         method = find_method(self.method)
-        return method.settings.parse({**method.preset(self.preset, classes), **self.settings})
+        workload = Workload(geometry, self.steps, classes, images, *self.budget)
+        return method.settings.parse({**method.preset(self.preset, workload), **self.settings})
 
     def geometry_for(self, default_size: tuple[int, int]) -> Geometry:
         height, width = self.size or default_size
         shorter = min(height, width)
         glimpse = self.glimpse or min(shorter, max(_STANDARD_GLIMPSE, shorter // 4))
         stride = self.stride or find_method(self.method).strides.get(self.preset, max(1, glimpse // 2))
-        geometry = Geometry.parse({"height": height, "width": width, "glimpse": glimpse, "stride": stride})
+        geometry = Geometry.parse(
+            {"height": height, "width": width, "glimpse": glimpse, "stride": stride, "scales": self.scales}
+        )
         check_steps(self.steps, geometry)
         return geometry
 

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from nextlook.data.readers import read_data
+from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.devices import find_device
 from nextlook.errors import UsageError, warn
 from nextlook.files import claimed
@@ -32,7 +32,9 @@ def train(
     size: tuple[int, int] | None = None,
     glimpse: int | None = None,
     stride: int | None = None,
+    scales: int | None = None,
     steps: int | None = None,
+    first: str | None = None,
     seed: int | None = None,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     device: str = "cpu",
@@ -48,14 +50,16 @@ def train(
     Args:
         data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
         out: A folder for the model, its checkpoint and its metrics. Without it nothing is written.
-        method: "expac" (the default) or "expac-pixels".
+        method: "gain" (the default), "expac" or "expac-pixels".
         preset: "cpu" (the default), sized for two cores, or "paper".
         minutes: The budget in time, which covers everything after decoding.
         epochs: The budget in passes over the data. Unlike `minutes`, it is repeatable.
         size: The canvas's height and width. By default the images' median size, up to 128² pixels.
         glimpse: A glimpse's side in canvas pixels. By default 8, or a quarter of the shorter side if more.
         stride: The spacing of positions. By default half a glimpse.
+        scales: Patches in a glimpse, each of twice the side at half the resolution. By default 1.
         steps: Glimpses an episode. By default 7.
+        first: "random" (the default), or "learned" to have the model choose its first glimpse too.
         seed: Decides the split, the first weights and the batches. By default 0.
         config: A TOML or JSON file, or a dict, of these options and of the method's settings.
         device: A torch device.
@@ -71,8 +75,10 @@ def train(
         "size": size,
         "glimpse": glimpse,
         "stride": stride,
+        "scales": scales,
         "steps": steps,
         "seed": seed,
+        "settings": {} if first is None else {"first": first},
     }
     given = merged(read_config(config), arguments)
     options = Options.parse(given)
@@ -81,7 +87,7 @@ def train(
     if resume and (overwrite or out is None):
         raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
     if out is not None:
-        folder.refuse_inside_data(out, data)
+        refuse_inside_data(out, data)
     splits = read_data(data)
 
     with nullcontext() if out is None else claimed(out):
@@ -137,8 +143,9 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> No
 def _summary(prepared: Prepared) -> str:
     config, geometry = prepared.config, prepared.config.geometry
     counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.parts.items() if len(images))
+    scales = f"×{geometry.scales} scales" if geometry.scales > 1 else ""
     return (
         f"{len(config.classes)} classes; images: {counts}.\n"
-        f"Training {config.method}: {config.stop.steps} glimpses of {geometry.glimpse}×{geometry.glimpse} "
-        f"at stride {geometry.stride} on a {geometry.height}×{geometry.width} canvas."
+        f"Training {config.method}: {config.stop.steps} glimpses of {geometry.glimpse}×{geometry.glimpse}"
+        f"{scales} at stride {geometry.stride} on a {geometry.height}×{geometry.width} canvas."
     )

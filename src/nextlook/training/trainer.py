@@ -123,9 +123,8 @@ class Trainer:
         generator = torch.Generator().manual_seed(derive(seed, _BATCH, self._state.batches))
         canvases = augmented(train.canvases, indices, settings.shift, settings.flip, generator)
         device = self._agent.device
-        return Batch(
-            self._agent.sensor.normalise(canvases.to(device)), train.labels[indices].to(device), generator
-        )
+        canvases = self._agent.sensor.normalise(canvases.to(device))
+        return Batch(canvases, train.labels[indices].to(device), generator, self._stage_fraction())
 
     def _review(self, stage: Stage, ends_stage: bool) -> None:
         """Validate, add a row to the metrics, move on to the next stage if it is time, and save."""

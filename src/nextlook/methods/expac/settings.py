@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from nextlook.methods.base import Preset, Settings
+from nextlook.methods.base import Preset, Settings, Workload
 
 MAX_SAMPLES = 10_000
 
@@ -36,6 +36,12 @@ class ExpacSettings(Settings):
             raise ValueError("'classifier_share' and 'vae_share' must add up to less than 1.")
         return self
 
+    @model_validator(mode="after")
+    def _starts_at_random(self) -> Self:
+        if self.first != "random":
+            raise ValueError("EXPAC has no learned first glimpse. Leave out --first, or use 'gain'.")
+        return self
+
 
 _PAPER_TRAINING = {
     "batch_size": 64,
@@ -51,10 +57,10 @@ _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "c
 _MANY_CLASSES = 100  # from here on, Table 2's row for CIFAR-100 applies
 
 
-def feature_preset(preset: Preset, classes: int) -> dict[str, Any]:
+def feature_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
     if preset == "cpu":
         return {}
-    many = classes >= _MANY_CLASSES
+    many = workload.classes >= _MANY_CLASSES
     features, hidden = (256, 1024) if many else (128, 512)
     return {
         **_PAPER_TRAINING,
@@ -69,7 +75,7 @@ def feature_preset(preset: Preset, classes: int) -> dict[str, Any]:
     }
 
 
-def pixel_preset(preset: Preset, classes: int) -> dict[str, Any]:
+def pixel_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
     # Every candidate passes through the encoder, so it is the light one.
     encoder = {"encoder": "mlp", "encoder_widths": (128,)}
     if preset == "cpu":

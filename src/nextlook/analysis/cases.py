@@ -1,0 +1,95 @@
+"""From a user's data to the scenes that a model is measured on."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextlook.analysis.scoring import Case
+from nextlook.core import seeds
+from nextlook.data.dataset import (
+    UNSPLIT,
+    Example,
+    Splits,
+    decode,
+    evenly_spaced,
+    fingerprint,
+    split_name,
+    warn_of_skipped,
+)
+from nextlook.data.images import name_of
+from nextlook.data.parts import PARTS, Parts
+from nextlook.data.readers import read_data
+from nextlook.errors import UnreadableImageError, UsageError, listed, warn
+from nextlook.model import Model
+
+
+@dataclass(frozen=True)
+class Selection:
+    split: str
+    count: int  # of images, readable or not
+    cases: Iterator[Case]
+
+
+def select(model: Model, data: Any, split: str | None, limit: int | None, seed: int) -> Selection:
+    """At most `limit` images of a split, which by default is the test images."""
+    if limit is not None and limit < 1:
+        raise UsageError(f"The limit must be at least 1, not {limit}.")
+    seed = seeds.given_or_drawn(seed)
+    split, examples = _chosen_split(read_data(data), split, model._parts)
+    if unknown := {example.label for example in examples} - set(model.classes):
+        raise UsageError(
+            f"The data has classes that the model lacks: {listed(sorted(unknown))}. "
+            f"Leave those out, or name them as the model does: {listed(model.classes, 12)}."
+        )
+    indices = evenly_spaced(len(examples), limit)
+    return Selection(split, len(indices), _cases(model, examples, indices, seed))
+
+
+def _chosen_split(splits: Splits, asked: str | None, parts: Parts) -> tuple[str, list[Example]]:
+    """The data's own split of that name, or else its images in the part that the model recorded."""
+    name = "test" if asked is None else split_name(asked) or asked
+    everything = [example for examples in splits.values() for example in examples]
+    if name == UNSPLIT:
+        return name, everything
+    if name in splits:
+        return name, splits[name]
+    if name not in PARTS:
+        raise UsageError(f"There is no split '{asked}'. Choose from: {', '.join((*PARTS, UNSPLIT))}.")
+    found = {index: fingerprint(pixels) for index, pixels in decode(everything, range(len(everything)), [])}
+    recorded = set(parts[name].tolist())
+    in_part = [everything[index] for index, image in found.items() if image in recorded]
+    is_own_data = set(found.values()) == set(np.concatenate(list(parts.values())).tolist())
+    if in_part and (asked is not None or is_own_data):
+        return name, in_part
+    if asked is not None:
+        raise UsageError(
+            f"The data has no split '{asked}', nor the model's images of that part. Try '{UNSPLIT}'."
+        )
+    return ("validation", splits["validation"]) if "validation" in splits else (UNSPLIT, everything)
+
+
+def _cases(model: Model, examples: list[Example], indices: list[int], seed: int) -> Iterator[Case]:
+    """Decode the images one by one, and end by warning of those skipped or known to the model."""
+    class_index = {name: index for index, name in enumerate(model.classes)}
+    part_of = {image: part for part in ("validation", "train") for image in model._parts[part].tolist()}
+    preprocessing = model._config.preprocessing
+    overlap: Counter[str | None] = Counter()
+    skipped: list[str] = []
+    for index, pixels in decode(examples, indices, skipped):
+        try:
+            preprocessing.conform(pixels[:1, :1].astype(np.float32), pixels.dtype)
+        except UnreadableImageError as error:
+            raise UsageError(f"{name_of(examples[index].source, index)}: {error}") from None
+        overlap[part_of.get(fingerprint(pixels))] += 1
+        yield Case(pixels, class_index[examples[index].label], seeds.derive(seed, index))
+    warn_of_skipped(skipped)
+    if not overlap:
+        raise UsageError(f"None of the {len(indices)} images could be used. Check the files.")
+    if overlap["train"] or overlap["validation"]:
+        warn(
+            f"The scored images overlap the model's own: of {overlap.total()}, it was trained on "
+            f"{overlap['train']} and validated on {overlap['validation']}. The accuracy may be too high."
+        )
