@@ -20,7 +20,7 @@ def run(*arguments):
 
 @pytest.fixture
 def config(tmp_path):
-    (tmp_path / "tiny.json").write_text(json.dumps(TINY))
+    (tmp_path / "tiny.json").write_text(json.dumps(TINY["expac"]))
     return tmp_path / "tiny.json"
 
 

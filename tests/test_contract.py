@@ -14,12 +14,16 @@ from toys import assert_same_trace, corner_images, train_tiny
 SIZES = {"canvas": (14, 18), "larger": (53, 37), "smaller": (9, 11), "mixed": (7, 90)}
 
 
-@pytest.fixture(
-    scope="module", params=[(m, c) for m in METHODS for c in (1, 3, 5)], ids=lambda p: f"{p[0]}-{p[1]}"
-)
+KINDS = {f"{method}-{channels}": (method, channels, {}) for method in METHODS for channels in (1, 3, 5)} | {
+    "gain-pyramid": ("gain", 3, {"glimpse": 3, "stride": 3, "scales": 2}),
+    "gain-planning": ("gain", 1, {"stride": 1, "planning": 1, "first": "learned"}),
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
 def model(request):
-    method, channels = request.param
-    return train_tiny(corner_images(160, *SIZES["canvas"], channels), method=method, epochs=4)
+    method, channels, config = KINDS[request.param]
+    return train_tiny(corner_images(160, *SIZES["canvas"], channels), config, method=method, epochs=4)
 
 
 def noise(model, size, seed=0):

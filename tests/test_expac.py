@@ -13,6 +13,7 @@ import nextlook
 from nextlook.config import ModelConfig
 from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.information import information_gain
 from nextlook.core.loop import Loop
 from nextlook.core.stopping import StopAtBudget
 from nextlook.methods.base import Batch
@@ -91,7 +92,7 @@ def test_batched_gain_equals_a_loop_over_positions_and_samples(method, decoder, 
 
 def test_gain_stays_finite_when_a_class_underflows():
     after, before = torch.tensor([0.0, -5000.0]), torch.tensor([0.5, 0.5]).log()
-    assert policy_module.information_gain(after, before).item() == pytest.approx(math.log(2))
+    assert information_gain(after, before).item() == pytest.approx(math.log(2))
 
 
 @pytest.mark.parametrize("layers", [0, 1, 3])

@@ -6,13 +6,8 @@ from PIL import Image
 
 import nextlook
 
-TINY = {
-    "glimpse": 4,
-    "stride": 4,
-    "steps": 3,
-    "batch_size": 32,
-    "learning_rate": 0.01,
-    "shift": 0,
+_SHARED = {"glimpse": 4, "stride": 4, "steps": 3, "batch_size": 32, "learning_rate": 0.01, "shift": 0}
+_EXPAC = {
     "features": 8,
     "hidden": 16,
     "latents": 3,
@@ -21,6 +16,11 @@ TINY = {
     "flow_bins": 3,
     "decoder_width": 16,
     "samples": 3,
+}
+_GAIN = {"filters": [8], "encoder_width": 16, "features": 16, "hidden": 16, "policy_width": 16}
+TINY = {
+    method: {"method": method, **_SHARED, **sizes}
+    for method, sizes in {"gain": _GAIN, "expac": _EXPAC, "expac-pixels": _EXPAC}.items()
 }
 
 
@@ -33,10 +33,12 @@ def corner_images(count, height=12, width=16, channels=3, seed=0):
     return images, labels
 
 
-def train_tiny(data, config=None, **options):
+def train_tiny(data, config=None, method="expac", **options):
     if "minutes" not in options:
         options.setdefault("epochs", 2)
-    return nextlook.train(data, config=TINY | (config or {}), progress=False, **options)
+    return nextlook.train(
+        data, config=TINY.get(method, {"method": method}) | (config or {}), progress=False, **options
+    )
 
 
 def write_folders(root, images, labels):

@@ -5,12 +5,14 @@ from typing import Any
 from nextlook.errors import UsageError
 from nextlook.methods.base import Method
 from nextlook.methods.expac.method import EXPAC, EXPAC_PIXELS
+from nextlook.methods.gain.method import GAIN
 
 METHODS: dict[str, Method[Any]] = {
+    "gain": GAIN,
     "expac": EXPAC,
     "expac-pixels": EXPAC_PIXELS,
 }
-DEFAULT_METHOD = "expac"
+DEFAULT_METHOD = "gain"
 
 
 def find_method(name: str) -> Method[Any]:

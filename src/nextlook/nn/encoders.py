@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
-from nextlook.nn.layers import activated, mlp
+from nextlook.nn.layers import activated, channels_last, mlp
 
 _LONGEST_SIDE = 8  # a larger glimpse is first halved, by strided convolutions, until it is no longer
 
@@ -24,8 +23,7 @@ class _Convolutions(nn.Sequential):
         return self.side**2 * self.channels
 
     def add(self, width: int, kernel: int, stride: int = 1, padding: int = 0) -> None:
-        convolution = nn.Conv2d(self.channels, width, kernel, stride, padding)
-        convolution.weight.data = convolution.weight.data.to(memory_format=torch.channels_last)
+        convolution = channels_last(nn.Conv2d(self.channels, width, kernel, stride, padding))
         for layer in activated(convolution, nn.BatchNorm2d(width)):
             self.append(layer)
         self.side, self.channels = (self.side + 2 * padding - kernel) // stride + 1, width

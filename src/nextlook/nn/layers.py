@@ -4,7 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
+import torch
 from torch import nn
+
+
+def channels_last(convolution: nn.Conv2d) -> nn.Conv2d:
+    """The same layer, with its kernel in the layout that CPUs convolve fastest."""
+    convolution.weight.data = convolution.weight.data.to(memory_format=torch.channels_last)
+    return convolution
 
 
 def activated(layer: nn.Module, norm: nn.Module) -> list[nn.Module]:

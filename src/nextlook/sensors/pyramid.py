@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
-from nextlook.core.geometry import Box, Geometry
+from nextlook.core.geometry import Box
 from nextlook.core.interfaces import Pixels
 from nextlook.sensors.patch import PatchSensor
-from nextlook.sensors.preprocessing import Preprocessing
 
 
 class PyramidSensor(PatchSensor):
@@ -18,15 +18,6 @@ class PyramidSensor(PatchSensor):
 
     Beyond the scene's edge it sees the training images' mean, which is zero once normalised.
     """
-
-    zooms: Tensor  # (scales,), canvas pixels to a glimpse pixel
-    margins: Tensor  # (scales,)
-
-    def __init__(self, geometry: Geometry, preprocessing: Preprocessing) -> None:
-        super().__init__(geometry, preprocessing)
-        scales = range(geometry.scales)
-        self.register_buffer("zooms", torch.tensor([2**scale for scale in scales]), persistent=False)
-        self.register_buffer("margins", torch.tensor(list(map(geometry.margin, scales))), persistent=False)
 
     def sense(self, crops: list[Pixels], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         geometry = self.geometry
@@ -39,15 +30,27 @@ class PyramidSensor(PatchSensor):
         return self.cut(partly_known, torch.from_numpy(positions).to(device)[:, None])[:, 0]
 
     def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
-        batch, height, width, channels = canvases.shape
-        rows, columns = self._averaging(positions[..., 0], height), self._averaging(positions[..., 1], width)
-        strips = rows.flatten(1, 3) @ canvases.flatten(2)
-        strips = strips.view(batch, *rows.shape[1:4], width, channels).mT.flatten(3, 4)
-        return (strips @ columns.mT).unflatten(3, (-1, channels)).mT
+        batch, _, width, channels = canvases.shape
+        tops, lefts = positions.expand(batch, -1, -1).unbind(dim=-1)
+        side, patches = self.geometry.glimpse, []
+        for scale in range(self.geometry.scales):
+            strips = self._pooled_rows(canvases.flatten(2), tops, scale).view(-1, side, width, channels)
+            turned = self._pooled_rows(strips.transpose(1, 2).flatten(2), lefts.reshape(-1, 1), scale)
+            patches.append(turned.view(batch, -1, side, side, channels).transpose(2, 3))
+        return torch.stack(patches, dim=2)
 
-    def _averaging(self, starts: Tensor, side: int) -> Tensor:
-        """Weights (..., scales, glimpse, side) over one axis of the canvas, for positions (...) along it."""
-        zooms = self.zooms[:, None]
-        offsets = torch.arange(side, device=starts.device) - starts[..., None, None] + self.margins[:, None]
-        pixels = torch.arange(self.geometry.glimpse, device=starts.device)[:, None]
-        return torch.where((offsets // zooms)[..., None, :] == pixels, 1 / zooms[..., None], 0)
+    def _pooled_rows(self, tables: Tensor, starts: Tensor, scale: int) -> Tensor:
+        """One scale's means (batch × n × glimpse, row) of the rows of tables (batch, rows, row).
+
+        `starts` (batch, n) are positions along the rows. A bag of embeddings gathers and adds in one pass.
+        """
+        batch, rows, _ = tables.shape
+        zoom, device = 2**scale, tables.device
+        reach = torch.arange(self.geometry.glimpse * zoom, device=device) - self.geometry.margin(scale)
+        wanted = starts[..., None] + reach
+        inside = wanted.clamp(0, rows - 1)
+        indices = inside + rows * torch.arange(batch, device=device)[:, None, None]
+        weights = (inside == wanted).view(-1, zoom) / zoom
+        return embedding_bag(
+            indices.view(-1, zoom), tables.flatten(0, 1).contiguous(), mode="sum", per_sample_weights=weights
+        )

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.information import information_gain
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import ban_revisits, random_start
 from nextlook.errors import UsageError
@@ -28,11 +29,6 @@ CHUNK_BYTES = {"cpu": 4 << 20, "accelerator": 256 << 20}
 def _chunks(rows: Tensor, values_per_row: int) -> Iterator[slice]:
     size = max(1, CHUNK_BYTES["cpu" if rows.is_cpu else "accelerator"] // (4 * values_per_row))
     return (slice(start, start + size) for start in range(0, len(rows), size))
-
-
-def information_gain(log_after: Tensor, log_before: Tensor) -> Tensor:
-    """KL[after ‖ before] (...) in nats, from log-probabilities (..., classes), so underflow is harmless."""
-    return (log_after.exp() * (log_after - log_before)).sum(dim=-1)
 
 
 class SampledGainPolicy(Policy):

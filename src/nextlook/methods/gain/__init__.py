@@ -1,0 +1,1 @@
+"""The default method: a small head learns the map of expected information gain."""

@@ -1,0 +1,97 @@
+"""Training: play episodes on whole images, and learn the label and the gain map from the same glimpses."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, pad
+
+from nextlook.core.information import information_gain
+from nextlook.core.interfaces import Sensor
+from nextlook.core.policies import ban_revisits
+from nextlook.methods.base import Batch, Loss
+from nextlook.methods.gain.observer import PoolingObserver
+from nextlook.methods.gain.policy import LearnedGainPolicy
+from nextlook.methods.gain.settings import GainSettings
+
+THUMBNAIL_SIDE = 4
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Entry t belongs to glimpse t. What has one more entry begins before the first glimpse."""
+
+    positions: Tensor  # (batch, steps, 2)
+    logits: Tensor  # (batch, steps, maps, knots), of the maps that each glimpse could have been chosen by
+    best_scores: Tensor  # (batch, steps), the peaks of those maps
+    summaries: Tensor  # (batch, steps, hidden)
+    pooled: list[Tensor]  # steps + 1 of (batch, features)
+    log_beliefs: Tensor  # (batch, steps + 1, classes)
+
+
+@dataclass(frozen=True)
+class GainLoss:
+    sensor: Sensor
+    observer: PoolingObserver
+    policy: LearnedGainPolicy
+    thumbnail: nn.Module  # from a summary to a tiny picture of the whole scene
+    settings: GainSettings
+    steps: int
+
+    def __call__(self, batch: Batch) -> Loss:
+        settings, episodes = self.settings, self.play(batch)
+        truth = batch.labels[:, None, None].expand(-1, self.steps + 1, 1)
+        cross_entropy = -episodes.log_beliefs.gather(-1, truth).mean(dim=(0, 2))
+        # The belief before any glimpse counts like the first: it learns the classes' frequencies.
+        emphasis = torch.arange(self.steps + 1, device=truth.device).clamp(min=1) ** settings.late_emphasis
+        gain_error = self._gain_error(episodes, batch)
+        terms = {"cross_entropy": cross_entropy[1:].mean(), "gain_error": gain_error}
+        total = (cross_entropy * emphasis).sum() / emphasis[1:].sum() + settings.gain_weight * gain_error
+        if settings.thumbnail_weight:
+            whole = adaptive_avg_pool2d(batch.canvases.movedim(3, 1), THUMBNAIL_SIDE).flatten(1)
+            terms["thumbnail_error"] = (self.thumbnail(episodes.summaries) - whole[:, None]).square().mean()
+            total = total + settings.thumbnail_weight * terms["thumbnail_error"]
+        return Loss(total, terms)
+
+    def play(self, batch: Batch) -> Episodes:
+        """The policy's own episodes, with some glimpses at random. No choice has seen what it will read."""
+        observer, policy, settings = self.observer, self.policy, self.settings
+        random_share = 1.0 if batch.progress < settings.random_share else settings.exploration
+        is_random = batch.uniform(self.steps) < random_share
+        is_random[:, 0] |= policy.first == "random"
+        lots = batch.uniform(self.steps)
+        state = observer.start(len(batch.labels))
+        pooled, summaries = ([part] for part in state.split(observer.sizes, dim=-1))
+        log_beliefs, logits, best_scores = [observer.log_belief(state)], [], []
+        history = batch.labels.new_zeros(len(state), 0, 2)
+        for step in range(self.steps):
+            logits.append(policy.head(summaries[-1], log_beliefs[-1], history))
+            scores = ban_revisits(policy.scores(logits[-1].detach(), log_beliefs[-1]), policy.grid, history)
+            best_score, best_cell = scores.max(dim=-1)
+            rank = (lots[:, step, None] * (len(policy.grid) - step)).long()
+            drawn_cell = ((scores >= 0).cumsum(dim=-1) <= rank).sum(dim=-1)  # the rank-th of those allowed
+            position = policy.grid.positions[torch.where(is_random[:, step], drawn_cell, best_cell)]
+            history = torch.cat([history, position[:, None]], dim=1)
+            best_scores.append(best_score)
+            pooled.append(
+                observer.pool(pooled[-1], self.sensor.cut(batch.canvases, position[:, None])[:, 0], position)
+            )
+            summaries.append(observer.summarise(pooled[-1]))
+            log_beliefs.append(observer.classifier(summaries[-1]).log_softmax(dim=-1))
+        return Episodes(
+            positions=history,
+            logits=torch.stack(logits, dim=1),
+            best_scores=torch.stack(best_scores, dim=1),
+            summaries=torch.stack(summaries[1:], dim=1),
+            pooled=pooled,
+            log_beliefs=torch.stack(log_beliefs, dim=1),
+        )
+
+    def _gain_error(self, episodes: Episodes, batch: Batch) -> Tensor:
+        """Each glimpse is one sample of its position's gain. Squared error makes the map their mean."""
+        before, after = episodes.log_beliefs[:, :-1].detach(), episodes.log_beliefs[:, 1:].detach()
+        targets = [information_gain(after, before)]
+        if self.policy.planning:
+            targets.append(pad(episodes.best_scores[:, 1:], (0, 1)))  # nothing follows the last glimpse
+        predicted = self.policy.head.at(episodes.logits, before, episodes.positions)
+        return (predicted - torch.stack(targets, dim=-1)).square().sum(dim=-1).mean()

@@ -1,0 +1,103 @@
+"""The policy: a head that predicts each position's information gain from the state alone."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
+from nextlook.core.policies import ban_revisits, random_start
+from nextlook.methods.gain.knots import Knots
+from nextlook.methods.gain.observer import PoolingObserver
+from nextlook.methods.gain.settings import GainSettings
+
+
+class GainHead(nn.Module):
+    """Predicts gains as shares of the belief's entropy, which is the most that there is to gain.
+
+    It has a map of what the next glimpse gains and, if it plans, one of what the glimpses after that do.
+    """
+
+    def __init__(self, settings: GainSettings, geometry: Geometry, classes: int) -> None:
+        super().__init__()
+        self.knots = Knots(geometry, settings.knot_spacing)
+        self.maps = 2 if settings.planning else 1
+        output = nn.Linear(settings.policy_width, self.maps * len(self.knots))
+        output.weight.data *= 0.1
+        output.bias.data.fill_(-2)  # about an eighth of the entropy
+        inputs = settings.hidden + classes + len(self.knots)
+        self.layers = nn.Sequential(nn.Linear(inputs, settings.policy_width), nn.ReLU(inplace=True), output)
+
+    def forward(self, summary: Tensor, log_belief: Tensor, history: Tensor) -> Tensor:
+        """Logits (batch, maps, knots) after the glimpses at positions (batch, steps, 2)."""
+        coverage = self.knots.weights(history).sum(dim=1)
+        inputs = torch.cat([summary, log_belief.detach().exp(), coverage], dim=-1)
+        return self.layers(inputs).unflatten(-1, (self.maps, -1))
+
+    def on_grid(self, logits: Tensor, log_belief: Tensor, grid: Grid) -> Tensor:
+        """Gains (batch, maps, cells) in nats."""
+        return _in_nats(self.knots.on_grid(logits, grid.tops, grid.lefts), log_belief)
+
+    def at(self, logits: Tensor, log_belief: Tensor, positions: Tensor) -> Tensor:
+        """Gains (..., maps) in nats, at just one position (..., 2) for each state."""
+        return _in_nats((logits * self.knots.weights(positions)[..., None, :]).sum(-1, True), log_belief)[
+            ..., 0
+        ]
+
+
+def _in_nats(logits: Tensor, log_belief: Tensor) -> Tensor:
+    known = log_belief.detach()  # or the belief could grow sure just to make its gains easy to predict
+    return logits.sigmoid() * -(known.exp() * known).sum(dim=-1)[..., None, None]
+
+
+class LearnedGainPolicy(Policy):
+    """Looks where the next glimpse's gain, plus `planning` times that of the later ones, is greatest."""
+
+    unit = "nats"
+
+    def __init__(self, geometry: Geometry, head: GainHead, planning: float, first: First) -> None:
+        super().__init__()
+        self.grid = Grid(geometry)
+        self.start_grid = self.grid
+        self.head = head
+        self.planning = planning
+        self.first = first
+
+    @property
+    def score_grid(self) -> Grid:
+        return self.grid
+
+    @property
+    def one_step(self) -> "LearnedGainPolicy":
+        return self._copy(self.grid.geometry, 0, self.first) if self.planning else self
+
+    def variant(
+        self, *, first: First | None = None, interpolate: bool = False, **options: Any
+    ) -> "LearnedGainPolicy":
+        super().variant(**options)
+        geometry = self.grid.geometry
+        if interpolate:
+            geometry = Geometry.parse({**dict(geometry), "stride": 1})
+        return self._copy(geometry, self.planning, first or self.first)
+
+    def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
+        if situation.step == 0 and self.first == "random":
+            return random_start(self.start_grid, situation)
+        assert isinstance(observer, PoolingObserver)
+        log_belief = observer.log_belief(situation.state)
+        logits = self.head(observer.summary(situation.state), log_belief, situation.history)
+        scores = ban_revisits(self.scores(logits, log_belief), self.grid, situation.history)
+        return Choice(
+            self.grid.positions[scores.argmax(dim=-1)], scores.unflatten(-1, self.grid.geometry.grid_shape)
+        )
+
+    def scores(self, logits: Tensor, log_belief: Tensor) -> Tensor:
+        """The score (batch, cells) of each position, from the head's logits."""
+        gains = self.head.on_grid(logits, log_belief, self.grid)
+        return gains[:, 0].add(gains[:, 1], alpha=self.planning) if self.planning else gains[:, 0]
+
+    def _copy(self, geometry: Geometry, planning: float, first: First) -> "LearnedGainPolicy":
+        copy = LearnedGainPolicy(geometry, self.head, planning, first)
+        copy.start_grid = self.start_grid  # so that a seed's random first glimpse stays the same
+        return copy.to(self.grid.positions.device)
