@@ -1,83 +1,152 @@
-"""Images a second at the paper's size: joint-stage training, and inference at P = 20.
+"""Each method's speed and memory, and how those of `gain` grow with the images and the positions.
 
-With --peer, another implementation is timed in turns with this one, so that a busy machine slows both.
-The peer is a Python file of your own. It defines `train()` and `classify(batch_size)`, each of which does
-one batch of work and returns its number of images.
+Every method is at the size that it takes for ten minutes on the data. Linux only.
+With --peer, a file as for expac_speed.py, the inference of `gain` is timed in turns with the peer's.
 """
 
 import argparse
+import multiprocessing
+import re
 import runpy
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from statistics import median
+from pathlib import Path
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from harness import Work, inference, median_rates, quietly, training
+from torch.utils.flop_counter import FlopCounterMode
 
-from nextlook.analysis.scoring import Case, Scorer
+import nextlook
+from nextlook.data.images import read_image
 from nextlook.data.readers import read_data
+from nextlook.methods.registry import METHODS
 from nextlook.training.options import Options
-from nextlook.training.prepare import prepare
-from nextlook.training.trainer import Trainer
+from nextlook.training.prepare import Prepared, prepare
 
-BATCH_SIZES = (1, 4, 16, 64)
-TRAINING_IMAGES = 2_000
+SAMPLE = 1_500  # images; the growth is measured up to ten times as many
+INFERENCE_BATCH = 256
+PEER_BATCH_SIZES = (1, 4, 16, 64)
+MATRIX_SIDE = 1024
 
-Work = Callable[[], int]
-
-
-def own_work(data: str) -> tuple[Work, Callable[[int], int]]:
-    options = Options(method="expac", preset="paper", epochs=1000, settings={"classifier_share": 0})
-    prepared = prepare({"train": read_data(data)["train"][:TRAINING_IMAGES]}, options, lambda *_: None)
-    trainer = Trainer(prepared, options, torch.device("cpu"), None, lambda _: None)
-    cases = [Case(canvas, label, seed) for seed, (canvas, label) in enumerate(prepared.validation)]
-
-    def train() -> int:
-        images = len(trainer._next_batch().labels)
-        trainer._train_batch(trainer._stages[-1])
-        return images
-
-    def classify(batch_size: int) -> int:
-        scorer = Scorer(trainer._agent.eval(), list(prepared.config.classes), options.steps)
-        scorer.add(cases[:batch_size])
-        return scorer.images
-
-    return train, classify
+Sample = tuple[np.ndarray, np.ndarray]  # images and labels
+Result = TypeVar("Result")
 
 
-def median_rates(contenders: list[Work], rounds: int) -> list[float]:
-    def rate(work: Work) -> float:
-        began = time.perf_counter()
-        return work() / (time.perf_counter() - began)
-
-    _warm_up, *timed = [[rate(work) for work in contenders] for _ in range(rounds + 1)]
-    return [median(rates) for rates in zip(*timed, strict=True)]
+def in_a_fresh_process(job: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
+    """The job's result, and its process's peak resident bytes."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result(), pool.submit(peak_bytes).result()
 
 
-def report(task: str, rates: list[float]) -> None:
-    beside = f"   peer {rates[1]:5.1f}   ratio {rates[0] / rates[1]:.2f}" if rates[1:] else ""
-    print(f"{task:24} {rates[0]:6.1f}{beside}", flush=True)
+def peak_bytes() -> float:
+    # Unlike `ru_maxrss`, this does not start from the parent's peak.
+    return 1024.0 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def prepared_for(sample: Sample, options: Options) -> Prepared:
+    return prepare(
+        read_data({"train": sample, "validation": (sample[0][:8], sample[1][:8])}), options, quietly
+    )
+
+
+def multiply() -> int:
+    """A large product of float32 matrices, and its number of operations."""
+    matrix = torch.ones(MATRIX_SIDE, MATRIX_SIDE)
+    matrix @ matrix
+    return 2 * MATRIX_SIDE**3
+
+
+def operations_per_image(work: Work) -> float:
+    """Those of matrix products and convolutions."""
+    with FlopCounterMode(display=False) as counter:
+        images = work()
+    return counter.get_total_flops() / images
+
+
+def measure_method(sample: Sample, options: Options, rounds: int) -> str:
+    prepared = prepared_for(sample, options)
+    train, agent = training(prepared, options)
+    works = [train, inference(agent, prepared.config, prepared, INFERENCE_BATCH)]
+    *rates, matrix_rate = median_rates([*works, multiply], rounds)
+    cells = [
+        f"{rate:10,.0f} {rate * operations_per_image(work) / matrix_rate:6.0%}"
+        for work, rate in zip(works, rates, strict=True)
+    ]
+    return f"{options.method:13}{''.join(cells)} {matrix_rate / 1e9:9.0f}"
+
+
+def train_and_evaluate(sample: Sample, options: Options) -> float:
+    """The seconds that an epoch and an evaluation of the sample take."""
+    data = {"train": sample, "validation": (sample[0][:8], sample[1][:8])}
+    training(prepared_for((sample[0][:200], sample[1][:200]), options), options)[0]()  # loads what is lazy
+    began = time.perf_counter()
+    model = nextlook.train(data, epochs=1, stride=options.stride, config=options.settings, progress=False)
+    nextlook.evaluate(model, (255 - sample[0], sample[1]))
+    return time.perf_counter() - began
+
+
+def report_growth(sample: Sample, options: Options) -> bool:
+    """Whether time and memory grow no faster than the images and the positions."""
+    few = sample[0][:SAMPLE], sample[1][:SAMPLE]
+    fine = options.model_copy(update={"stride": 1})
+    positions = [each.geometry_for(few[0].shape[1:3]).positions for each in (options, fine)]
+    base = in_a_fresh_process(train_and_evaluate, few, options)
+    is_linear = True
+    for name, factor, job in (
+        ("images", len(sample[0]) / len(few[0]), (sample, options)),
+        ("positions", positions[1] / positions[0], (few, fine)),
+    ):
+        seconds, memory = np.divide(in_a_fresh_process(train_and_evaluate, *job), base)
+        print(
+            f"gain, {factor:.1f}× the {name}: {seconds:.1f}× the time, {memory:.2f}× the memory", flush=True
+        )
+        is_linear &= max(seconds, memory) <= factor
+    return is_linear
+
+
+def report_peer(sample: Sample, options: Options, peer: str, rounds: int) -> None:
+    prepared = prepared_for(sample, options)
+    own = inference(training(prepared, options)[1], prepared.config, prepared, INFERENCE_BATCH)
+    classify = runpy.run_path(peer)["classify"]
+    rate, *others = median_rates([own, *(partial(classify, size) for size in PEER_BATCH_SIZES)], rounds)
+    best = max(others)
+    print(
+        f"Inference: gain {rate:,.0f}, the peer at its best batch size {best:.2f}, ratio {rate / best:,.0f}"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="CIFAR-10")
+    parser.add_argument("data", help="CIFAR-10, or other 8-bit images of one size with a 'train' split")
     parser.add_argument("--peer")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    implementations = [own_work(arguments.data)]
-    if arguments.peer:
-        peer = runpy.run_path(arguments.peer)
-        implementations.append((peer["train"], peer["classify"]))
+    examples = read_data(arguments.data)["train"]
+    taken = examples[: 10 * SAMPLE]
+    sample = np.stack([read_image(each.source) for each in taken]), np.array([each.label for each in taken])
+    few = sample[0][:SAMPLE], sample[1][:SAMPLE]
 
-    print(f"Images a second: torch {torch.__version__}, {torch.get_num_threads()} threads")
-    report("joint training", median_rates([train for train, _ in implementations], arguments.rounds))
-    by_size = []
-    for size in BATCH_SIZES:
-        contenders = [partial(classify, size) for _, classify in implementations]
-        by_size.append(median_rates(contenders, arguments.rounds))
-        report(f"inference, batch {size}", by_size[-1])
-    report("inference, each's best", [max(rates) for rates in zip(*by_size, strict=True)])
+    def sized(method: str) -> Options:
+        options = Options(method=method, minutes=10)
+        geometry = options.geometry_for(few[0].shape[1:3])
+        settings = options.settings_for(geometry, few[0].shape[3], len(set(sample[1])), len(examples))
+        return Options(method=method, epochs=1000, settings=settings.model_dump())
+
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    print("Images a second, each with its share of the matrix-multiply rate measured beside it")
+    print(f"{'':13}{'training':>17}{'inference':>17} {'GFLOP/s':>9} {'peak GB':>8}")
+    for method in METHODS:
+        row, peak = in_a_fresh_process(measure_method, few, sized(method), arguments.rounds)
+        print(f"{row} {peak / 1e9:8.2f}", flush=True)
+    if arguments.peer:
+        report_peer(few, sized("gain"), arguments.peer, arguments.rounds)
+    if not report_growth(sample, sized("gain")):
+        sys.exit("That is faster growth than linear.")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nextlook import NextlookWarning, UsageError
-from nextlook.data.augment import augmented
+from nextlook.data.augment import augmented, jittered
 from nextlook.data.dataset import sorted_classes
 from nextlook.data.images import read_image
 from nextlook.data.parts import set_aside
@@ -171,3 +171,13 @@ def test_augmentation_gives_every_shift_and_nothing_else(flip):
     generator = torch.Generator().manual_seed(0)
     results = augmented(torch.from_numpy(IMAGES), torch.full((500,), 3), 0.1, flip, generator).numpy()
     assert {image.tobytes() for image in results} == {image.tobytes() for image in allowed}
+
+
+def test_jitter_gives_each_image_one_contrast_and_each_channel_one_offset():
+    image = torch.randn(5, 4, 3, generator=torch.Generator().manual_seed(0))
+    results = jittered(image.repeat(300, 1, 1, 1), 0.25, torch.Generator().manual_seed(0))
+    contrasts = results.std(dim=(1, 2))[:, :1] / image[..., 0].std()
+    offsets = results - contrasts[..., None, None] * image
+    assert offsets.std(dim=(1, 2)).max() < 1e-5
+    assert [contrasts.min(), contrasts.max()] == pytest.approx([0.75, 1.25], abs=0.01)
+    assert 0.3 < offsets.abs().max() <= 0.35

@@ -64,11 +64,14 @@ class Scorer:
         if batch:
             yield batch
 
-    def add(self, batch: list[Case]) -> list[Trace]:
-        began = time.perf_counter()
+    def play(self, batch: list[Case]) -> list[Trace]:
         sizes, seeds = [case.scene.shape[:2] for case in batch], [case.seed for case in batch]
         loop = Loop(self._agent, [StopAtBudget(self._steps)], self._classes, sizes, seeds)
-        traces = loop.run([case.scene for case in batch])
+        return loop.run([case.scene for case in batch])
+
+    def add(self, batch: list[Case]) -> list[Trace]:
+        began = time.perf_counter()
+        traces = self.play(batch)
         self.seconds += time.perf_counter() - began
         self.images += len(batch)
         for case, trace in zip(batch, traces, strict=True):

@@ -70,6 +70,9 @@ def train(
     first: Annotated[
         Literal["random", "learned"] | None, Option(help="Who chooses the first glimpse. [default: random]")
     ] = None,
+    flip: Annotated[
+        bool | None, Option("--flip", help="Mirror training images: good for photographs, bad for text.")
+    ] = None,
     seed: Annotated[int | None, Option(help="Decides the split and the training. [default: 0]")] = None,
     config: Annotated[Path | None, Option(help="A TOML or JSON file of options and settings.")] = None,
     device: Device = "cpu",
@@ -90,6 +93,7 @@ def train(
         scales=scales,
         steps=steps,
         first=first,
+        flip=flip,
         seed=seed,
         config=config,
         device=device,

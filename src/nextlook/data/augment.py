@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_TINT = 0.4  # of the jitter
+
 
 def augmented(
     canvases: Tensor, indices: Tensor, shift: float, flip: bool, generator: torch.Generator
@@ -25,3 +27,14 @@ def augmented(
         )
     pixels = (indices[:, None, None] * height + rows[:, :, None]) * width + columns[:, None, :]
     return canvases.view(-1, channels).index_select(0, pixels.flatten()).view(-1, height, width, channels)
+
+
+def jittered(canvases: Tensor, jitter: float, generator: torch.Generator) -> Tensor:
+    """Normalised canvases (n, height, width, channels), each with its own contrast, brightness and tint."""
+    if not jitter:
+        return canvases
+    count, _, width, channels = canvases.shape
+    draws = (2 * torch.rand(count, 1, 2 + channels, generator=generator) - 1).to(canvases.device) * jitter
+    contrast, brightness, tint = draws.split([1, 1, channels], dim=-1)
+    offsets = (brightness + _TINT * tint).repeat(1, 1, width)
+    return torch.addcmul(offsets, canvases.flatten(2), 1 + contrast).view(canvases.shape)

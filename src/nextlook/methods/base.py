@@ -25,8 +25,10 @@ class Settings(Schema):
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
     schedule: Literal["linear", "plateau"] = "linear"
+    hold: float = Field(0.0, ge=0, le=0.9)  # the share of a linear schedule that stays at the full rate
     shift: float = Field(1 / 32, ge=0, le=0.5)  # of each side
     flip: bool = False
+    jitter: float = Field(0.0, ge=0, lt=1)
     first: First = "random"
 
 
@@ -36,6 +38,7 @@ class Workload:
 
     geometry: Geometry
     steps: int
+    channels: int
     classes: int
     images: int  # to train on
     minutes: float | None

@@ -41,7 +41,11 @@ class PatchSensor(Sensor):
         return self.normalise(torch.from_numpy(patches).to(self.mean.device))
 
     def normalise(self, canvases: Tensor) -> Tensor:
-        return (canvases.float() - self.mean) / self.deviation
+        # Whole rows at a time: broadcasting over a few channels is several times slower.
+        mean, deviation = (values.repeat(canvases.shape[-2]) for values in (self.mean, self.deviation))
+        return (
+            canvases.flatten(-2).to(torch.float32, copy=True).sub_(mean).div_(deviation).view(canvases.shape)
+        )
 
     def restore(self, canvases: Tensor) -> Tensor:
         return canvases * self.deviation + self.mean

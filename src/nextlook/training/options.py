@@ -44,7 +44,8 @@ class Options(Schema):
             raise ValueError("Give a budget in --minutes or in --epochs, not both.")
         if self.scales > 1 and not find_method(self.method).takes_scales:
             raise ValueError(f"'{self.method}' reads a single scale. Leave out --scales, or use 'gain'.")
-        self.settings_for(_ANY_GEOMETRY, classes=2, images=2)  # a bad setting is refused before data is read
+        # So that a bad setting is refused before any data is read.
+        self.settings_for(_ANY_GEOMETRY, channels=1, classes=2, images=2)
         return self
 
     @property
@@ -54,9 +55,9 @@ class Options(Schema):
             return _DEFAULT_BUDGETS[self.preset]
         return self.minutes, self.epochs
 
-    def settings_for(self, geometry: Geometry, classes: int, images: int) -> Settings:
+    def settings_for(self, geometry: Geometry, channels: int, classes: int, images: int) -> Settings:
         method = find_method(self.method)
-        workload = Workload(geometry, self.steps, classes, images, *self.budget)
+        workload = Workload(geometry, self.steps, channels, classes, images, *self.budget)
         return method.settings.parse({**method.preset(self.preset, workload), **self.settings})
 
     def geometry_for(self, default_size: tuple[int, int]) -> Geometry:

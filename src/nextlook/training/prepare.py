@@ -93,7 +93,7 @@ def prepare(splits: Splits, options: Options, show: Show) -> Prepared:
         geometry=geometry,
         preprocessing=canvases.fit_preprocessing(train.canvases, white),
         stop=StopConfig(steps=options.steps),
-        settings=options.settings_for(geometry, len(classes), len(train)).model_dump(mode="json"),
+        settings=options.settings_for(geometry, channels, len(classes), len(train)).model_dump(mode="json"),
     )
     contents = {
         name: [(image.fingerprint, image.label) for image in images] for name, images in members.items()

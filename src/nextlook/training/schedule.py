@@ -24,9 +24,9 @@ class Budget:
         return max(by_time, 0.0 if self.batches is None else batches / self.batches)
 
 
-def linear_factor(fraction: float) -> float:
-    """A short warm-up, then a straight fall that ends with the stage. Never zero, so every batch counts."""
-    return max(0.01, min(fraction / _WARM_UP, (1 - fraction) / (1 - _WARM_UP)))
+def linear_factor(fraction: float, hold: float) -> float:
+    """A short warm-up, a hold, and a straight fall to the stage's end. Never zero, so every batch counts."""
+    return max(0.01, min(1, fraction / _WARM_UP, (1 - fraction) / (1 - _WARM_UP - hold)))
 
 
 class Plateau(Schema):

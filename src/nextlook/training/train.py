@@ -35,6 +35,7 @@ def train(
     scales: int | None = None,
     steps: int | None = None,
     first: str | None = None,
+    flip: bool | None = None,
     seed: int | None = None,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     device: str = "cpu",
@@ -60,6 +61,7 @@ def train(
         scales: Patches in a glimpse, each of twice the side at half the resolution. By default 1.
         steps: Glimpses an episode. By default 7.
         first: "random" (the default), or "learned" to have the model choose its first glimpse too.
+        flip: Mirror half of the training images. It helps with photographs, and harms digits and text.
         seed: Decides the split, the first weights and the batches. By default 0.
         config: A TOML or JSON file, or a dict, of these options and of the method's settings.
         device: A torch device.
@@ -78,7 +80,7 @@ def train(
         "scales": scales,
         "steps": steps,
         "seed": seed,
-        "settings": {} if first is None else {"first": first},
+        "settings": {name: value for name, value in (("first", first), ("flip", flip)) if value is not None},
     }
     given = merged(read_config(config), arguments)
     options = Options.parse(given)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nextlook.analysis.scoring import Case, Scorer
 from nextlook.core.seeds import derive
-from nextlook.data.augment import augmented
+from nextlook.data.augment import augmented, jittered
 from nextlook.data.parts import shuffled
 from nextlook.errors import NextlookError
 from nextlook.methods.base import Batch, Stage
@@ -98,7 +98,9 @@ class Trainer:
             self._agent.eval()
             stage.trains.train()
         is_linear = self._settings.schedule == "linear"
-        factor = linear_factor(self._stage_fraction()) if is_linear else state.plateau.factor
+        factor = (
+            linear_factor(self._stage_fraction(), self._settings.hold) if is_linear else state.plateau.factor
+        )
         self._learning_rate = self._settings.learning_rate * factor
         stage.trains.zero_grad()
         with torch.enable_grad():
@@ -123,7 +125,7 @@ class Trainer:
         generator = torch.Generator().manual_seed(derive(seed, _BATCH, self._state.batches))
         canvases = augmented(train.canvases, indices, settings.shift, settings.flip, generator)
         device = self._agent.device
-        canvases = self._agent.sensor.normalise(canvases.to(device))
+        canvases = jittered(self._agent.sensor.normalise(canvases.to(device)), settings.jitter, generator)
         return Batch(canvases, train.labels[indices].to(device), generator, self._stage_fraction())
 
     def _review(self, stage: Stage, ends_stage: bool) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, pad
+from torch.nn.functional import pad
 
 from nextlook.core.information import information_gain
 from nextlook.core.interfaces import Sensor
@@ -13,6 +13,7 @@ from nextlook.methods.base import Batch, Loss
 from nextlook.methods.gain.observer import PoolingObserver
 from nextlook.methods.gain.policy import LearnedGainPolicy
 from nextlook.methods.gain.settings import GainSettings
+from nextlook.sensors.resample import area_weights
 
 THUMBNAIL_SIDE = 4
 
@@ -25,7 +26,6 @@ class Episodes:
     logits: Tensor  # (batch, steps, maps, knots), of the maps that each glimpse could have been chosen by
     best_scores: Tensor  # (batch, steps), the peaks of those maps
     summaries: Tensor  # (batch, steps, hidden)
-    pooled: list[Tensor]  # steps + 1 of (batch, features)
     log_beliefs: Tensor  # (batch, steps + 1, classes)
 
 
@@ -42,13 +42,21 @@ class GainLoss:
         settings, episodes = self.settings, self.play(batch)
         truth = batch.labels[:, None, None].expand(-1, self.steps + 1, 1)
         cross_entropy = -episodes.log_beliefs.gather(-1, truth).mean(dim=(0, 2))
+        label_losses = cross_entropy
+        if settings.distillation:
+            # The last belief, which has seen the most, is a softer target for those before it.
+            last = episodes.log_beliefs[:, -1:].detach().exp()
+            softer = -(last * episodes.log_beliefs[:, :-1]).sum(dim=-1).mean(dim=0)
+            label_losses = torch.cat(
+                [cross_entropy[:-1].lerp(softer, settings.distillation), cross_entropy[-1:]]
+            )
         # The belief before any glimpse counts like the first: it learns the classes' frequencies.
         emphasis = torch.arange(self.steps + 1, device=truth.device).clamp(min=1) ** settings.late_emphasis
-        gain_error = self._gain_error(episodes, batch)
+        gain_error = self._gain_error(episodes)
         terms = {"cross_entropy": cross_entropy[1:].mean(), "gain_error": gain_error}
-        total = (cross_entropy * emphasis).sum() / emphasis[1:].sum() + settings.gain_weight * gain_error
+        total = (label_losses * emphasis).sum() / emphasis[1:].sum() + settings.gain_weight * gain_error
         if settings.thumbnail_weight:
-            whole = adaptive_avg_pool2d(batch.canvases.movedim(3, 1), THUMBNAIL_SIDE).flatten(1)
+            whole = _thumbnails(batch.canvases)
             terms["thumbnail_error"] = (self.thumbnail(episodes.summaries) - whole[:, None]).square().mean()
             total = total + settings.thumbnail_weight * terms["thumbnail_error"]
         return Loss(total, terms)
@@ -61,7 +69,7 @@ class GainLoss:
         is_random[:, 0] |= policy.first == "random"
         lots = batch.uniform(self.steps)
         state = observer.start(len(batch.labels))
-        pooled, summaries = ([part] for part in state.split(observer.sizes, dim=-1))
+        pooled, summaries = state[:, : settings.features], [observer.summary(state)]
         log_beliefs, logits, best_scores = [observer.log_belief(state)], [], []
         history = batch.labels.new_zeros(len(state), 0, 2)
         for step in range(self.steps):
@@ -73,21 +81,19 @@ class GainLoss:
             position = policy.grid.positions[torch.where(is_random[:, step], drawn_cell, best_cell)]
             history = torch.cat([history, position[:, None]], dim=1)
             best_scores.append(best_score)
-            pooled.append(
-                observer.pool(pooled[-1], self.sensor.cut(batch.canvases, position[:, None])[:, 0], position)
-            )
-            summaries.append(observer.summarise(pooled[-1]))
+            glimpses = self.sensor.cut(batch.canvases, position[:, None])[:, 0]
+            pooled = observer.pool(pooled, glimpses, position)
+            summaries.append(observer.summarise(pooled))
             log_beliefs.append(observer.classifier(summaries[-1]).log_softmax(dim=-1))
         return Episodes(
             positions=history,
             logits=torch.stack(logits, dim=1),
             best_scores=torch.stack(best_scores, dim=1),
             summaries=torch.stack(summaries[1:], dim=1),
-            pooled=pooled,
             log_beliefs=torch.stack(log_beliefs, dim=1),
         )
 
-    def _gain_error(self, episodes: Episodes, batch: Batch) -> Tensor:
+    def _gain_error(self, episodes: Episodes) -> Tensor:
         """Each glimpse is one sample of its position's gain. Squared error makes the map their mean."""
         before, after = episodes.log_beliefs[:, :-1].detach(), episodes.log_beliefs[:, 1:].detach()
         targets = [information_gain(after, before)]
@@ -95,3 +101,12 @@ class GainLoss:
             targets.append(pad(episodes.best_scores[:, 1:], (0, 1)))  # nothing follows the last glimpse
         predicted = self.policy.head.at(episodes.logits, before, episodes.positions)
         return (predicted - torch.stack(targets, dim=-1)).square().sum(dim=-1).mean()
+
+
+def _thumbnails(canvases: Tensor) -> Tensor:
+    """Canvases (batch, height, width, channels), each shrunk to a vector."""
+    rows, columns = (
+        torch.from_numpy(area_weights(0, THUMBNAIL_SIDE, THUMBNAIL_SIDE, side)).to(canvases.device)
+        for side in canvases.shape[1:3]
+    )
+    return ((rows @ canvases.flatten(2)).unflatten(-1, canvases.shape[2:]).mT @ columns.T).flatten(1)

@@ -1,6 +1,6 @@
 """The settings of `gain`. docs/gain.md describes them."""
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from nextlook.methods.base import Settings
 
@@ -15,9 +15,9 @@ class GainSettings(Settings):
     policy_width: PositiveInt
     knot_spacing: PositiveInt
     planning: float = Field(default=0.0, ge=0, le=1)
-    random_share: float = Field(default=0.15, ge=0, lt=1)
+    random_share: float = Field(default=0.05, ge=0, lt=1)
     exploration: float = Field(default=0.2, gt=0, le=1)
-    candidates: NonNegativeInt = 0
     late_emphasis: NonNegativeFloat = 0.5
     gain_weight: PositiveFloat = 3.0
+    distillation: float = Field(default=0.0, ge=0, le=1)
     thumbnail_weight: NonNegativeFloat = 1.0
