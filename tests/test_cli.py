@@ -33,6 +33,19 @@ def test_train_takes_flags_over_the_config(photos, config, tmp_path):
     assert (saved["method"], saved["stop"]["steps"], saved["settings"]["hidden"]) == ("expac-pixels", 4, 16)
 
 
+def test_a_generated_task_trains_by_default_with_gain_and_is_audited(tmp_path):
+    bars, model = tmp_path / "bars.npz", tmp_path / "run"
+    assert "48 train" in run("generate", "bars", "--out", bars).stdout
+    flags = ["--glimpse", 5, "--scales", 2, "--steps", 2, "--first", "learned", "--flip", "--epochs", 1]
+    assert run("train", bars, "--out", model, *flags).exit_code == 0
+    saved = json.loads((model / "config.json").read_text())
+    assert (saved["method"], saved["geometry"]["scales"], saved["settings"]["flip"]) == ("gain", 2, True)
+    assert "first glimpse is learned" in run("eval", model, bars).stdout
+    assert json.loads(run("eval", model, bars, "--first", "random", "--json").stdout)["first"] == "random"
+    assert "Realised KL" in run("audit", model, bars).stdout
+    assert json.loads(run("audit", model, bars, "--json").stdout)["chosen"]["overall"]["glimpses"] == 96
+
+
 def test_eval_prints_json_or_a_table(model, model_folder, photos):
     expected = nextlook.evaluate(model, photos, seed=2, limit=20, interpolate=True)
     arguments = "eval", model_folder, photos, "--seed", 2, "--limit", 20, "--interpolate"

@@ -32,6 +32,17 @@ def test_a_step_shows_just_the_glimpses_so_far(explained):
     np.testing.assert_array_equal((shown == explained.picture).all(axis=-1), seen)
 
 
+def test_a_wider_scale_is_shown_no_sharper_than_it_was_seen(data):
+    model, scene = train_tiny(data, method="gain", scales=2, epochs=1), data[0][0]
+    traces = (model.look(scene, seed=seed) for seed in range(99))
+    trace = next(trace for trace in traces if trace.boxes[0] == (2, 2, 8, 8))
+    picture = panels.picture_of(scene)
+    explained = panels.Explained("scene", trace, picture, model._config.geometry, 255)
+    shown = drawn(panels.draw_seen, explained, 0).images[0].get_array()
+    np.testing.assert_array_equal(shown[4:8, 4:8], picture[4:8, 4:8])
+    np.testing.assert_allclose(shown[2:4, 2:4], np.tile(picture[2:4, 2:4].mean((0, 1)), (2, 2, 1)), atol=1e-5)
+
+
 def test_the_box_is_drawn_on_the_peak_of_a_map_in_nats(explained):
     axes = drawn(panels.draw_scores, explained, 2)
     values, corners = axes.collections[0].get_array(), axes.collections[0].get_coordinates()

@@ -15,6 +15,7 @@ from nextlook.methods.base import Batch
 from nextlook.methods.gain.encoder import Encoder
 from nextlook.methods.gain.knots import Knots
 from nextlook.methods.registry import find_method
+from nextlook.training.options import Options
 
 from toys import corner_images, train_tiny
 
@@ -107,6 +108,33 @@ def test_the_map_is_the_mutual_information_of_a_tiny_world():
     model = train_gain({"train": data, "validation": (data[0][:1], [0])}, config, epochs=400)
     expected = [math.log(2) / 4, 0, math.log(2) + 0.75 * math.log(0.75) + 0.25 * math.log(0.25)]
     np.testing.assert_allclose(model.look(data[0][0], first="learned").scores[0][0], expected, atol=0.02)
+
+
+def test_the_size_follows_the_budget_and_the_data_and_a_setting_wins():
+    def settings(images, channels=3, **options):
+        geometry = Geometry(height=32, width=32, glimpse=8, stride=4)
+        return Options(**options).settings_for(geometry, channels, 10, images)
+
+    short, middling, long = (settings(50_000, minutes=minutes) for minutes in (1, 10, 60))
+    assert short.features < middling.features < long.features == settings(50_000, epochs=200).features
+    assert 0 == short.jitter < middling.jitter < long.jitter
+    assert settings(50_000, channels=5, minutes=60).jitter == 0
+    few = settings(500, minutes=60)
+    assert (few.features, few.weight_decay) == (short.features, long.weight_decay)
+    assert few.batch_size < short.batch_size
+    assert settings(500, settings={"features": 7}).features == 7
+
+
+def test_distillation_mixes_the_last_belief_into_the_earlier_targets(data):
+    model = train_gain(data, {"late_emphasis": 0}, epochs=1)
+    totals = []
+    for share in (0, 0.25):
+        loss, batch = loss_and_batch(model, data[0], progress=1, distillation=share)
+        totals.append(loss(batch).total.item())
+    loss, batch = loss_and_batch(model, data[0], progress=1)
+    *earlier, last = loss.play(batch).log_beliefs.detach().unbind(dim=1)
+    change = sum((log[:, 0] - (last.exp() * log).sum(dim=-1)).mean() for log in earlier)
+    assert totals[1] - totals[0] == pytest.approx(0.25 * change / model.steps, abs=1e-5)
 
 
 def test_it_looks_at_the_only_telling_corner(model):

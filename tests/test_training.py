@@ -20,7 +20,7 @@ from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.options import read_config
-from nextlook.training.schedule import Plateau
+from nextlook.training.schedule import Plateau, linear_factor
 
 from toys import corner_images, same_weights, train_tiny, write_folders
 
@@ -41,13 +41,14 @@ def on_joint_batch(monkeypatch, number, action):
 
 
 @pytest.mark.parametrize(
-    "config",
+    ("method", "config"),
     [
-        {"shift": 0.1, "flip": True, "hidden": 24, "encoder_widths": [32, 24]},  # wide enough for Muon
-        {"encoder": "conv", "decoder": "conv", "optimiser": "adam", "schedule": "plateau"},
+        ("expac", {"shift": 0.1, "flip": True, "hidden": 24, "encoder_widths": [32, 24]}),  # Muon's width
+        ("expac", {"encoder": "conv", "decoder": "conv", "optimiser": "adam", "schedule": "plateau"}),
+        ("gain", {"jitter": 0.2, "random_share": 0.4, "planning": 0.5, "features": 24, "hidden": 24}),
     ],
 )
-def test_resuming_from_any_checkpoint_ends_like_an_unbroken_run(data, tmp_path, monkeypatch, config):
+def test_resuming_from_any_checkpoint_ends_like_an_unbroken_run(data, tmp_path, monkeypatch, method, config):
     write_run, moments = folder.write_run, []
 
     def write_and_copy(out, *arguments):
@@ -57,7 +58,7 @@ def test_resuming_from_any_checkpoint_ends_like_an_unbroken_run(data, tmp_path, 
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
         patch.setattr(folder, "write_run", write_and_copy)
-        unbroken = train_tiny(data, config, out=tmp_path / "run", epochs=3)
+        unbroken = train_tiny(data, config, method, out=tmp_path / "run", epochs=3)
     assert len(moments) == 16
     for moment in moments:
         assert same_weights(nextlook.train(data, out=moment, resume=True, progress=False), unbroken)
@@ -137,6 +138,11 @@ def test_the_plateau_schedule_divides_the_rate_after_five_idle_validations():
         plateau = plateau.after(accuracy)
         factors.append(plateau.factor)
     assert factors == [1] * 7 + [0.1] * 2
+
+
+def test_the_linear_schedule_warms_up_holds_and_falls():
+    factors = [linear_factor(fraction, hold=0.45) for fraction in (0.025, 0.05, 0.5, 0.75, 1)]
+    assert factors == pytest.approx([0.5, 1, 1, 0.5, 0.01])
 
 
 def test_the_seed_decides_the_model_and_order_and_format_do_not(data, photos):
