@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nextlook
-from nextlook import Box, UsageError
+from nextlook import Box, NextlookError, UsageError
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.data.generators import bars
 from nextlook.methods.base import Batch
@@ -179,6 +179,11 @@ def test_training_plays_the_episodes_that_the_loop_does(bar_models):
         trace = model.look(image)
         assert trace.positions.tolist() == positions.tolist()
         np.testing.assert_allclose(trace.probabilities, log_beliefs[1:].detach().exp(), atol=1e-4)
+
+
+def test_a_diverged_run_says_so(data):
+    with pytest.raises(NextlookError, match="diverged"):
+        train_gain(data, {"learning_rate": 1e30})
 
 
 def test_random_training_glimpses_are_uniform_and_never_revisit(model, data):

@@ -40,21 +40,9 @@ class GainLoss:
 
     def __call__(self, batch: Batch) -> Loss:
         settings, episodes = self.settings, self.play(batch)
-        truth = batch.labels[:, None, None].expand(-1, self.steps + 1, 1)
-        cross_entropy = -episodes.log_beliefs.gather(-1, truth).mean(dim=(0, 2))
-        label_losses = cross_entropy
-        if settings.distillation:
-            # The last belief, which has seen the most, is a softer target for those before it.
-            last = episodes.log_beliefs[:, -1:].detach().exp()
-            softer = -(last * episodes.log_beliefs[:, :-1]).sum(dim=-1).mean(dim=0)
-            label_losses = torch.cat(
-                [cross_entropy[:-1].lerp(softer, settings.distillation), cross_entropy[-1:]]
-            )
-        # The belief before any glimpse counts like the first: it learns the classes' frequencies.
-        emphasis = torch.arange(self.steps + 1, device=truth.device).clamp(min=1) ** settings.late_emphasis
-        gain_error = self._gain_error(episodes)
-        terms = {"cross_entropy": cross_entropy[1:].mean(), "gain_error": gain_error}
-        total = (label_losses * emphasis).sum() / emphasis[1:].sum() + settings.gain_weight * gain_error
+        label_loss, cross_entropy = self._label_loss(episodes.log_beliefs, batch.labels)
+        terms = {"cross_entropy": cross_entropy, "gain_error": self._gain_error(episodes)}
+        total = label_loss + settings.gain_weight * terms["gain_error"]
         if settings.thumbnail_weight:
             whole = _thumbnails(batch.canvases)
             terms["thumbnail_error"] = (self.thumbnail(episodes.summaries) - whole[:, None]).square().mean()
@@ -76,8 +64,7 @@ class GainLoss:
             logits.append(policy.head(summaries[-1], log_beliefs[-1], history))
             scores = ban_revisits(policy.scores(logits[-1].detach(), log_beliefs[-1]), policy.grid, history)
             best_score, best_cell = scores.max(dim=-1)
-            rank = (lots[:, step, None] * (len(policy.grid) - step)).long()
-            drawn_cell = ((scores >= 0).cumsum(dim=-1) <= rank).sum(dim=-1)  # the rank-th of those allowed
+            drawn_cell = _drawn(~scores.isneginf(), lots[:, step])
             position = policy.grid.positions[torch.where(is_random[:, step], drawn_cell, best_cell)]
             history = torch.cat([history, position[:, None]], dim=1)
             best_scores.append(best_score)
@@ -93,6 +80,19 @@ class GainLoss:
             log_beliefs=torch.stack(log_beliefs, dim=1),
         )
 
+    def _label_loss(self, log_beliefs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """What to minimise, and the plain cross-entropy to report."""
+        truth = labels[:, None, None].expand(-1, self.steps + 1, 1)
+        losses = cross_entropy = -log_beliefs.gather(-1, truth).mean(dim=(0, 2))
+        if share := self.settings.distillation:
+            # The last belief, which has seen the most, is a softer target for those before it.
+            softer = -(log_beliefs[:, -1:].detach().exp() * log_beliefs[:, :-1]).sum(dim=-1).mean(dim=0)
+            losses = torch.cat([cross_entropy[:-1].lerp(softer, share), cross_entropy[-1:]])
+        # The belief before any glimpse counts like the first: it learns the classes' frequencies.
+        steps = torch.arange(self.steps + 1, device=labels.device)
+        emphasis = steps.clamp(min=1) ** self.settings.late_emphasis
+        return (losses * emphasis).sum() / emphasis[1:].sum(), cross_entropy[1:].mean()
+
     def _gain_error(self, episodes: Episodes) -> Tensor:
         """Each glimpse is one sample of its position's gain. Squared error makes the map their mean."""
         before, after = episodes.log_beliefs[:, :-1].detach(), episodes.log_beliefs[:, 1:].detach()
@@ -101,6 +101,12 @@ class GainLoss:
             targets.append(pad(episodes.best_scores[:, 1:], (0, 1)))  # nothing follows the last glimpse
         predicted = self.policy.head.at(episodes.logits, before, episodes.positions)
         return (predicted - torch.stack(targets, dim=-1)).square().sum(dim=-1).mean()
+
+
+def _drawn(allowed: Tensor, lots: Tensor) -> Tensor:
+    """One (batch,) of the allowed cells (batch, cells), uniformly, by lots (batch,) from 0 to 1."""
+    counts = allowed.cumsum(dim=-1)
+    return (counts <= (lots[:, None] * counts[:, -1:]).long()).sum(dim=-1)
 
 
 def _thumbnails(canvases: Tensor) -> Tensor:
