@@ -132,7 +132,7 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
             "--config",
             config,
             "--epochs",
-            "60",
+            "30",
             "--resume",
         ]
         return [sys.executable, "-m", "nextlook", *arguments]
@@ -144,7 +144,7 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
     def listen_for_ctrl_c():  # a shell's background jobs inherit it ignored
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    for stop, after_rows, status in [(signal.SIGKILL, 3, -signal.SIGKILL), (signal.SIGINT, 22, 130)]:
+    for stop, after_rows, status in [(signal.SIGKILL, 3, -signal.SIGKILL), (signal.SIGINT, 12, 130)]:
         with subprocess.Popen(
             command("broken"), stderr=subprocess.PIPE, preexec_fn=listen_for_ctrl_c
         ) as process:

@@ -32,7 +32,8 @@ GEOMETRY = Geometry(height=9, width=12, glimpse=4, stride=4)
 
 def build(method, **changes):
     """An agent whose weights and statistics are all away from their first values, and its stages."""
-    settings = Options.parse(read_config(TINY | changes | {"method": method})).settings_for(classes=3)
+    options = Options.parse(read_config(TINY[method] | changes))
+    settings = options.settings_for(GEOMETRY, channels=2, classes=3, images=100)
     config = ModelConfig(
         method=method,
         classes=("a", "b", "c"),

@@ -71,7 +71,7 @@ class Geometry(Schema):
         return self.glimpse * (2**scale - 1) // 2
 
     def windows(self, positions: NDArray[np.int64], scale: int | None = None) -> NDArray[np.int64]:
-        """The boxes (..., 4) on the canvas that a scale covers at positions (..., 2). By default the widest."""
+        """Boxes (..., 4) on the canvas that a scale, by default the widest, has at positions (..., 2)."""
         scale = self.scales - 1 if scale is None else scale
         corner = positions - self.margin(scale)
         start = corner.clip(min=0)

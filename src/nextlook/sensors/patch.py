@@ -57,7 +57,7 @@ class PatchSensor(Sensor):
         return windows[images, positions[..., 0], positions[..., 1]]
 
     def _on_canvas(self, crop: Pixels, window: Box, size: list[int]) -> Pixels:
-        """A crop of a scene of this size as the canvas's pixels in `window`, in the training images' units."""
+        """A crop of a scene of this size as the canvas's pixels in `window`, in training's units."""
         geometry = self.geometry
         if size == [geometry.height, geometry.width]:
             return self.preprocessing.conform(crop.astype(np.float32), crop.dtype)

@@ -14,7 +14,9 @@ _SHORTEST_POOLED = 6
 class Encoder(nn.Module):
     """Glimpses (n, [scales,] side, side, channels) to vectors (n, features)."""
 
-    def __init__(self, geometry: Geometry, channels: int, filters: Sequence[int], width: int, features: int):
+    def __init__(
+        self, geometry: Geometry, channels: int, filters: Sequence[int], width: int, features: int
+    ) -> None:
         super().__init__()
         self.shape = geometry.scales, geometry.glimpse, geometry.glimpse, channels
         side, depth = geometry.glimpse, geometry.scales * channels
