@@ -95,13 +95,16 @@ def report_growth(sample: Sample, options: Options) -> bool:
     few = sample[0][:SAMPLE], sample[1][:SAMPLE]
     fine = options.model_copy(update={"stride": 1})
     positions = [each.geometry_for(few[0].shape[1:3]).positions for each in (options, fine)]
-    base = in_a_fresh_process(train_and_evaluate, few, options)
+    before = in_a_fresh_process(train_and_evaluate, few, options)
     is_linear = True
     for name, factor, job in (
         ("images", len(sample[0]) / len(few[0]), (sample, options)),
         ("positions", positions[1] / positions[0], (few, fine)),
     ):
-        seconds, memory = np.divide(in_a_fresh_process(train_and_evaluate, *job), base)
+        grown = in_a_fresh_process(train_and_evaluate, *job)
+        after = in_a_fresh_process(train_and_evaluate, few, options)  # on both sides, since speed drifts
+        seconds, memory = grown / np.mean([before, after], axis=0)
+        before = after
         print(
             f"gain, {factor:.1f}× the {name}: {seconds:.1f}× the time, {memory:.2f}× the memory", flush=True
         )
