@@ -25,7 +25,7 @@ def own_work(data: str) -> tuple[Work, Callable[[int], int]]:
     options = Options(method="expac", preset="paper", epochs=1000, settings={"classifier_share": 0})
     prepared = prepare({"train": read_data(data)["train"][:TRAINING_IMAGES]}, options, quietly)
     train, agent = training(prepared, options)
-    by_size = {size: inference(agent, prepared.config, prepared, size) for size in BATCH_SIZES}
+    by_size = {size: inference(agent, prepared, size) for size in BATCH_SIZES}
     return train, lambda size: by_size[size]()
 
 

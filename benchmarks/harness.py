@@ -7,7 +7,6 @@ from statistics import median
 import torch
 
 from nextlook.analysis.scoring import Case, Scorer
-from nextlook.config import ModelConfig
 from nextlook.core.interfaces import Agent
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared
@@ -31,11 +30,11 @@ def training(prepared: Prepared, options: Options) -> tuple[Work, Agent]:
     return train, trainer._agent
 
 
-def inference(agent: Agent, config: ModelConfig, prepared: Prepared, batch_size: int) -> Work:
+def inference(agent: Agent, prepared: Prepared, batch_size: int) -> Work:
     """A batch of whole episodes, from pixels to traces."""
     images = prepared.train.canvases.numpy()
     cases = [Case(images[index % len(images)], 0, seed=index) for index in range(batch_size)]
-    scorer = Scorer(agent, list(config.classes), config.stop.steps)
+    scorer = Scorer(agent, list(prepared.config.classes), prepared.config.stop.steps)
 
     def classify() -> int:
         agent.eval()

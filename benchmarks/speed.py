@@ -71,7 +71,7 @@ def operations_per_image(work: Work) -> float:
 def measure_method(sample: Sample, options: Options, rounds: int) -> str:
     prepared = prepared_for(sample, options)
     train, agent = training(prepared, options)
-    works = [train, inference(agent, prepared.config, prepared, INFERENCE_BATCH)]
+    works = [train, inference(agent, prepared, INFERENCE_BATCH)]
     *rates, matrix_rate = median_rates([*works, multiply], rounds)
     cells = [
         f"{rate:10,.0f} {rate * operations_per_image(work) / matrix_rate:6.0%}"
@@ -114,7 +114,7 @@ def report_growth(sample: Sample, options: Options) -> bool:
 
 def report_peer(sample: Sample, options: Options, peer: str, rounds: int) -> None:
     prepared = prepared_for(sample, options)
-    own = inference(training(prepared, options)[1], prepared.config, prepared, INFERENCE_BATCH)
+    own = inference(training(prepared, options)[1], prepared, INFERENCE_BATCH)
     classify = runpy.run_path(peer)["classify"]
     rate, *others = median_rates([own, *(partial(classify, size) for size in PEER_BATCH_SIZES)], rounds)
     best = max(others)

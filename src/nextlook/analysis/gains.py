@@ -61,13 +61,15 @@ def measure_gains(model: Model, selection: Selection, show: Show) -> Audit:
         for leader in leaders
     ]
     tallies, prior = (_Tally(), _Tally()), _prior(model)
+    images = 0
     for batch in scorers[0].batches(selection.cases, _BATCH):
         for scorer, tally in zip(scorers, tallies, strict=True):
-            for case, trace in zip(batch, scorer.add(batch), strict=True):
+            for case, trace in zip(batch, scorer.play(batch), strict=True):
                 tally.add(gains_of(trace, case.label, prior, geometry))
-        show("Scoring", scorers[0].images / selection.count)
+        images += len(batch)
+        show("Scoring", images / selection.count)
     chosen, random = (tally.gains() for tally in tallies)
-    return Audit(split=selection.split, images=scorers[0].images, chosen=chosen, random=random)
+    return Audit(split=selection.split, images=images, chosen=chosen, random=random)
 
 
 def gains_of(trace: Trace, label: int, prior: NDArray[np.float32], geometry: Geometry) -> NDArray[np.float64]:

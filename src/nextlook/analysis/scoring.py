@@ -69,7 +69,7 @@ class Scorer:
         loop = Loop(self._agent, [StopAtBudget(self._steps)], self._classes, sizes, seeds)
         return loop.run([case.scene for case in batch])
 
-    def add(self, batch: list[Case]) -> list[Trace]:
+    def add(self, batch: list[Case]) -> None:
         began = time.perf_counter()
         traces = self.play(batch)
         self.seconds += time.perf_counter() - began
@@ -77,4 +77,3 @@ class Scorer:
         for case, trace in zip(batch, traces, strict=True):
             truth = trace.probabilities[:, case.label].clip(min=np.finfo(np.float32).tiny)
             self._totals += [trace.probabilities.argmax(axis=1) == case.label, -np.log(truth), trace.area]
-        return traces

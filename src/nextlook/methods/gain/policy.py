@@ -41,9 +41,8 @@ class GainHead(nn.Module):
 
     def at(self, logits: Tensor, log_belief: Tensor, positions: Tensor) -> Tensor:
         """Gains (..., maps) in nats, at just one position (..., 2) for each state."""
-        return _in_nats((logits * self.knots.weights(positions)[..., None, :]).sum(-1, True), log_belief)[
-            ..., 0
-        ]
+        there = (logits * self.knots.weights(positions)[..., None, :]).sum(dim=-1, keepdim=True)
+        return _in_nats(there, log_belief).squeeze(-1)
 
 
 def _in_nats(logits: Tensor, log_belief: Tensor) -> Tensor:
