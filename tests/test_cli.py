@@ -29,7 +29,14 @@ def test_train_takes_flags_over_the_config(photos, config, tmp_path):
     flags = ["--method", "expac-pixels", "--epochs", 1, *geometry]
     assert run("train", photos, "--out", tmp_path / "run", "--config", config, *flags).exit_code == 0
     saved = json.loads((tmp_path / "run" / "config.json").read_text())
-    assert saved["geometry"] == {"height": 10, "width": 14, "glimpse": 5, "stride": 2, "scales": 1}
+    assert saved["geometry"] == {
+        "height": 10,
+        "width": 14,
+        "glimpse": 5,
+        "stride": 2,
+        "scales": 1,
+        "retina": None,
+    }
     assert (saved["method"], saved["stop"]["steps"], saved["settings"]["hidden"]) == ("expac-pixels", 4, 16)
 
 

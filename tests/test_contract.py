@@ -1,5 +1,7 @@
 """What every glimpse method must do. A method joins by being in the registry."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -12,11 +14,14 @@ from nextlook.methods.registry import METHODS
 from toys import assert_same_trace, corner_images, train_tiny
 
 SIZES = {"canvas": (14, 18), "larger": (53, 37), "smaller": (9, 11), "mixed": (7, 90)}
-
+RETINA = {"sensor": "retina", "hexagons": 6, "periphery": 1}
 
 KINDS = {f"{method}-{channels}": (method, channels, {}) for method in METHODS for channels in (1, 3, 5)} | {
     "gain-pyramid": ("gain", 3, {"glimpse": 3, "stride": 3, "scales": 2}),
     "gain-planning": ("gain", 1, {"stride": 1, "planning": 1, "first": "learned"}),
+    "rbm-fixed": ("rbm", 1, {"fixations": [(0, 0), (4, 8), (10, 14)], "visible": "binary"}),
+    "rbm-preprocessed": ("rbm", 3, {"sensor": "fovea", "preprocessing": 6, "first": "random"}),
+    **{f"{method}-retina": (method, 3, RETINA) for method in METHODS},
 }
 
 
@@ -36,9 +41,8 @@ def scene(request, model):
     return noise(model, SIZES[request.param])
 
 
-@pytest.mark.parametrize("interpolate", [False, True])
-def test_unseen_pixels_change_nothing(model, scene, interpolate):
-    for seed in range(3):
+def test_unseen_pixels_change_nothing(model, scene):
+    for seed, interpolate in product(range(3), {False, model._agent.policy.unit == "nats"}):
         trace = model.look(scene, seed=seed, interpolate=interpolate)
         changed = 255 - scene
         for box in trace.boxes:
@@ -50,7 +54,7 @@ def test_unseen_pixels_change_nothing(model, scene, interpolate):
 def test_seen_pixels_matter(model, scene):
     trace = model.look(scene, seed=0)
     changed = scene.copy()
-    changed[trace.boxes[0].slices] = 0
+    changed[trace.boxes[-trace.steps].slices] = 0
     assert not np.array_equal(model.look(changed, seed=0).probabilities[0], trace.probabilities[0])
 
 

@@ -12,7 +12,8 @@ from toys import train_tiny
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 KINDS = {method: (method, {}) for method in METHODS} | {
-    "gain-with-everything": ("gain", {"scales": 2, "planning": 0.5, "first": "learned"})
+    "gain-with-everything": ("gain", {"scales": 2, "planning": 0.5, "first": "learned"}),
+    "rbm-with-everything": ("rbm", {"sensor": "retina", "preprocessing": 8, "averaging": 0.8}),
 }
 
 
@@ -21,9 +22,10 @@ def test_a_model_learns_on_the_gpu_and_agrees_with_itself_on_the_cpu(data, tmp_p
     method, config = KINDS[kind]
     model = train_tiny(data, config, method=method, epochs=25, device="cuda", out=tmp_path)
     assert nextlook.evaluate(model, data).accuracy[-1] > 0.9
-    assert nextlook.audit(model, data).chosen.overall.glimpses > 0
+    has_gains = method != "rbm"
+    assert not has_gains or nextlook.audit(model, data).chosen.overall.glimpses > 0
     on_gpu, on_cpu = (
-        nextlook.load(tmp_path, device=device).look(data[0][0], seed=0, interpolate=True)
+        nextlook.load(tmp_path, device=device).look(data[0][0], seed=0, interpolate=has_gains)
         for device in ("cuda", "cpu")
     )
     assert on_gpu.boxes[0] == on_cpu.boxes[0]

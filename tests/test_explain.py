@@ -32,6 +32,14 @@ def test_a_step_shows_just_the_glimpses_so_far(explained):
     np.testing.assert_array_equal((shown == explained.picture).all(axis=-1), seen)
 
 
+@pytest.mark.parametrize("config", [{"sensor": "retina"}, {"fixations": [(0, 0), (4, 4), (0, 12)]}])
+def test_an_rbm_gets_a_frame_for_each_step_and_none_for_the_centre(data, tmp_path, config):
+    model = train_tiny(data, config, "rbm")
+    for name in ("why.png", "why.gif"):
+        nextlook.explain(model, data[0][0], out=tmp_path / name)
+    assert Image.open(tmp_path / "why.gif").n_frames == 3
+
+
 def test_a_wider_scale_is_shown_no_sharper_than_it_was_seen(data):
     model, scene = train_tiny(data, method="gain", scales=2, epochs=1), data[0][0]
     traces = (model.look(scene, seed=seed) for seed in range(99))

@@ -19,6 +19,7 @@ from nextlook.methods.base import Loss
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer
 from nextlook.training.checkpoint import read_checkpoint
+from nextlook.training.optimiser import Optimiser
 from nextlook.training.options import read_config
 from nextlook.training.schedule import Plateau, linear_factor
 
@@ -46,6 +47,7 @@ def on_joint_batch(monkeypatch, number, action):
         ("expac", {"shift": 0.1, "flip": True, "hidden": 24, "encoder_widths": [32, 24]}),  # Muon's width
         ("expac", {"encoder": "conv", "decoder": "conv", "optimiser": "adam", "schedule": "plateau"}),
         ("gain", {"jitter": 0.2, "random_share": 0.4, "planning": 0.5, "features": 24, "hidden": 24}),
+        ("rbm", {"preprocessing": 6, "pretraining_share": 0.3, "averaging": 0.9, "optimiser": "sgd"}),
     ],
 )
 def test_resuming_from_any_checkpoint_ends_like_an_unbroken_run(data, tmp_path, monkeypatch, method, config):
@@ -64,6 +66,44 @@ def test_resuming_from_any_checkpoint_ends_like_an_unbroken_run(data, tmp_path, 
         assert same_weights(nextlook.train(data, out=moment, resume=True, progress=False), unbroken)
         assert same_weights(nextlook.load(moment), unbroken)
         assert [row["loss"] for row in metrics(moment)] == [row["loss"] for row in metrics(tmp_path / "run")]
+
+
+def test_a_resumed_run_may_repeat_a_setting_without_naming_its_method(data, tmp_path):
+    first = train_tiny(data, out=tmp_path, epochs=1)
+    again = nextlook.train(data, out=tmp_path, resume=True, config={"latents": 3}, progress=False)
+    assert same_weights(again, first)
+
+
+def test_the_model_keeps_the_average_of_the_weights_and_training_never_sees_it(data, monkeypatch):
+    step, biases = Optimiser.step, []
+
+    def step_and_record(self, rate):
+        step(self, rate)
+        biases.append(
+            next(each for each, name in self._names.items() if "label_bias" in name).detach().clone()
+        )
+
+    monkeypatch.setattr(Optimiser, "step", step_and_record)
+    model = train_tiny(data, {"averaging": 0.75}, "rbm", epochs=1)
+    expected = torch.stack(biases[:4]).mean(dim=0).lerp(biases[4], 0.25)
+    torch.testing.assert_close(model._agent.observer.label_bias, expected)
+    for averaging in (0.75, 0):
+        train_tiny(data, {"averaging": averaging}, "rbm", epochs=2)
+    assert len(biases) == 25
+    assert torch.equal(biases[14], biases[24])
+
+
+def test_a_run_ends_once_validation_has_long_ceased_to_improve(data, tmp_path):
+    still = {"learning_rate": 1e-30, "controller_rate": 1e-30, "fixations": [(0, 0), (0, 4), (0, 8)]}
+    train_tiny(data, still | {"validate_every": 2, "patience": 5}, "rbm", out=tmp_path, epochs=99)
+    nextlook.train(data, out=tmp_path, resume=True, progress=False)
+    assert [row["epoch"] for row in metrics(tmp_path)] == [2, 4, 6, 8]
+
+
+def test_the_calibration_part_can_be_left_to_training():
+    many = corner_images(2_000, 4, 12)
+    parts = [train_tiny(many, {"calibration": each}, "rbm", epochs=1)._parts for each in (True, False)]
+    assert [(len(each["train"]), len(each["calibration"])) for each in parts] == [(1_400, 100), (1_500, 0)]
 
 
 @pytest.mark.filterwarnings("ignore:There are only")

@@ -18,10 +18,9 @@ _EXPAC = {
     "samples": 3,
 }
 _GAIN = {"filters": [8], "encoder_width": 16, "features": 16, "hidden": 16, "policy_width": 16}
-TINY = {
-    method: {"method": method, **_SHARED, **sizes}
-    for method, sizes in {"gain": _GAIN, "expac": _EXPAC, "expac-pixels": _EXPAC}.items()
-}
+_RBM = {"hidden": 16, "factors": 16, "controller_rate": 0.01}
+_SIZES = {"gain": _GAIN, "expac": _EXPAC, "expac-pixels": _EXPAC, "rbm": _RBM}
+TINY = {method: {"method": method, **_SHARED, **sizes} for method, sizes in _SIZES.items()}
 
 
 def corner_images(count, height=12, width=16, channels=3, seed=0):

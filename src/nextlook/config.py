@@ -15,6 +15,7 @@ from nextlook.schema import Schema
 from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.preprocessing import Preprocessing
 from nextlook.sensors.pyramid import PyramidSensor
+from nextlook.sensors.retina import RetinaSensor
 
 FORMAT_VERSION = 1
 
@@ -45,8 +46,9 @@ class ModelConfig(Schema):
 
     def build(self, seed: int = 0) -> Agent:
         """The untrained parts."""
-        kind = PatchSensor if self.geometry.scales == 1 else PyramidSensor
-        sensor = kind(self.geometry, self.preprocessing)
+        geometry = self.geometry
+        kind = RetinaSensor if geometry.retina else PyramidSensor if geometry.scales > 1 else PatchSensor
+        sensor = kind(geometry, self.preprocessing)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

@@ -53,6 +53,8 @@ class Audit:
 
 def measure_gains(model: Model, selection: Selection, show: Show) -> Audit:
     geometry, own = model._config.geometry, model._agent.policy
+    if own.unit != "nats":
+        raise UsageError(f"'{model.method}' predicts no information gain, so there is nothing to audit.")
     if model.steps == 1 and own.first == "random":
         raise UsageError("The model's only glimpse is random, so it has no map to check. Raise --steps.")
     leaders = own, RandomPolicy(geometry)

@@ -52,8 +52,7 @@ class Scorer:
         positions = geometry.positions if grid is None else len(grid)
         # Generous allowances: copies of each step's map, and an encoder's activations for each glimpse pixel.
         episode_bytes = 4 * (positions * (self._steps + 4) + geometry.scales * geometry.glimpse**2 * 128)
-        if geometry.scales > 1:  # that sensor lays each read on a canvas
-            episode_bytes += 12 * geometry.height * geometry.width * sensor.channels
+        episode_bytes += sensor.working_bytes
         batch, size = [], 0
         for case in cases:
             batch.append(case)

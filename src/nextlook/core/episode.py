@@ -16,7 +16,6 @@ class Episode:
     def __init__(self, loop: Loop, as_pixels: Callable[[Any], Pixels]) -> None:
         self._loop = loop
         self._as_pixels = as_pixels
-        self._has_observed = False
 
     @property
     def done(self) -> bool:
@@ -40,11 +39,10 @@ class Episode:
                 f"{crop.shape[0]}×{crop.shape[1]}. Pass just the box's pixels, height first."
             )
         self._loop.observe([crop])
-        self._has_observed = True
 
     @property
     def trace(self) -> Trace:
         """The trace so far."""
-        if not self._has_observed:
-            raise UsageError("There is no trace before the first glimpse. Call `next` and `observe` first.")
+        if not self._loop.has_stepped:
+            raise UsageError("There is no trace before the first glimpse. Go on with `next` and `observe`.")
         return self._loop.trace(0)

@@ -9,13 +9,15 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from nextlook.schema import Schema
 
 MAX_POSITIONS = 65_536
 MAX_SCALES = 6
+MAX_HEXAGONS = 256
+MAX_RETINA_SIDE = 512
 
 
 class Box(NamedTuple):
@@ -32,6 +34,14 @@ class Box(NamedTuple):
         return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
 
 
+class Retina(Schema):
+    """A round fovea inside a glimpse's square, and a spiral of hexagons around it."""
+
+    fovea: PositiveInt  # pixels
+    hexagons: int = Field(ge=0, le=MAX_HEXAGONS)
+    periphery: NonNegativeInt  # how far the hexagons reach beyond the square
+
+
 class Geometry(Schema):
     """A model's canvas, which is stretched over every scene, and its glimpses in canvas pixels."""
 
@@ -40,6 +50,7 @@ class Geometry(Schema):
     glimpse: PositiveInt
     stride: PositiveInt
     scales: int = Field(default=1, ge=1, le=MAX_SCALES)  # each covers twice the side of the one before
+    retina: Retina | None = None  # in place of square patches
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -54,6 +65,36 @@ class Geometry(Schema):
                 "Raise --stride or lower --size."
             )
         return self
+
+    @model_validator(mode="after")
+    def _has_a_possible_retina(self) -> Self:
+        if (retina := self.retina) is None:
+            return self
+        if retina.fovea > self.glimpse**2:
+            raise ValueError(
+                f"A fovea of {retina.fovea} pixels does not fit a {self.glimpse}×{self.glimpse} glimpse. "
+                "Lower 'fovea' or raise --glimpse."
+            )
+        if self.scales > 1 or bool(retina.hexagons) != bool(retina.periphery):
+            raise ValueError("A retina has one scale, and has hexagons just when it has a periphery.")
+        if self.footprint > MAX_RETINA_SIDE:
+            raise ValueError(
+                f"The retina is {self.footprint} pixels wide, and the limit is {MAX_RETINA_SIDE}. "
+                "Lower --glimpse or 'periphery'."
+            )
+        return self
+
+    @property
+    def glimpse_shape(self) -> tuple[int, ...]:
+        """That of one glimpse, without its channels."""
+        if self.retina is not None:
+            return (self.retina.fovea + self.retina.hexagons,)
+        return (self.scales, self.glimpse, self.glimpse) if self.scales > 1 else (self.glimpse, self.glimpse)
+
+    @property
+    def footprint(self) -> int:
+        """The side of all that one glimpse reads."""
+        return self.glimpse * 2 ** (self.scales - 1) + 2 * (self.retina.periphery if self.retina else 0)
 
     @property
     def grid_shape(self) -> tuple[int, int]:
@@ -71,11 +112,11 @@ class Geometry(Schema):
         return self.glimpse * (2**scale - 1) // 2
 
     def windows(self, positions: NDArray[np.int64], scale: int | None = None) -> NDArray[np.int64]:
-        """Boxes (..., 4) on the canvas that a scale, by default the widest, has at positions (..., 2)."""
-        scale = self.scales - 1 if scale is None else scale
-        corner = positions - self.margin(scale)
+        """Boxes (..., 4) on the canvas that a scale, or else the whole read, has at positions (..., 2)."""
+        side = self.footprint if scale is None else self.glimpse * 2**scale
+        corner = positions - (side - self.glimpse) // 2
         start = corner.clip(min=0)
-        end = np.minimum(corner + self.glimpse * 2**scale, (self.height, self.width))
+        end = np.minimum(corner + side, (self.height, self.width))
         return np.concatenate([start, end - start], axis=-1)
 
     def boxes(
@@ -113,6 +154,11 @@ class Grid(nn.Module):
     def indices(self, positions: Tensor) -> Tensor:
         """The row and the column (..., 2) of positions (..., 2) on the grid."""
         return -(-positions // self.geometry.stride)
+
+    def cells(self, positions: Tensor) -> Tensor:
+        """The cells (...) of positions (..., 2) on the grid."""
+        row, column = self.indices(positions).unbind(dim=-1)
+        return row * len(self.lefts) + column
 
     def visited(self, history: Tensor) -> Tensor:
         """Which cells (batch, cells) are among the positions (batch, steps, 2)."""

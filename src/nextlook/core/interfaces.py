@@ -22,6 +22,15 @@ class Sensor(nn.Module, ABC):
     geometry: Geometry
     channels: int
 
+    @property
+    def glimpse_shape(self) -> tuple[int, ...]:
+        return *self.geometry.glimpse_shape, self.channels
+
+    @property
+    def working_bytes(self) -> int:
+        """What `sense` needs for each read, beyond the read and its glimpse."""
+        return 0
+
     @abstractmethod
     def boxes(self, positions: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
         """The boxes (batch, 4) to read for positions (batch, 2) in scenes of sizes (batch, 2)."""
@@ -70,6 +79,7 @@ class Situation:
     history: Tensor  # (batch, steps so far, 2), positions
     seeds: Seeds  # (batch,), one for each episode
     completions: int = 0  # how many imagined scenes to hand back, where the policy has any
+    preliminary: Tensor | None = None  # (batch, ...), the glimpses of the policy's preliminary read
 
     @property
     def step(self) -> int:
@@ -99,6 +109,11 @@ class Policy(nn.Module, ABC):
     @property
     def score_grid(self) -> Grid | None:
         """The positions that its score maps cover."""
+        return None
+
+    @property
+    def preliminary(self) -> Tensor | None:
+        """The position (2,) of a read that comes before the first step, and that the observer never gets."""
         return None
 
     @abstractmethod

@@ -52,6 +52,9 @@ class Loop:
         grid = agent.policy.score_grid
         self._centres = {size: None if grid is None else grid.centres(*size) for size in set(sizes)}
         self._pending: tuple[Choice, list[Box]] | None = None
+        self._preliminary_position = agent.policy.preliminary
+        self._preliminary_glimpses: Tensor | None = None  # (running, ...)
+        self._preliminary_boxes: list[Box] = []  # by episode
         self.running = np.arange(len(sizes))  # the episodes that have not stopped
         self._state = agent.observer.start(len(sizes))
         self._history = torch.zeros(len(sizes), 0, 2, dtype=torch.long, device=agent.device)
@@ -59,6 +62,14 @@ class Loop:
     @property
     def done(self) -> bool:
         return len(self.running) == 0
+
+    @property
+    def has_stepped(self) -> bool:
+        return bool(self._steps)
+
+    @property
+    def _awaits_preliminary(self) -> bool:
+        return self._preliminary_position is not None and self._preliminary_glimpses is None
 
     def propose(self) -> list[Box]:
         """The next box of each running episode. It stays the same until it is observed."""
@@ -70,9 +81,12 @@ class Loop:
         choice, boxes = self._decide()
         sensor, observer = self._agent.sensor, self._agent.observer
         glimpses = sensor.sense(crops, choice.positions.cpu().numpy(), self._sizes[self.running])
+        self._pending = None
+        if self._awaits_preliminary:
+            self._preliminary_glimpses, self._preliminary_boxes = glimpses, boxes
+            return
         self._state = observer.update(self._state, glimpses, choice.positions)
         self._history = torch.cat([self._history, choice.positions[:, None]], dim=1)
-        self._pending = None
         belief = observer.log_belief(self._state).exp().cpu()
         self._record(choice, boxes, belief)
         self._drop_stopped(belief)
@@ -87,11 +101,13 @@ class Loop:
     def trace(self, index: int) -> Trace:
         taken = [(step, step.rows[index]) for step in self._steps if index in step.rows]
         height, width = self._sizes[index].tolist()
+        before = self._preliminary_position
         return Trace(
             classes=self._classes,
             size=(height, width),
             seed=int(self._seeds[index]),
-            boxes=[step.boxes[row] for step, row in taken],
+            boxes=self._preliminary_boxes[index : index + 1] + [step.boxes[row] for step, row in taken],
+            preliminary_positions=[] if before is None else [tuple(before.tolist())],
             positions=np.array([step.positions[row] for step, row in taken]),
             probabilities=np.array([step.beliefs[row] for step, row in taken]),
             scores=[step.scores[row] for step, row in taken],
@@ -104,12 +120,20 @@ class Loop:
     @torch.no_grad()
     def _decide(self) -> tuple[Choice, list[Box]]:
         if self._pending is None:
-            agent = self._agent
-            situation = Situation(self._state, self._history, self._seeds[self.running], self._completions)
-            choice = agent.policy.choose(situation, agent.observer, agent.sensor)
-            boxes = agent.sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
+            choice = self._choose()
+            boxes = self._agent.sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
             self._pending = choice, list(map(Box._make, boxes.tolist()))
         return self._pending
+
+    def _choose(self) -> Choice:
+        if self._awaits_preliminary:
+            assert self._preliminary_position is not None
+            return Choice(self._preliminary_position.repeat(len(self.running), 1))
+        agent, seeds = self._agent, self._seeds[self.running]
+        situation = Situation(
+            self._state, self._history, seeds, self._completions, self._preliminary_glimpses
+        )
+        return agent.policy.choose(situation, agent.observer, agent.sensor)
 
     def _record(self, choice: Choice, boxes: list[Box], belief: Tensor) -> None:
         def rows(values: Tensor | None) -> list[Any]:
@@ -131,3 +155,5 @@ class Loop:
         if not goes_on.all():
             self.running = self.running[goes_on.numpy()]
             self._state, self._history = self._state[goes_on], self._history[goes_on]
+            if self._preliminary_glimpses is not None:
+                self._preliminary_glimpses = self._preliminary_glimpses[goes_on]

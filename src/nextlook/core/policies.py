@@ -1,8 +1,10 @@
 """What grid policies share, and the simplest of them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, get_args
 
+import torch
 from torch import Tensor
 
 from nextlook.core import seeds
@@ -41,3 +43,22 @@ class RandomPolicy(Policy):
             return random_start(self.grid, situation)
         lots = seeds.uniform(situation.step_seeds, len(self.grid)).to(situation.history.device)
         return Choice(self.grid.positions[ban_revisits(lots, self.grid, situation.history).argmax(dim=-1)])
+
+
+class FixedPolicy(Policy):
+    """The same positions, in the same order, for every scene."""
+
+    first: First = "learned"
+    order: Tensor  # (steps, 2)
+
+    def __init__(self, order: Sequence[tuple[int, int]]) -> None:
+        super().__init__()
+        self.register_buffer("order", torch.tensor(order), persistent=False)
+
+    def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
+        return Choice(self.order[situation.step].repeat(len(situation.seeds), 1))
+
+    def variant(self, *, first: First | None = None, **options: Any) -> Policy:
+        if first == "random":
+            raise UsageError("This model's positions are fixed, the first too. Leave out --first.")
+        return super().variant(**options)

@@ -10,18 +10,22 @@ from nextlook.core.geometry import Box, union_areas
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Trace:
-    """Where a model looked, why, and what it believed. Entry t of each sequence belongs to glimpse t.
+    """Where a model looked, why, and what it believed.
+
+    Entry t of each sequence belongs to glimpse t, except that `boxes` and `kinds` begin with any
+    preliminary reads. Those guide the policy, and count in area and cost, but are not steps.
 
     Attributes:
         classes: The class names, in the order of the columns of `probabilities`.
         size: The scene's height and width.
         seed: Gives this trace again when passed to `Model.look`.
         boxes: Every read, in order.
+        preliminary_positions: The top and left of each preliminary read, in canvas pixels.
         positions: (steps, 2), the top and left of each glimpse's finest scale, in canvas pixels.
         probabilities: (steps, classes), the belief after each glimpse.
         scores: The map (rows, columns) that chose each glimpse, with −inf at banned positions.
             `None` where there was none, as for the random first glimpse.
-        score_unit: What the maps measure, such as "nats".
+        score_unit: What the maps measure: "nats" of gain, or the "log-probability" of the label.
         score_centres: The scene coordinates of the maps' rows and of their columns.
         completions: The scenes (samples, canvas height, canvas width, channels) imagined while choosing
             each glimpse, in the training images' units. `None` unless asked for and the method has them.
@@ -32,6 +36,7 @@ class Trace:
     size: tuple[int, int]
     seed: int
     boxes: list[Box]
+    preliminary_positions: list[tuple[int, int]] = field(default_factory=list, repr=False)
     positions: NDArray[np.int64] = field(repr=False)
     probabilities: NDArray[np.float32] = field(repr=False)
     scores: list[NDArray[np.float32] | None] = field(repr=False)
@@ -51,6 +56,16 @@ class Trace:
         return float(self.probabilities[-1].max())
 
     @property
+    def steps(self) -> int:
+        """The number of glimpses."""
+        return len(self.positions)
+
+    @property
+    def kinds(self) -> list[str]:
+        """For each box, "preliminary" or "glimpse"."""
+        return ["preliminary"] * len(self.preliminary_positions) + ["glimpse"] * self.steps
+
+    @property
     def cost(self) -> float:
         """What the reads cost, at 1 each."""
         return float(len(self.boxes))
@@ -58,4 +73,4 @@ class Trace:
     @property
     def area(self) -> NDArray[np.float64]:
         """(steps,), the fraction of the scene seen after each glimpse. Overlaps count once."""
-        return union_areas(self.boxes) / (self.size[0] * self.size[1])
+        return union_areas(self.boxes)[len(self.preliminary_positions) :] / (self.size[0] * self.size[1])

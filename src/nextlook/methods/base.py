@@ -1,12 +1,12 @@
 """What a method is: parts for the loop, and stages for the trainer."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from nextlook.core.geometry import Geometry
@@ -21,11 +21,15 @@ class Settings(Schema):
     """What every method's settings hold. docs/training.md describes them."""
 
     batch_size: int = Field(256, ge=2)  # batch normalisation needs two
-    optimiser: Literal["adam", "muon"] = "muon"
+    optimiser: Literal["adam", "muon", "sgd"] = "muon"
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
-    schedule: Literal["linear", "plateau"] = "linear"
+    schedule: Literal["linear", "plateau", "constant"] = "linear"
     hold: float = Field(0.0, ge=0, le=0.9)  # the share of a linear schedule that stays at the full rate
+    gradient_norm: NonNegativeFloat = 10.0  # the most; 0 for no clipping
+    averaging: float = Field(0.0, ge=0, lt=1)  # the decay of the weights' average, each batch; 0 for none
+    validate_every: PositiveInt = 1  # epochs
+    patience: NonNegativeInt = 0  # epochs without a better validation that end the run; 0 for never
     shift: float = Field(1 / 32, ge=0, le=0.5)  # of each side
     flip: bool = False
     jitter: float = Field(0.0, ge=0, lt=1)
@@ -79,6 +83,10 @@ class Stage:
     loss: Callable[[Batch], Loss]
     trains: nn.Module  # everything outside it is frozen
     validation_policy: Policy
+    rates: Mapping[Tensor, float] = field(default_factory=dict)  # for some parameters, a multiple of the rate
+    judged_steps: slice = field(
+        default_factory=lambda: slice(None)
+    )  # those whose validation picks the weights
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)

@@ -6,11 +6,13 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Method
 from nextlook.methods.expac.method import EXPAC, EXPAC_PIXELS
 from nextlook.methods.gain.method import GAIN
+from nextlook.methods.rbm.method import RBM
 
 METHODS: dict[str, Method[Any]] = {
     "gain": GAIN,
     "expac": EXPAC,
     "expac-pixels": EXPAC_PIXELS,
+    "rbm": RBM,
 }
 DEFAULT_METHOD = "gain"
 

@@ -51,7 +51,12 @@ def shallow_encoder(side: int, channels: int, widths: Sequence[int], features: i
 
 def mlp_encoder(side: int, channels: int, widths: Sequence[int], features: int) -> nn.Module:
     """The glimpse network of Mnih et al. 2014, with LeakyReLU and batch normalisation."""
-    return nn.Sequential(nn.Flatten(), mlp([side * side * channels, *widths, features], batch_norm=True))
+    return flat_encoder(side * side * channels, widths, features)
+
+
+def flat_encoder(values: int, widths: Sequence[int], features: int) -> nn.Module:
+    """For glimpses of any shape that hold this many values, such as a retina's."""
+    return nn.Sequential(nn.Flatten(), mlp([values, *widths, features], batch_norm=True))
 
 
 ENCODERS = {"shallow": shallow_encoder, "mlp": mlp_encoder, "conv": conv_encoder}

@@ -12,7 +12,7 @@ from nextlook.nn.layers import mlp
 
 
 class RecurrentObserver(Observer):
-    """The state is one vector (hidden,). `encoder` maps patches to `features` numbers."""
+    """The state is one vector (hidden,). `encoder` maps glimpses to `features` numbers."""
 
     last_position: Tensor  # (2,)
 
@@ -27,6 +27,7 @@ class RecurrentObserver(Observer):
     ) -> None:
         super().__init__()
         self.hidden = hidden
+        self.glimpse_axes = len(geometry.glimpse_shape) + 1
         self.what = encoder
         self.where = mlp([2, features, features], batch_norm=True)
         self.feature_norm = nn.BatchNorm1d(features)
@@ -40,8 +41,9 @@ class RecurrentObserver(Observer):
         self.register_buffer("last_position", last.clamp(min=1).float(), persistent=False)
 
     def features(self, glimpses: Tensor, positions: Tensor) -> Tensor:
-        """f = BN(LeakyReLU(F_g(g) + F_l(l))): (..., side, side, channels) and (..., 2) to (..., features)."""
-        what = self.what(glimpses.flatten(0, -4)).view(*glimpses.shape[:-3], -1)
+        """f = BN(LeakyReLU(F_g(g) + F_l(l))): (..., *glimpse shape) and (..., 2) to (..., features)."""
+        leading = glimpses.shape[: -self.glimpse_axes]
+        what = self.what(glimpses.flatten(0, len(leading) - 1)).view(*leading, -1)
         where = self.where(2 * positions.flatten(0, -2) / self.last_position - 1)
         both = leaky_relu_(what + where.view(*positions.shape[:-1], -1))
         return self.feature_norm(both.flatten(0, -2)).view(both.shape)

@@ -17,11 +17,12 @@ Panel = Callable[[Axes, Explained, int], None]
 _DOTS_PER_INCH = 110
 _PANEL, _GAP, _HEADING = 1.6, 0.32, 0.62  # inches
 _STEP_MILLISECONDS, _LAST_MILLISECONDS = 1100, 2800
+_MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
 
 
 def sheet(explanations: Sequence[Explained]) -> bytes:
     """A PNG with a block for each image and, in each block, a column for each step."""
-    columns = 1 + max(len(explained.trace.boxes) for explained in explanations)
+    columns = 1 + max(explained.trace.steps for explained in explanations)
     blocks = [_block(explained, columns) for explained in explanations]
     file = io.BytesIO()
     Image.fromarray(np.concatenate(blocks)).save(file, "PNG")
@@ -33,7 +34,7 @@ def animation(explanations: Sequence[Explained]) -> bytes:
     columns = max(len(_panels(explained)) for explained in explanations)
     frames, durations = [], []
     for explained in explanations:
-        steps = len(explained.trace.boxes)
+        steps = explained.trace.steps
         frames += [_frame(explained, step, columns) for step in range(steps)]
         durations += [_STEP_MILLISECONDS] * (steps - 1) + [_LAST_MILLISECONDS]
     file = io.BytesIO()
@@ -44,11 +45,9 @@ def animation(explanations: Sequence[Explained]) -> bytes:
 def _panels(explained: Explained) -> dict[str, Panel]:
     """In the order of events within a step."""
     imagined: dict[str, Panel] = {"Imagined": panels.draw_completions} if explained.has_completions else {}
-    return imagined | {
-        "Expected gain": panels.draw_scores,
-        "Seen so far": panels.draw_seen,
-        "Belief": panels.draw_belief,
-    }
+    unit = explained.trace.score_unit
+    scores: dict[str, Panel] = {} if unit is None else {_MAP_NAMES[unit]: panels.draw_scores}
+    return imagined | scores | {"Seen so far": panels.draw_seen, "Belief": panels.draw_belief}
 
 
 def _block(explained: Explained, columns: int) -> np.ndarray:
@@ -59,7 +58,7 @@ def _block(explained: Explained, columns: int) -> np.ndarray:
     reference = page.axes(0, 0)
     reference.set_title("For reference", fontsize=9)
     panels.draw_scene(reference, explained)
-    for step in range(len(trace.boxes)):
+    for step in range(trace.steps):
         for row, (name, draw) in enumerate(rows.items()):
             axes = page.axes(row, step + 1)
             draw(axes, explained, step)
@@ -71,7 +70,7 @@ def _block(explained: Explained, columns: int) -> np.ndarray:
 
 
 def _frame(explained: Explained, step: int, columns: int) -> Image.Image:
-    heading = f"{panels.shortened(explained.name, 40)}: glimpse {step + 1} of {len(explained.trace.boxes)}"
+    heading = f"{panels.shortened(explained.name, 40)}: glimpse {step + 1} of {explained.trace.steps}"
     page = _Page(1, columns, heading)
     for column, (name, draw) in enumerate(_panels(explained).items()):
         axes = page.axes(0, column)

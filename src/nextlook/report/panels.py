@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.patches import Rectangle
-from numpy.typing import NDArray
+from matplotlib.patches import Ellipse, Patch, Rectangle
+from numpy.typing import ArrayLike, NDArray
 
 from nextlook.core.geometry import Box, Geometry
 from nextlook.core.interfaces import Pixels
 from nextlook.core.trace import Trace
+from nextlook.report.seen import seen_through
 from nextlook.sensors.resample import resize
 
 COMPLETIONS = 4  # drawn two by two
@@ -37,10 +38,12 @@ class Explained:
     def has_completions(self) -> bool:
         return any(samples is not None for samples in self.trace.completions)
 
-    def box(self, step: int, scale: int = 0, size: tuple[int, ...] | None = None) -> Box:
-        """What one scale of a glimpse covers, in the scene or in a picture of it of another size."""
-        box = self.geometry.boxes(self.trace.positions[step], np.array(size or self.trace.size), scale)
-        return Box._make(box.tolist())
+    def box(self, step: int, scale: int = 0) -> Box:
+        """What one scale of a glimpse covers in the scene."""
+        return self.box_at(self.trace.positions[step], scale)
+
+    def box_at(self, position: ArrayLike, scale: int = 0) -> Box:
+        return Box._make(self.geometry.boxes(np.array(position), np.array(self.trace.size), scale).tolist())
 
 
 def picture_of(scene: Pixels) -> NDArray[np.float32]:
@@ -58,29 +61,28 @@ def shortened(text: str, most: int) -> str:
 
 
 def draw_scene(axes: Axes, explained: Explained) -> None:
-    """The whole scene, which the model never saw, with the glimpses numbered."""
-    _show(axes, explained.picture, explained.trace)
-    for step in range(len(explained.trace.boxes)):
-        box = explained.box(step)
-        _outline(axes, box, width=1)
+    """The whole scene, which the model never saw, with the glimpses numbered. A preliminary read is 0."""
+    trace = explained.trace
+    _show(axes, explained.picture, trace)
+    numbered = [(0, position) for position in trace.preliminary_positions]
+    for number, position in [*numbered, *enumerate(trace.positions, start=1)]:
+        box = explained.box_at(position)
+        _outline(axes, box, width=1, is_round=explained.geometry.retina is not None, is_dashed=not number)
         label = {"facecolor": _CHOSEN, "linewidth": 0, "pad": 1}
-        axes.text(box.left, box.top, str(step + 1), fontsize=7, ha="left", va="top", bbox=label)
+        axes.text(box.left, box.top, str(number), fontsize=7, ha="left", va="top", bbox=label)
 
 
 def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
-    """Each part of the scene, as sharp as the finest scale that has covered it."""
-    picture, geometry = explained.picture, explained.geometry
-    seen = np.full_like(picture, _UNSEEN)
-    for scale in reversed(range(geometry.scales)):
-        for earlier in range(step + 1):
-            box = explained.box(earlier, scale, picture.shape[:2])
-            seen[box.slices] = picture[box.slices]
-            if scale:
-                pixels = -(-geometry.windows(explained.trace.positions[earlier], scale)[2:] // 2**scale)
-                seen[box.slices] = resize(resize(picture[box.slices], *pixels), box.height, box.width)
-    _show(axes, seen, explained.trace)
+    """Each part of the scene, as sharp as the sharpest read that has covered it."""
+    trace, geometry = explained.trace, explained.geometry
+    positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
+    _show(axes, seen_through(geometry, positions, explained.picture, _UNSEEN), trace)
+    for position in trace.preliminary_positions:
+        _outline(
+            axes, explained.box_at(position), width=1, is_round=geometry.retina is not None, is_dashed=True
+        )
     for scale in range(geometry.scales):
-        _outline(axes, explained.box(step, scale), width=0.7 if scale else 2)
+        _outline(axes, explained.box(step, scale), 0.7 if scale else 2, is_round=geometry.retina is not None)
 
 
 def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
@@ -88,17 +90,20 @@ def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
     trace = explained.trace
     scores = trace.scores[step]
     _show(axes, np.full((1, 1, 3), 0.95, dtype=np.float32), trace)
-    _outline(axes, explained.box(step))
+    _outline(axes, explained.box(step), is_round=explained.geometry.retina is not None)
     if scores is None or trace.score_centres is None:
         axes.set_xlabel("chosen at random", fontsize=8)
         return
     rows, columns = map(_edges, trace.score_centres, trace.size)
     allowed = np.ma.masked_invalid(scores)
-    highest = max(float(allowed.max()), 1e-9)
+    is_gain = trace.score_unit == "nats"
+    lowest = 0 if is_gain else float(allowed.min())
+    highest = max(float(allowed.max()), lowest + 1e-6)
     colours = colormaps["viridis"].with_extremes(bad=_UNSEEN)
-    mesh = axes.pcolormesh(columns, rows, allowed, cmap=colours, vmin=0, vmax=highest)
+    mesh = axes.pcolormesh(columns, rows, allowed, cmap=colours, vmin=lowest, vmax=highest)
     bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((0, -0.08, 1, 0.05)), orientation="horizontal")
-    bar.set_ticks([0, highest], labels=["0", f"{highest:.2g} {trace.score_unit}"], fontsize=8)
+    ends = ["0", f"{highest:.2g} nats"] if is_gain else [f"{lowest:.2f}", f"{highest:.2f}"]
+    bar.set_ticks([lowest, highest], labels=ends, fontsize=8)
     bar.ax.tick_params(length=0)
     for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=True):
         label.set(horizontalalignment=side)
@@ -148,11 +153,12 @@ def _show(axes: Axes, picture: NDArray[np.float32], trace: Trace) -> None:
     axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
 
 
-def _outline(axes: Axes, box: Box, width: float = 2) -> None:
-    corner = box.left, box.top
-    axes.add_patch(
-        Rectangle(corner, box.width, box.height, fill=False, color=_CHOSEN, lw=width, zorder=3, clip_on=False)
-    )
+def _outline(axes: Axes, box: Box, width: float = 2, is_round: bool = False, is_dashed: bool = False) -> None:
+    centre = box.left + box.width / 2, box.top + box.height / 2
+    sides = box.width, box.height
+    shape: Patch = Ellipse(centre, *sides) if is_round else Rectangle((box.left, box.top), *sides)
+    shape.set(fill=False, color=_CHOSEN, lw=width, ls="--" if is_dashed else "-", zorder=3, clip_on=False)
+    axes.add_patch(shape)
 
 
 def _edges(centres: NDArray[np.float64], side: int) -> NDArray[np.float64]:

@@ -13,6 +13,13 @@ from nextlook.sensors.preprocessing import Preprocessing
 from nextlook.sensors.resample import area_weights, resample
 
 
+def squares(canvases: Tensor, corners: Tensor, side: int) -> Tensor:
+    """The squares (batch, n, side, side, channels) with their top left at corners (batch or 1, n, 2)."""
+    windows = canvases.unfold(1, side, 1).unfold(2, side, 1).movedim(3, -1)  # a view of every square
+    images = torch.arange(len(canvases), device=canvases.device)[:, None]
+    return windows[images, corners[..., 0], corners[..., 1]]
+
+
 class PatchSensor(Sensor):
     """Glimpses (glimpse, glimpse, channels) at the canvas's resolution."""
 
@@ -51,10 +58,7 @@ class PatchSensor(Sensor):
         return canvases * self.deviation + self.mean
 
     def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
-        side = self.geometry.glimpse
-        windows = canvases.unfold(1, side, 1).unfold(2, side, 1).movedim(3, -1)  # a view of every patch
-        images = torch.arange(len(canvases), device=canvases.device)[:, None]
-        return windows[images, positions[..., 0], positions[..., 1]]
+        return squares(canvases, positions, self.geometry.glimpse)
 
     def _on_canvas(self, crop: Pixels, window: Box, size: list[int]) -> Pixels:
         """A crop of a scene of this size as the canvas's pixels in `window`, in training's units."""

@@ -1,33 +1,14 @@
 """The multi-scale patch of Mnih et al. 2014."""
 
-from typing import Any
-
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from nextlook.core.geometry import Box
-from nextlook.core.interfaces import Pixels
-from nextlook.sensors.patch import PatchSensor
+from nextlook.sensors.wide import WideSensor
 
 
-class PyramidSensor(PatchSensor):
-    """Glimpses (scales, glimpse, glimpse, channels). Each scale covers twice the side of the one before.
-
-    Beyond the scene's edge it sees the training images' mean, which is zero once normalised.
-    """
-
-    def sense(self, crops: list[Pixels], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
-        geometry = self.geometry
-        canvases = np.zeros((len(crops), geometry.height, geometry.width, self.channels), np.float32)
-        windows = map(Box._make, geometry.windows(positions).tolist())
-        for canvas, crop, window, size in zip(canvases, crops, windows, sizes.tolist(), strict=True):
-            canvas[window.slices] = self._on_canvas(crop, window, size)
-        device = self.mean.device
-        partly_known = self.normalise(torch.from_numpy(canvases).to(device))
-        return self.cut(partly_known, torch.from_numpy(positions).to(device)[:, None])[:, 0]
+class PyramidSensor(WideSensor):
+    """Glimpses (scales, glimpse, glimpse, channels). Each scale covers twice the side of the one before."""
 
     def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
         batch, _, width, channels = canvases.shape

@@ -30,6 +30,7 @@ class RunState(BaseModel):
     plateau: Plateau = Plateau()
     validation_images: int | None = None  # fixed by a stage's first validation, so that its scores compare
     best_score: tuple[float, float] | None = None  # mean accuracy, and minus the mean cross-entropy
+    best_batches: int = 0  # when that score was reached
     sums: dict[str, float] = Field(default_factory=dict)  # of loss terms since the last row of metrics
     summed_batches: int = 0
     metrics: list[dict[str, Any]] = Field(default_factory=list)
@@ -44,6 +45,7 @@ class Checkpoint:
     weights: dict[str, Tensor]
     best_weights: dict[str, Tensor]  # empty before the last stage's first validation
     optimiser: dict[str, Tensor]
+    averages: dict[str, Tensor]  # of the stage's parameters, if the settings ask for them
 
     def to_bytes(self) -> bytes:
         tensors = prefixed("weights", self.weights) | prefixed("best", self.best_weights)
@@ -54,7 +56,8 @@ class Checkpoint:
             "data_digest": self.data_digest,
             "state": self.state.model_dump_json(),
         }
-        return serialised(tensors | prefixed("optimiser", self.optimiser), metadata)
+        tensors |= prefixed("optimiser", self.optimiser) | prefixed("average", self.averages)
+        return serialised(tensors, metadata)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -76,6 +79,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             weights=unprefixed("weights", tensors),
             best_weights=unprefixed("best", tensors),
             optimiser=unprefixed("optimiser", tensors),
+            averages=unprefixed("average", tensors),
         )
     except (KeyError, ValueError):
         raise damaged from None

@@ -5,7 +5,7 @@ from typing import TypeGuard
 import torch
 from torch import Tensor, nn
 
-from nextlook.methods.base import Settings
+from nextlook.methods.base import Settings, Stage
 from nextlook.training.muon import Muon
 
 _NARROWEST_FOR_MUON = 24  # narrower matrices are inputs and outputs, which Adam suits better
@@ -17,24 +17,32 @@ def _is_plain_layer(module: nn.Module) -> TypeGuard[nn.Linear | nn.Conv2d]:
 
 
 class Optimiser:
-    """Adam and, if the settings ask, Muon for the wide layers. Weight decay spares vectors."""
+    """Plain SGD, or Adam and, if the settings ask, Muon for the wide layers. Weight decay spares vectors."""
 
-    def __init__(self, module: nn.Module, settings: Settings) -> None:
+    def __init__(self, stage: Stage, settings: Settings) -> None:
+        module = stage.trains
         weights = [part.weight for part in module.modules() if _is_plain_layer(part)]
         wide = [weight for weight in weights if min(weight.flatten(1).shape) >= _NARROWEST_FOR_MUON]
-        for_muon = wide if settings.optimiser == "muon" else []
+        for_muon = {*wide} - {*stage.rates} if settings.optimiser == "muon" else set()
         self._names: dict[Tensor, str] = {parameter: name for name, parameter in module.named_parameters()}
-        rest = [parameter for parameter in self._names if not any(parameter is other for other in for_muon)]
+        alike: dict[tuple[float, float], list[Tensor]] = {}
+        for parameter in self._names:
+            if parameter not in for_muon:
+                decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+                alike.setdefault((decay, stage.rates.get(parameter, 1.0)), []).append(parameter)
         groups = [
-            {"params": [p for p in rest if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": members, "weight_decay": decay, "multiple": multiple}
+            for (decay, multiple), members in alike.items()
         ]
-        self._parts = [torch.optim.AdamW(groups, fused=True), Muon(for_muon, settings.weight_decay)]
+        self._parts = [
+            torch.optim.SGD(groups) if settings.optimiser == "sgd" else torch.optim.AdamW(groups, fused=True),
+            Muon([weight for weight in wide if weight in for_muon], settings.weight_decay),
+        ]
 
     def step(self, learning_rate: float) -> None:
         for part in self._parts:
             for group in part.param_groups:
-                group["lr"] = learning_rate
+                group["lr"] = learning_rate * group.get("multiple", 1.0)
             part.step()
 
     def tensors(self) -> dict[str, Tensor]:

@@ -6,18 +6,20 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.config import check_steps
-from nextlook.core.geometry import MAX_SCALES, Geometry
+from nextlook.core.geometry import MAX_HEXAGONS, MAX_SCALES, Geometry
 from nextlook.errors import UsageError
 from nextlook.methods.base import Preset, Settings, Workload
 from nextlook.methods.registry import DEFAULT_METHOD, find_method
 from nextlook.schema import Schema
+from nextlook.sensors.retina import disc_pixels
 
 _STANDARD_GLIMPSE = 8
+_HEXAGONS = 60  # as in Larochelle and Hinton 2010
 _DEFAULT_BUDGETS = {"cpu": (5.0, 300), "paper": (24 * 60.0, 300)}  # minutes and epochs, whichever ends first
 _BUDGET_KEYS = ("minutes", "epochs")
 _ANY_GEOMETRY = Geometry(height=32, width=32, glimpse=8, stride=4)
@@ -34,7 +36,12 @@ class Options(Schema):
     glimpse: PositiveInt | None = None
     stride: PositiveInt | None = None
     scales: int = Field(1, ge=1, le=MAX_SCALES)
+    sensor: Literal["patch", "retina", "fovea"] = "patch"
+    fovea: PositiveInt | None = None
+    hexagons: int | None = Field(None, ge=1, le=MAX_HEXAGONS)
+    periphery: PositiveInt | None = None
     steps: PositiveInt = 7
+    calibration: bool = True  # whether to set that part aside
     seed: int = Field(0, ge=0, lt=2**64)
     settings: dict[str, Any] = Field(default_factory=dict)  # the method's, where they depart from the preset
 
@@ -43,7 +50,15 @@ class Options(Schema):
         if self.minutes is not None and self.epochs is not None:
             raise ValueError("Give a budget in --minutes or in --epochs, not both.")
         if self.scales > 1 and not find_method(self.method).takes_scales:
-            raise ValueError(f"'{self.method}' reads a single scale. Leave out --scales, or use 'gain'.")
+            raise ValueError(
+                f"'{self.method}' reads a single scale. Leave out --scales, or use 'gain' or 'rbm'."
+            )
+        if self.scales > 1 and self.sensor != "patch":
+            raise ValueError("A retina has no scales. Leave out --scales or --sensor.")
+        if (self.hexagons or self.periphery) and self.sensor != "retina":
+            raise ValueError("'hexagons' and 'periphery' describe a retina. Add --sensor retina.")
+        if self.fovea and self.sensor == "patch":
+            raise ValueError("A square patch has no 'fovea'. Add --sensor retina or --sensor fovea.")
         # So that a bad setting is refused before any data is read.
         self.settings_for(_ANY_GEOMETRY, channels=1, classes=2, images=2)
         return self
@@ -65,11 +80,20 @@ class Options(Schema):
         shorter = min(height, width)
         glimpse = self.glimpse or min(shorter, max(_STANDARD_GLIMPSE, shorter // 4))
         stride = self.stride or find_method(self.method).strides.get(self.preset, max(1, glimpse // 2))
-        geometry = Geometry.parse(
-            {"height": height, "width": width, "glimpse": glimpse, "stride": stride, "scales": self.scales}
-        )
+        sizes = {"height": height, "width": width, "glimpse": glimpse, "stride": stride}
+        geometry = Geometry.parse({**sizes, "scales": self.scales, "retina": self._retina(glimpse)})
         check_steps(self.steps, geometry)
         return geometry
+
+    def _retina(self, glimpse: int) -> dict[str, int] | None:
+        if self.sensor == "patch":
+            return None
+        is_whole = self.sensor == "retina"
+        return {
+            "fovea": self.fovea or disc_pixels(glimpse),
+            "hexagons": self.hexagons or is_whole * _HEXAGONS,
+            "periphery": self.periphery or is_whole * (3 * glimpse // 2),
+        }
 
 
 def merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def prepare(splits: Splits, options: Options, show: Show) -> Prepared:
     }
     warn_of_skipped(skipped)
 
-    members = _assign_parts(decoded, options.seed)
+    members = _assign_parts(decoded, options)
     classes = sorted_classes(image.label for images in members.values() for image in images)
     _check_amounts(members, classes)
     channels, white = canvases.common_format(_canvases(members["train"] + members["validation"]))
@@ -129,14 +129,14 @@ def _canvases(images: list[_Decoded]) -> list[Pixels]:
     return [image.canvas for image in images if image.canvas is not None]
 
 
-def _assign_parts(decoded: dict[str, list[_Decoded]], seed: int) -> dict[str, list[_Decoded]]:
+def _assign_parts(decoded: dict[str, list[_Decoded]], options: Options) -> dict[str, list[_Decoded]]:
     """Keep the given splits, and take the missing parts out of the training images."""
     pool = decoded["train"]
-    wanted = {"validation", "calibration"} - set(decoded)
+    wanted = ({"validation", "calibration"} if options.calibration else {"validation"}) - set(decoded)
     if len(decoded) == 1:
         wanted.add("test")
     fingerprints = np.array([image.fingerprint for image in pool], dtype=np.int64)
-    made = set_aside(fingerprints, [image.label for image in pool], wanted, seed)
+    made = set_aside(fingerprints, [image.label for image in pool], wanted, options.seed)
     taken = {
         name: [pool[i] for i in np.flatnonzero(np.isin(fingerprints, images))]
         for name, images in made.items()

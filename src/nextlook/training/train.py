@@ -33,6 +33,7 @@ def train(
     glimpse: int | None = None,
     stride: int | None = None,
     scales: int | None = None,
+    sensor: str | None = None,
     steps: int | None = None,
     first: str | None = None,
     flip: bool | None = None,
@@ -51,7 +52,7 @@ def train(
     Args:
         data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
         out: A folder for the model, its checkpoint and its metrics. Without it nothing is written.
-        method: "gain" (the default), "expac" or "expac-pixels".
+        method: "gain" (the default), "expac", "expac-pixels" or "rbm".
         preset: "cpu" (the default), sized for two cores, or "paper".
         minutes: The budget in time, which covers everything after decoding.
         epochs: The budget in passes over the data. Unlike `minutes`, it is repeatable.
@@ -59,8 +60,9 @@ def train(
         glimpse: A glimpse's side in canvas pixels. By default 8, or a quarter of the shorter side if more.
         stride: The spacing of positions. By default half a glimpse.
         scales: Patches in a glimpse, each of twice the side at half the resolution. By default 1.
+        sensor: "patch" (the default), "retina" for a round fovea among growing hexagons, or "fovea" alone.
         steps: Glimpses an episode. By default 7.
-        first: "random" (the default), or "learned" to have the model choose its first glimpse too.
+        first: "random", or "learned" to have the model choose its first glimpse too (the default of "rbm").
         flip: Mirror half of the training images. It helps with photographs, and harms digits and text.
         seed: Decides the split, the first weights and the batches. By default 0.
         config: A TOML or JSON file, or a dict, of these options and of the method's settings.
@@ -78,16 +80,19 @@ def train(
         "glimpse": glimpse,
         "stride": stride,
         "scales": scales,
+        "sensor": sensor,
         "steps": steps,
         "seed": seed,
         "settings": {name: value for name, value in (("first", first), ("flip", flip)) if value is not None},
     }
     given = merged(read_config(config), arguments)
-    options = Options.parse(given)
     torch_device = find_device(device)
     out = None if out is None else Path(out)
     if resume and (overwrite or out is None):
         raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
+    # Refuse a bad option before any data is read. Those of a run that goes on are judged beside its own.
+    if out is None or not (resume and (out / folder.CHECKPOINT).exists()):
+        Options.parse(given)
     if out is not None:
         refuse_inside_data(out, data)
     splits = read_data(data)
@@ -96,7 +101,7 @@ def train(
         earlier = None if out is None else folder.earlier_run(out, resume=resume, overwrite=overwrite)
         if earlier is not None:
             _refuse_changed_options(given, earlier)
-            options = earlier.options
+        options = Options.parse(given) if earlier is None else earlier.options
         with progress_bar(progress) as show:
             prepared = prepare(splits, options, show)
         if earlier is not None and earlier.data_digest != prepared.digest:
@@ -128,6 +133,7 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> No
             "size": (geometry.height, geometry.width),
             "glimpse": geometry.glimpse,
             "stride": geometry.stride,
+            **{name: value or None for name, value in geometry.retina or ()},
             "settings": earlier.config.settings,
         }
     ).model_dump(mode="json")
@@ -145,9 +151,13 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> No
 def _summary(prepared: Prepared) -> str:
     config, geometry = prepared.config, prepared.config.geometry
     counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.parts.items() if len(images))
-    scales = f"×{geometry.scales} scales" if geometry.scales > 1 else ""
+    glimpse = f"{geometry.glimpse}×{geometry.glimpse}"
+    if geometry.scales > 1:
+        glimpse += f"×{geometry.scales} scales"
+    if retina := geometry.retina:
+        glimpse = f"{retina.fovea} pixels" + (f" and {retina.hexagons} hexagons" if retina.hexagons else "")
     return (
         f"{len(config.classes)} classes; images: {counts}.\n"
-        f"Training {config.method}: {config.stop.steps} glimpses of {geometry.glimpse}×{geometry.glimpse}"
-        f"{scales} at stride {geometry.stride} on a {geometry.height}×{geometry.width} canvas."
+        f"Training {config.method}: {config.stop.steps} glimpses of {glimpse} "
+        f"at stride {geometry.stride} on a {geometry.height}×{geometry.width} canvas."
     )

@@ -20,6 +20,7 @@ from nextlook.methods.base import Batch, Stage
 from nextlook.methods.registry import find_method
 from nextlook.model import Model
 from nextlook.progress import Show
+from nextlook.training.averaging import Averages
 from nextlook.training.checkpoint import Checkpoint, RunState
 from nextlook.training.optimiser import Optimiser
 from nextlook.training.options import Options
@@ -28,7 +29,6 @@ from nextlook.training.schedule import VALIDATION_SHARE, Budget, Plateau, linear
 
 CHECKPOINT_SECONDS = 20.0
 
-_GRADIENT_NORM = 10.0
 _VALIDATION_BATCH = 128
 _TRAINING_PER_VALIDATION = 15  # under a budget in minutes, seconds of training for each one of validation
 _WEIGHTS, _ORDER, _BATCH, _VALIDATION = range(4)  # what a derived seed is for
@@ -60,11 +60,12 @@ class Trainer:
         self._budget = Budget(minutes and minutes * 60, epochs and epochs * self._epoch_batches)
         self._state = earlier.state if earlier else RunState()
         self._best_weights = earlier.best_weights if earlier else {}
-        self._optimiser = self._fresh_optimiser()
+        self._begin_stage()
         self._learning_rate = 0.0
         if earlier:
             self._agent.load_state_dict(earlier.weights)
             self._optimiser.restore(earlier.optimiser)
+            self._averages.restore(earlier.averages)
         self._began = began - self._state.seconds
         self._saved_at = self._next_validation_at = self._state.seconds
 
@@ -79,8 +80,8 @@ class Trainer:
             stage = self._stages[self._state.stage]
             self._train_batch(stage)
             ends_stage = self._stage_fraction() >= 1
-            ends_epoch = self._state.batches % self._epoch_batches == 0
-            if ends_stage or (ends_epoch and self._seconds() >= self._next_validation_at):
+            is_due = self._state.batches % (self._epoch_batches * self._settings.validate_every) == 0
+            if ends_stage or (is_due and self._seconds() >= self._next_validation_at):
                 self._review(stage, ends_stage)
             elif self._seconds() - self._saved_at >= CHECKPOINT_SECONDS:
                 self._save()
@@ -97,22 +98,25 @@ class Trainer:
         if not stage.trains.training:
             self._agent.eval()
             stage.trains.train()
-        is_linear = self._settings.schedule == "linear"
-        factor = (
-            linear_factor(self._stage_fraction(), self._settings.hold) if is_linear else state.plateau.factor
-        )
-        self._learning_rate = self._settings.learning_rate * factor
+        self._learning_rate = self._settings.learning_rate * self._rate_factor()
         stage.trains.zero_grad()
         with torch.enable_grad():
             loss = stage.loss(self._next_batch())
             loss.total.backward()
-        norm = torch.nn.utils.clip_grad_norm_(stage.trains.parameters(), _GRADIENT_NORM, foreach=True)
+        most = self._settings.gradient_norm or math.inf
+        norm = torch.nn.utils.clip_grad_norm_(stage.trains.parameters(), most, foreach=True)
         self._require_finite("loss", loss.total.item() + norm.item())
         self._optimiser.step(self._learning_rate)
+        self._averages.update(state.batches)
         for name, value in {"loss": loss.total, **loss.terms}.items():
             state.sums[name] = state.sums.get(name, 0.0) + value.item()
         state.summed_batches += 1
         state.batches += 1
+
+    def _rate_factor(self) -> float:
+        if self._settings.schedule == "linear":
+            return linear_factor(self._stage_fraction(), self._settings.hold)
+        return self._state.plateau.factor if self._settings.schedule == "plateau" else 1.0
 
     def _next_batch(self) -> Batch:
         """A function of the seed and the batch's number alone, which is what makes resuming exact."""
@@ -139,15 +143,22 @@ class Trainer:
             "learning_rate": self._learning_rate,
             **{name: total / state.summed_batches for name, total in state.sums.items()},
         }
+        self._averages.swap()
         state.metrics.append(row | self._validate(stage))
         state.sums, state.summed_batches = {}, 0
-        if ends_stage:
+        if ends_stage or self._has_stalled():  # the averages then stay in place
             state.stage += 1
             state.plateau, state.validation_images = Plateau(), None
-            self._optimiser = self._fresh_optimiser()
+            self._begin_stage()
+        else:
+            self._averages.swap()
         self._save()
         if self._budget.seconds is not None:
             self._next_validation_at = self._seconds() + _TRAINING_PER_VALIDATION * (self._seconds() - began)
+
+    def _has_stalled(self) -> bool:
+        state, patience = self._state, self._settings.patience * self._epoch_batches
+        return state.best_score is not None and 0 < patience <= state.batches - state.best_batches
 
     def _validate(self, stage: Stage) -> dict[str, object]:
         validation, state = self._data.validation, self._state
@@ -167,16 +178,16 @@ class Trainer:
             if scorer.seconds * (1 + len(batch) / scorer.images) > allowed:
                 break
         state.validation_images = scorer.images
-        score = fmean(scorer.accuracy), -fmean(scorer.cross_entropy)
+        score = fmean(scorer.accuracy[stage.judged_steps]), -fmean(scorer.cross_entropy[stage.judged_steps])
         self._require_finite("validation loss", score[1])
         state.plateau = state.plateau.after(score[0])
         if stage is self._stages[-1] and (state.best_score is None or score > state.best_score):
-            state.best_score = score
+            state.best_score, state.best_batches = score, state.batches
             self._best_weights = {name: value.clone() for name, value in self._agent.state_dict().items()}
         return {
             "validation_images": scorer.images,
             "validation_accuracy": scorer.accuracy,
-            "validation_cross_entropy": -score[1],
+            "validation_cross_entropy": fmean(scorer.cross_entropy),
         }
 
     def _save(self) -> None:
@@ -193,12 +204,14 @@ class Trainer:
                 weights,
                 self._best_weights,
                 optimiser,
+                self._averages.tensors,
             )
         )
 
-    def _fresh_optimiser(self) -> Optimiser:
+    def _begin_stage(self) -> None:
         stage = self._stages[min(self._state.stage, len(self._stages) - 1)]
-        return Optimiser(stage.trains, self._settings)
+        self._optimiser = Optimiser(stage, self._settings)
+        self._averages = Averages(stage.trains, self._settings.averaging)
 
     def _require_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):

@@ -86,7 +86,10 @@ class PixelContent(Content):
 
 
 def _seen_pixels(positions: Tensor, geometry: Geometry) -> Tensor:
-    """The mask (batch, height, width) of the glimpses at positions (batch, steps, 2)."""
+    """The mask (batch, height, width) of the glimpses at positions (batch, steps, 2).
+
+    Of a retina it marks the fovea's square: the periphery tells nothing of single pixels.
+    """
 
     def covered(starts: Tensor, side: int) -> Tensor:
         offsets = torch.arange(side, device=starts.device) - starts[..., None]

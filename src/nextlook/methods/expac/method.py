@@ -13,7 +13,7 @@ from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import FlowPosterior
 from nextlook.methods.expac.settings import ExpacSettings, feature_preset, pixel_preset
-from nextlook.nn.encoders import ENCODERS
+from nextlook.nn.encoders import ENCODERS, flat_encoder
 from nextlook.nn.recurrent import RecurrentObserver
 
 _MOST_PREDICTED_VALUES = 1 << 18  # training holds several copies for each step of each image in a batch
@@ -27,16 +27,18 @@ def build(content: Content, settings: ExpacSettings, sensor: Sensor, classes: in
             f"The model would predict {math.prod(shape):,} values at each step, "
             f"and the limit is {_MOST_PREDICTED_VALUES:,}. {mend}."
         )
-    make_encoder = ENCODERS[settings.encoder]
-    make_decoder = DECODERS[settings.decoder]
-    encoder = make_encoder(geometry.glimpse, sensor.channels, settings.encoder_widths, settings.features)
+    sizes = settings.encoder_widths, settings.features
+    if geometry.retina:
+        encoder = flat_encoder(math.prod(sensor.glimpse_shape), *sizes)
+    else:
+        encoder = ENCODERS[settings.encoder](geometry.glimpse, sensor.channels, *sizes)
     observer = RecurrentObserver(
         geometry, encoder, settings.features, settings.hidden, settings.classifier_widths, classes
     )
     posterior = FlowPosterior(
         settings.hidden, settings.latents, settings.flow_layers, settings.flow_width, settings.flow_bins
     )
-    decoder = make_decoder(settings.latents, settings.decoder_width, shape)
+    decoder = DECODERS[settings.decoder](settings.latents, settings.decoder_width, shape)
     return Agent(sensor, observer, SampledGainPolicy(geometry, content, posterior, decoder, settings.samples))
 
 

@@ -123,7 +123,7 @@ class SampledGainPolicy(Policy):
         self, state: Tensor, predicted: Tensor, observer: RecurrentObserver, sensor: Sensor, cells: Cells
     ) -> Tensor:
         """The gain (n, cells) of each glimpse, were predictions (n, *shape) true. States are (n, hidden)."""
-        glimpse = sensor.geometry.glimpse**2 * sensor.channels if self.content.is_picture else 0
+        glimpse = sensor.geometry.footprint**2 * sensor.channels if self.content.is_picture else 0
         gain = state.new_empty(len(state), len(self.grid.positions[cells]))
         with evaluating(observer):
             before = observer.log_belief(state)[:, None]

@@ -39,7 +39,7 @@ class ExpacSettings(Settings):
     @model_validator(mode="after")
     def _starts_at_random(self) -> Self:
         if self.first != "random":
-            raise ValueError("EXPAC has no learned first glimpse. Leave out --first, or use 'gain'.")
+            raise ValueError("EXPAC has no learned first glimpse. Leave out --first, or use 'gain' or 'rbm'.")
         return self
 
 

@@ -12,14 +12,18 @@ _SHORTEST_POOLED = 6
 
 
 class Encoder(nn.Module):
-    """Glimpses (n, [scales,] side, side, channels) to vectors (n, features)."""
+    """Glimpses (..., *glimpse shape) to vectors (..., features). A retina's cells get no convolutions."""
 
     def __init__(
         self, geometry: Geometry, channels: int, filters: Sequence[int], width: int, features: int
     ) -> None:
         super().__init__()
-        self.shape = geometry.scales, geometry.glimpse, geometry.glimpse, channels
+        self.glimpse_axes = len(geometry.glimpse_shape) + 1
         side, depth = geometry.glimpse, geometry.scales * channels
+        self.shape = geometry.scales, side, side, channels
+        if geometry.retina:
+            side, depth, filters = 1, geometry.glimpse_shape[0] * channels, ()
+            self.shape = 1, 1, 1, depth
         layers: list[nn.Module] = []
         for number, count in enumerate(filters):
             stride = -(-side // _LONGEST_SIDE)
@@ -39,4 +43,5 @@ class Encoder(nn.Module):
     def forward(self, glimpses: Tensor) -> Tensor:
         stacked = glimpses.reshape(-1, *self.shape).movedim(1, 3).flatten(3)  # scales become channels
         # Both permutations are free: the data stays channels-last, which is faster on CPUs.
-        return self.dense(self.convolutions(stacked.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1))
+        maps = self.convolutions(stacked.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return self.dense(maps.flatten(1)).view(*glimpses.shape[: -self.glimpse_axes], -1)

@@ -49,8 +49,7 @@ class PoolingObserver(Observer):
 
     def pool(self, pooled: Tensor, glimpses: Tensor, positions: Tensor) -> Tensor:
         """Pooled evidence (..., features), with that of glimpses at positions (..., 2) taken in."""
-        leading = glimpses.shape[: -3 if self.encoder.shape[0] == 1 else -4]
-        content = self.encoder(glimpses).view(*leading, -1)
+        content = self.encoder(glimpses)
         weights = _CODE_RATE * self.knots.weights(positions)
         evidence = torch.addcmul(weights @ self.offsets, content, 1 + weights @ self.gates)
         return pooled + (evidence - pooled).relu_()  # the maximum, with a cheaper gradient
