@@ -12,11 +12,20 @@ from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared
 from nextlook.training.trainer import Trainer
 
+MATRIX_SIDE = 1024
+
 Work = Callable[[], int]  # does one batch of work, and returns how much that was
 
 
 def quietly(*_: object) -> None:
     """Stands in for a progress bar or a save."""
+
+
+def multiply() -> int:
+    """A large product of float32 matrices, and its number of operations."""
+    matrix = torch.ones(MATRIX_SIDE, MATRIX_SIDE)
+    matrix @ matrix
+    return 2 * MATRIX_SIDE**3
 
 
 def training(prepared: Prepared, options: Options) -> tuple[Work, Agent]:

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from harness import Work, inference, median_rates, quietly, training
+from harness import Work, inference, median_rates, multiply, quietly, training
 from torch.utils.flop_counter import FlopCounterMode
 
 import nextlook
@@ -31,7 +31,6 @@ from nextlook.training.prepare import Prepared, prepare
 SAMPLE = 1_500  # images; the growth is measured up to ten times as many
 INFERENCE_BATCH = 256
 PEER_BATCH_SIZES = (1, 4, 16, 64)
-MATRIX_SIDE = 1024
 
 Sample = tuple[np.ndarray, np.ndarray]  # images and labels
 Result = TypeVar("Result")
@@ -52,13 +51,6 @@ def prepared_for(sample: Sample, options: Options) -> Prepared:
     return prepare(
         read_data({"train": sample, "validation": (sample[0][:8], sample[1][:8])}), options, quietly
     )
-
-
-def multiply() -> int:
-    """A large product of float32 matrices, and its number of operations."""
-    matrix = torch.ones(MATRIX_SIDE, MATRIX_SIDE)
-    matrix @ matrix
-    return 2 * MATRIX_SIDE**3
 
 
 def operations_per_image(work: Work) -> float:

@@ -52,7 +52,7 @@ def demo(
 def train(
     data: Data,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
-    method: Annotated[str | None, Option(help="gain, expac or expac-pixels. [default: gain]")] = None,
+    method: Annotated[str | None, Option(help="gain, expac, expac-pixels or rbm. [default: gain]")] = None,
     preset: Annotated[str | None, Option(help="cpu or paper. [default: cpu]")] = None,
     minutes: Annotated[float | None, Option(help="The budget in time. [default: 5, or 300 epochs]")] = None,
     epochs: Annotated[
@@ -66,9 +66,14 @@ def train(
     scales: Annotated[
         int | None, Option(help="Patches in a glimpse, each twice as wide and half as sharp. [default: 1]")
     ] = None,
+    sensor: Annotated[
+        Literal["patch", "retina", "fovea"] | None,
+        Option(help="A square, a round fovea among growing hexagons, or the fovea alone. [default: patch]"),
+    ] = None,
     steps: Annotated[int | None, Option(help="Glimpses an image. [default: 7]")] = None,
     first: Annotated[
-        Literal["random", "learned"] | None, Option(help="Who chooses the first glimpse. [default: random]")
+        Literal["random", "learned"] | None,
+        Option(help="Who chooses the first glimpse. [default: random; rbm: learned]"),
     ] = None,
     flip: Annotated[
         bool | None, Option("--flip", help="Mirror training images: good for photographs, bad for text.")
@@ -91,6 +96,7 @@ def train(
         glimpse=glimpse,
         stride=stride,
         scales=scales,
+        sensor=sensor,
         steps=steps,
         first=first,
         flip=flip,
@@ -231,6 +237,21 @@ def generate(
     print(f"{out} holds these images: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
 
 
+def reproduce(
+    name: Annotated[Literal["rbm-mnist", "rbm-bars", "rbm-faces"], Argument(metavar="NAME")],
+    out: Annotated[Path, Option(help="A folder for the models, results.json and the figure.")],
+    data: Annotated[Path | None, Option(help="MNIST for rbm-mnist, and FER2013 for rbm-faces.")] = None,
+    epochs: Annotated[int | None, Option(help="In place of each network's own budget, for a trial.")] = None,
+    seed: Annotated[int, Option(help="That of the first run of each kind.")] = 0,
+    device: Device = "cpu",
+) -> None:
+    """Run a paper's experiment: rbm-mnist, rbm-bars or rbm-faces. If stopped, it goes on from there."""
+    from nextlook.experiments.reproduce import reproduce
+
+    print(output.results(reproduce(name, out, data, epochs, seed, device)))
+    print(f"The results and their figure are in {out}.")
+
+
 def _image_paths(paths: list[Path]) -> list[Path]:
     from nextlook.data.images import image_files
 
@@ -251,4 +272,5 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "explain": explain,
     "audit": audit,
     "generate": generate,
+    "reproduce": reproduce,
 }

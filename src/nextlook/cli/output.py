@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from nextlook.analysis.gains import MeanGain
     from nextlook.core.trace import Trace
+    from nextlook.experiments.results import Results
 
 
 def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:
@@ -26,15 +27,27 @@ def mean_gains(rows: Mapping[str, "MeanGain"]) -> str:
     return "\n".join(lines)
 
 
+def results(results: "Results") -> str:
+    width = max(len(run.name) for run in results.runs)
+    lines = [f"{'Run':{width}}  Seed  Accuracy      95% interval   Paper"]
+    for run in results.runs:
+        (low, high), paper = run.interval[-1], "" if run.paper is None else f"{run.paper:.2%}"
+        figures = f"{run.accuracy[-1]:8.2%}  {f'{low:.2%} to {high:.2%}':>16}  {paper:>6}"
+        lines.append(f"{run.name:{width}}  {run.seed:4}  {figures}".rstrip())
+    verdicts = [f"{'Holds' if claim.holds else 'Fails'}: {claim.text}" for claim in results.claims]
+    return "\n".join(lines + verdicts)
+
+
 def prediction(path: Path, trace: "Trace", as_json: bool) -> str:
     if not as_json:
-        return f"{path}: {trace.label} ({trace.probability:.1%}) after {len(trace.boxes)} glimpse(s)"
+        return f"{path}: {trace.label} ({trace.probability:.1%}) after {trace.steps} glimpse(s)"
     return json.dumps(
         {
             "path": str(path),
             "label": trace.label,
             "probability": trace.probability,
             "boxes": [box._asdict() for box in trace.boxes],
+            "kinds": trace.kinds,
             "stop_reason": trace.stop_reason,
             "seed": trace.seed,
         }

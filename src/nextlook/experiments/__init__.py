@@ -1,0 +1,1 @@
+"""The papers' experiments, which `nextlook reproduce` runs, and their whole-image baselines."""
