@@ -31,6 +31,12 @@ def ban_revisits(scores: Tensor, grid: Grid, history: Tensor) -> Tensor:
     return scores.masked_fill(grid.visited(history), -math.inf)
 
 
+def best_unvisited(scores: Tensor, grid: Grid, history: Tensor) -> Choice:
+    """The greedy choice by scores (batch, cells), with its map."""
+    allowed = ban_revisits(scores, grid, history)
+    return Choice(grid.positions[allowed.argmax(dim=-1)], allowed.unflatten(-1, grid.geometry.grid_shape))
+
+
 class RandomPolicy(Policy):
     """Uniform over the grid's unvisited positions."""
 

@@ -84,9 +84,8 @@ class Stage:
     trains: nn.Module  # everything outside it is frozen
     validation_policy: Policy
     rates: Mapping[Tensor, float] = field(default_factory=dict)  # for some parameters, a multiple of the rate
-    judged_steps: slice = field(
-        default_factory=lambda: slice(None)
-    )  # those whose validation picks the weights
+    # The steps whose validation picks the weights.
+    judged_steps: slice = field(default_factory=lambda: slice(None))
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)

@@ -38,11 +38,8 @@ class Explained:
     def has_completions(self) -> bool:
         return any(samples is not None for samples in self.trace.completions)
 
-    def box(self, step: int, scale: int = 0) -> Box:
+    def box(self, position: ArrayLike, scale: int = 0) -> Box:
         """What one scale of a glimpse covers in the scene."""
-        return self.box_at(self.trace.positions[step], scale)
-
-    def box_at(self, position: ArrayLike, scale: int = 0) -> Box:
         return Box._make(self.geometry.boxes(np.array(position), np.array(self.trace.size), scale).tolist())
 
 
@@ -66,8 +63,8 @@ def draw_scene(axes: Axes, explained: Explained) -> None:
     _show(axes, explained.picture, trace)
     numbered = [(0, position) for position in trace.preliminary_positions]
     for number, position in [*numbered, *enumerate(trace.positions, start=1)]:
-        box = explained.box_at(position)
-        _outline(axes, box, width=1, is_round=explained.geometry.retina is not None, is_dashed=not number)
+        box = explained.box(position)
+        _outline(axes, explained, position, width=1, is_dashed=not number)
         label = {"facecolor": _CHOSEN, "linewidth": 0, "pad": 1}
         axes.text(box.left, box.top, str(number), fontsize=7, ha="left", va="top", bbox=label)
 
@@ -78,11 +75,9 @@ def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
     positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
     _show(axes, seen_through(geometry, positions, explained.picture, _UNSEEN), trace)
     for position in trace.preliminary_positions:
-        _outline(
-            axes, explained.box_at(position), width=1, is_round=geometry.retina is not None, is_dashed=True
-        )
+        _outline(axes, explained, position, width=1, is_dashed=True)
     for scale in range(geometry.scales):
-        _outline(axes, explained.box(step, scale), 0.7 if scale else 2, is_round=geometry.retina is not None)
+        _outline(axes, explained, trace.positions[step], scale, width=0.7 if scale else 2)
 
 
 def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
@@ -90,7 +85,7 @@ def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
     trace = explained.trace
     scores = trace.scores[step]
     _show(axes, np.full((1, 1, 3), 0.95, dtype=np.float32), trace)
-    _outline(axes, explained.box(step), is_round=explained.geometry.retina is not None)
+    _outline(axes, explained, trace.positions[step])
     if scores is None or trace.score_centres is None:
         axes.set_xlabel("chosen at random", fontsize=8)
         return
@@ -153,10 +148,20 @@ def _show(axes: Axes, picture: NDArray[np.float32], trace: Trace) -> None:
     axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
 
 
-def _outline(axes: Axes, box: Box, width: float = 2, is_round: bool = False, is_dashed: bool = False) -> None:
+def _outline(
+    axes: Axes,
+    explained: Explained,
+    position: ArrayLike,
+    scale: int = 0,
+    width: float = 2,
+    is_dashed: bool = False,
+) -> None:
+    box = explained.box(position, scale)
     centre = box.left + box.width / 2, box.top + box.height / 2
     sides = box.width, box.height
-    shape: Patch = Ellipse(centre, *sides) if is_round else Rectangle((box.left, box.top), *sides)
+    shape: Patch = (
+        Ellipse(centre, *sides) if explained.geometry.retina else Rectangle((box.left, box.top), *sides)
+    )
     shape.set(fill=False, color=_CHOSEN, lw=width, ls="--" if is_dashed else "-", zorder=3, clip_on=False)
     axes.add_patch(shape)
 

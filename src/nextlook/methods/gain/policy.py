@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
-from nextlook.core.policies import ban_revisits, random_start
+from nextlook.core.policies import best_unvisited, random_start
 from nextlook.methods.gain.knots import Knots
 from nextlook.methods.gain.observer import PoolingObserver
 from nextlook.methods.gain.settings import GainSettings
@@ -86,10 +86,7 @@ class LearnedGainPolicy(Policy):
         assert isinstance(observer, PoolingObserver)
         log_belief = observer.log_belief(situation.state)
         logits = self.head(observer.summary(situation.state), log_belief, situation.history)
-        scores = ban_revisits(self.scores(logits, log_belief), self.grid, situation.history)
-        return Choice(
-            self.grid.positions[scores.argmax(dim=-1)], scores.unflatten(-1, self.grid.geometry.grid_shape)
-        )
+        return best_unvisited(self.scores(logits, log_belief), self.grid, situation.history)
 
     def scores(self, logits: Tensor, log_belief: Tensor) -> Tensor:
         """The score (batch, cells) of each position, from the head's logits."""

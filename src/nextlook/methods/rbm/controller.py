@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
-from nextlook.core.policies import ban_revisits, random_start
+from nextlook.core.policies import best_unvisited, random_start
 
 
 def untrained_scorer(hidden: int, cells: int) -> nn.Linear:
@@ -54,10 +54,7 @@ class Controller(Policy):
                 return random_start(self.grid, situation)
             assert situation.preliminary is not None
             state = observer.update(state, situation.preliminary, self.centre)  # and is then forgotten
-        scores = ban_revisits(self.scores(state, situation.history), self.grid, situation.history)
-        return Choice(
-            self.grid.positions[scores.argmax(dim=-1)], scores.unflatten(-1, self.grid.geometry.grid_shape)
-        )
+        return best_unvisited(self.scores(state, situation.history), self.grid, situation.history)
 
     def scores(self, state: Tensor, history: Tensor) -> Tensor:
         """f (batch, cells), from equation 12 and from the positions (batch, steps, 2) already seen."""

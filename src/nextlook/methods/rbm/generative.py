@@ -13,7 +13,7 @@ from nextlook.nn.boltzmann import binary_sample, visible_sample
 
 def running_states(machine: ThirdOrderRbm, inputs: Tensor) -> Tensor:
     """The state (steps, batch, H) after each glimpse, from what each adds to it."""
-    so_far = inputs.new_ones(len(inputs), len(inputs)).tril()  # several times faster than `cumsum`
+    so_far = inputs.new_ones(len(inputs), len(inputs)).tril()
     return machine.hidden_bias + (so_far @ inputs.flatten(1)).view(inputs.shape)
 
 
