@@ -36,6 +36,7 @@ def test_train_takes_flags_over_the_config(photos, config, tmp_path):
         "stride": 2,
         "scales": 1,
         "retina": None,
+        "whole": False,
     }
     assert (saved["method"], saved["stop"]["steps"], saved["settings"]["hidden"]) == ("expac-pixels", 4, 16)
 

@@ -1,4 +1,4 @@
-"""What every glimpse method must do. A method joins by being in the registry."""
+"""What every method must do. A method joins by being in the registry."""
 
 from itertools import product
 
@@ -21,7 +21,9 @@ KINDS = {f"{method}-{channels}": (method, channels, {}) for method in METHODS fo
     "gain-planning": ("gain", 1, {"stride": 1, "planning": 1, "first": "learned"}),
     "rbm-fixed": ("rbm", 1, {"fixations": [(0, 0), (4, 8), (10, 14)], "visible": "binary"}),
     "rbm-preprocessed": ("rbm", 3, {"sensor": "fovea", "preprocessing": 6, "first": "random"}),
-    **{f"{method}-retina": (method, 3, RETINA) for method in METHODS},
+    "ram-pyramid": ("ram", 3, {"glimpse": 3, "stride": 3, "scales": 2, "first": "learned"}),
+    "expac-neural-process": ("expac", 1, {"objective": "neural-process"}),
+    **{f"{method}-retina": (method, 3, RETINA) for method in METHODS if not METHODS[method].reads_whole},
 }
 
 
@@ -47,7 +49,7 @@ def test_unseen_pixels_change_nothing(model, scene):
         changed = 255 - scene
         for box in trace.boxes:
             changed[box.slices] = scene[box.slices]
-        assert (changed != scene).any()
+        assert (changed != scene).any() == (model.method not in ("gram", "cnn", "soft-attention"))
         assert_same_trace(model.look(changed, seed=seed, interpolate=interpolate), trace)
 
 

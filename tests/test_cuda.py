@@ -13,6 +13,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 KINDS = {method: (method, {}) for method in METHODS} | {
     "gain-with-everything": ("gain", {"scales": 2, "planning": 0.5, "first": "learned"}),
+    "expac-with-both-objectives": ("expac", {"objective": "both"}),
     "rbm-with-everything": ("rbm", {"sensor": "retina", "preprocessing": 8, "averaging": 0.8}),
 }
 
@@ -22,7 +23,7 @@ def test_a_model_learns_on_the_gpu_and_agrees_with_itself_on_the_cpu(data, tmp_p
     method, config = KINDS[kind]
     model = train_tiny(data, config, method=method, epochs=25, device="cuda", out=tmp_path)
     assert nextlook.evaluate(model, data).accuracy[-1] > 0.9
-    has_gains = method != "rbm"
+    has_gains = model._agent.policy.unit == "nats"
     assert not has_gains or nextlook.audit(model, data).chosen.overall.glimpses > 0
     on_gpu, on_cpu = (
         nextlook.load(tmp_path, device=device).look(data[0][0], seed=0, interpolate=has_gains)
@@ -30,4 +31,5 @@ def test_a_model_learns_on_the_gpu_and_agrees_with_itself_on_the_cpu(data, tmp_p
     )
     assert on_gpu.boxes[0] == on_cpu.boxes[0]
     np.testing.assert_allclose(on_gpu.probabilities[0], on_cpu.probabilities[0], atol=1e-2)
-    np.testing.assert_allclose(on_gpu.scores[1], on_cpu.scores[1], atol=1e-2)
+    if on_cpu.score_unit:
+        np.testing.assert_allclose(on_gpu.scores[1], on_cpu.scores[1], atol=1e-2)

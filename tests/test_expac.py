@@ -10,49 +10,18 @@ from torch.distributions import Categorical, Normal, kl_divergence
 from zuko.transforms import MonotonicRQSTransform
 
 import nextlook
-from nextlook.config import ModelConfig
 from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.information import information_gain
 from nextlook.core.loop import Loop
 from nextlook.core.stopping import StopAtBudget
-from nextlook.methods.base import Batch
 from nextlook.methods.expac import policy as policy_module
-from nextlook.methods.expac.content import FeatureContent, PixelContent, Seen
+from nextlook.methods.expac.content import FeatureContent, PixelContent, Seen, masked_log_likelihood
 from nextlook.methods.expac.decoders import ConvDecoder
 from nextlook.methods.expac.interpolation import interpolate_gain
 from nextlook.methods.expac.posterior import ActNorm, FlowPosterior, Spline, sampled_divergence
-from nextlook.methods.registry import METHODS
-from nextlook.training.options import Options, read_config
 
-from toys import TINY, corner_images, train_tiny
-
-GEOMETRY = Geometry(height=9, width=12, glimpse=4, stride=4)
-
-
-def build(method, **changes):
-    """An agent whose weights and statistics are all away from their first values, and its stages."""
-    options = Options.parse(read_config(TINY[method] | changes))
-    settings = options.settings_for(GEOMETRY, channels=2, classes=3, images=100)
-    config = ModelConfig(
-        method=method,
-        classes=("a", "b", "c"),
-        geometry=GEOMETRY,
-        preprocessing={"white": 1, "mean": (0, 0), "deviation": (1, 1)},
-        stop={"steps": 3},
-        settings=dict(settings),
-    )
-    agent = config.build()
-    torch.manual_seed(0)
-    for value in agent.state_dict().values():
-        if value.is_floating_point():
-            value += 0.1 * torch.randn_like(value)
-    return agent, {stage.name: stage for stage in METHODS[method].stages(settings, agent, 3)}
-
-
-def batch():
-    generator = torch.Generator().manual_seed(0)
-    return Batch(torch.randn(6, 9, 12, 2, generator=generator), torch.arange(6) % 3, generator)
+from toys import GEOMETRY, batch, build, corner_images, train_tiny
 
 
 @pytest.fixture(params=["expac", "expac-pixels"])
@@ -279,3 +248,47 @@ def test_the_paper_preset_trains_at_the_papers_sizes(method):
     assert (settings["class_weight"], settings["samples"], settings["learning_rate"]) == (500, 20, 1e-3)
     assert trained._config.geometry.stride == (4 if method == "expac" else 1)
     assert len(trained.look(np.zeros((10, 10, 3), np.uint8)).boxes) == 2
+
+
+def test_the_neural_process_term_is_the_log_ratio_of_the_two_posteriors_over_z():
+    policy = build("expac", objective="neural-process")[0].policy.double()
+    scenes, states, noise = (torch.randn(1, *shape).double() for shape in ((3, 3, 8), (1, 16), (1, 3)))
+
+    def log_density(to_z, source):
+        jacobian = torch.autograd.functional.jacobian(to_z, source).view(3, 3)
+        return Normal(0, 1).log_prob(source).sum() - jacobian.slogdet().logabsdet
+
+    informed, divergence = policy.scene_encoder(scenes, states, noise)
+    knowing = log_density(
+        lambda e: policy.posterior(states, policy.scene_encoder(scenes, states, e)[0])[0], noise
+    )
+    guessing = log_density(lambda e: policy.posterior(states, e)[0], informed)
+    assert divergence.item() == pytest.approx((knowing - guessing).item())
+
+
+@pytest.mark.parametrize(
+    ("objective", "terms"),
+    [
+        ("partial-vae", {"reconstruction", "divergence"}),
+        ("neural-process", {"unseen_reconstruction", "scene_divergence"}),
+        ("both", {"reconstruction", "divergence", "unseen_reconstruction", "scene_divergence"}),
+    ],
+)
+def test_each_objective_sums_its_own_terms(method, objective, terms):
+    loss = build(method, objective=objective)[1]["vae"].loss(batch())
+    assert set(loss.terms) == terms
+    assert loss.total.item() == pytest.approx(sum(loss.terms.values()).item())
+
+
+def test_the_seen_and_unseen_likelihoods_make_up_the_whole(method):
+    agent, _ = build(method)
+    policy, canvases = agent.policy, batch().canvases
+    positions = batch().random_positions(policy.grid, 2)
+    seen = Seen(
+        canvases, positions, agent.observer.features(agent.sensor.cut(canvases, positions), positions)
+    )
+    whole = policy.content.whole(seen, policy.grid, agent.observer, agent.sensor)
+    predicted = torch.randn_like(whole)
+    unseen = masked_log_likelihood(predicted, whole, ~policy.content.mask(seen, policy.grid))
+    total = policy.content.log_likelihood(predicted, seen, policy.grid) + unseen
+    torch.testing.assert_close(total, -0.5 * (predicted - whole).square().sum(dim=(1, 2, 3)))

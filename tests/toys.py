@@ -5,6 +5,11 @@ import torch
 from PIL import Image
 
 import nextlook
+from nextlook.config import ModelConfig
+from nextlook.core.geometry import Geometry
+from nextlook.methods.base import Batch
+from nextlook.methods.registry import METHODS
+from nextlook.training.options import Options, read_config
 
 _SHARED = {"glimpse": 4, "stride": 4, "steps": 3, "batch_size": 32, "learning_rate": 0.01, "shift": 0}
 _EXPAC = {
@@ -19,7 +24,11 @@ _EXPAC = {
 }
 _GAIN = {"filters": [8], "encoder_width": 16, "features": 16, "hidden": 16, "policy_width": 16}
 _RBM = {"hidden": 16, "factors": 16, "controller_rate": 0.01}
+_RECURRENT = {"features": 8, "hidden": 16, "encoder_widths": [8]}
+_RAM = {**_RECURRENT, "policy_width": 16}
+_WHOLE = {"widths": [4, 8], "depths": [0, 1]}
 _SIZES = {"gain": _GAIN, "expac": _EXPAC, "expac-pixels": _EXPAC, "rbm": _RBM}
+_SIZES |= {"ram": _RAM, "gram": _RAM, "random": _RECURRENT, "cnn": _WHOLE, "soft-attention": _WHOLE}
 TINY = {method: {"method": method, **_SHARED, **sizes} for method, sizes in _SIZES.items()}
 
 
@@ -29,6 +38,17 @@ def corner_images(count, height=12, width=16, channels=3, seed=0):
     labels = np.array(["dark", "light"])[np.arange(count) % 2]
     images[0::2, :4, -4:] -= 90
     images[1::2, :4, -4:] += 90
+    return images, labels
+
+
+def pointed_images(count):
+    """The left side is bright or dark, and so points to the corner on the right that holds the class."""
+    random = np.random.default_rng(0)
+    images = random.integers(120, 136, (count, 12, 12), dtype=np.uint8)
+    labels, is_top, decoys = random.integers(0, 2, (3, count))
+    images[:, :, :8] = np.where(is_top, 200, 50)[:, None, None]
+    images[:, :4, 8:] = 255 * np.where(is_top, labels, decoys)[:, None, None]
+    images[:, 8:, 8:] = 255 * np.where(is_top, decoys, labels)[:, None, None]
     return images, labels
 
 
@@ -59,3 +79,31 @@ def assert_same_trace(first, second, tolerance=0.0):
         assert (one is None) == (other is None)
         if one is not None:
             np.testing.assert_allclose(one, other, rtol=0, atol=tolerance)
+
+
+GEOMETRY = Geometry(height=9, width=12, glimpse=4, stride=4)
+
+
+def build(method, **changes):
+    """An agent whose weights and statistics are all away from their first values, and its stages."""
+    options = Options.parse(read_config(TINY[method] | changes))
+    settings = options.settings_for(GEOMETRY, channels=2, classes=3, images=100)
+    config = ModelConfig(
+        method=method,
+        classes=("a", "b", "c"),
+        geometry=GEOMETRY,
+        preprocessing={"white": 1, "mean": (0, 0), "deviation": (1, 1)},
+        stop={"steps": 3},
+        settings=dict(settings),
+    )
+    agent = config.build()
+    torch.manual_seed(0)
+    for value in agent.state_dict().values():
+        if value.is_floating_point():
+            value += 0.1 * torch.randn_like(value)
+    return agent, {stage.name: stage for stage in METHODS[method].stages(settings, agent, 3)}
+
+
+def batch():
+    generator = torch.Generator().manual_seed(0)
+    return Batch(torch.randn(6, 9, 12, 2, generator=generator), torch.arange(6) % 3, generator)

@@ -16,6 +16,7 @@ from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.preprocessing import Preprocessing
 from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.sensors.retina import RetinaSensor
+from nextlook.sensors.whole import WholeSensor
 
 FORMAT_VERSION = 1
 
@@ -46,13 +47,17 @@ class ModelConfig(Schema):
 
     def build(self, seed: int = 0) -> Agent:
         """The untrained parts."""
-        geometry = self.geometry
-        kind = RetinaSensor if geometry.retina else PyramidSensor if geometry.scales > 1 else PatchSensor
-        sensor = kind(geometry, self.preprocessing)
+        sensor = _sensor_kind(self.geometry)(self.geometry, self.preprocessing)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return find_method(self.method).build(self.typed_settings(), sensor, len(self.classes)).eval()
+
+
+def _sensor_kind(geometry: Geometry) -> type[PatchSensor]:
+    if geometry.whole:
+        return WholeSensor
+    return RetinaSensor if geometry.retina else PyramidSensor if geometry.scales > 1 else PatchSensor
 
 
 def check_steps(steps: int, geometry: Geometry) -> None:

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,31 +20,47 @@ from nextlook.data.dataset import (
 )
 from nextlook.data.images import name_of
 from nextlook.data.parts import PARTS, Parts
-from nextlook.data.readers import read_data
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model import Model
 
 
 @dataclass(frozen=True)
 class Selection:
+    """Some images of a split. An image's index in the split gives its seed."""
+
     split: str
-    count: int  # of images, readable or not
-    cases: Iterator[Case]
+    examples: list[Example]
+    indices: list[int]
+    seed: int
+
+    @property
+    def count(self) -> int:
+        """Of images, readable or not."""
+        return len(self.indices)
+
+    def thinned(self, most: int | None) -> "Selection":
+        return replace(self, indices=[self.indices[place] for place in evenly_spaced(self.count, most)])
+
+    def cases(self, model: Model, expects_overlap: bool = False) -> Iterator[Case]:
+        """Decodes the images one by one, and ends by warning of those skipped or known to the model."""
+        if unknown := {example.label for example in self.examples} - set(model.classes):
+            raise UsageError(
+                f"The data has classes that the model lacks: {listed(sorted(unknown))}. "
+                f"Leave those out, or name them as the model does: {listed(model.classes, 12)}."
+            )
+        return _cases(model, self, expects_overlap)
 
 
-def select(model: Model, data: Any, split: str | None, limit: int | None, seed: int) -> Selection:
+def select(model: Model, splits: Splits, split: str | None, limit: int | None, seed: int) -> Selection:
     """At most `limit` images of a split, which by default is the test images."""
+    check_limit(limit)
+    split, examples = _chosen_split(splits, split, model._parts)
+    return Selection(split, examples, evenly_spaced(len(examples), limit), seeds.given_or_drawn(seed))
+
+
+def check_limit(limit: int | None) -> None:
     if limit is not None and limit < 1:
         raise UsageError(f"The limit must be at least 1, not {limit}.")
-    seed = seeds.given_or_drawn(seed)
-    split, examples = _chosen_split(read_data(data), split, model._parts)
-    if unknown := {example.label for example in examples} - set(model.classes):
-        raise UsageError(
-            f"The data has classes that the model lacks: {listed(sorted(unknown))}. "
-            f"Leave those out, or name them as the model does: {listed(model.classes, 12)}."
-        )
-    indices = evenly_spaced(len(examples), limit)
-    return Selection(split, len(indices), _cases(model, examples, indices, seed))
 
 
 def _chosen_split(splits: Splits, asked: str | None, parts: Parts) -> tuple[str, list[Example]]:
@@ -71,8 +86,8 @@ def _chosen_split(splits: Splits, asked: str | None, parts: Parts) -> tuple[str,
     return ("validation", splits["validation"]) if "validation" in splits else (UNSPLIT, everything)
 
 
-def _cases(model: Model, examples: list[Example], indices: list[int], seed: int) -> Iterator[Case]:
-    """Decode the images one by one, and end by warning of those skipped or known to the model."""
+def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterator[Case]:
+    examples, indices = selection.examples, selection.indices
     class_index = {name: index for index, name in enumerate(model.classes)}
     part_of = {image: part for part in ("validation", "train") for image in model._parts[part].tolist()}
     preprocessing = model._config.preprocessing
@@ -84,11 +99,11 @@ def _cases(model: Model, examples: list[Example], indices: list[int], seed: int)
         except UnreadableImageError as error:
             raise UsageError(f"{name_of(examples[index].source, index)}: {error}") from None
         overlap[part_of.get(fingerprint(pixels))] += 1
-        yield Case(pixels, class_index[examples[index].label], seeds.derive(seed, index))
+        yield Case(pixels, class_index[examples[index].label], seeds.derive(selection.seed, index))
     warn_of_skipped(skipped)
     if not overlap:
         raise UsageError(f"None of the {len(indices)} images could be used. Check the files.")
-    if overlap["train"] or overlap["validation"]:
+    if not expects_overlap and (overlap["train"] or overlap["validation"]):
         warn(
             f"The scored images overlap the model's own: of {overlap.total()}, it was trained on "
             f"{overlap['train']} and validated on {overlap['validation']}. The accuracy may be too high."

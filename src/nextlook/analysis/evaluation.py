@@ -1,15 +1,20 @@
 """Score a model on a data set."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from nextlook.analysis.cases import select
+from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
-from nextlook.core.interfaces import First
-from nextlook.core.policies import RandomPolicy, chosen_variant
-from nextlook.errors import UsageError
+from nextlook.core.interfaces import First, Policy
+from nextlook.core.policies import RandomPolicy, check_first, chosen_variant
+from nextlook.data.dataset import Splits
+from nextlook.data.readers import read_data
+from nextlook.errors import UsageError, warn
 from nextlook.model import Model
 from nextlook.progress import progress_bar
+
+PolicyName = Literal["own", "random", "fixed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +34,7 @@ def evaluate(
     data: Any,
     *,
     split: str | None = None,
-    policy: Literal["own", "random"] = "own",
+    policy: PolicyName = "own",
     first: First | None = None,
     samples: int | None = None,
     interpolate: bool = False,
@@ -44,7 +49,8 @@ def evaluate(
         model: A trained model.
         data: Anything that `train` takes.
         split: A split of the data, or a part that training recorded. By default the test images.
-        policy: "random" runs the same model on random glimpses, from the same random first ones.
+        policy: "random" runs the same model on random glimpses, from the same random first ones. "fixed"
+            runs it on the best single order of positions, found on the validation images.
         first: "random" or "learned": who chooses the first glimpse. By default as in training.
         samples: EXPAC's P, in place of the model's own.
         interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
@@ -55,16 +61,17 @@ def evaluate(
     """
     if batch_size < 1:
         raise UsageError(f"The batch size must be at least 1, not {batch_size}.")
-    if policy not in ("own", "random"):
-        raise UsageError(f"There is no policy '{policy}'. Choose 'own' or 'random'.")
-    leader = model._agent.policy if policy == "own" else RandomPolicy(model._config.geometry)
-    leader = chosen_variant(leader, first=first, samples=samples, interpolate=interpolate)
-    selection = select(model, data, split, limit, seed)
+    splits = read_data(data)
+    selection = select(model, splits, split, limit, seed)
+    cases = selection.cases(model)
+    leader = leading_policy(model, splits, seed, policy, first, samples=samples, interpolate=interpolate)
     scorer = Scorer(model._agent.with_policy(leader), model.classes, model.steps)
     with progress_bar(progress) as show:
-        for batch in scorer.batches(selection.cases, batch_size):
+        for batch in scorer.batches(cases, batch_size):
             scorer.add(batch)
             show("Scoring", scorer.images / selection.count)
+    if collapse := scorer.collapse:
+        warn(collapse)
     return Evaluation(
         split=selection.split,
         images=scorer.images,
@@ -73,3 +80,19 @@ def evaluate(
         area=scorer.area,
         images_per_second=scorer.images / scorer.seconds,
     )
+
+
+def leading_policy(
+    model: Model, splits: Splits, seed: int, policy: str = "own", first: First | None = None, **options: Any
+) -> Policy:
+    """The policy that `evaluate`'s options ask for."""
+    if policy not in get_args(PolicyName):
+        raise UsageError(f"There is no policy '{policy}'. Choose 'own', 'random' or 'fixed'.")
+    if policy == "own":
+        return chosen_variant(model._agent.policy, first=first, **options)
+    random = RandomPolicy(model._config.geometry)
+    if policy == "random":
+        return chosen_variant(random, first=first, **options)
+    check_first(first)
+    chosen_variant(random, **options)  # a fixed order has no more options than it, and the search is slow
+    return best_fixed_policy(model, splits, first or model._agent.policy.first, seed)

@@ -64,7 +64,7 @@ def measure_gains(model: Model, selection: Selection, show: Show) -> Audit:
     ]
     tallies, prior = (_Tally(), _Tally()), _prior(model)
     images = 0
-    for batch in scorers[0].batches(selection.cases, _BATCH):
+    for batch in scorers[0].batches(selection.cases(model), _BATCH):
         for scorer, tally in zip(scorers, tallies, strict=True):
             for case, trace in zip(batch, scorer.play(batch), strict=True):
                 tally.add(gains_of(trace, case.label, prior, geometry))

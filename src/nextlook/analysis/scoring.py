@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from nextlook.analysis.collapse import collapse_message
 from nextlook.core.interfaces import Agent, Pixels
 from nextlook.core.loop import Loop
 from nextlook.core.stopping import StopAtBudget
@@ -14,6 +16,7 @@ from nextlook.core.trace import Trace
 # Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
 _BATCH_BYTES = 64 << 20
 _MOST_EPISODES = 1024
+_MOST_KEPT = 50_000  # episodes whose positions are kept, to judge a collapse
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Scorer:
         self._classes = classes
         self._steps = steps
         self._totals = np.zeros((3, steps))
+        self._positions: list[NDArray[np.int64]] = []
         self.images = 0
         self.seconds = 0.0  # in the loop
 
@@ -46,12 +50,18 @@ class Scorer:
     def area(self) -> list[float]:
         return (self._totals[2] / self.images).tolist()
 
+    @property
+    def collapse(self) -> str | None:
+        """A warning, if the policy has collapsed."""
+        return collapse_message(self._agent, np.concatenate(self._positions))
+
     def batches(self, cases: Iterable[Case], batch_size: int) -> Iterator[list[Case]]:
         grid, sensor = self._agent.policy.score_grid, self._agent.sensor
         geometry = sensor.geometry
         positions = geometry.positions if grid is None else len(grid)
+        pixels = geometry.height * geometry.width if geometry.whole else geometry.scales * geometry.glimpse**2
         # Generous allowances: copies of each step's map, and an encoder's activations for each glimpse pixel.
-        episode_bytes = 4 * (positions * (self._steps + 4) + geometry.scales * geometry.glimpse**2 * 128)
+        episode_bytes = 4 * (positions * (self._steps + 4) + pixels * 128)
         episode_bytes += sensor.working_bytes
         batch, size = [], 0
         for case in cases:
@@ -68,11 +78,14 @@ class Scorer:
         loop = Loop(self._agent, [StopAtBudget(self._steps)], self._classes, sizes, seeds)
         return loop.run([case.scene for case in batch])
 
-    def add(self, batch: list[Case]) -> None:
+    def add(self, batch: list[Case]) -> list[Trace]:
         began = time.perf_counter()
         traces = self.play(batch)
         self.seconds += time.perf_counter() - began
+        if self.images < _MOST_KEPT:
+            self._positions.append(np.array([trace.positions for trace in traces]))
         self.images += len(batch)
         for case, trace in zip(batch, traces, strict=True):
             truth = trace.probabilities[:, case.label].clip(min=np.finfo(np.float32).tiny)
             self._totals += [trace.probabilities.argmax(axis=1) == case.label, -np.log(truth), trace.area]
+        return traces

@@ -13,8 +13,10 @@ from typer import Argument, Option
 import nextlook
 from nextlook.cli import output
 
+METHOD_NAMES = "gain, expac, expac-pixels, rbm, ram, gram, random, cnn and soft-attention"
+
 Data = Annotated[
-    Path, Argument(metavar="DATA", help="Class folders, IDX files, Parquet files or an .npz file.")
+    Path, Argument(metavar="DATA", help="Class folders, or IDX, Parquet, CIFAR, SVHN or .npz files.")
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The folder that `train` wrote.")]
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
@@ -52,7 +54,7 @@ def demo(
 def train(
     data: Data,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
-    method: Annotated[str | None, Option(help="gain, expac, expac-pixels or rbm. [default: gain]")] = None,
+    method: Annotated[str | None, Option(help=f"One of {METHOD_NAMES}. [default: gain]")] = None,
     preset: Annotated[str | None, Option(help="cpu or paper. [default: cpu]")] = None,
     minutes: Annotated[float | None, Option(help="The budget in time. [default: 5, or 300 epochs]")] = None,
     epochs: Annotated[
@@ -73,7 +75,7 @@ def train(
     steps: Annotated[int | None, Option(help="Glimpses an image. [default: 7]")] = None,
     first: Annotated[
         Literal["random", "learned"] | None,
-        Option(help="Who chooses the first glimpse. [default: random; rbm: learned]"),
+        Option(help="Who chooses the first glimpse. [default: random; rbm and gram: learned]"),
     ] = None,
     flip: Annotated[
         bool | None, Option("--flip", help="Mirror training images: good for photographs, bad for text.")
@@ -113,7 +115,10 @@ def evaluate(
     model: ModelFolder,
     data: Data,
     split: Split = None,
-    policy: Annotated[Literal["own", "random"], Option(help="Who chooses the glimpses.")] = "own",
+    policy: Annotated[
+        Literal["own", "random", "fixed"],
+        Option(help="Who chooses the glimpses: the model, chance, or one best order."),
+    ] = "own",
     first: First = None,
     samples: Annotated[int | None, Option(help="EXPAC's P. [default: the model's]")] = None,
     interpolate: Interpolate = False,

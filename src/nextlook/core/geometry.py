@@ -51,6 +51,12 @@ class Geometry(Schema):
     stride: PositiveInt
     scales: int = Field(default=1, ge=1, le=MAX_SCALES)  # each covers twice the side of the one before
     retina: Retina | None = None  # in place of square patches
+    whole: bool = False  # the only glimpse is the whole canvas, whatever its shape
+
+    @classmethod
+    def of_whole(cls, height: int, width: int) -> Self:
+        side = min(height, width)
+        return cls(height=height, width=width, glimpse=side, stride=side, whole=True)
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -87,6 +93,8 @@ class Geometry(Schema):
     @property
     def glimpse_shape(self) -> tuple[int, ...]:
         """That of one glimpse, without its channels."""
+        if self.whole:
+            return self.height, self.width
         if self.retina is not None:
             return (self.retina.fovea + self.retina.hexagons,)
         return (self.scales, self.glimpse, self.glimpse) if self.scales > 1 else (self.glimpse, self.glimpse)
@@ -99,6 +107,8 @@ class Geometry(Schema):
     @property
     def grid_shape(self) -> tuple[int, int]:
         """Rows and columns. The last stride is shortened where needed, to end on the far edge."""
+        if self.whole:
+            return 1, 1
         rows, columns = (-((self.glimpse - side) // self.stride) + 1 for side in (self.height, self.width))
         return rows, columns
 
@@ -113,6 +123,8 @@ class Geometry(Schema):
 
     def windows(self, positions: NDArray[np.int64], scale: int | None = None) -> NDArray[np.int64]:
         """Boxes (..., 4) on the canvas that a scale, or else the whole read, has at positions (..., 2)."""
+        if self.whole:
+            return np.concatenate([positions, positions + np.array([self.height, self.width])], axis=-1)
         side = self.footprint if scale is None else self.glimpse * 2**scale
         corner = positions - (side - self.glimpse) // 2
         start = corner.clip(min=0)

@@ -79,7 +79,8 @@ class Situation:
     history: Tensor  # (batch, steps so far, 2), positions
     seeds: Seeds  # (batch,), one for each episode
     completions: int = 0  # how many imagined scenes to hand back, where the policy has any
-    preliminary: Tensor | None = None  # (batch, ...), the glimpses of the policy's preliminary read
+    # (batch, ...), the policy's own: what its last choice left, or at first its preliminary read's glimpses.
+    memory: Tensor | None = None
 
     @property
     def step(self) -> int:
@@ -98,6 +99,15 @@ class Choice:
     positions: Tensor  # (batch, 2)
     scores: Tensor | None = None  # (batch, rows, columns) over the policy's grid; −inf where banned
     completions: Tensor | None = None  # (batch, samples, height, width, channels), normalised
+    memory: Tensor | None = None  # (batch, ...), for the next choice
+
+
+@dataclass(frozen=True)
+class PreliminaryRead:
+    """A read that comes before the first step, and that the observer never gets."""
+
+    position: Tensor  # (2,)
+    gist: Sensor | None = None  # reads the whole scene coarsely, in place of the model's own sensor
 
 
 class Policy(nn.Module, ABC):
@@ -105,6 +115,7 @@ class Policy(nn.Module, ABC):
 
     unit: str | None = None  # of its scores
     first: First = "random"
+    is_adaptive: bool = True  # whether it is meant to choose by what it has seen
 
     @property
     def score_grid(self) -> Grid | None:
@@ -112,8 +123,7 @@ class Policy(nn.Module, ABC):
         return None
 
     @property
-    def preliminary(self) -> Tensor | None:
-        """The position (2,) of a read that comes before the first step, and that the observer never gets."""
+    def preliminary(self) -> PreliminaryRead | None:
         return None
 
     @abstractmethod

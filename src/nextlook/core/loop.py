@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.geometry import Box
-from nextlook.core.interfaces import Agent, Choice, Pixels, Situation, StopRule
+from nextlook.core.interfaces import Agent, Choice, Pixels, Sensor, Situation, StopRule
 from nextlook.core.trace import Trace
 
 
@@ -52,11 +52,11 @@ class Loop:
         grid = agent.policy.score_grid
         self._centres = {size: None if grid is None else grid.centres(*size) for size in set(sizes)}
         self._pending: tuple[Choice, list[Box]] | None = None
-        self._preliminary_position = agent.policy.preliminary
-        self._preliminary_glimpses: Tensor | None = None  # (running, ...)
+        self._preliminary = agent.policy.preliminary
         self._preliminary_boxes: list[Box] = []  # by episode
         self.running = np.arange(len(sizes))  # the episodes that have not stopped
         self._state = agent.observer.start(len(sizes))
+        self._memory: Tensor | None = None  # the policy's
         self._history = torch.zeros(len(sizes), 0, 2, dtype=torch.long, device=agent.device)
 
     @property
@@ -69,7 +69,16 @@ class Loop:
 
     @property
     def _awaits_preliminary(self) -> bool:
-        return self._preliminary_position is not None and self._preliminary_glimpses is None
+        return self._preliminary is not None and not self._preliminary_boxes
+
+    @property
+    def _gist(self) -> Sensor | None:
+        return None if self._preliminary is None else self._preliminary.gist
+
+    @property
+    def _sensor(self) -> Sensor:
+        """That of the next read."""
+        return (self._gist if self._awaits_preliminary else None) or self._agent.sensor
 
     def propose(self) -> list[Box]:
         """The next box of each running episode. It stays the same until it is observed."""
@@ -79,12 +88,13 @@ class Loop:
     def observe(self, crops: list[Pixels]) -> None:
         """Take in the pixels of the proposed boxes. If the sensor refuses them, nothing changes."""
         choice, boxes = self._decide()
-        sensor, observer = self._agent.sensor, self._agent.observer
+        sensor, observer = self._sensor, self._agent.observer
         glimpses = sensor.sense(crops, choice.positions.cpu().numpy(), self._sizes[self.running])
         self._pending = None
         if self._awaits_preliminary:
-            self._preliminary_glimpses, self._preliminary_boxes = glimpses, boxes
+            self._memory, self._preliminary_boxes = glimpses, boxes
             return
+        self._memory = choice.memory
         self._state = observer.update(self._state, glimpses, choice.positions)
         self._history = torch.cat([self._history, choice.positions[:, None]], dim=1)
         belief = observer.log_belief(self._state).exp().cpu()
@@ -101,13 +111,14 @@ class Loop:
     def trace(self, index: int) -> Trace:
         taken = [(step, step.rows[index]) for step in self._steps if index in step.rows]
         height, width = self._sizes[index].tolist()
-        before = self._preliminary_position
+        before, gist = self._preliminary, self._gist
         return Trace(
             classes=self._classes,
             size=(height, width),
             seed=int(self._seeds[index]),
             boxes=self._preliminary_boxes[index : index + 1] + [step.boxes[row] for step, row in taken],
-            preliminary_positions=[] if before is None else [tuple(before.tolist())],
+            preliminary_positions=[] if before is None or gist else [tuple(before.position.tolist())],
+            gist_size=None if gist is None else (gist.geometry.height, gist.geometry.width),
             positions=np.array([step.positions[row] for step, row in taken]),
             probabilities=np.array([step.beliefs[row] for step, row in taken]),
             scores=[step.scores[row] for step, row in taken],
@@ -121,18 +132,16 @@ class Loop:
     def _decide(self) -> tuple[Choice, list[Box]]:
         if self._pending is None:
             choice = self._choose()
-            boxes = self._agent.sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
+            boxes = self._sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
             self._pending = choice, list(map(Box._make, boxes.tolist()))
         return self._pending
 
     def _choose(self) -> Choice:
         if self._awaits_preliminary:
-            assert self._preliminary_position is not None
-            return Choice(self._preliminary_position.repeat(len(self.running), 1))
+            assert self._preliminary is not None
+            return Choice(self._preliminary.position.repeat(len(self.running), 1))
         agent, seeds = self._agent, self._seeds[self.running]
-        situation = Situation(
-            self._state, self._history, seeds, self._completions, self._preliminary_glimpses
-        )
+        situation = Situation(self._state, self._history, seeds, self._completions, self._memory)
         return agent.policy.choose(situation, agent.observer, agent.sensor)
 
     def _record(self, choice: Choice, boxes: list[Box], belief: Tensor) -> None:
@@ -155,5 +164,5 @@ class Loop:
         if not goes_on.all():
             self.running = self.running[goes_on.numpy()]
             self._state, self._history = self._state[goes_on], self._history[goes_on]
-            if self._preliminary_glimpses is not None:
-                self._preliminary_glimpses = self._preliminary_glimpses[goes_on]
+            if self._memory is not None:
+                self._memory = self._memory[goes_on]

@@ -18,10 +18,14 @@ def random_start(grid: Grid, situation: Situation) -> Choice:
     return Choice(grid.positions[seeds.first_cells(situation.seeds, len(grid))])
 
 
+def check_first(first: object) -> None:
+    if first not in (None, *get_args(First)):
+        raise UsageError(f"The first glimpse is 'random' or 'learned', not {first!r}.")
+
+
 def chosen_variant(policy: Policy, **options: Any) -> Policy:
     """The policy under a user's options, of which `None` and `False` mean that they were left out."""
-    if options.get("first") not in (None, *get_args(First)):
-        raise UsageError(f"The first glimpse is 'random' or 'learned', not {options['first']!r}.")
+    check_first(options.get("first"))
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     return policy.variant(**given) if given else policy
 
@@ -40,6 +44,8 @@ def best_unvisited(scores: Tensor, grid: Grid, history: Tensor) -> Choice:
 class RandomPolicy(Policy):
     """Uniform over the grid's unvisited positions."""
 
+    is_adaptive = False
+
     def __init__(self, geometry: Geometry) -> None:
         super().__init__()
         self.grid = Grid(geometry)
@@ -52,19 +58,27 @@ class RandomPolicy(Policy):
 
 
 class FixedPolicy(Policy):
-    """The same positions, in the same order, for every scene."""
+    """The same positions, in the same order, for every scene.
 
-    first: First = "learned"
+    With `start_grid`, they follow a random first glimpse on it, and pass over the place where that fell.
+    """
+
+    is_adaptive = False
     order: Tensor  # (steps, 2)
 
-    def __init__(self, order: Sequence[tuple[int, int]]) -> None:
+    def __init__(self, order: Sequence[tuple[int, int]], start_grid: Grid | None = None) -> None:
         super().__init__()
         self.register_buffer("order", torch.tensor(order), persistent=False)
+        self.start_grid = start_grid
+        self.first = "learned" if start_grid is None else "random"
 
     def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
-        return Choice(self.order[situation.step].repeat(len(situation.seeds), 1))
+        if situation.step == 0 and self.start_grid is not None:
+            return random_start(self.start_grid, situation)
+        is_visited = (situation.history[:, :, None] == self.order).all(dim=-1).any(dim=1)
+        return Choice(self.order[is_visited.int().argmin(dim=-1)])
 
     def variant(self, *, first: First | None = None, **options: Any) -> Policy:
-        if first == "random":
+        if first not in (None, self.first):
             raise UsageError("This model's positions are fixed, the first too. Leave out --first.")
         return super().variant(**options)

@@ -20,7 +20,8 @@ class Trace:
         size: The scene's height and width.
         seed: Gives this trace again when passed to `Model.look`.
         boxes: Every read, in order.
-        preliminary_positions: The top and left of each preliminary read, in canvas pixels.
+        preliminary_positions: The top and left of each preliminary read but a gist, in canvas pixels.
+        gist_size: The resolution of the gist, if any: a preliminary read of the whole scene.
         positions: (steps, 2), the top and left of each glimpse's finest scale, in canvas pixels.
         probabilities: (steps, classes), the belief after each glimpse.
         scores: The map (rows, columns) that chose each glimpse, with −inf at banned positions.
@@ -37,6 +38,7 @@ class Trace:
     seed: int
     boxes: list[Box]
     preliminary_positions: list[tuple[int, int]] = field(default_factory=list, repr=False)
+    gist_size: tuple[int, int] | None = field(default=None, repr=False)
     positions: NDArray[np.int64] = field(repr=False)
     probabilities: NDArray[np.float32] = field(repr=False)
     scores: list[NDArray[np.float32] | None] = field(repr=False)
@@ -62,8 +64,9 @@ class Trace:
 
     @property
     def kinds(self) -> list[str]:
-        """For each box, "preliminary" or "glimpse"."""
-        return ["preliminary"] * len(self.preliminary_positions) + ["glimpse"] * self.steps
+        """For each box, "gist", "preliminary" or "glimpse"."""
+        gists = [] if self.gist_size is None else ["gist"]
+        return gists + ["preliminary"] * len(self.preliminary_positions) + ["glimpse"] * self.steps
 
     @property
     def cost(self) -> float:
@@ -73,4 +76,4 @@ class Trace:
     @property
     def area(self) -> NDArray[np.float64]:
         """(steps,), the fraction of the scene seen after each glimpse. Overlaps count once."""
-        return union_areas(self.boxes)[len(self.preliminary_positions) :] / (self.size[0] * self.size[1])
+        return union_areas(self.boxes)[-self.steps :] / (self.size[0] * self.size[1])

@@ -1,9 +1,10 @@
 """Labelled images, whatever format they came in."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,17 @@ def split_name(name: str) -> str | None:
 def split_among(words: Iterable[str]) -> str | None:
     """The standard name of the first split that one of the words names, if any."""
     return next(filter(None, map(split_name, words)), None)
+
+
+def by_split(names: Mapping[Path, str | None], read: Callable[[Path], list[Example]]) -> Splits:
+    """The examples of files, under each file's split. Those without one count only if none has any."""
+    if any(names.values()) and (others := [file.name for file in names if not names[file]]):
+        warn(f"Passed over files that are not train, validation or test: {listed(others)}.")
+        names = {file: name for file, name in names.items() if name}
+    splits: Splits = {}
+    for file, name in names.items():
+        splits.setdefault(name or UNSPLIT, []).extend(read(file))
+    return splits
 
 
 def class_name(label: Any) -> str:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among
+from nextlook.data.dataset import Example, Splits, by_split, class_name, split_among
 from nextlook.data.images import Encoded
 from nextlook.errors import UsageError, listed, warn
 
@@ -19,19 +19,15 @@ def read_parquet(files: list[Path]) -> Splits:
     except ImportError:
         raise UsageError("Parquet needs the 'parquet' extra. Run: pip install pyarrow") from None
 
-    names = {file: _split_of(file) for file in files}
-    if any(names.values()) and (others := [file.name for file in files if not names[file]]):
-        warn(f"Passed over files that are not train, validation or test: {listed(others)}.")
-        files = [file for file in files if names[file]]
-    splits: Splits = {}
-    for file in files:
+    def read(file: Path) -> list[Example]:
         try:
             with pyarrow.parquet.ParquetFile(file) as parquet:
                 table = parquet.read()
         except (pyarrow.ArrowException, OSError) as error:
             raise UsageError(f"{file} is damaged, or not Parquet: {error} Fetch it again.") from None
-        splits.setdefault(names[file] or UNSPLIT, []).extend(_examples(table, file))
-    return splits
+        return _examples(table, file)
+
+    return by_split({file: _split_of(file) for file in files}, read)
 
 
 def _split_of(file: Path) -> str | None:

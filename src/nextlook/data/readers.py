@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from nextlook.data.arrays import from_arrays, from_items, read_npz
+from nextlook.data.cifar import find_cifar, read_cifar
 from nextlook.data.dataset import UNSPLIT, Example, Splits, split_name
 from nextlook.data.folders import read_folders
 from nextlook.data.idx import is_idx_images, read_idx
 from nextlook.data.images import visible_entries
 from nextlook.data.parquet import read_parquet
+from nextlook.data.svhn import read_svhn
 from nextlook.errors import UsageError
 
-_FORMATS = "one folder of images for each class, IDX files, Parquet files or an .npz file"
+_FORMATS = "one folder of images for each class, IDX, Parquet, CIFAR or SVHN files, or an .npz file"
 
 
 def read_data(data: Any) -> Splits:
@@ -66,9 +68,14 @@ def _read_path(path: Path) -> Splits:
         return read_idx(idx_files)
     if parquet_files := _parquet_files(entries):
         return read_parquet(parquet_files)
-    archives = [entry for entry in entries if entry.suffix.lower() == ".npz"]
-    if len(archives) == 1 and not any(entry.is_dir() for entry in entries):
-        return read_npz(archives[0])
+    if not any(entry.is_dir() for entry in entries):
+        archives = [entry for entry in entries if entry.suffix.lower() == ".npz"]
+        if len(archives) == 1:
+            return read_npz(archives[0])
+        if matlab_files := [entry for entry in entries if entry.suffix.lower() == ".mat"]:
+            return read_svhn(matlab_files)
+    if cifar := find_cifar(path, entries):
+        return read_cifar(cifar)
     if path.is_dir():
         return read_folders(path)
     raise UsageError(f"{path} is not a data set. Give {_FORMATS}.")

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from nextlook.core.geometry import Geometry
+from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Agent, First, Policy, Sensor
 from nextlook.core.seeds import Seeds
 from nextlook.schema import Schema
@@ -34,6 +34,15 @@ class Settings(Schema):
     flip: bool = False
     jitter: float = Field(0.0, ge=0, lt=1)
     first: First = "random"
+
+
+EXPAC_PAPER_TRAINING = {  # its appendix B, which its baselines follow too
+    "batch_size": 64,
+    "optimiser": "adam",
+    "learning_rate": 1e-3,
+    "weight_decay": 0.0,
+    "schedule": "plateau",
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,10 @@ class Batch:
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(len(self.labels), *shape, generator=self.generator).to(self.labels.device)
+
+    def random_positions(self, grid: Grid, count: int) -> Tensor:
+        """(batch, count, 2), without revisits."""
+        return grid.positions[self.uniform(len(grid)).topk(count).indices]
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(len(self.labels), *shape, generator=self.generator).to(self.labels.device)
@@ -103,3 +116,4 @@ class Method(Generic[SettingsT]):
     # Presets whose default stride is not half a glimpse.
     strides: Mapping[Preset, int]
     takes_scales: bool = False
+    reads_whole: bool = False  # in one step, so the options about glimpses do not apply

@@ -23,6 +23,10 @@ def visible_sample(kind: Visible, inputs: Tensor, generator: Generator) -> Tenso
     return inputs + torch.randn(inputs.shape, generator=generator).to(inputs)
 
 
+def visible_mean(kind: Visible, inputs: Tensor) -> Tensor:
+    return inputs.sigmoid() if kind == "binary" else inputs
+
+
 def visible_energy(kind: Visible, visible: Tensor, bias: Tensor) -> Tensor:
     """The part (...) of the energy that depends on the visible units (..., units) alone."""
     return -(visible @ bias) if kind == "binary" else (visible - bias).square().sum(dim=-1) / 2
@@ -53,7 +57,7 @@ class PlainRbm(nn.Module):
         with torch.no_grad():
             downward = binary_sample(inputs, generator) @ self.weights + self.visible_bias
             imagined = visible_sample(self.kind, downward, generator)
-            error = ((downward.sigmoid() if self.kind == "binary" else downward) - visible).square().mean()
+            error = (visible_mean(self.kind, downward) - visible).square().mean()
         return (
             self._free_energy(visible, inputs) - self._free_energy(imagined, self(imagined))
         ).mean(), error

@@ -52,6 +52,13 @@ class RecurrentObserver(Observer):
         """h' = LN(LeakyReLU(Linear(h) + Linear(f))): (..., hidden) and (..., features) to (..., hidden)."""
         return self.state_norm(leaky_relu_(self.from_state(state) + self.from_features(features)))
 
+    def unroll(self, features: Tensor) -> Tensor:
+        """The state (batch, steps, hidden) after each of an episode's features (batch, steps, features)."""
+        states = [self.start(len(features))]
+        for step_features in features.unbind(dim=1):
+            states.append(self.fold(states[-1], step_features))
+        return torch.stack(states[1:], dim=1)
+
     def start(self, batch: int) -> Tensor:
         return self.last_position.new_zeros(batch, self.hidden)
 

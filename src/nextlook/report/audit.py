@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from nextlook.analysis.cases import select
 from nextlook.analysis.gains import Audit, Gains, measure_gains
-from nextlook.data.readers import refuse_inside_data
+from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.errors import UsageError
 from nextlook.files import make_folder, write_whole
 from nextlook.model import Model
@@ -43,7 +43,7 @@ def audit(
             raise UsageError(f"Cannot write {out}. Give a file name that ends in .png.")
         refuse_inside_data(out, data)
     with progress_bar(progress) as show:
-        result = measure_gains(model, select(model, data, split, limit, seed), show)
+        result = measure_gains(model, select(model, read_data(data), split, limit, seed), show)
     if out is not None:
         with matplotlib.style.context("default"):
             content = _plot(result)

@@ -38,6 +38,12 @@ class Explained:
     def has_completions(self) -> bool:
         return any(samples is not None for samples in self.trace.completions)
 
+    def seen(self, step: int) -> NDArray[np.float32]:
+        """The picture as the reads up to this step show it."""
+        trace = self.trace
+        positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
+        return seen_through(self.geometry, positions, self.picture, _UNSEEN, trace.gist_size)
+
     def box(self, position: ArrayLike, scale: int = 0) -> Box:
         """What one scale of a glimpse covers in the scene."""
         return Box._make(self.geometry.boxes(np.array(position), np.array(self.trace.size), scale).tolist())
@@ -72,8 +78,7 @@ def draw_scene(axes: Axes, explained: Explained) -> None:
 def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
     """Each part of the scene, as sharp as the sharpest read that has covered it."""
     trace, geometry = explained.trace, explained.geometry
-    positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
-    _show(axes, seen_through(geometry, positions, explained.picture, _UNSEEN), trace)
+    _show(axes, explained.seen(step), trace)
     for position in trace.preliminary_positions:
         _outline(axes, explained, position, width=1, is_dashed=True)
     for scale in range(geometry.scales):

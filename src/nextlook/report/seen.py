@@ -11,10 +11,16 @@ Picture = NDArray[np.float32]  # (height, width, 3), of any size
 
 
 def seen_through(
-    geometry: Geometry, positions: NDArray[np.int64], picture: Picture, unseen: tuple[float, ...]
+    geometry: Geometry,
+    positions: NDArray[np.int64],
+    picture: Picture,
+    unseen: tuple[float, ...],
+    gist_size: tuple[int, int] | None = None,
 ) -> Picture:
     """The picture where the reads at positions (reads, 2) cover it, each part as sharp as it was read."""
     seen = np.full_like(picture, unseen)
+    if gist_size is not None:
+        seen = resize(resize(picture, *gist_size), *picture.shape[:2])
     if geometry.retina is None:
         _paint_patches(seen, geometry, positions, picture)
     else:

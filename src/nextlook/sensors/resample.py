@@ -7,6 +7,7 @@ So cropping a box and then resampling gives the very pixels of the resampled who
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from nextlook.core.interfaces import Pixels
 
@@ -40,3 +41,14 @@ def resize(pixels: Pixels, height: int, width: int) -> NDArray[np.float32]:
         area_weights(0, height, height, pixels.shape[0]),
         area_weights(0, width, width, pixels.shape[1]),
     )
+
+
+def resize_batch(canvases: Tensor, height: int, width: int) -> Tensor:
+    """Canvases (batch, h, w, channels) at another size."""
+    if canvases.shape[1:3] == (height, width):
+        return canvases
+    rows, columns = (
+        torch.from_numpy(area_weights(0, wanted, wanted, given)).to(canvases)
+        for wanted, given in zip((height, width), canvases.shape[1:3], strict=True)
+    )
+    return ((rows @ canvases.flatten(2)).unflatten(-1, canvases.shape[2:]).mT @ columns.T).mT

@@ -43,15 +43,17 @@ class Options(Schema):
     steps: PositiveInt = 7
     calibration: bool = True  # whether to set that part aside
     seed: int = Field(0, ge=0, lt=2**64)
+    split_seed: int | None = Field(None, ge=0, lt=2**64)  # in place of `seed`, for the split alone
     settings: dict[str, Any] = Field(default_factory=dict)  # the method's, where they depart from the preset
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.minutes is not None and self.epochs is not None:
             raise ValueError("Give a budget in --minutes or in --epochs, not both.")
-        if self.scales > 1 and not find_method(self.method).takes_scales:
+        method = find_method(self.method)
+        if self.scales > 1 and not (method.takes_scales or method.reads_whole):
             raise ValueError(
-                f"'{self.method}' reads a single scale. Leave out --scales, or use 'gain' or 'rbm'."
+                f"'{self.method}' reads a single scale. Leave out --scales, or change the method."
             )
         if self.scales > 1 and self.sensor != "patch":
             raise ValueError("A retina has no scales. Leave out --scales or --sensor.")
@@ -70,13 +72,23 @@ class Options(Schema):
             return _DEFAULT_BUDGETS[self.preset]
         return self.minutes, self.epochs
 
+    @property
+    def episode_steps(self) -> int:
+        return 1 if find_method(self.method).reads_whole else self.steps
+
+    @property
+    def seed_of_split(self) -> int:
+        return self.seed if self.split_seed is None else self.split_seed
+
     def settings_for(self, geometry: Geometry, channels: int, classes: int, images: int) -> Settings:
         method = find_method(self.method)
-        workload = Workload(geometry, self.steps, channels, classes, images, *self.budget)
+        workload = Workload(geometry, self.episode_steps, channels, classes, images, *self.budget)
         return method.settings.parse({**method.preset(self.preset, workload), **self.settings})
 
     def geometry_for(self, default_size: tuple[int, int]) -> Geometry:
         height, width = self.size or default_size
+        if find_method(self.method).reads_whole:
+            return Geometry.of_whole(height, width)
         shorter = min(height, width)
         glimpse = self.glimpse or min(shorter, max(_STANDARD_GLIMPSE, shorter // 4))
         stride = self.stride or find_method(self.method).strides.get(self.preset, max(1, glimpse // 2))

@@ -92,7 +92,7 @@ def prepare(splits: Splits, options: Options, show: Show) -> Prepared:
         classes=tuple(classes),
         geometry=geometry,
         preprocessing=canvases.fit_preprocessing(train.canvases, white),
-        stop=StopConfig(steps=options.steps),
+        stop=StopConfig(steps=options.episode_steps),
         settings=options.settings_for(geometry, channels, len(classes), len(train)).model_dump(mode="json"),
     )
     contents = {
@@ -136,7 +136,7 @@ def _assign_parts(decoded: dict[str, list[_Decoded]], options: Options) -> dict[
     if len(decoded) == 1:
         wanted.add("test")
     fingerprints = np.array([image.fingerprint for image in pool], dtype=np.int64)
-    made = set_aside(fingerprints, [image.label for image in pool], wanted, options.seed)
+    made = set_aside(fingerprints, [image.label for image in pool], wanted, options.seed_of_split)
     taken = {
         name: [pool[i] for i in np.flatnonzero(np.isin(fingerprints, images))]
         for name, images in made.items()

@@ -52,7 +52,8 @@ def train(
     Args:
         data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
         out: A folder for the model, its checkpoint and its metrics. Without it nothing is written.
-        method: "gain" (the default), "expac", "expac-pixels" or "rbm".
+        method: "gain" (the default), "expac", "expac-pixels", "rbm", or one of the baselines "ram", "gram",
+            "random", "cnn" and "soft-attention".
         preset: "cpu" (the default), sized for two cores, or "paper".
         minutes: The budget in time, which covers everything after decoding.
         epochs: The budget in passes over the data. Unlike `minutes`, it is repeatable.
@@ -62,7 +63,7 @@ def train(
         scales: Patches in a glimpse, each of twice the side at half the resolution. By default 1.
         sensor: "patch" (the default), "retina" for a round fovea among growing hexagons, or "fovea" alone.
         steps: Glimpses an episode. By default 7.
-        first: "random", or "learned" to have the model choose its first glimpse too (the default of "rbm").
+        first: "random", or "learned" to have the model choose its first glimpse too ("rbm" and "gram" do).
         flip: Mirror half of the training images. It helps with photographs, and harms digits and text.
         seed: Decides the split, the first weights and the batches. By default 0.
         config: A TOML or JSON file, or a dict, of these options and of the method's settings.
@@ -122,6 +123,8 @@ def train(
         if out is not None:
             raise KeyboardInterrupt(f"The model so far is in {out}. Add --resume to go on.")
         warn("Training was interrupted, so the model is only partly trained.")
+    elif trainer.collapse:
+        warn(trainer.collapse)
     return model
 
 
@@ -131,8 +134,8 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> No
     was = earlier.options.model_copy(
         update={
             "size": (geometry.height, geometry.width),
-            "glimpse": geometry.glimpse,
-            "stride": geometry.stride,
+            "glimpse": earlier.options.glimpse or geometry.glimpse,
+            "stride": earlier.options.stride or geometry.stride,
             **{name: value or None for name, value in geometry.retina or ()},
             "settings": earlier.config.settings,
         }
@@ -156,8 +159,9 @@ def _summary(prepared: Prepared) -> str:
         glimpse += f"×{geometry.scales} scales"
     if retina := geometry.retina:
         glimpse = f"{retina.fovea} pixels" + (f" and {retina.hexagons} hexagons" if retina.hexagons else "")
+    reads = f"{config.stop.steps} glimpses of {glimpse} at stride {geometry.stride}"
     return (
         f"{len(config.classes)} classes; images: {counts}.\n"
-        f"Training {config.method}: {config.stop.steps} glimpses of {glimpse} "
-        f"at stride {geometry.stride} on a {geometry.height}×{geometry.width} canvas."
+        f"Training {config.method}: {'whole images' if geometry.whole else reads} "
+        f"on a {geometry.height}×{geometry.width} canvas."
     )

@@ -50,7 +50,9 @@ class Trainer:
         self._config = earlier.config if earlier else data.config
         self._settings = self._config.typed_settings()
         self._agent = self._config.build(derive(options.seed, _WEIGHTS)).to(device)
-        self._stages = find_method(options.method).stages(self._settings, self._agent, options.steps)
+        self._stages = find_method(options.method).stages(
+            self._settings, self._agent, self._config.stop.steps
+        )
         # Batches are of nearly equal size, so none is left with a single image.
         self._epoch_batches = min(
             math.ceil(len(data.train) / self._settings.batch_size), len(data.train) // 2
@@ -62,6 +64,7 @@ class Trainer:
         self._best_weights = earlier.best_weights if earlier else {}
         self._begin_stage()
         self._learning_rate = 0.0
+        self.collapse: str | None = None  # a warning about the best weights' policy, if they are of this run
         if earlier:
             self._agent.load_state_dict(earlier.weights)
             self._optimiser.restore(earlier.optimiser)
@@ -165,7 +168,7 @@ class Trainer:
         if not validation:
             return {}
         agent = self._agent.with_policy(stage.validation_policy).eval()
-        scorer = Scorer(agent, list(self._config.classes), self._options.steps)
+        scorer = Scorer(agent, list(self._config.classes), self._config.stop.steps)
         cases = (
             Case(canvas, label, derive(self._options.seed, _VALIDATION, index))
             for index, (canvas, label) in enumerate(validation)
@@ -183,6 +186,7 @@ class Trainer:
         state.plateau = state.plateau.after(score[0])
         if stage is self._stages[-1] and (state.best_score is None or score > state.best_score):
             state.best_score, state.best_batches = score, state.batches
+            self.collapse = scorer.collapse
             self._best_weights = {name: value.clone() for name, value in self._agent.state_dict().items()}
         return {
             "validation_images": scorer.images,

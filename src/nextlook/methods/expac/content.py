@@ -9,6 +9,7 @@ from torch import Tensor
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Sensor
 from nextlook.methods.expac.decoders import MapShape
+from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver
 
 Cells = Tensor | slice  # an index into a grid's cells
@@ -40,6 +41,14 @@ class Content(ABC):
         """How well (batch,) predictions (batch, *shape) fit what was seen. The rest does not count."""
 
     @abstractmethod
+    def whole(self, seen: Seen, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
+        """What a perfect prediction (batch, *shape) would be."""
+
+    @abstractmethod
+    def mask(self, seen: Seen, grid: Grid) -> Tensor:
+        """Which rows and columns (batch, rows, columns) of a prediction have been seen."""
+
+    @abstractmethod
     def features(
         self, predicted: Tensor, grid: Grid, cells: Cells, observer: RecurrentObserver, sensor: Sensor
     ) -> Tensor:
@@ -60,6 +69,15 @@ class FeatureContent(Content):
         # Were the targets not detached, constant features would be the easiest to predict.
         return -0.5 * (predicted[images, row, column] - seen.features.detach()).square().sum(dim=(1, 2))
 
+    @torch.no_grad()
+    def whole(self, seen: Seen, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
+        with evaluating(observer):
+            features = observer.features(sensor.cut(seen.canvases, grid.positions[None]), grid.positions)
+        return features.unflatten(1, grid.geometry.grid_shape)
+
+    def mask(self, seen: Seen, grid: Grid) -> Tensor:
+        return grid.visited(seen.positions).unflatten(1, grid.geometry.grid_shape)
+
     def features(
         self, predicted: Tensor, grid: Grid, cells: Cells, observer: RecurrentObserver, sensor: Sensor
     ) -> Tensor:
@@ -75,14 +93,24 @@ class PixelContent(Content):
 
     def log_likelihood(self, predicted: Tensor, seen: Seen, grid: Grid) -> Tensor:
         """Equation 3. A pixel seen twice counts once."""
-        mask = _seen_pixels(seen.positions, grid.geometry)[..., None]
-        return -0.5 * (mask * (predicted - seen.canvases).square()).sum(dim=(1, 2, 3))
+        return masked_log_likelihood(predicted, seen.canvases, self.mask(seen, grid))
+
+    def whole(self, seen: Seen, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
+        return seen.canvases
+
+    def mask(self, seen: Seen, grid: Grid) -> Tensor:
+        return _seen_pixels(seen.positions, grid.geometry)
 
     def features(
         self, predicted: Tensor, grid: Grid, cells: Cells, observer: RecurrentObserver, sensor: Sensor
     ) -> Tensor:
         positions = grid.positions[cells]
         return observer.features(sensor.cut(predicted, positions[None]), positions)
+
+
+def masked_log_likelihood(predicted: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+    """Equations 11 and 12 (batch,), for maps (batch, rows, columns, channels) and a mask without channels."""
+    return -0.5 * ((predicted - targets).square().sum(dim=-1) * mask).sum(dim=(1, 2))
 
 
 def _seen_pixels(positions: Tensor, geometry: Geometry) -> Tensor:

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from nextlook.core.interfaces import Sensor, Situation
 from nextlook.methods.base import Batch, Loss
-from nextlook.methods.expac.content import EVERY_CELL, Cells, Seen
+from nextlook.methods.expac.content import EVERY_CELL, Cells, Seen, masked_log_likelihood
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import sampled_divergence
 from nextlook.methods.expac.settings import ExpacSettings
+from nextlook.methods.recurrent import summed_cross_entropy
 from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver
 
@@ -32,28 +33,23 @@ class ExpacLosses:
 
     def classifier(self, batch: Batch) -> Loss:
         """Equation 1 on random glimpses. It reaches F, R and C."""
-        _, states = self._observe(batch, self._random_positions(batch))
+        _, states = self._observe(batch, batch.random_positions(self.policy.grid, self.steps))
         cross_entropy = self._cross_entropy(states, batch)
         return Loss(cross_entropy, {"cross_entropy": cross_entropy})
 
     def vae(self, batch: Batch) -> Loss:
         """−ELBO on random glimpses. It reaches S and D."""
         with torch.no_grad():
-            seen, states = self._observe(batch, self._random_positions(batch))
+            seen, states = self._observe(batch, batch.random_positions(self.policy.grid, self.steps))
         terms = self._elbo_terms(seen, states, batch)
-        return Loss(terms["reconstruction"] + terms["divergence"], terms)
+        return Loss(torch.stack([*terms.values()]).sum(), terms)
 
     def joint(self, batch: Batch) -> Loss:
         """−ELBO + λ · cross-entropy on the policy's own glimpses. It reaches everything."""
         seen, states = self._observe(batch, self._own_positions(batch))
-        terms = {"cross_entropy": self._cross_entropy(states, batch), **self._elbo_terms(seen, states, batch)}
-        elbo = -terms["reconstruction"] - terms["divergence"]
-        return Loss(self.settings.class_weight * terms["cross_entropy"] - elbo, terms)
-
-    def _random_positions(self, batch: Batch) -> Tensor:
-        """(batch, steps, 2), without revisits."""
-        grid = self.policy.grid
-        return grid.positions[batch.uniform(len(grid)).topk(self.steps).indices]
+        cross_entropy, terms = self._cross_entropy(states, batch), self._elbo_terms(seen, states, batch)
+        total = self.settings.class_weight * cross_entropy + torch.stack([*terms.values()]).sum()
+        return Loss(total, {"cross_entropy": cross_entropy, **terms})
 
     @torch.no_grad()
     def _own_positions(self, batch: Batch) -> Tensor:
@@ -83,12 +79,18 @@ class ExpacLosses:
     def _observe(self, batch: Batch, positions: Tensor) -> tuple[Seen, Tensor]:
         """What is at positions (batch, steps, 2), and the state (batch, steps, hidden) after each."""
         features = self.observer.features(self.sensor.cut(batch.canvases, positions), positions)
-        states = [self.observer.start(len(positions))]
-        for step_features in features.unbind(dim=1):
-            states.append(self.observer.fold(states[-1], step_features))
-        return Seen(batch.canvases, positions, features), torch.stack(states[1:], dim=1)
+        return Seen(batch.canvases, positions, features), self.observer.unroll(features)
 
     def _elbo_terms(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """The terms whose sum is −ELBO, of either generative model or of both."""
+        terms: dict[str, Tensor] = {}
+        if self.settings.objective != "neural-process":
+            terms |= self._partial_vae(seen, states, batch)
+        if self.settings.objective != "partial-vae":
+            terms |= self._neural_process(seen, states, batch)
+        return terms
+
+    def _partial_vae(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Equation 2, from one sample a step."""
         policy = self.policy
         noise = batch.normal(self.steps, policy.posterior.latents)
@@ -103,6 +105,23 @@ class ExpacLosses:
             "divergence": sampled_divergence(noise, z, log_det).sum(dim=1).mean(),
         }
 
+    def _neural_process(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Equation 8, from one sample a step."""
+        policy, content = self.policy, self.policy.content
+        scenes = content.whole(seen, policy.grid, self.observer, self.sensor)
+        noise = batch.normal(self.steps, policy.posterior.latents)
+        informed, divergence = policy.get_submodule("scene_encoder")(scenes, states, noise)
+        z, _ = policy.posterior(states, informed)
+        log_likelihoods = [
+            masked_log_likelihood(
+                policy.decoder(latents), scenes, ~content.mask(seen.first(step), policy.grid)
+            )
+            for step, latents in enumerate(z.unbind(dim=1), start=1)
+        ]
+        return {
+            "unseen_reconstruction": -torch.stack(log_likelihoods).sum(dim=0).mean(),
+            "scene_divergence": divergence.sum(dim=1).mean(),
+        }
+
     def _cross_entropy(self, states: Tensor, batch: Batch) -> Tensor:
-        log_beliefs = self.observer.log_belief(states).sum(dim=1)  # (batch, classes), summed over steps
-        return torch.nn.functional.nll_loss(log_beliefs, batch.labels)
+        return summed_cross_entropy(self.observer.log_belief(states), batch.labels)

@@ -10,10 +10,11 @@ from nextlook.methods.base import Method, Stage
 from nextlook.methods.expac.content import Content, FeatureContent, PixelContent
 from nextlook.methods.expac.decoders import DECODERS
 from nextlook.methods.expac.losses import ExpacLosses
+from nextlook.methods.expac.neural_process import SceneEncoder
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import FlowPosterior
 from nextlook.methods.expac.settings import ExpacSettings, feature_preset, pixel_preset
-from nextlook.nn.encoders import ENCODERS, flat_encoder
+from nextlook.methods.recurrent import build_observer
 from nextlook.nn.recurrent import RecurrentObserver
 
 _MOST_PREDICTED_VALUES = 1 << 18  # training holds several copies for each step of each image in a batch
@@ -27,19 +28,15 @@ def build(content: Content, settings: ExpacSettings, sensor: Sensor, classes: in
             f"The model would predict {math.prod(shape):,} values at each step, "
             f"and the limit is {_MOST_PREDICTED_VALUES:,}. {mend}."
         )
-    sizes = settings.encoder_widths, settings.features
-    if geometry.retina:
-        encoder = flat_encoder(math.prod(sensor.glimpse_shape), *sizes)
-    else:
-        encoder = ENCODERS[settings.encoder](geometry.glimpse, sensor.channels, *sizes)
-    observer = RecurrentObserver(
-        geometry, encoder, settings.features, settings.hidden, settings.classifier_widths, classes
-    )
+    observer = build_observer(settings, sensor, classes)
     posterior = FlowPosterior(
         settings.hidden, settings.latents, settings.flow_layers, settings.flow_width, settings.flow_bins
     )
     decoder = DECODERS[settings.decoder](settings.latents, settings.decoder_width, shape)
-    return Agent(sensor, observer, SampledGainPolicy(geometry, content, posterior, decoder, settings.samples))
+    policy = SampledGainPolicy(geometry, content, posterior, decoder, settings.samples)
+    if settings.objective != "partial-vae":
+        policy.scene_encoder = SceneEncoder(settings, shape)  # only the losses use it
+    return Agent(sensor, observer, policy)
 
 
 def stages(settings: ExpacSettings, agent: Agent, steps: int) -> list[Stage]:

@@ -4,20 +4,17 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from nextlook.methods.base import Preset, Settings, Workload
+from nextlook.methods.base import EXPAC_PAPER_TRAINING, Preset, Workload
+from nextlook.methods.recurrent import RecurrentSettings, paper_sizes
 
 MAX_SAMPLES = 10_000
 
 
-class ExpacSettings(Settings):
+class ExpacSettings(RecurrentSettings):
     """The defaults are the `cpu` preset of `expac`."""
 
-    features: PositiveInt = 80  # f
-    hidden: PositiveInt = 192  # h
     latents: int = Field(12, ge=2)  # z
-    encoder: Literal["shallow", "mlp", "conv"] = "shallow"
-    encoder_widths: tuple[PositiveInt, ...] = Field((48, 192), min_length=1)
-    classifier_widths: tuple[PositiveInt, ...] = ()
+    objective: Literal["partial-vae", "neural-process", "both"] = "partial-vae"  # appendix C
     flow_layers: NonNegativeInt = 2
     flow_bins: int = Field(5, ge=2)
     flow_width: PositiveInt = 64
@@ -44,33 +41,23 @@ class ExpacSettings(Settings):
 
 
 _PAPER_TRAINING = {
-    "batch_size": 64,
-    "optimiser": "adam",
-    "learning_rate": 1e-3,
-    "weight_decay": 0.0,
-    "schedule": "plateau",
+    **EXPAC_PAPER_TRAINING,
     "class_weight": 500.0,
     "vae_share": 0.0,
     "training_candidates": None,
 }
 _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
-_MANY_CLASSES = 100  # from here on, Table 2's row for CIFAR-100 applies
 
 
 def feature_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
     if preset == "cpu":
         return {}
-    many = workload.classes >= _MANY_CLASSES
-    features, hidden = (256, 1024) if many else (128, 512)
+    sizes = paper_sizes(workload)
     return {
         **_PAPER_TRAINING,
         **_PAPER_VAE,
-        "features": features,
-        "hidden": hidden,
-        "encoder": "conv",
-        "encoder_widths": (features,) * 3,
-        "classifier_widths": (hidden,) if many else (),
-        "decoder_width": features,
+        **sizes,
+        "decoder_width": sizes["features"],
         "classifier_share": 0.05,
     }
 

@@ -13,7 +13,7 @@ from nextlook.methods.base import Batch, Loss
 from nextlook.methods.gain.observer import PoolingObserver
 from nextlook.methods.gain.policy import LearnedGainPolicy
 from nextlook.methods.gain.settings import GainSettings
-from nextlook.sensors.resample import area_weights
+from nextlook.sensors.resample import resize_batch
 
 THUMBNAIL_SIDE = 4
 
@@ -111,8 +111,4 @@ def _drawn(allowed: Tensor, lots: Tensor) -> Tensor:
 
 def _thumbnails(canvases: Tensor) -> Tensor:
     """Canvases (batch, height, width, channels), each shrunk to a vector."""
-    rows, columns = (
-        torch.from_numpy(area_weights(0, THUMBNAIL_SIDE, THUMBNAIL_SIDE, side)).to(canvases.device)
-        for side in canvases.shape[1:3]
-    )
-    return ((rows @ canvases.flatten(2)).unflatten(-1, canvases.shape[2:]).mT @ columns.T).flatten(1)
+    return resize_batch(canvases, THUMBNAIL_SIDE, THUMBNAIL_SIDE).mT.flatten(1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from nextlook.core.geometry import Geometry, Grid
-from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
+from nextlook.core.interfaces import Choice, First, Observer, Policy, PreliminaryRead, Sensor, Situation
 from nextlook.core.policies import best_unvisited, random_start
 
 
@@ -40,8 +40,8 @@ class Controller(Policy):
         return positions[(2 * positions - positions[-1]).abs().sum(dim=-1).argmin()]
 
     @property
-    def preliminary(self) -> Tensor | None:
-        return self.centre if self.first == "learned" else None
+    def preliminary(self) -> PreliminaryRead | None:
+        return PreliminaryRead(self.centre) if self.first == "learned" else None
 
     def variant(self, *, first: First | None = None, **options: Any) -> "Controller":
         super().variant(**options)
@@ -52,8 +52,8 @@ class Controller(Policy):
         if situation.step == 0:
             if self.first == "random":
                 return random_start(self.grid, situation)
-            assert situation.preliminary is not None
-            state = observer.update(state, situation.preliminary, self.centre)  # and is then forgotten
+            assert situation.memory is not None
+            state = observer.update(state, situation.memory, self.centre)  # and is then forgotten
         return best_unvisited(self.scores(state, situation.history), self.grid, situation.history)
 
     def scores(self, state: Tensor, history: Tensor) -> Tensor:

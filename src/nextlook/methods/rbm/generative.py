@@ -8,7 +8,7 @@ from torch.nn.functional import one_hot
 
 from nextlook.methods.rbm.connections import Connections
 from nextlook.methods.rbm.machine import ThirdOrderRbm
-from nextlook.nn.boltzmann import binary_sample, visible_sample
+from nextlook.nn.boltzmann import binary_sample, visible_mean, visible_sample
 
 
 def running_states(machine: ThirdOrderRbm, inputs: Tensor) -> Tensor:
@@ -22,12 +22,14 @@ class Generative:
     """−log p(y, x₁…x_K), or if `is_sequential` the sum over k of −log p(y, x_k | x₁…x_k₋₁).
 
     The sequential form runs a chain for each k. There the earlier glimpses stay as they are, and act as a
-    hidden bias.
+    hidden bias. Without `samples_visible`, glimpses are reconstructed as their means: that biases the
+    estimate, but takes out noise that data of fractions never has.
     """
 
     machine: ThirdOrderRbm
     connections: Connections
     is_sequential: bool
+    samples_visible: bool = True
 
     def contrastive_divergence(
         self, visible: Tensor, inputs: Tensor, labels: Tensor, generator: Generator, sweeps: int = 1
@@ -55,9 +57,13 @@ class Generative:
         downward = machine.visible_bias + self.connections.down(hidden)
         logits = machine.label_inputs(hidden)
         drawn = categorical_sample(logits, generator)
-        return visible_sample(machine.front.kind, downward, generator), one_hot(drawn, logits.shape[-1]).to(
-            logits
+        kind = machine.front.kind
+        visible = (
+            visible_sample(kind, downward, generator)
+            if self.samples_visible
+            else visible_mean(kind, downward)
         )
+        return visible, one_hot(drawn, logits.shape[-1]).to(logits)
 
     def _state(self, bias: Tensor, inputs: Tensor) -> Tensor:
         """That of each chain (steps or 1, batch, H)."""

@@ -29,7 +29,7 @@ class RbmLosses:
         """Contrastive divergence in the preprocessing layer, on glimpses from all over the grid."""
         front, grid = self.machine.front, self.machine.grid
         assert isinstance(front, Preprocessor)
-        positions = grid.positions[batch.uniform(len(grid)).topk(self.steps).indices]
+        positions = batch.random_positions(grid, self.steps)
         glimpses = front.flattened(self.sensor.cut(batch.canvases, positions))
         divergence, error = front.pretrained.contrastive_divergence(glimpses, batch.generator)
         return Loss(divergence, {"reconstruction": error})
@@ -50,7 +50,7 @@ class RbmLosses:
             if visible.requires_grad:  # only the discriminative gradient may reach the preprocessing layer
                 visible = visible.detach()
                 inputs = connections.up(visible)
-            generative = Generative(machine, connections, is_sequential)
+            generative = Generative(machine, connections, is_sequential, settings.reconstruction == "sample")
             terms["contrast"] = generative.contrastive_divergence(visible, inputs, labels, batch.generator)
             total = total + settings.generative_weight * terms["contrast"]
         if predicted is not None:

@@ -18,6 +18,7 @@ class RbmSettings(Settings):
     visible: Visible = "gaussian"
     cost: Literal["hybrid", "hybrid-sequential"] = "hybrid-sequential"
     generative_weight: NonNegativeFloat = 0.003  # α
+    reconstruction: Literal["sample", "mean"] = "sample"  # of the glimpses, in contrastive divergence
     gates: Literal["even", "topographic"] = "topographic"  # at the start
     gate_multiple: PositiveFloat = 10.0  # of the learning rate
     controller_rate: PositiveFloat = 1e-3
