@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from toys import corner_images, train_tiny, write_folders
+from toys import COMPARED, HOSTILE_CLASSES, corner_images, run, tiny_tables, train_tiny, write_folders
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -36,3 +36,13 @@ def model_folder(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     model.save(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def comparison(data, tmp_path_factory):
+    """The data and the folder of a finished `compare`."""
+    root = tmp_path_factory.mktemp("comparison")
+    photos = write_folders(root / "photos", data[0], HOSTILE_CLASSES * 100)
+    flags = "--methods", ",".join(COMPARED), "--epochs", 2, "--config", tiny_tables(root / "tiny.json")
+    assert run("compare", photos, "--out", root / "out", *flags).exit_code == 0
+    return photos, root / "out"

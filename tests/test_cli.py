@@ -6,16 +6,10 @@ import sys
 import time
 
 import pytest
-from typer.testing import CliRunner
 
 import nextlook
-from nextlook.cli.main import app
 
-from toys import TINY, same_weights
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+from toys import TINY, run, same_weights
 
 
 @pytest.fixture

@@ -145,6 +145,20 @@ def test_a_sweep_draws_from_the_conditionals():
 
 
 @pytest.mark.parametrize("visible", ["binary", "gaussian"])
+def test_mean_reconstructions_average_to_the_sampled_ones(visible):
+    machine = tiny(visible)
+    state, labels = state_after(machine, GLIMPSES).expand(1, 40_000, -1), torch.eye(CLASSES).double()[LABEL]
+    sampled, means = (
+        Generative(machine, machine.connections(POSITIONS[:, None]), False, samples).sweep(
+            state, labels, torch.Generator().manual_seed(0)
+        )[0]
+        for samples in (True, False)
+    )
+    torch.testing.assert_close(means.mean(dim=1), sampled.mean(dim=1), atol=0.015, rtol=0)
+    assert (means.var(dim=1) < sampled.var(dim=1)).all()
+
+
+@pytest.mark.parametrize("visible", ["binary", "gaussian"])
 @pytest.mark.parametrize("is_sequential", [False, True])
 def test_the_generative_gradient_tends_to_the_exact_one(visible, is_sequential):
     machine, chains = tiny(visible, seed=3), 10_000

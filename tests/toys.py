@@ -1,10 +1,14 @@
 """Tiny data and tiny models."""
 
+import json
+
 import numpy as np
 import torch
 from PIL import Image
+from typer.testing import CliRunner
 
 import nextlook
+from nextlook.cli.main import app
 from nextlook.config import ModelConfig
 from nextlook.core.geometry import Geometry
 from nextlook.methods.base import Batch
@@ -30,6 +34,9 @@ _WHOLE = {"widths": [4, 8], "depths": [0, 1]}
 _SIZES = {"gain": _GAIN, "expac": _EXPAC, "expac-pixels": _EXPAC, "rbm": _RBM}
 _SIZES |= {"ram": _RAM, "gram": _RAM, "random": _RECURRENT, "cnn": _WHOLE, "soft-attention": _WHOLE}
 TINY = {method: {"method": method, **_SHARED, **sizes} for method, sizes in _SIZES.items()}
+
+COMPARED = ("gain", "expac-pixels", "gram", "cnn")
+HOSTILE_CLASSES = ("=1+1", "<img src=x onerror=alert(1)>")
 
 
 def corner_images(count, height=12, width=16, channels=3, seed=0):
@@ -58,6 +65,17 @@ def train_tiny(data, config=None, method="expac", **options):
     return nextlook.train(
         data, config=TINY.get(method, {"method": method}) | (config or {}), progress=False, **options
     )
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def tiny_tables(path, **tables):
+    """A config for `compare`."""
+    shared = {name: value for name, value in _SHARED.items() if name != "shift"}
+    path.write_text(json.dumps(shared | _SIZES | tables))
+    return path
 
 
 def write_folders(root, images, labels):

@@ -42,6 +42,22 @@ class ModelConfig(Schema):
         self.typed_settings()
         return self
 
+    @property
+    def reads(self) -> str:
+        """What an episode reads, in words."""
+        geometry = self.geometry
+        canvas = f"on a {geometry.height}×{geometry.width} canvas"
+        if geometry.whole:
+            return f"whole images {canvas}"
+        glimpse = f"{geometry.glimpse}×{geometry.glimpse}"
+        if geometry.scales > 1:
+            glimpse += f"×{geometry.scales} scales"
+        if retina := geometry.retina:
+            glimpse = f"{retina.fovea} pixels" + (
+                f" and {retina.hexagons} hexagons" if retina.hexagons else ""
+            )
+        return f"{self.stop.steps} glimpses of {glimpse} at stride {geometry.stride} {canvas}"
+
     def typed_settings(self) -> Settings:
         return find_method(self.method).settings.parse(self.settings)
 

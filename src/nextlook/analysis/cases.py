@@ -1,10 +1,12 @@
 """From a user's data to the scenes that a model is measured on."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from nextlook.analysis.scoring import Case
 from nextlook.core import seeds
@@ -22,6 +24,7 @@ from nextlook.data.images import name_of
 from nextlook.data.parts import PARTS, Parts
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model import Model
+from nextlook.sensors.resample import resize
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,15 @@ def select(model: Model, splits: Splits, split: str | None, limit: int | None, s
     check_limit(limit)
     split, examples = _chosen_split(splits, split, model._parts)
     return Selection(split, examples, evenly_spaced(len(examples), limit), seeds.given_or_drawn(seed))
+
+
+def canvases_of(model: Model, cases: Iterable[Case]) -> Tensor:
+    """Whole scenes (cases, height, width, channels) as training has them: resized and normalised."""
+    geometry, conform = model._config.geometry, model._config.preprocessing.conform
+    resized = [
+        conform(resize(case.scene, geometry.height, geometry.width), case.scene.dtype) for case in cases
+    ]
+    return model._agent.sensor.normalise(torch.from_numpy(np.stack(resized)).to(model._agent.device))
 
 
 def check_limit(limit: int | None) -> None:
@@ -99,7 +111,7 @@ def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterato
         except UnreadableImageError as error:
             raise UsageError(f"{name_of(examples[index].source, index)}: {error}") from None
         overlap[part_of.get(fingerprint(pixels))] += 1
-        yield Case(pixels, class_index[examples[index].label], seeds.derive(selection.seed, index))
+        yield Case(pixels, class_index[examples[index].label], seeds.derive(selection.seed, index), index)
     warn_of_skipped(skipped)
     if not overlap:
         raise UsageError(f"None of the {len(indices)} images could be used. Check the files.")

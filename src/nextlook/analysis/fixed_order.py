@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nextlook.analysis.cases import select
+from nextlook.analysis.cases import canvases_of, select
 from nextlook.core import seeds
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Agent, First
@@ -14,7 +14,6 @@ from nextlook.core.policies import FixedPolicy
 from nextlook.data.dataset import Splits
 from nextlook.errors import UsageError
 from nextlook.model import Model
-from nextlook.sensors.resample import resize
 
 _MOST_IMAGES = 1_000
 _MOST_VALUES = 1 << 26  # of their canvases
@@ -33,17 +32,16 @@ def best_fixed_policy(model: Model, splits: Splits, first: First, seed: int) -> 
             "A fixed order is found on validation images, and the data has none. "
             "Give the data that the model was trained on, or add a validation split."
         ) from None
-    canvases, labels, case_seeds = [], [], []
-    for case in selection.cases(model, expects_overlap=True):
-        canvases.append(
-            preprocessing.conform(resize(case.scene, geometry.height, geometry.width), case.scene.dtype)
-        )
-        labels.append(case.label)
-        case_seeds.append(case.seed)
+    # One at a time, since whole scenes may be large.
+    found = [
+        (canvases_of(model, [case]), case.label, case.seed)
+        for case in selection.cases(model, expects_overlap=True)
+    ]
+    canvases, labels, case_seeds = zip(*found, strict=True)
     starts = grid.positions[seeds.first_cells(np.array(case_seeds, np.uint64), len(grid))]
     order = greedy_order(
         agent,
-        agent.sensor.normalise(torch.from_numpy(np.stack(canvases)).to(agent.device)),
+        torch.cat(canvases),
         torch.tensor(labels, device=agent.device),
         starts if first == "random" else None,
         _candidates(grid, model.steps),

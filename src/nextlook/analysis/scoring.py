@@ -24,6 +24,7 @@ class Case:
     scene: Pixels
     label: int
     seed: int
+    index: int = 0  # in its split
 
 
 class Scorer:

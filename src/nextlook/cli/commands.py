@@ -12,30 +12,34 @@ from typer import Argument, Option
 
 import nextlook
 from nextlook.cli import output
-
-METHOD_NAMES = "gain, expac, expac-pixels, rbm, ram, gram, random, cnn and soft-attention"
-
-Data = Annotated[
-    Path, Argument(metavar="DATA", help="Class folders, or IDX, Parquet, CIFAR, SVHN or .npz files.")
-]
-ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The folder that `train` wrote.")]
-Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
-AsJson = Annotated[bool, Option("--json", help="Print only JSON to standard output.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
-EpisodeSeed = Annotated[int | None, Option(help="Fixes the first glimpse and the samples. [default: drawn]")]
-StopAt = Annotated[float | None, Option(help="Stop once a class is this probable. It is not calibrated.")]
-Interpolate = Annotated[
-    bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
-]
-First = Annotated[
-    Literal["random", "learned"] | None,
-    Option(help="Who chooses the first glimpse. [default: as in training]"),
-]
-Split = Annotated[
-    str | None, Option(help="train, validation, calibration, test or all. [default: the test images]")
-]
-Limit = Annotated[int | None, Option(help="Score only this many images, evenly spaced.")]
-DataSeed = Annotated[int, Option(help="Each image's seed derives from it.")]
+from nextlook.cli.flags import (
+    METHOD_NAMES,
+    AsJson,
+    Config,
+    Data,
+    DataSeed,
+    Device,
+    EpisodeSeed,
+    Epochs,
+    First,
+    Flip,
+    Glimpse,
+    Interpolate,
+    Limit,
+    Minutes,
+    ModelFolder,
+    Overwrite,
+    Preset,
+    Scales,
+    Sensor,
+    Size,
+    Split,
+    Steps,
+    StopAt,
+    Stride,
+    TrainingSeed,
+)
+from nextlook.cli.studies import compare, reproduce
 
 
 def demo(
@@ -55,33 +59,22 @@ def train(
     data: Data,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
     method: Annotated[str | None, Option(help=f"One of {METHOD_NAMES}. [default: gain]")] = None,
-    preset: Annotated[str | None, Option(help="cpu or paper. [default: cpu]")] = None,
-    minutes: Annotated[float | None, Option(help="The budget in time. [default: 5, or 300 epochs]")] = None,
-    epochs: Annotated[
-        int | None, Option(help="The budget in passes over the data. It is repeatable.")
-    ] = None,
-    size: Annotated[
-        tuple[int, int] | None, Option(metavar="H W", help="The canvas. [default: the median image size]")
-    ] = None,
-    glimpse: Annotated[int | None, Option(help="A glimpse's side, in canvas pixels.")] = None,
-    stride: Annotated[int | None, Option(help="The spacing of positions. [default: half a glimpse]")] = None,
-    scales: Annotated[
-        int | None, Option(help="Patches in a glimpse, each twice as wide and half as sharp. [default: 1]")
-    ] = None,
-    sensor: Annotated[
-        Literal["patch", "retina", "fovea"] | None,
-        Option(help="A square, a round fovea among growing hexagons, or the fovea alone. [default: patch]"),
-    ] = None,
-    steps: Annotated[int | None, Option(help="Glimpses an image. [default: 7]")] = None,
+    preset: Preset = None,
+    minutes: Minutes = None,
+    epochs: Epochs = None,
+    size: Size = None,
+    glimpse: Glimpse = None,
+    stride: Stride = None,
+    scales: Scales = None,
+    sensor: Sensor = None,
+    steps: Steps = None,
     first: Annotated[
         Literal["random", "learned"] | None,
         Option(help="Who chooses the first glimpse. [default: random; rbm and gram: learned]"),
     ] = None,
-    flip: Annotated[
-        bool | None, Option("--flip", help="Mirror training images: good for photographs, bad for text.")
-    ] = None,
-    seed: Annotated[int | None, Option(help="Decides the split and the training. [default: 0]")] = None,
-    config: Annotated[Path | None, Option(help="A TOML or JSON file of options and settings.")] = None,
+    flip: Flip = None,
+    seed: TrainingSeed = None,
+    config: Config = None,
     device: Device = "cpu",
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
     overwrite: Overwrite = False,
@@ -189,7 +182,7 @@ def predict(
 def explain(
     model: ModelFolder,
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of a few.")],
-    out: Annotated[Path, Option(help="A .png file for a sheet, or a .gif file for an animation.")],
+    out: Annotated[Path, Option(help="A .png sheet, a .gif animation, or an .html page to step through.")],
     seed: EpisodeSeed = None,
     stop_at: StopAt = None,
     first: First = None,
@@ -242,21 +235,6 @@ def generate(
     print(f"{out} holds these images: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
 
 
-def reproduce(
-    name: Annotated[Literal["rbm-mnist", "rbm-bars", "rbm-faces"], Argument(metavar="NAME")],
-    out: Annotated[Path, Option(help="A folder for the models, results.json and the figure.")],
-    data: Annotated[Path | None, Option(help="MNIST for rbm-mnist, and FER2013 for rbm-faces.")] = None,
-    epochs: Annotated[int | None, Option(help="In place of each network's own budget, for a trial.")] = None,
-    seed: Annotated[int, Option(help="That of the first run of each kind.")] = 0,
-    device: Device = "cpu",
-) -> None:
-    """Run a paper's experiment: rbm-mnist, rbm-bars or rbm-faces. If stopped, it goes on from there."""
-    from nextlook.experiments.reproduce import reproduce
-
-    print(output.results(reproduce(name, out, data, epochs, seed, device)))
-    print(f"The results and their figure are in {out}.")
-
-
 def _image_paths(paths: list[Path]) -> list[Path]:
     from nextlook.data.images import image_files
 
@@ -277,5 +255,6 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "explain": explain,
     "audit": audit,
     "generate": generate,
+    "compare": compare,
     "reproduce": reproduce,
 }

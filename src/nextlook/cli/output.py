@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from nextlook.analysis.gains import MeanGain
+    from nextlook.comparison.results import Comparison
     from nextlook.core.trace import Trace
-    from nextlook.experiments.results import Results
+    from nextlook.experiments.results import Claim, Results
 
 
 def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:
@@ -34,8 +35,21 @@ def results(results: "Results") -> str:
         (low, high), paper = run.interval[-1], "" if run.paper is None else f"{run.paper:.2%}"
         figures = f"{run.accuracy[-1]:8.2%}  {f'{low:.2%} to {high:.2%}':>16}  {paper:>6}"
         lines.append(f"{run.name:{width}}  {run.seed:4}  {figures}".rstrip())
-    verdicts = [f"{'Holds' if claim.holds else 'Fails'}: {claim.text}" for claim in results.claims]
-    return "\n".join(lines + verdicts)
+    return "\n".join(lines + _verdicts(results.claims))
+
+
+def comparison(results: "Comparison", out: Path) -> str:
+    width = max(len("Method"), *(len(each.name) for each in results.methods))
+    lines = [f"{'Method':{width}}  Accuracy       95% interval  Area  Images a second"]
+    for each in results.methods:
+        low, high = each.interval[-1]
+        figures = f"{each.accuracy[-1]:8.2%}  {f'{low:.2%} to {high:.2%}':>17}  {each.area[-1]:4.0%}"
+        lines.append(f"{each.name:{width}}  {figures}  {each.images_per_second:15,.0f}")
+    return "\n".join([*lines, *_verdicts(results.claims), f"The report is {out / 'report.html'}."])
+
+
+def _verdicts(claims: "list[Claim]") -> list[str]:
+    return [f"{'Holds' if claim.holds else 'Fails'}: {claim.text}" for claim in claims]
 
 
 def prediction(path: Path, trace: "Trace", as_json: bool) -> str:

@@ -20,8 +20,14 @@ from nextlook.errors import UsageError
 _FORMATS = "one folder of images for each class, IDX, Parquet, CIFAR or SVHN files, or an .npz file"
 
 
+class AlreadyRead(Splits):
+    """Splits that `read_data` takes as they are."""
+
+
 def read_data(data: Any) -> Splits:
     """The non-empty splits of a path, (images, labels), a torch data set, or a dict of those."""
+    if isinstance(data, AlreadyRead):
+        return data
     if isinstance(data, Mapping):
         splits = _read_mapping(data)
     elif isinstance(data, str | os.PathLike):

@@ -29,9 +29,10 @@ CONFIG = {
     "gates": "topographic",
     "cost": "hybrid",
     "generative_weight": 0.001,
-    "learning_rate": 0.1,
-    "controller_rate": 0.01,
-    "pretraining_rate": 0.003,
+    "optimiser": "adam",  # with the paper's SGD, ten passes barely beat the commonest class
+    "learning_rate": 0.002,
+    "gate_multiple": 10,
+    "pretraining_share": 0.04,
     "averaging": 0.998,
 }
 

@@ -14,13 +14,13 @@ from nextlook.experiments.base import Bench, Data, Experiment
 from nextlook.experiments.rbm_bars import RBM_BARS
 from nextlook.experiments.rbm_faces import RBM_FACES
 from nextlook.experiments.rbm_mnist import RBM_MNIST
-from nextlook.experiments.results import Results, Run
+from nextlook.experiments.results import RESULTS, Results, Run
 from nextlook.files import claimed, write_whole
 from nextlook.report.results import results_figure
 from nextlook.training.options import Options
 
 EXPERIMENTS = {"rbm-mnist": RBM_MNIST, "rbm-bars": RBM_BARS, "rbm-faces": RBM_FACES}
-RESULTS, FIGURE = "results.json", "results.png"
+FIGURE = "results.png"
 
 
 def reproduce(name: str, out: Path, path: Path | None, epochs: int | None, seed: int, device: str) -> Results:

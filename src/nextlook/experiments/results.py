@@ -5,6 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, computed_field
 
+RESULTS = "results.json"
+
 _Z = 1.959964  # standard deviations that hold 95%
 
 
@@ -31,6 +33,7 @@ class Run(BaseModel):
 class Claim(BaseModel):
     text: str
     holds: bool
+    measured: str = ""
 
 
 class Results(BaseModel):

@@ -9,8 +9,8 @@ from torch.nn.functional import one_hot
 from nextlook.experiments.base import Features, Outcome
 
 _HELD_OUT = ("validation", "test")
-_RBF_WIDTHS = (0.5, 1, 2, 4, 8)  # gamma, times the features' total variance
-_RBF_PENALTIES = (1, 3, 10)  # C
+_RBF_WIDTHS = (1, 2, 4, 8)  # gamma, times the features' total variance
+_RBF_PENALTIES = (2, 10)  # C
 _LINEAR_PENALTIES = (0.1, 1, 10, 100)  # C, times the features' total variance
 _LINEAR_ITERATIONS = 100
 

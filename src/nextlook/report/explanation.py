@@ -13,12 +13,12 @@ from nextlook.data.images import name_of, read_image
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import make_folder, write_whole
 from nextlook.model import Model
-from nextlook.report import layout
+from nextlook.report import layout, page
 from nextlook.report.panels import COMPLETIONS, Explained, picture_of
 
 MAX_STEPS_DRAWN = 256
 
-_WRITERS = {".png": layout.sheet, ".gif": layout.animation}
+_WRITERS = {".png": layout.sheet, ".gif": layout.animation, ".html": page.explanation_page}
 
 
 def explain(
@@ -35,7 +35,7 @@ def explain(
     Args:
         model: A trained model.
         images: Anything that `Model.look` takes.
-        out: A `.png` file for a sheet, or a `.gif` file for an animation.
+        out: A `.png` file for a sheet, a `.gif` file for an animation, or an `.html` file to step through.
         seed, stop_at, first, interpolate: As for `Model.look`. All images get the same seed.
     """
     out = Path(out)

@@ -17,7 +17,6 @@ Panel = Callable[[Axes, Explained, int], None]
 _DOTS_PER_INCH = 110
 _PANEL, _GAP, _HEADING = 1.6, 0.32, 0.62  # inches
 _STEP_MILLISECONDS, _LAST_MILLISECONDS = 1100, 2800
-_MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
 
 
 def sheet(explanations: Sequence[Explained]) -> bytes:
@@ -46,7 +45,7 @@ def _panels(explained: Explained) -> dict[str, Panel]:
     """In the order of events within a step."""
     imagined: dict[str, Panel] = {"Imagined": panels.draw_completions} if explained.has_completions else {}
     unit = explained.trace.score_unit
-    scores: dict[str, Panel] = {} if unit is None else {_MAP_NAMES[unit]: panels.draw_scores}
+    scores: dict[str, Panel] = {} if unit is None else {panels.MAP_NAMES[unit]: panels.draw_scores}
     return imagined | scores | {"Seen so far": panels.draw_seen, "Belief": panels.draw_belief}
 
 

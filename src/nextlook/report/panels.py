@@ -15,6 +15,7 @@ from nextlook.report.seen import seen_through
 from nextlook.sensors.resample import resize
 
 COMPLETIONS = 4  # drawn two by two
+MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
 
 _CHOSEN = "#ff7f0e"
 _LEADING, _OTHER = "#9ecae1", "#d9d9d9"
@@ -44,14 +45,24 @@ class Explained:
         positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
         return seen_through(self.geometry, positions, self.picture, _UNSEEN, trace.gist_size)
 
+    def imagined(self, step: int) -> NDArray[np.float32] | None:
+        """A picture of the scenes imagined from the glimpses before this step's, two by two."""
+        if (samples := self.trace.completions[step]) is None:
+            return None
+        _, height, width, _ = samples.shape
+        sheet = np.ones((2, height + 1, 2, width + 1, 3), dtype=np.float32)
+        for index, sample in enumerate(_as_rgb(samples, 255 if self.white == 255 else None)):
+            sheet[index // 2, :height, index % 2, :width] = sample
+        return sheet.reshape(2 * height + 2, 2 * width + 2, 3)[:-1, :-1]
+
     def box(self, position: ArrayLike, scale: int = 0) -> Box:
         """What one scale of a glimpse covers in the scene."""
         return Box._make(self.geometry.boxes(np.array(position), np.array(self.trace.size), scale).tolist())
 
 
-def picture_of(scene: Pixels) -> NDArray[np.float32]:
+def picture_of(scene: Pixels, longest_side: int = _LONGEST_SIDE) -> NDArray[np.float32]:
     """A scene as a small RGB picture. Anything but bytes is stretched over its own range."""
-    scale = min(1.0, _LONGEST_SIDE / max(scene.shape[:2]))
+    scale = min(1.0, longest_side / max(scene.shape[:2]))
     height, width = (max(1, round(side * scale)) for side in scene.shape[:2])
     # Resampling would spread a NaN, which is allowed where no glimpse falls, over the whole picture.
     finite = np.nan_to_num(scene, posinf=0, neginf=0) if scene.dtype.kind == "f" else scene
@@ -61,6 +72,20 @@ def picture_of(scene: Pixels) -> NDArray[np.float32]:
 def shortened(text: str, most: int) -> str:
     text = "".join(letter if letter.isprintable() else "?" for letter in text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
+
+
+def shown_classes(trace: Trace) -> NDArray[np.int64]:
+    """The same classes at every step: the last step's leader, and its strongest rivals at any time."""
+    strength = trace.probabilities.max(axis=0)
+    strength[trace.probabilities[-1].argmax()] = 2
+    return np.argsort(-strength, kind="stable")[:_CLASSES_SHOWN]
+
+
+def score_range(scores: NDArray[np.float32], unit: str | None) -> tuple[float, float]:
+    """The ends of a map's colour scale."""
+    allowed = scores[np.isfinite(scores)]
+    lowest = 0 if unit == "nats" else float(allowed.min())
+    return lowest, max(float(allowed.max()), lowest + 1e-6)
 
 
 def draw_scene(axes: Axes, explained: Explained) -> None:
@@ -94,11 +119,10 @@ def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
     if scores is None or trace.score_centres is None:
         axes.set_xlabel("chosen at random", fontsize=8)
         return
-    rows, columns = map(_edges, trace.score_centres, trace.size)
+    rows, columns = map(cell_edges, trace.score_centres, trace.size)
     allowed = np.ma.masked_invalid(scores)
     is_gain = trace.score_unit == "nats"
-    lowest = 0 if is_gain else float(allowed.min())
-    highest = max(float(allowed.max()), lowest + 1e-6)
+    lowest, highest = score_range(scores, trace.score_unit)
     colours = colormaps["viridis"].with_extremes(bad=_UNSEEN)
     mesh = axes.pcolormesh(columns, rows, allowed, cmap=colours, vmin=lowest, vmax=highest)
     bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((0, -0.08, 1, 0.05)), orientation="horizontal")
@@ -110,12 +134,8 @@ def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
 
 
 def draw_belief(axes: Axes, explained: Explained, step: int) -> None:
-    """The same classes at every step: the last step's leader, and its strongest rivals at any time."""
     trace = explained.trace
-    strength = trace.probabilities.max(axis=0)
-    strength[trace.probabilities[-1].argmax()] = 2
-    shown = np.argsort(-strength, kind="stable")[:_CLASSES_SHOWN]
-    belief = trace.probabilities[step]
+    shown, belief = shown_classes(trace), trace.probabilities[step]
     colours = [_LEADING if index == belief.argmax() else _OTHER for index in shown]
     axes.barh(range(len(shown)), belief[shown], color=colours)
     for row, index in enumerate(shown):
@@ -126,17 +146,11 @@ def draw_belief(axes: Axes, explained: Explained, step: int) -> None:
 
 
 def draw_completions(axes: Axes, explained: Explained, step: int) -> None:
-    """Scenes imagined from the glimpses before this step's."""
-    samples = explained.trace.completions[step]
-    if samples is None:
+    if (sheet := explained.imagined(step)) is None:
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.text(0.5, 0.5, "nothing seen yet", ha="center", va="center", fontsize=8)
-        return
-    _, height, width, _ = samples.shape
-    sheet = np.ones((2, height + 1, 2, width + 1, 3), dtype=np.float32)
-    for index, sample in enumerate(_as_rgb(samples, 255 if explained.white == 255 else None)):
-        sheet[index // 2, :height, index % 2, :width] = sample
-    _show(axes, sheet.reshape(2 * height + 2, 2 * width + 2, 3)[:-1, :-1], explained.trace)
+    else:
+        _show(axes, sheet, explained.trace)
 
 
 def _as_rgb(values: NDArray[np.float32], white: float | None) -> NDArray[np.float32]:
@@ -171,7 +185,7 @@ def _outline(
     axes.add_patch(shape)
 
 
-def _edges(centres: NDArray[np.float64], side: int) -> NDArray[np.float64]:
+def cell_edges(centres: NDArray[np.float64], side: int) -> NDArray[np.float64]:
     """The borders of cells around `centres`, along a side of the scene."""
     if len(centres) == 1:
         return np.array([0.0, side])

@@ -30,6 +30,11 @@ def earlier_run(out: Path, *, resume: bool, overwrite: bool) -> Checkpoint | Non
     )
 
 
+def seed_of_run(out: Path) -> int:
+    """That which a model was trained with, or 0 if its checkpoint is gone."""
+    return read_checkpoint(out / CHECKPOINT).options.seed if (out / CHECKPOINT).exists() else 0
+
+
 def write_run(out: Path, checkpoint: Checkpoint, parts: Parts) -> None:
     """The checkpoint comes first: the other files can be made again from it."""
     write_whole(out / CHECKPOINT, checkpoint.to_bytes())

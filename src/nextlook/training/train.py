@@ -152,16 +152,6 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> No
 
 
 def _summary(prepared: Prepared) -> str:
-    config, geometry = prepared.config, prepared.config.geometry
+    config = prepared.config
     counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.parts.items() if len(images))
-    glimpse = f"{geometry.glimpse}×{geometry.glimpse}"
-    if geometry.scales > 1:
-        glimpse += f"×{geometry.scales} scales"
-    if retina := geometry.retina:
-        glimpse = f"{retina.fovea} pixels" + (f" and {retina.hexagons} hexagons" if retina.hexagons else "")
-    reads = f"{config.stop.steps} glimpses of {glimpse} at stride {geometry.stride}"
-    return (
-        f"{len(config.classes)} classes; images: {counts}.\n"
-        f"Training {config.method}: {'whole images' if geometry.whole else reads} "
-        f"on a {geometry.height}×{geometry.width} canvas."
-    )
+    return f"{len(config.classes)} classes; images: {counts}.\nTraining {config.method}: {config.reads}."

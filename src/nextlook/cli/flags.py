@@ -1,0 +1,52 @@
+"""The arguments and flags that several commands take."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+METHOD_NAMES = "gain, expac, expac-pixels, rbm, ram, gram, random, cnn and soft-attention"
+
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="Class folders, or IDX, Parquet, CIFAR, SVHN or .npz files.")
+]
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The folder that `train` wrote.")]
+Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
+AsJson = Annotated[bool, Option("--json", help="Print only JSON to standard output.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
+EpisodeSeed = Annotated[int | None, Option(help="Fixes the first glimpse and the samples. [default: drawn]")]
+StopAt = Annotated[float | None, Option(help="Stop once a class is this probable. It is not calibrated.")]
+Interpolate = Annotated[
+    bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
+]
+First = Annotated[
+    Literal["random", "learned"] | None,
+    Option(help="Who chooses the first glimpse. [default: as in training]"),
+]
+Split = Annotated[
+    str | None, Option(help="train, validation, calibration, test or all. [default: the test images]")
+]
+Limit = Annotated[int | None, Option(help="Score only this many images, evenly spaced.")]
+DataSeed = Annotated[int, Option(help="Each image's seed derives from it.")]
+Preset = Annotated[str | None, Option(help="cpu or paper. [default: cpu]")]
+Minutes = Annotated[float | None, Option(help="The budget in time. [default: 5, or 300 epochs]")]
+Epochs = Annotated[int | None, Option(help="The budget in passes over the data. It is repeatable.")]
+Size = Annotated[
+    tuple[int, int] | None, Option(metavar="H W", help="The canvas. [default: the median image size]")
+]
+Glimpse = Annotated[int | None, Option(help="A glimpse's side, in canvas pixels.")]
+Stride = Annotated[int | None, Option(help="The spacing of positions. [default: half a glimpse]")]
+Scales = Annotated[
+    int | None, Option(help="Patches in a glimpse, each twice as wide and half as sharp. [default: 1]")
+]
+Sensor = Annotated[
+    Literal["patch", "retina", "fovea"] | None,
+    Option(help="A square, a round fovea among growing hexagons, or the fovea alone. [default: patch]"),
+]
+Steps = Annotated[int | None, Option(help="Glimpses an image. [default: 7]")]
+Flip = Annotated[
+    bool | None, Option("--flip", help="Mirror training images: good for photographs, bad for text.")
+]
+TrainingSeed = Annotated[int | None, Option(help="Decides the split and the training. [default: 0]")]
+Config = Annotated[Path | None, Option(help="A TOML or JSON file of options and settings.")]
+Seeds = Annotated[int, Option(help="How many times each method is trained, from --seed on.")]

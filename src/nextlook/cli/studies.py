@@ -1,0 +1,127 @@
+"""The commands that train and score many models. Like the others, they import late."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from nextlook.cli import output
+from nextlook.cli.flags import (
+    METHOD_NAMES,
+    Config,
+    Data,
+    Device,
+    Epochs,
+    Flip,
+    Glimpse,
+    Limit,
+    Minutes,
+    Preset,
+    Scales,
+    Seeds,
+    Sensor,
+    Size,
+    Steps,
+    Stride,
+    TrainingSeed,
+)
+from nextlook.errors import UsageError, listed
+
+Experiment = Literal[
+    "expac-mnist",
+    "expac-svhn",
+    "expac-cifar10",
+    "expac-cifar100",
+    "expac-cinic10",
+    "rbm-mnist",
+    "rbm-bars",
+    "rbm-faces",
+]
+
+
+def compare(
+    data: Data,
+    out: Annotated[Path, Option(help="A folder for the models, the results and the report.")],
+    methods: Annotated[str, Option(metavar="A,B", help=f"Any of {METHOD_NAMES}.")] = "",
+    model: Annotated[
+        list[Path] | None, Option(help="A model that is already trained. Repeat it for more.")
+    ] = None,
+    preset: Preset = None,
+    minutes: Minutes = None,
+    epochs: Epochs = None,
+    size: Size = None,
+    glimpse: Glimpse = None,
+    stride: Stride = None,
+    scales: Scales = None,
+    sensor: Sensor = None,
+    steps: Steps = None,
+    flip: Flip = None,
+    seed: TrainingSeed = None,
+    seeds: Seeds = 1,
+    limit: Limit = None,
+    config: Config = None,
+    device: Device = "cpu",
+) -> None:
+    """Train methods with the same split and budget, and write a report. If stopped, it goes on from there."""
+    from nextlook.comparison.compare import compare
+    from nextlook.comparison.plan import Plan, entrants_of, shared_and_tables
+
+    flags = {
+        "preset": preset,
+        "minutes": minutes,
+        "epochs": epochs,
+        "size": size,
+        "glimpse": glimpse,
+        "stride": stride,
+        "scales": scales,
+        "sensor": sensor,
+        "steps": steps,
+        "flip": flip,
+        "seed": seed,
+    }
+    shared, tables = shared_and_tables(
+        config, {name: value for name, value in flags.items() if value is not None}
+    )
+    plan = Plan(
+        "compare", data.resolve().name, entrants_of(methods, tables, model or []), shared, seeds, limit
+    )
+    print(output.comparison(compare(plan, data, out, device), out))
+
+
+def reproduce(
+    name: Annotated[Experiment, Argument(metavar="NAME")],
+    out: Annotated[Path, Option(help="A folder for the models, results.json and the figures.")],
+    data: Annotated[Path | None, Option(help="The data set in the name; FER2013 for rbm-faces.")] = None,
+    epochs: Annotated[int | None, Option(help="In place of each network's own budget, for a trial.")] = None,
+    seed: Annotated[int, Option(help="That of the first run of each kind.")] = 0,
+    preset: Preset = None,
+    minutes: Annotated[float | None, Option(help="For expac-*: in place of each method's budget.")] = None,
+    seeds: Seeds = 1,
+    limit: Limit = None,
+    models: Annotated[
+        Path | None, Option(help="For expac-cinic10: score the models in this folder of expac-cifar10.")
+    ] = None,
+    device: Device = "cpu",
+) -> None:
+    """Run a paper's experiment. If stopped, it goes on from there.
+
+    NAME is expac-mnist, expac-svhn, expac-cifar10, expac-cifar100, expac-cinic10, rbm-mnist, rbm-bars or
+    rbm-faces.
+    """
+    from nextlook.experiments.expac import STUDIES, reproduce_expac
+    from nextlook.experiments.reproduce import reproduce
+
+    if name in STUDIES:
+        flags = {"preset": preset, "minutes": minutes, "epochs": epochs, "seed": seed}
+        results = reproduce_expac(
+            name, out, data, flags, seeds=seeds, limit=limit, models=models, device=device
+        )
+        print(output.comparison(results, out))
+        return
+    others = {"preset": preset, "minutes": minutes, "limit": limit, "models": models}
+    if given := [f"--{flag}" for flag, value in others.items() if value is not None] + ["--seeds"] * (
+        seeds != 1
+    ):
+        raise UsageError(f"'{name}' follows its paper's protocol. Leave out {listed(given)}.")
+    print(output.results(reproduce(name, out, data, epochs, seed, device)))
+    print(f"The results and their figure are in {out}.")

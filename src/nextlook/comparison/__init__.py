@@ -1,0 +1,1 @@
+"""Train and score several methods under the same conditions."""

@@ -1,0 +1,103 @@
+const FRAME = { width: 540, height: 320, left: 52, right: 528, top: 10, bottom: 276 };
+const HEADLINE_CHARTS = 2;
+
+function roundTicks(low, high) {
+  const rough = (high - low) / 5;
+  const unit = 10 ** Math.floor(Math.log10(rough));
+  const gap = unit * [1, 2, 5, 10].find((multiple) => multiple * unit >= rough * 0.8);
+  const ticks = [];
+  for (let count = Math.ceil(low / gap); count * gap <= high; count++) ticks.push(+(count * gap).toPrecision(10));
+  return ticks;
+}
+
+function scaleOver(values, start, end) {
+  const least = values.length ? Math.min(...values) : 0;
+  const most = values.length ? Math.max(...values) : 1;
+  const margin = 0.04 * (most - least) || 0.5;
+  const [low, high] = [least - margin, most + margin];
+  const scale = (value) => start + ((value - low) / (high - low)) * (end - start);
+  return Object.assign(scale, { ticks: roundTicks(low, high) });
+}
+
+function drawAxes(chart, x, y) {
+  const { left, right, top, bottom } = FRAME;
+  const text = (words, attributes) => svg("text", { "text-anchor": "middle", ...attributes }, String(words));
+  return [
+    ...y.ticks.flatMap((tick) => [
+      svg("line", { x1: left, x2: right, y1: y(tick), y2: y(tick), stroke: `var(--${tick ? "rule" : "quiet"})` }),
+      text(tick, { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }),
+    ]),
+    ...(chart.ticks ?? x.ticks).map((tick) => text(tick, { x: x(tick), y: bottom + 18 })),
+    text(chart.x_label, { x: (left + right) / 2, y: bottom + 38 }),
+    text(chart.y_label, { transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)` }),
+  ];
+}
+
+function drawLine(line, x, y) {
+  const isLevel = !line.x.length;
+  const xs = isLevel ? [FRAME.left, FRAME.right] : line.x.map(x);
+  const through = (values) => xs.map((at, index) => `${at},${y(values[isLevel ? 0 : index])}`);
+  const [lows, highs] = [0, 1].map((end) => line.interval.map((each) => each[end]));
+  const band = lows.length ? [...through(lows), ...through(highs).reverse()] : [];
+  const stroke = { stroke: line.colour, "stroke-width": 2, "stroke-dasharray": line.is_dashed ? "6 4" : "none" };
+  return svg(
+    "g",
+    { class: "line", fill: line.colour },
+    svg("polygon", { points: band.join(" "), opacity: 0.14 }),
+    svg("polyline", { points: through(line.y).join(" "), fill: "none", ...stroke }),
+    ...line.x.map((at, index) => svg("circle", { cx: x(at), cy: y(line.y[index]), r: 3 })),
+  );
+}
+
+// Each line's point that is nearest to the pointer, highest first.
+function readings(chart, lines, x, pointer) {
+  return lines
+    .map((line) => {
+      const distances = line.x.map((at) => Math.abs(x(at) - pointer));
+      return { line, index: Math.max(0, distances.indexOf(Math.min(...distances))) };
+    })
+    .sort((one, other) => other.line.y[other.index] - one.line.y[one.index])
+    .map(({ line, index }) => {
+      const range = line.interval[index]?.map((end) => end.toFixed(2)).join(" to ");
+      const where = line.x.length ? ` at ${+line.x[index].toFixed(1)}` : "";
+      const figure = html("b", {}, line.y[index].toFixed(2));
+      return html("div", {}, swatch(line.colour), `${line.name}${where}: `, figure, range ? ` (${range})` : "");
+    });
+}
+
+function chartCard(chart) {
+  const hidden = new Set();
+  const plot = svg("svg", { viewBox: `0 0 ${FRAME.width} ${FRAME.height}`, role: "img", "aria-label": chart.title });
+  const tip = html("div", { class: "tip", hidden: "" });
+
+  function draw() {
+    const lines = chart.lines.filter((line) => !hidden.has(line));
+    const x = scaleOver([...lines.flatMap((line) => line.x), ...(chart.ticks ?? [])], FRAME.left, FRAME.right);
+    const y = scaleOver(lines.flatMap((line) => [...line.y, ...line.interval.flat()]), FRAME.bottom, FRAME.top);
+    plot.replaceChildren(...drawAxes(chart, x, y), ...lines.map((line) => drawLine(line, x, y)));
+    plot.onpointermove = (event) => {
+      const box = plot.getBoundingClientRect();
+      const across = (event.clientX - box.left) / box.width;
+      tip.replaceChildren(...readings(chart, lines, x, across * FRAME.width));
+      tip.style.cssText = across < 0.5 ? "right: 16px" : "left: 16px";
+      tip.hidden = !lines.length;
+    };
+  }
+
+  const toggles = chart.lines.map((line) => {
+    const button = html("button", { type: "button", "aria-pressed": true }, swatch(line.colour), line.name);
+    button.onclick = () => {
+      if (!hidden.delete(line)) hidden.add(line);
+      button.setAttribute("aria-pressed", !hidden.has(line));
+      draw();
+    };
+    return button;
+  });
+  plot.onpointerleave = () => (tip.hidden = true);
+  draw();
+  const heading = html("figcaption", {}, html("h3", {}, chart.title), html("p", {}, chart.caption));
+  const legend = html("div", { class: "legend" }, ...toggles);
+  return html("figure", { class: "card chart", id: `chart-${chart.name}` }, heading, plot, legend, tip);
+}
+
+data.charts.forEach((chart, number) => byId(number < HEADLINE_CHARTS ? "headline" : "charts").append(chartCard(chart)));

@@ -1,0 +1,110 @@
+"""The files that report a comparison."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import matplotlib.style
+import numpy as np
+
+from nextlook.analysis.cases import Selection
+from nextlook.comparison.corpus import Corpus
+from nextlook.comparison.evidence import Evidence
+from nextlook.comparison.measuring import Contender
+from nextlook.comparison.results import Comparison
+from nextlook.data.dataset import evenly_spaced
+from nextlook.files import make_folder, write_whole
+from nextlook.report import charts, layout, page, tables
+from nextlook.report.explorer import explorer_data
+from nextlook.report.panels import COMPLETIONS, Explained, picture_of
+
+PAGE = "report.html"
+FIGURES = "figures"
+REPORT_FILES = (PAGE, FIGURES, "summary.csv", "curves.csv", "predictions.csv")
+
+_EXPLORED = 60  # images, spread over the classes
+_EXTRA_MISTAKES = 5  # for each method, so that a good one has some to show
+_LONGEST_SIDE = 160
+_MOST_STEPS_ON_A_SHEET = 16
+_IMAGES_ON_A_SHEET = 3
+
+
+def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Corpus, test: Selection) -> None:
+    contenders = [seeds[0] for seeds in evidence.contenders.values()]
+    explored = replace(test, indices=_explored(contenders))
+    episodes = _replayed(contenders, corpus, explored)
+    drawn = charts.charts_of(results)
+    figures = {f"{chart.name}.png": charts.figure_of(chart, results.title) for chart in drawn}
+    with matplotlib.style.context("default"):
+        for name, each in episodes.items():
+            if each[0].trace.score_unit and each[0].trace.steps <= _MOST_STEPS_ON_A_SHEET:
+                few = [each[index] for index in evenly_spaced(len(each), _IMAGES_ON_A_SHEET)]
+                figures[f"episodes-{name}.png"] = layout.sheet(few)
+    make_folder(out / FIGURES)
+    for name, content in figures.items():
+        write_whole(out / FIGURES / name, content)
+    rows = tables.summary_rows(results), tables.curve_rows(results), _prediction_rows(evidence, corpus, test)
+    for name, table in zip(REPORT_FILES[2:], rows, strict=True):
+        write_whole(out / name, tables.as_csv(table))
+    labels = [explored.examples[index].label for index in explored.indices]
+    data = {"charts": list(map(asdict, drawn)), "explorer": explorer_data(episodes, labels)}
+    content = page.render(
+        results.title,
+        data,
+        results=results,
+        colours=charts.colours_of(results),
+        behind=_against_the_best(results),
+    )
+    write_whole(out / PAGE, content)
+
+
+def _explored(contenders: list[Contender]) -> list[int]:
+    """Images of every class in turn, whatever the models made of them, and a few mistakes of each model."""
+    first = contenders[0].views["own"]
+    rank_in_class = np.zeros(len(first.labels), int)
+    for label in np.unique(first.labels):
+        rank_in_class[first.labels == label] = range((first.labels == label).sum())
+    chosen = first.indices[np.argsort(rank_in_class, kind="stable")[:_EXPLORED]].tolist()
+    for contender in contenders:
+        own = contender.views["own"]
+        mistakes = own.indices[~own.is_right[:, -1]]
+        if np.isin(mistakes, chosen).sum() < _EXTRA_MISTAKES:
+            chosen += mistakes[evenly_spaced(len(mistakes), _EXTRA_MISTAKES)].tolist()
+    return [*dict.fromkeys(chosen)]
+
+
+def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) -> dict[str, list[Explained]]:
+    """The episodes that were scored, played again from their seeds."""
+    episodes: dict[str, list[Explained]] = {contender.name: [] for contender in contenders}
+    for case in explored.cases(contenders[0].model, expects_overlap=True):
+        name, picture = corpus.name(explored, case.index), picture_of(case.scene, _LONGEST_SIDE)
+        for contender in contenders:
+            config = contender.model._config
+            trace = contender.model.look(case.scene, seed=case.seed, completions=COMPLETIONS)
+            episodes[contender.name].append(
+                Explained(name, trace, picture, config.geometry, config.preprocessing.white)
+            )
+    return episodes
+
+
+def _prediction_rows(evidence: Evidence, corpus: Corpus, test: Selection) -> Iterator[tables.Row]:
+    contenders = [contender for seeds in evidence.contenders.values() for contender in seeds]
+    yield "image", "label", *(f"{each.name}, seed {each.seed}" for each in contenders)
+    answers = [
+        np.array(each.model.classes, object)[each.views["own"].predictions[:, -1]] for each in contenders
+    ]
+    for index, *row in zip(contenders[0].views["own"].indices.tolist(), *answers, strict=True):
+        yield corpus.name(test, index), test.examples[index].label, *row
+
+
+def _against_the_best(results: Comparison) -> dict[str, tuple[float, float, float]]:
+    """Each method's last difference from the best one that takes glimpses, with its interval."""
+    best = max(results.methods, key=lambda each: (not each.reads_whole, each.accuracy[-1])).name
+    behind = {}
+    for each in results.differences:
+        difference, (low, high) = each.difference[-1], each.interval[-1]
+        if each.second == best:
+            behind[each.first] = difference, low, high
+        elif each.first == best:
+            behind[each.second] = -difference, -high, -low
+    return behind
