@@ -45,7 +45,7 @@ def test_reinforce_has_the_gradient_of_the_gaussians_log_density():
     log_density = Normal(means, 0.3).log_prob(means.detach() + 0.3 * noise).sum(dim=-1)
     (exact,) = torch.autograd.grad(-(advantages * log_density).sum(dim=1).mean(), means)
     (ours,) = torch.autograd.grad(reinforce(means, noise, advantages), means)
-    torch.testing.assert_close(ours, exact * 0.3 / advantages.square().mean().sqrt())
+    torch.testing.assert_close(ours, exact * 0.3 / advantages.square().mean(dim=0).sqrt()[:, None])
 
 
 @pytest.mark.parametrize(("discount", "expected"), [(0, [1, 2, 4]), (0.5, [3, 4, 4]), (1, [7, 6, 4])])

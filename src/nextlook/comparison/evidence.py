@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nextlook.comparison.bootstrap import Estimate, estimate
-from nextlook.comparison.measuring import Contender
-from nextlook.comparison.results import Curve, Difference, Run, Summary
+from nextlook.comparison.measuring import SAMPLES, Contender
+from nextlook.comparison.results import BySamples, Curve, Difference, Run, Summary
 from nextlook.training.folder import METRICS
 
 _OTHER_POLICIES = ("random", "fixed", "interpolated")
@@ -90,10 +90,15 @@ class Evidence:
                 for view in _OTHER_POLICIES
                 if view in views
             ],
+            by_samples=[self._by_samples(name, each) for each in SAMPLES if f"samples-{each}" in views],
             gain_peak=_known(self.gain_peak(name)),
             several_peaks=_known(self.several_peaks(name)),
             notes=self._notes[name],
         )
+
+    def _by_samples(self, name: str, samples: int) -> BySamples:
+        mean = self.accuracy(name, f"samples-{samples}").over(slice(None))
+        return BySamples(samples=samples, accuracy=mean.values[0], interval=mean.interval[0])
 
     def _curve(self, name: str, view: str) -> Curve:
         accuracy, images = self.accuracy(name, view), len(self.contenders[name][0].views[view].labels)

@@ -27,6 +27,14 @@ class Difference(BaseModel):
     interval: list[Interval]
 
 
+class BySamples(BaseModel):
+    """The accuracy at one P of EXPAC, averaged over glimpses."""
+
+    samples: int
+    accuracy: float
+    interval: Interval
+
+
 class Run(Curve):
     name: str
     seed: int
@@ -48,6 +56,7 @@ class Summary(Curve):
     epochs: float | None
     views: dict[str, Curve]
     advantages: list[Difference]  # of its own policy over other views
+    by_samples: list[BySamples]
     gain_peak: list[float | None]  # the mean of the gain maps' greatest value, in nats
     several_peaks: list[float | None]  # the share of those maps with more than one peak
     notes: list[str]

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 import matplotlib.style
 import numpy as np
@@ -203,10 +202,10 @@ class _Lines:
     def by_samples(self, methods: list[Summary]) -> list[Line]:
         return [
             self._percentages(
-                each, SAMPLES, [fmean(each.views[f"samples-{p}"].accuracy) for p in SAMPLES], []
+                method, SAMPLES, [each.accuracy for each in points], [each.interval for each in points]
             )
-            for each in methods
-            if f"samples-{SAMPLES[0]}" in each.views
+            for method in methods
+            if (points := method.by_samples)
         ]
 
     def gain_peaks(self, methods: list[Summary]) -> list[Line]:

@@ -109,9 +109,9 @@ def reinforce(means: Tensor, noise: Tensor, advantages: Tensor) -> Tensor:
     """A scalar whose gradient is that of −advantage · log π, for actions `noise` deviations from `means`.
 
     Both are (batch, steps, 2), and advantages are (batch, steps). The gradient is scaled by the deviation,
-    and the advantages to a size of 1, so that it keeps its strength throughout training.
+    and each step's advantages to a size of 1, so that it stays strong late in an episode and in training.
     """
-    weights = advantages.detach() / (advantages.detach().square().mean().sqrt() + 1e-6)
+    weights = advantages.detach() / (advantages.detach().square().mean(dim=0).sqrt() + 1e-6)
     return -(weights[..., None] * noise * means).sum(dim=(1, 2)).mean()
 
 

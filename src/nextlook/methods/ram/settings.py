@@ -8,6 +8,8 @@ from nextlook.core.interfaces import First
 from nextlook.methods.base import EXPAC_PAPER_TRAINING, Preset, Workload
 from nextlook.methods.recurrent import RecurrentSettings, paper_sizes
 
+_CPU = {"learning_rate": 8e-3, "hold": 0.4}
+
 
 class RandomSettings(RecurrentSettings):
     @model_validator(mode="after")
@@ -22,7 +24,7 @@ class ReinforceSettings(RecurrentSettings):
     # The Gaussian's, at the start of training and at its end. Positions run from −1 to 1.
     deviation: tuple[PositiveFloat, PositiveFloat] = (0.4, 0.15)
     reward: Literal["likelihood", "correct"] = "likelihood"
-    discount: float = Field(0.5, ge=0, le=1)
+    discount: float = Field(0.2, ge=0, le=1)
     policy_weight: PositiveFloat = 0.3
 
 
@@ -36,10 +38,9 @@ class GramSettings(ReinforceSettings):
 
 
 def random_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
-    return {**EXPAC_PAPER_TRAINING, **paper_sizes(workload)} if preset == "paper" else {}
+    return {**EXPAC_PAPER_TRAINING, **paper_sizes(workload)} if preset == "paper" else dict(_CPU)
 
 
 def reinforce_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
-    if preset == "cpu":
-        return {}
-    return {**random_preset(preset, workload), "reward": "correct", "discount": 1.0}
+    mnihs = {"reward": "correct", "discount": 1.0} if preset == "paper" else {}
+    return random_preset(preset, workload) | mnihs

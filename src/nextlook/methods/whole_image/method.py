@@ -19,7 +19,6 @@ class WholeImageSettings(Settings):
     widths: tuple[PositiveInt, ...] = Field((32, 64, 128), min_length=1)
     depths: tuple[NonNegativeInt, ...] = (0, 1, 1)
     label_smoothing: float = Field(0.1, ge=0, lt=1)
-    learning_rate: float = Field(6e-3, gt=0)
 
     @model_validator(mode="after")
     def _has_a_depth_for_each_width(self) -> Self:
@@ -47,7 +46,9 @@ class WholeImageObserver(Observer):
 
 
 def preset(name: Preset, _: Workload) -> dict[str, Any]:
-    return {} if name == "cpu" else {**EXPAC_PAPER_TRAINING, "widths": (128, 256, 512), "depths": (2, 2, 2)}
+    if name == "cpu":
+        return {"learning_rate": 6e-3}
+    return {**EXPAC_PAPER_TRAINING, "widths": (128, 256, 512), "depths": (2, 2, 2)}
 
 
 def build(
