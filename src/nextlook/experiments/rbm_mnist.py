@@ -19,7 +19,7 @@ CONFIG = {
     "epochs": 2_000,
     "validate_every": 5,
     "patience": 80,
-    # These three depart from the paper, and reach its error in a tenth of its passes.
+    # These three depart from the paper, and reach its error in far fewer passes.
     "learning_rate": 0.3,
     "reconstruction": "mean",
     "averaging": 0.998,

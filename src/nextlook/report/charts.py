@@ -163,7 +163,7 @@ def figure_of(chart: Chart, title: str) -> bytes:
         if chart.ticks:
             axes.set_xticks(chart.ticks)
         axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
-        axes.set_title(f"{chart.title}: {shortened(title, 40)}", fontsize=11, parse_math=False)
+        axes.set_title(f"{shortened(title, 40)}: {chart.title}", fontsize=11, parse_math=False)
         axes.grid(color="0.92")
         axes.spines[["top", "right"]].set_visible(False)
         # A leading space, because matplotlib would hide a name that starts with an underscore.

@@ -26,7 +26,7 @@ const preliminaries = (moment) => moment.episode.preliminary.map((box) => outlin
 function referencePanel(moment) {
   const earlier = boxesSoFar(moment).map((box) => outline(moment, box, 1));
   const drawing = scene(moment, picture(moment, moment.image.picture), ...preliminaries(moment), ...earlier, newest(moment));
-  return panel("reference", "The scene, for reference", drawing);
+  return panel("reference", "For reference", drawing);
 }
 
 function imaginedPanel(moment) {
