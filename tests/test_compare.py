@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from nextlook.comparison.bootstrap import estimate
 from nextlook.comparison.occlusion import occluded
 from nextlook.data.readers import read_data
 from nextlook.report.tables import as_text
+from nextlook.training.trainer import Trainer
 
 from toys import COMPARED, corner_images, run, tiny_tables, train_tiny
 
@@ -134,6 +136,30 @@ def test_a_broken_comparison_goes_on_without_repeating_anything(quick, tmp_path,
     assert results_in(tmp_path / "out")["runs"][2] == before
 
 
+def test_a_run_on_record_whose_model_is_half_trained_is_finished(quick, tmp_path, monkeypatch):
+    quick("random")
+    folder, (whole,) = tmp_path / "out" / "models" / "random-seed-0", results_in(tmp_path / "out")["runs"]
+    shutil.rmtree(folder)
+    train_batch = Trainer._train_batch
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Trainer, "_train_batch", lambda *each: (train_batch(*each), signal.raise_signal(signal.SIGINT))
+        )
+        assert quick("random").exit_code == 130
+    quick("random")
+    assert results_in(tmp_path / "out")["runs"][0]["accuracy"] == whole["accuracy"]
+    assert results_in(tmp_path / "out")["runs"][0]["epochs"] == 1
+
+
+@pytest.mark.parametrize(
+    ("table", "message"), [("[expca]\nhidden = 4", "not a method"), ("[cnn]\nminutes = 9", "share minutes")]
+)
+def test_a_misspelt_or_unfair_table_is_refused(photos, tmp_path, table, message):
+    (tmp_path / "config.toml").write_text(table)
+    flags = "--methods", "cnn", "--config", tmp_path / "config.toml"
+    assert message in run("compare", photos, "--out", tmp_path / "out", *flags).stderr
+
+
 def test_changed_conditions_are_refused(quick, tmp_path, photos):
     assert "does not fit" in quick("random", "--glimpse", 99).stderr
     assert quick("random").exit_code == 0  # nothing had been trained, so the mend is no change
@@ -145,7 +171,7 @@ def test_changed_conditions_are_refused(quick, tmp_path, photos):
 
 
 def test_seeds_share_the_split_and_are_averaged(quick, tmp_path):
-    quick("random", "--seeds", 2, "--seed", 4)
+    quick("random", "--seeds", 2, "--config", tiny_tables(tmp_path / "seeded.json", seed="4"))
     results = results_in(tmp_path / "out")
     one, other = (nextlook.load(tmp_path / "out" / "models" / f"random-seed-{seed}") for seed in (4, 5))
     assert np.array_equal(one._parts["test"], other._parts["test"])

@@ -64,7 +64,7 @@ def compare(
 ) -> None:
     """Train methods with the same split and budget, and write a report. If stopped, it goes on from there."""
     from nextlook.comparison.compare import compare
-    from nextlook.comparison.plan import Plan, entrants_of, shared_and_tables
+    from nextlook.comparison.plan import Plan, entrants_of, name_of_path, shared_and_tables
 
     flags = {
         "preset": preset,
@@ -83,7 +83,7 @@ def compare(
         config, {name: value for name, value in flags.items() if value is not None}
     )
     plan = Plan(
-        "compare", data.resolve().name, entrants_of(methods, tables, model or []), shared, seeds, limit
+        "compare", name_of_path(data), entrants_of(methods, tables, model or []), shared, seeds, limit
     )
     print(output.comparison(compare(plan, data, out, device), out))
 

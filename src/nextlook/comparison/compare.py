@@ -22,8 +22,8 @@ from nextlook.experiments.results import RESULTS, Claim
 from nextlook.files import claimed, write_whole
 from nextlook.model import load
 from nextlook.report.comparison import REPORT_FILES, write_report
-from nextlook.storage import check_version, holds_model
-from nextlook.training.folder import CHECKPOINT, seed_of_run
+from nextlook.storage import check_version
+from nextlook.training.folder import CHECKPOINT, has_finished, seed_of_run
 from nextlook.training.train import train
 
 MODELS = "models"
@@ -43,15 +43,16 @@ def compare(
         for folder in entrant.folders:
             corpus.test_images(model := load(folder), plan.seed, plan.skips_known_images).cases(model)
     results = Comparison(experiment=plan.name, title=plan.title, recipe=_recipe(plan, corpus, earlier, out))
-    finished = {(run.name, run.seed) for run in earlier.runs} if earlier else set()
+    recorded = {(run.name, run.seed) for run in earlier.runs} if earlier else set()
     evidence, measurer = Evidence(), None
     contenders: list[Contender] = []
     with claimed(out):
-        if earlier is None or not finished:
+        if not recorded:
             _write(results, out)
         for entrant, seed, folder in _runs(plan, out):
             print(f"Run '{entrant.name}', seed {seed}", file=sys.stderr)
-            if not entrant.folders and not ((entrant.name, seed) in finished and holds_model(folder)):
+            # A run that is not on record goes through `train`, which checks it and completes its files.
+            if not entrant.folders and not ((entrant.name, seed) in recorded and has_finished(folder)):
                 train(
                     corpus.splits,
                     out=folder,
@@ -68,7 +69,7 @@ def compare(
                 measurer.analyse(contender)
             evidence.add(contender, conditions.notes(contender, contenders, corpus, measurer.test))
             contenders.append(contender)
-            if (entrant.name, seed) not in finished:
+            if (entrant.name, seed) not in recorded:
                 _write(_summed_up(results, evidence), out)
         assert measurer is not None
         _occlude(plan, evidence, measurer)

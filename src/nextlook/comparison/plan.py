@@ -10,6 +10,7 @@ from typing import Any
 from nextlook.analysis.cases import check_limit
 from nextlook.errors import UsageError, listed
 from nextlook.methods.base import Settings
+from nextlook.methods.registry import METHODS
 from nextlook.model import load
 from nextlook.training.options import Options, merged, read_config
 
@@ -55,7 +56,7 @@ class Plan:
     @property
     def seed(self) -> int:
         """That of the split, of the test episodes, and of the first run of each method."""
-        return self.shared.get("seed", 0)
+        return Options.parse({"seed": self.shared.get("seed", 0)}).seed
 
     def options_of(self, entrant: Entrant, seed: int) -> dict[str, Any]:
         pinned = {"split_seed": self.seed, "settings": _PINNED}
@@ -74,9 +75,16 @@ def shared_and_tables(config: Path | None, flags: Mapping[str, Any]) -> tuple[di
     tables = {name: value for name, value in given["settings"].items() if isinstance(value, Mapping)}
     given["settings"] = {name: value for name, value in given["settings"].items() if name not in tables}
     for name, table in tables.items():
+        if name not in METHODS and "method" not in table:
+            raise UsageError(f"The config's [{name}] is not a method. Mend its name, or give it a 'method'.")
         if unfair := [key for key in _NEVER_PER_METHOD if key in table]:
             raise UsageError(f"All methods share {listed(unfair)}. Move that out of the config's [{name}].")
     return merged(given, read_config(flags)), tables
+
+
+def name_of_path(path: Path) -> str:
+    """Its last part, as text that any file can hold."""
+    return path.resolve().name.encode(errors="replace").decode()
 
 
 def entrants_of(methods: str, tables: Mapping[str, Any], folders: Sequence[Path]) -> list[Entrant]:
@@ -86,7 +94,7 @@ def entrants_of(methods: str, tables: Mapping[str, Any], folders: Sequence[Path]
         raise UsageError(f"'{unfit[0]}' is not a method's name. Give a trained model as --model.")
     entrants = [Entrant(name, read_config({"method": name, **tables.get(name, {})})) for name in names]
     for folder in folders:
-        stem = folder.resolve().name
+        stem = name_of_path(folder)
         candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
         names.append(next(name for name in candidates if name not in names))
         entrants.append(Entrant(names[-1], folders=[folder]))

@@ -53,7 +53,7 @@ def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Cor
         data,
         results=results,
         colours=charts.colours_of(results),
-        behind=_against_the_best(results),
+        behind=_against_the_best(results, evidence),
     )
     write_whole(out / PAGE, content)
 
@@ -97,14 +97,9 @@ def _prediction_rows(evidence: Evidence, corpus: Corpus, test: Selection) -> Ite
         yield corpus.name(test, index), test.examples[index].label, *row
 
 
-def _against_the_best(results: Comparison) -> dict[str, tuple[float, float, float]]:
-    """Each method's last difference from the best one that takes glimpses, with its interval."""
+def _against_the_best(results: Comparison, evidence: Evidence) -> dict[str, tuple[float, float, float]]:
+    """Each method's last accuracy minus that of the best one that takes glimpses, with its interval."""
     best = max(results.methods, key=lambda each: (not each.reads_whole, each.accuracy[-1])).name
-    behind = {}
-    for each in results.differences:
-        difference, (low, high) = each.difference[-1], each.interval[-1]
-        if each.second == best:
-            behind[each.first] = difference, low, high
-        elif each.first == best:
-            behind[each.second] = -difference, -high, -low
-    return behind
+    last = {name: evidence.accuracy(name).over(slice(-1, None)) for name in evidence.contenders}
+    behind = {name: each - last[best] for name, each in last.items() if name != best}
+    return {name: (each.values[0], *each.interval[0]) for name, each in behind.items()}

@@ -7,6 +7,7 @@ from nextlook import storage
 from nextlook.data.parts import Parts
 from nextlook.errors import UsageError
 from nextlook.files import write_whole
+from nextlook.methods.registry import find_method
 from nextlook.training.checkpoint import Checkpoint, read_checkpoint
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -28,6 +29,16 @@ def earlier_run(out: Path, *, resume: bool, overwrite: bool) -> Checkpoint | Non
     raise UsageError(
         f"{out} holds an earlier model or run, without a checkpoint. Use --overwrite, or change --out."
     )
+
+
+def has_finished(out: Path) -> bool:
+    """Whether `out` holds a model that has no training left to do."""
+    if not storage.holds_model(out) or not (out / CHECKPOINT).exists():
+        return storage.holds_model(out)
+    checkpoint = read_checkpoint(out / CHECKPOINT)
+    config = checkpoint.config
+    stages = find_method(config.method).stages(config.typed_settings(), config.build(), config.stop.steps)
+    return checkpoint.state.stage == len(stages)
 
 
 def seed_of_run(out: Path) -> int:

@@ -39,7 +39,7 @@ class RbmSettings(Settings):
         return self
 
 
-_CPU = {"batch_size": 128, "optimiser": "adam", "learning_rate": 5e-3, "weight_decay": 0.0}
+_CPU = {"batch_size": 128, "optimiser": "adam", "learning_rate": 0.015, "hold": 0.3, "weight_decay": 0.0}
 _PAPER = {  # its first experiment's
     "hidden": 500,
     "factors": 250,
