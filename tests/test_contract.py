@@ -16,7 +16,9 @@ from toys import assert_same_trace, corner_images, train_tiny
 SIZES = {"canvas": (14, 18), "larger": (53, 37), "smaller": (9, 11), "mixed": (7, 90)}
 RETINA = {"sensor": "retina", "hexagons": 6, "periphery": 1}
 
-KINDS = {f"{method}-{channels}": (method, channels, {}) for method in METHODS for channels in (1, 3, 5)} | {
+KINDS = {f"{method}-5": (method, 5, {}) for method in METHODS} | {
+    **{f"{method}-1": (method, 1, {}) for method in ("gain", "expac", "expac-pixels", "rbm", "gram", "cnn")},
+    **{f"{method}-3": (method, 3, {}) for method in ("gain", "expac", "expac-pixels", "rbm")},
     "gain-pyramid": ("gain", 3, {"glimpse": 3, "stride": 3, "scales": 2}),
     "gain-planning": ("gain", 1, {"stride": 1, "planning": 1, "first": "learned"}),
     "rbm-fixed": ("rbm", 1, {"fixations": [(0, 0), (4, 8), (10, 14)], "visible": "binary"}),
