@@ -1,17 +1,15 @@
 """From the outcomes of each image to the figures of a comparison."""
 
-import json
 from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from nextlook.comparison.bootstrap import Estimate, estimate
 from nextlook.comparison.measuring import SAMPLES, Contender
 from nextlook.comparison.results import BySamples, Curve, Difference, Run, Summary
-from nextlook.training.folder import METRICS
+from nextlook.training.folder import last_metrics
 
 _OTHER_POLICIES = ("random", "fixed", "interpolated")
 
@@ -29,7 +27,7 @@ class Evidence:
         self.contenders.setdefault(contender.name, []).append(contender)
         self._notes[contender.name] = [*dict.fromkeys([*self._notes.get(contender.name, []), *notes])]
         own = contender.views["own"]
-        alone, last = estimate([own.is_right]), _last_metrics(contender)
+        alone, last = estimate([own.is_right]), last_metrics(contender.folder)
         self.runs.append(
             Run(
                 name=contender.name,
@@ -123,10 +121,3 @@ def _known(values: Estimate) -> list[float | None]:
 def _mean(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if len(known) == len(values) else None
-
-
-def _last_metrics(contender: Contender) -> dict[str, Any]:
-    try:
-        return json.loads((contender.folder / METRICS).read_text().splitlines()[-1])
-    except (OSError, ValueError, IndexError):
-        return {}

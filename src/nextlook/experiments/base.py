@@ -1,6 +1,5 @@
 """What an experiment is, and what its runs are given."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,7 @@ from nextlook.errors import UsageError, listed
 from nextlook.experiments.results import Claim, Run
 from nextlook.model import Model, load
 from nextlook.sensors.preprocessing import to_channels
-from nextlook.training.folder import METRICS
+from nextlook.training.folder import last_metrics
 from nextlook.training.train import train
 
 
@@ -63,7 +62,7 @@ class Bench:
 
     def tested(self, name: str, config: Mapping[str, Any], seed: int, **options: Any) -> Outcome:
         result = evaluate(self.trained(name, config, seed), self.data, seed=seed, **options)
-        last = json.loads((self._folder(name, seed) / METRICS).read_text().splitlines()[-1])
+        last = last_metrics(self._folder(name, seed))
         return Outcome(
             result.accuracy, {"epochs": last["epoch"], "seconds": last["seconds"], "area": result.area}
         )

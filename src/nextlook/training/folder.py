@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from nextlook import storage
 from nextlook.data.parts import Parts
@@ -39,6 +40,14 @@ def has_finished(out: Path) -> bool:
     config = checkpoint.config
     stages = find_method(config.method).stages(config.typed_settings(), config.build(), config.stop.steps)
     return checkpoint.state.stage == len(stages)
+
+
+def last_metrics(out: Path) -> dict[str, Any]:
+    """The last row of a run's metrics, which is empty if the folder has none."""
+    try:
+        return json.loads((out / METRICS).read_text().splitlines()[-1])
+    except (OSError, ValueError, IndexError):
+        return {}
 
 
 def seed_of_run(out: Path) -> int:

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nextlook.core.interfaces import Sensor, Situation
+from nextlook.core.interfaces import Choice, Sensor, Situation
 from nextlook.methods.base import Batch, Loss
 from nextlook.methods.expac.content import EVERY_CELL, Cells, Seen, masked_log_likelihood
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import sampled_divergence
 from nextlook.methods.expac.settings import ExpacSettings
-from nextlook.methods.recurrent import summed_cross_entropy
-from nextlook.nn.layers import evaluating
+from nextlook.methods.recurrent import played, summed_cross_entropy
 from nextlook.nn.recurrent import RecurrentObserver
 
 
@@ -51,23 +50,13 @@ class ExpacLosses:
         total = self.settings.class_weight * cross_entropy + torch.stack([*terms.values()]).sum()
         return Loss(total, {"cross_entropy": cross_entropy, **terms})
 
-    @torch.no_grad()
     def _own_positions(self, batch: Batch) -> Tensor:
         """Where (batch, steps, 2) the policy looks."""
-        canvases, seeds = batch.canvases, batch.seeds()
-        state, history = (
-            self.observer.start(len(seeds)),
-            self.policy.grid.positions.new_zeros(len(seeds), 0, 2),
-        )
-        with evaluating(self.observer):
-            for step in range(self.steps):
-                if step:
-                    latest = history[:, -1:]
-                    state = self.observer.update(state, self.sensor.cut(canvases, latest)[:, 0], latest[:, 0])
-                situation = Situation(state, history, seeds)
-                choice = self.guide.choose(situation, self.observer, self.sensor, self._candidates(batch))
-                history = torch.cat([history, choice.positions[:, None]], dim=1)
-        return history
+
+        def choose(situation: Situation) -> Choice:
+            return self.guide.choose(situation, self.observer, self.sensor, self._candidates(batch))
+
+        return played(self.sensor, self.observer, batch, self.steps, choose)
 
     def _candidates(self, batch: Batch) -> Cells:
         """A random few of a fine grid's cells, and never so few that all could have been visited."""

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from nextlook.core.geometry import Grid
-from nextlook.core.interfaces import Sensor, Situation
+from nextlook.core.interfaces import Choice, Sensor, Situation
 from nextlook.methods.base import Batch, Loss
 from nextlook.methods.ram.policy import GaussianPolicy
 from nextlook.methods.ram.settings import ReinforceSettings
-from nextlook.methods.recurrent import summed_cross_entropy
-from nextlook.nn.layers import evaluating
+from nextlook.methods.recurrent import played, summed_cross_entropy
 from nextlook.nn.recurrent import RecurrentObserver
 
 
@@ -58,22 +57,13 @@ class ReinforceLoss:
         total = terms["cross_entropy"] + settings.policy_weight * terms["reinforce"] + terms["baseline_error"]
         return Loss(total, terms)
 
-    @torch.no_grad()
     def play(self, batch: Batch, gists: Tensor | None, offsets: Tensor) -> Tensor:
         """Where (batch, steps, 2) the policy looks, at offsets (batch, steps, 2) from its means."""
-        seeds, memory = batch.seeds(), gists
-        state, history = self.observer.start(len(seeds)), batch.labels.new_zeros(len(seeds), 0, 2)
-        with evaluating(self.observer):
-            for step in range(self.steps):
-                if step:
-                    latest = history[:, -1:]
-                    state = self.observer.update(
-                        state, self.sensor.cut(batch.canvases, latest)[:, 0], latest[:, 0]
-                    )
-                situation = Situation(state, history, seeds, memory=memory)
-                choice = self.policy.choose(situation, self.observer, self.sensor, offsets[:, step])
-                history, memory = torch.cat([history, choice.positions[:, None]], dim=1), choice.memory
-        return history
+
+        def choose(situation: Situation) -> Choice:
+            return self.policy.choose(situation, self.observer, self.sensor, offsets[:, situation.step])
+
+        return played(self.sensor, self.observer, batch, self.steps, choose, gists)
 
     def rewards(self, log_beliefs: Tensor, labels: Tensor) -> Tensor:
         """What each glimpse (batch, steps) earns, from the beliefs (batch, steps, classes) that follow."""
