@@ -11,9 +11,10 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from harness import Work, inference, median_rates, quietly, training
+from harness import Work, inference, median_rates, training
 
 from nextlook.data.readers import read_data
+from nextlook.progress import quietly
 from nextlook.training.options import Options
 from nextlook.training.prepare import prepare
 

@@ -8,6 +8,7 @@ import torch
 
 from nextlook.analysis.scoring import Case, Scorer
 from nextlook.core.interfaces import Agent
+from nextlook.progress import quietly
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared
 from nextlook.training.trainer import Trainer
@@ -15,10 +16,6 @@ from nextlook.training.trainer import Trainer
 MATRIX_SIDE = 1024
 
 Work = Callable[[], int]  # does one batch of work, and returns how much that was
-
-
-def quietly(*_: object) -> None:
-    """Stands in for a progress bar or a save."""
 
 
 def multiply() -> int:
@@ -41,7 +38,7 @@ def training(prepared: Prepared, options: Options) -> tuple[Work, Agent]:
 
 def inference(agent: Agent, prepared: Prepared, batch_size: int) -> Work:
     """A batch of whole episodes, from pixels to traces."""
-    images = prepared.train.canvases.numpy()
+    images = prepared.train.canvases
     cases = [Case(images[index % len(images)], 0, seed=index) for index in range(batch_size)]
     scorer = Scorer(agent, list(prepared.config.classes), prepared.config.stop.steps)
 

@@ -2,10 +2,11 @@
 
 import argparse
 
-from harness import median_rates, multiply, quietly, training
+from harness import median_rates, multiply, training
 
 from nextlook.data.readers import read_data
 from nextlook.experiments import rbm_mnist
+from nextlook.progress import quietly
 from nextlook.training.options import Options, read_config
 from nextlook.training.prepare import prepare
 

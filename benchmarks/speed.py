@@ -18,13 +18,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from harness import Work, inference, median_rates, multiply, quietly, training
+from harness import Work, inference, median_rates, multiply, training
 from torch.utils.flop_counter import FlopCounterMode
 
 import nextlook
 from nextlook.data.images import read_image
 from nextlook.data.readers import read_data
 from nextlook.methods.registry import METHODS
+from nextlook.progress import quietly
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared, prepare
 

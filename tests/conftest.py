@@ -13,6 +13,13 @@ torch.set_num_threads(1)  # the models are tiny, and threads only slow them
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts by ignoring Ctrl-C
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cache_of_its_own(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NEXTLOOK_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     return corner_images(200)

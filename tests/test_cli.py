@@ -54,8 +54,9 @@ def test_eval_prints_json_or_a_table(model, model_folder, photos):
     printed = json.loads(run(*arguments, "--json").stdout)
     assert (printed["images"], printed["accuracy"], printed["area"]) == (20, expected.accuracy, expected.area)
     assert printed["images_per_second"] > 0
-    last_row = run(*arguments).stdout.splitlines()[-1].split()
-    assert last_row == ["3", f"{expected.accuracy[2]:.1%}", f"{expected.area[2]:.1%}"]
+    last_row = run(*arguments).stdout.splitlines()[4].split()
+    columns = expected.accuracy, expected.balanced_accuracy, expected.area
+    assert last_row == ["3", *(f"{column[2]:.1%}" for column in columns)]
 
 
 def test_predict_goes_on_past_an_unreadable_file(model, model_folder, photos, tmp_path):

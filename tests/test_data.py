@@ -169,7 +169,7 @@ def test_augmentation_gives_every_shift_and_nothing_else(flip):
     allowed = [padded[top : top + 12, left : left + 16] for top in range(3) for left in range(5)]
     allowed += [image[:, ::-1] for image in allowed] if flip else []
     generator = torch.Generator().manual_seed(0)
-    results = augmented(torch.from_numpy(IMAGES), torch.full((500,), 3), 0.1, flip, generator).numpy()
+    results = augmented(torch.from_numpy(IMAGES[[3] * 500]), 0.1, flip, generator).numpy()
     assert {image.tobytes() for image in results} == {image.tobytes() for image in allowed}
 
 

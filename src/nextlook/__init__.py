@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nextlook.core.episode import Episode
     from nextlook.core.geometry import Box
     from nextlook.core.trace import Trace
+    from nextlook.data.inspection import Check, check
     from nextlook.model import Model, load
     from nextlook.report.audit import audit
     from nextlook.report.explanation import explain
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Audit",
     "Box",
+    "Check",
     "Episode",
     "Evaluation",
     "Model",
@@ -27,6 +29,7 @@ __all__ = [
     "Trace",
     "UsageError",
     "audit",
+    "check",
     "evaluate",
     "explain",
     "load",
@@ -37,11 +40,13 @@ __all__ = [
 _HOMES = {
     "Audit": "analysis.gains",
     "Box": "core.geometry",
+    "Check": "data.inspection",
     "Episode": "core.episode",
     "Evaluation": "analysis.evaluation",
     "Model": "model",
     "Trace": "core.trace",
     "audit": "report.audit",
+    "check": "data.inspection",
     "evaluate": "analysis.evaluation",
     "explain": "report.explanation",
     "load": "model",

@@ -1,5 +1,6 @@
-"""Writes that either happen whole or leave what was there."""
+"""Reading text, and writes that either happen whole or leave what was there."""
 
+import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nextlook.errors import NextlookError, UsageError
+from nextlook.errors import NextlookError, UsageError, warn
 
 _LOCK = ".lock"
 
@@ -27,6 +28,17 @@ def write_whole(path: Path, content: bytes) -> None:
         ) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    """A file as editors and spreadsheets save it: UTF-8 or UTF-16, or else Windows-1252."""
+    content = path.read_bytes()
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        warn(f"{path} is not UTF-8, so it is read as Windows-1252. If names look wrong, save it as UTF-8.")
+        return content.decode("cp1252", errors="replace")
 
 
 def make_folder(folder: Path) -> None:

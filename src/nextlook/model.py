@@ -14,7 +14,7 @@ from nextlook.core.policies import chosen_variant
 from nextlook.core.seeds import given_or_drawn
 from nextlook.core.stopping import StopAtBudget, StopAtConfidence
 from nextlook.core.trace import Trace
-from nextlook.data.images import as_pixels, read_image
+from nextlook.data.images import as_pixels, open_scene
 from nextlook.data.parts import Parts
 from nextlook.devices import find_device
 from nextlook.errors import UnreadableImageError, UsageError
@@ -59,7 +59,8 @@ class Model:
         """Classify one image from glimpses.
 
         Args:
-            image: A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor, of any size.
+            image: A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor, of any size. Of a tiled
+                TIFF, only the tiles that the glimpses touch are read.
             seed: Fixes the first position and the policy's samples. If left out, one is drawn and recorded.
             stop_at: Stop early once a class is this probable. The probability is not calibrated.
             first: "random" or "learned": who chooses the first glimpse. By default as in training.
@@ -69,7 +70,7 @@ class Model:
         if completions < 0:
             raise UsageError(f"The number of completions must be 0 or more, not {completions}.")
         try:
-            scene = read_image(image)
+            scene = open_scene(image)
             loop = self._loop(scene.shape[:2], seed, stop_at, first, interpolate, completions)
             return loop.run([scene])[0]
         except UnreadableImageError as error:

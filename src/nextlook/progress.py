@@ -13,6 +13,10 @@ _REDRAW_SECONDS = 0.2
 _LOG_LINE_SECONDS = 15.0
 
 
+def quietly(*_: object) -> None:
+    """Stands in for a progress bar."""
+
+
 @contextmanager
 def progress_bar(enabled: bool) -> Iterator[Show]:
     """A bar in a terminal or a notebook, and an occasional line in a log."""

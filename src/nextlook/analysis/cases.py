@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nextlook.analysis.scoring import Case
 from nextlook.core import seeds
+from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import (
     UNSPLIT,
     Example,
@@ -18,12 +19,13 @@ from nextlook.data.dataset import (
     evenly_spaced,
     fingerprint,
     split_name,
-    warn_of_skipped,
 )
 from nextlook.data.images import name_of
 from nextlook.data.parts import PARTS, Parts
+from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model import Model
+from nextlook.progress import quietly
 from nextlook.sensors.resample import resize
 
 
@@ -85,10 +87,10 @@ def _chosen_split(splits: Splits, asked: str | None, parts: Parts) -> tuple[str,
         return name, splits[name]
     if name not in PARTS:
         raise UsageError(f"There is no split '{asked}'. Choose from: {', '.join((*PARTS, UNSPLIT))}.")
-    found = {index: fingerprint(pixels) for index, pixels in decode(everything, range(len(everything)), [])}
+    found = dict(enumerate(ImageCache(everything).fingerprints(quietly).tolist()))
     recorded = set(parts[name].tolist())
     in_part = [everything[index] for index, image in found.items() if image in recorded]
-    is_own_data = set(found.values()) == set(np.concatenate(list(parts.values())).tolist())
+    is_own_data = set(found.values()) - {UNKNOWN} == set(np.concatenate(list(parts.values())).tolist())
     if in_part and (asked is not None or is_own_data):
         return name, in_part
     if asked is not None:
@@ -104,15 +106,15 @@ def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterato
     part_of = {image: part for part in ("validation", "train") for image in model._parts[part].tolist()}
     preprocessing = model._config.preprocessing
     overlap: Counter[str | None] = Counter()
-    skipped: list[str] = []
+    skipped: list[Problem] = []
     for index, pixels in decode(examples, indices, skipped):
         try:
-            preprocessing.conform(pixels[:1, :1].astype(np.float32), pixels.dtype)
+            preprocessing.conform(np.zeros((1, 1, pixels.shape[2]), np.float32), pixels.dtype)
         except UnreadableImageError as error:
             raise UsageError(f"{name_of(examples[index].source, index)}: {error}") from None
         overlap[part_of.get(fingerprint(pixels))] += 1
         yield Case(pixels, class_index[examples[index].label], seeds.derive(selection.seed, index), index)
-    warn_of_skipped(skipped)
+    warn_of(UNREADABLE, skipped)
     if not overlap:
         raise UsageError(f"None of the {len(indices)} images could be used. Check the files.")
     if not expects_overlap and (overlap["train"] or overlap["validation"]):

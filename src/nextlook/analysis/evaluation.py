@@ -1,9 +1,10 @@
 """Score a model on a data set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from nextlook.analysis.cases import select
+from nextlook.analysis.confusion import ClassResult, ClassTally
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.core.interfaces import First, Policy
@@ -19,7 +20,12 @@ PolicyName = Literal["own", "random", "fixed"]
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """Entry t of `accuracy` and `area` follows t + 1 glimpses. Both are fractions, averaged over images."""
+    """Entry t of `accuracy` and `area` follows t + 1 glimpses. Both are fractions, averaged over images.
+
+    `balanced_accuracy` is the mean accuracy of the classes that occur. `per_class` and `confusion` follow
+    the last glimpse, in the order of the model's classes. A row of `confusion` is a true class, and a column
+    a predicted one; it is `None` for more than 1,000 classes.
+    """
 
     split: str
     images: int
@@ -27,6 +33,9 @@ class Evaluation:
     accuracy: list[float]
     area: list[float]
     images_per_second: float  # in the loop, without start-up or decoding
+    balanced_accuracy: list[float] = field(default_factory=list)
+    per_class: dict[str, ClassResult] = field(default_factory=dict, repr=False)
+    confusion: list[list[int]] | None = field(default=None, repr=False)
 
 
 def evaluate(
@@ -66,9 +75,11 @@ def evaluate(
     cases = selection.cases(model)
     leader = leading_policy(model, splits, seed, policy, first, samples=samples, interpolate=interpolate)
     scorer = Scorer(model._agent.with_policy(leader), model.classes, model.steps)
+    tally = ClassTally(model.classes, model.steps)
     with progress_bar(progress) as show:
         for batch in scorer.batches(cases, batch_size):
-            scorer.add(batch)
+            for case, trace in zip(batch, scorer.add(batch), strict=True):
+                tally.add(case.label, trace.probabilities.argmax(axis=1))
             show("Scoring", scorer.images / selection.count)
     if collapse := scorer.collapse:
         warn(collapse)
@@ -79,6 +90,9 @@ def evaluate(
         accuracy=scorer.accuracy,
         area=scorer.area,
         images_per_second=scorer.images / scorer.seconds,
+        balanced_accuracy=tally.balanced_accuracy,
+        per_class=tally.per_class,
+        confusion=tally.confusion,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.analysis.collapse import collapse_message
-from nextlook.core.interfaces import Agent, Pixels
+from nextlook.core.interfaces import Agent, Scene
 from nextlook.core.loop import Loop
 from nextlook.core.stopping import StopAtBudget
 from nextlook.core.trace import Trace
@@ -21,7 +21,7 @@ _MOST_KEPT = 50_000  # episodes whose positions are kept, to judge a collapse
 
 @dataclass(frozen=True)
 class Case:
-    scene: Pixels
+    scene: Scene
     label: int
     seed: int
     index: int = 0  # in its split

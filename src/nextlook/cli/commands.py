@@ -55,6 +55,12 @@ def demo(
     run_demo(out, minutes, overwrite)
 
 
+def check(data: Data, as_json: AsJson = False) -> None:
+    """Report what a data set holds, and every problem in it, before any training."""
+    result = nextlook.check(data, progress=True)
+    print(json.dumps(asdict(result)) if as_json else output.check(result))
+
+
 def train(
     data: Data,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
@@ -78,6 +84,9 @@ def train(
     device: Device = "cpu",
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
     overwrite: Overwrite = False,
+    strict: Annotated[
+        bool, Option("--strict", help="Stop at an unreadable image or an unmatched row, and skip none.")
+    ] = False,
 ) -> None:
     """Train a model. Ctrl-C leaves a usable one."""
     nextlook.train(
@@ -100,6 +109,7 @@ def train(
         device=device,
         resume=resume,
         overwrite=overwrite,
+        strict=strict,
     )
     print(f"The model is in {out}.")
 
@@ -141,7 +151,8 @@ def evaluate(
     print(f"{result.images:,} images ({result.split}), {result.images_per_second:,.0f} a second.")
     if result.first == "learned":
         print("The first glimpse is learned, which departs from the standard protocol.")
-    print(output.per_glimpse({"Accuracy": result.accuracy, "Area seen": result.area}))
+    columns = {"Accuracy": result.accuracy, "Balanced": result.balanced_accuracy, "Area seen": result.area}
+    print(output.per_glimpse(columns), output.per_class(result), sep="\n\n")
 
 
 def predict(
@@ -157,7 +168,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify images. An unreadable one is reported, and gives exit status 1 at the end."""
-    from nextlook.data.images import read_image
+    from nextlook.data.images import open_scene
     from nextlook.errors import UnreadableImageError
 
     loaded, files = nextlook.load(model, device=device), _image_paths(images)
@@ -165,7 +176,7 @@ def predict(
     for path in files:
         try:
             trace = loaded.look(
-                read_image(path), seed=seed, stop_at=stop_at, first=first, interpolate=interpolate
+                open_scene(path), seed=seed, stop_at=stop_at, first=first, interpolate=interpolate
             )
         except UnreadableImageError as error:
             has_failed = True
@@ -236,7 +247,7 @@ def generate(
 
 
 def _image_paths(paths: list[Path]) -> list[Path]:
-    from nextlook.data.images import image_files
+    from nextlook.data.listing import image_files
 
     files = []
     for path in paths:
@@ -249,6 +260,7 @@ def _image_paths(paths: list[Path]) -> list[Path]:
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo,
+    "check": check,
     "train": train,
     "eval": evaluate,
     "predict": predict,

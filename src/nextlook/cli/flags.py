@@ -8,7 +8,8 @@ from typer import Argument, Option
 METHOD_NAMES = "gain, expac, expac-pixels, rbm, ram, gram, random, cnn and soft-attention"
 
 Data = Annotated[
-    Path, Argument(metavar="DATA", help="Class folders, or IDX, Parquet, CIFAR, SVHN or .npz files.")
+    Path,
+    Argument(metavar="DATA", help="Class folders, a CSV table, or IDX, Parquet, CIFAR, SVHN or .npz files."),
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The folder that `train` wrote.")]
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]

@@ -5,11 +5,64 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.cells import cell_len
+
+from nextlook.errors import listed
+
 if TYPE_CHECKING:
+    from nextlook.analysis.evaluation import Evaluation
     from nextlook.analysis.gains import MeanGain
     from nextlook.comparison.results import Comparison
     from nextlook.core.trace import Trace
+    from nextlook.data.inspection import Check
     from nextlook.experiments.results import Claim, Results
+
+
+_MOST_CONFUSED = 20  # classes; a wider matrix fits no terminal
+
+
+def _table(rows: Sequence[Sequence[object]]) -> str:
+    """The first column is set to the left, and the others to the right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        first, *rest = (
+            (cell, " " * (width - cell_len(cell))) for cell, width in zip(row, widths, strict=True)
+        )
+        lines.append("  ".join([first[0] + first[1], *(gap + cell for cell, gap in rest)]).rstrip())
+    return "\n".join(lines)
+
+
+def check(result: "Check") -> str:
+    groups = f" in {result.groups:,} groups" if result.groups else ""
+    counts = [[name, *(split[name] for split in result.splits.values())] for name in result.classes]
+    lines = [f"{result.images:,} readable images of {len(result.classes):,} classes{groups}.", ""]
+    lines += [_table([["Class", *result.splits], *counts]), ""]
+    for title, tally in (
+        ("Sizes", result.sizes),
+        ("Channels", result.formats),
+        ("Conversions", result.conversions),
+    ):
+        lines.append(
+            f"{title}: {listed((f'{name} ({count:,})' for name, count in tally.items()), 8) or 'none'}"
+        )
+    lines.append(f"Duplicates: {sum(len(alike) - 1 for alike in result.duplicates) or 'none'}")
+    lines.append(f"Problems: {len(result.problems) or 'none'}")
+    return "\n".join(lines + [f"  {problem.path}: {problem.reason}" for problem in result.problems])
+
+
+def per_class(result: "Evaluation") -> str:
+    """With the confusion matrix to the right, if it fits. Its columns are numbered as the rows are."""
+    matrix = result.confusion if len(result.per_class) <= _MOST_CONFUSED else None
+    rows: list[list[object]] = [["Class", "Images", "Accuracy", "Precision"]]
+    if matrix:
+        rows[0] += ["Taken for", *range(1, len(matrix) + 1)]
+    for number, (name, each) in enumerate(result.per_class.items()):
+        shares = ("" if share is None else f"{share:.1%}" for share in (each.accuracy, each.precision))
+        title = f"{number + 1:2}. {name}" if matrix else name
+        rows.append([title, each.images, *shares, *(["", *matrix[number]] if matrix else [])])
+    return _table(rows)
 
 
 def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 
 from nextlook.analysis.cases import Selection, select
 from nextlook.comparison.outcomes import digest
-from nextlook.data.dataset import Example, decode, fingerprint
+from nextlook.data.cache import ImageCache
+from nextlook.data.dataset import Example
 from nextlook.data.images import name_of
 from nextlook.data.parts import PARTS
 from nextlook.data.readers import AlreadyRead, read_data
@@ -23,11 +24,9 @@ class Corpus:
         self.splits = AlreadyRead(read_data(path))
         self._root = path if path.is_dir() else path.parent
         self._examples = [example for examples in self.splits.values() for example in examples]
-        self._fingerprints: dict[int, int] = {}  # by an example's identity; an unreadable one has none
         with progress_bar(True) as show:
-            for index, pixels in decode(self._examples, range(len(self._examples)), []):
-                self._fingerprints[id(self._examples[index])] = fingerprint(pixels)
-                show("Reading the images", index / len(self._examples))
+            found = ImageCache(self._examples).fingerprints(show).tolist()
+        self._fingerprints = dict(zip(map(id, self._examples), found, strict=True))
 
     @cached_property
     def digest(self) -> str:
@@ -58,7 +57,7 @@ class Corpus:
     def among(self, selection: Selection, model: Model, parts: Collection[str]) -> Selection:
         """The selection's images that are in those parts of the model's data."""
         recorded = set(np.concatenate([model._parts[name] for name in parts]).tolist())
-        images = (self._fingerprints.get(id(selection.examples[index])) for index in selection.indices)
+        images = (self._fingerprints[id(selection.examples[index])] for index in selection.indices)
         pairs = zip(selection.indices, images, strict=True)
         return replace(selection, indices=[index for index, image in pairs if image in recorded])
 
@@ -68,4 +67,4 @@ class Corpus:
         return str(name.relative_to(self._root) if name.is_relative_to(self._root) else name)
 
     def _contents(self, examples: list[Example]) -> list[tuple[int, str]]:
-        return [(self._fingerprints.get(id(example), -1), example.label) for example in examples]
+        return [(self._fingerprints[id(example)], example.label) for example in examples]

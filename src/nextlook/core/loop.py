@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.geometry import Box
-from nextlook.core.interfaces import Agent, Choice, Pixels, Sensor, Situation, StopRule
+from nextlook.core.interfaces import Agent, Choice, Scene, Sensor, Situation, StopRule
 from nextlook.core.trace import Trace
 
 
@@ -85,7 +85,7 @@ class Loop:
         return self._decide()[1]
 
     @torch.no_grad()
-    def observe(self, crops: list[Pixels]) -> None:
+    def observe(self, crops: Sequence[Scene]) -> None:
         """Take in the pixels of the proposed boxes. If the sensor refuses them, nothing changes."""
         choice, boxes = self._decide()
         sensor, observer = self._sensor, self._agent.observer
@@ -101,7 +101,7 @@ class Loop:
         self._record(choice, boxes, belief)
         self._drop_stopped(belief)
 
-    def run(self, scenes: Sequence[Pixels]) -> list[Trace]:
+    def run(self, scenes: Sequence[Scene]) -> list[Trace]:
         """Step to the end on scenes that are at hand."""
         while not self.done:
             reads = zip(self.running.tolist(), self.propose(), strict=True)

@@ -6,13 +6,13 @@ from torch import Tensor
 _TINT = 0.4  # of the jitter
 
 
-def augmented(
-    canvases: Tensor, indices: Tensor, shift: float, flip: bool, generator: torch.Generator
-) -> Tensor:
-    """The canvases (n, height, width, channels) at `indices`, each moved and perhaps mirrored.
+def augmented(canvases: Tensor, shift: float, flip: bool, generator: torch.Generator) -> Tensor:
+    """The canvases (n, height, width, channels), each moved and perhaps mirrored.
 
     An image moves by at most `shift` of each side, and its edge pixels fill the gap.
     """
+
+    indices = torch.arange(len(canvases))
 
     def moved(side: int) -> Tensor:
         most = round(shift * side)

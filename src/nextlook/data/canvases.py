@@ -3,76 +3,116 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.interfaces import Pixels
-from nextlook.errors import UsageError
+from nextlook.core.interfaces import LazyPixels, Pixels, Scene
+from nextlook.data.dataset import require_finite
+from nextlook.data.shelf import Index, gathered
 from nextlook.sensors.preprocessing import Preprocessing, to_channels, to_training_units, white_of
 from nextlook.sensors.resample import resize
 
-_DEFAULT_CANVAS_PIXELS = 128 * 128
-_STATISTICS_CHUNK = 1 << 22
+CANVAS_FIELDS = [("type", "S1"), ("channels", "i4"), ("white", "f8")]
+
+_STATISTICS_CHUNK = 1 << 21
 
 
-def default_canvas(sizes: Sequence[tuple[int, int]]) -> tuple[int, int]:
-    """The median size, scaled down to what two cores can train on."""
+def default_canvas(sizes: Sequence[tuple[int, int]], longest: int) -> tuple[int, int]:
+    """The median size, scaled down to about `longest`² pixels if it has more."""
     height, width = np.median(sizes, axis=0)
-    scale = min(1.0, math.sqrt(_DEFAULT_CANVAS_PIXELS / (height * width)))
+    scale = min(1.0, longest / math.sqrt(height * width))
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
-def to_canvas(pixels: Pixels, height: int, width: int) -> Pixels:
+def to_canvas(scene: Scene, height: int, width: int) -> Pixels:
     """The image at the canvas's size, in its own type, which keeps 8-bit data small."""
-    if pixels.shape[:2] == (height, width):
-        return pixels
-    values = resize(pixels, height, width)
-    return values if pixels.dtype.kind in "bf" else values.round().astype(pixels.dtype)
+    if not isinstance(scene, LazyPixels) and scene.shape[:2] == (height, width):
+        return scene
+    values = resize(scene, height, width)
+    require_finite(values)
+    return values if scene.dtype.kind in "bf" else values.round().astype(scene.dtype)
 
 
-def common_format(canvases: Sequence[Pixels]) -> tuple[int, float | None]:
-    """The channels and the white level that all of the canvases can be brought to."""
-    counts = Counter(canvas.shape[-1] for canvas in canvases)
-    if len(counts) > 1 and set(counts) != {1, 3}:
-        found = ", ".join(f"{images} with {channels}" for channels, images in counts.most_common())
-        raise UsageError(f"The images differ in their number of channels ({found}). Only grey and RGB mix.")
-    whites = {_white(canvas) for canvas in canvases}
-    return max(counts), None if None in whites else max(filter(None, whites))
+def canvas_facts(canvas: Pixels) -> tuple[str, int, float]:
+    """As in `CANVAS_FIELDS`. White is NaN if the values fit no convention."""
+    if not (canvas.dtype.kind in "bu" and (white := white_of(canvas.dtype))):
+        white = 1.0 if canvas.dtype.kind == "f" else 255.0
+        white = white if canvas.min() >= 0 and canvas.max() <= white * 1.001 else math.nan
+    return canvas.dtype.char, canvas.shape[-1], white
 
 
-def stack(canvases: Sequence[Pixels], channels: int, white: float | None) -> Tensor:
-    """One tensor (images, height, width, channels) in the common format: bytes if they fit, else floats."""
-    is_bytes = white == 255 and all(canvas.dtype.kind != "f" for canvas in canvases)
-    stacked = np.empty(
-        (len(canvases), *canvases[0].shape[:2], channels), np.uint8 if is_bytes else np.float32
-    )
-    for index, canvas in enumerate(canvases):
-        stacked[index] = to_channels(
-            to_training_units(canvas.astype(np.float32), canvas.dtype, white), channels
-        )
-    return torch.from_numpy(stacked)
+def odd_channels(channels: NDArray[Any]) -> tuple[int, NDArray[np.int64]]:
+    """The channels that most images can be brought to, and the places of the images that cannot."""
+    kinds = np.where(channels == 1, 3, channels)  # only grey and RGB mix
+    is_usual = kinds == Counter(kinds.tolist()).most_common(1)[0][0]
+    return int(channels[is_usual].max()), np.flatnonzero(~is_usual)
 
 
-def fit_preprocessing(canvases: Tensor, white: float | None) -> Preprocessing:
-    """Each channel's mean and deviation over canvases (images, height, width, channels)."""
-    pixels = canvases.flatten(0, 2)
-    chunks = pixels.split(_STATISTICS_CHUNK // pixels.shape[1])
-    mean = torch.stack([chunk.double().sum(dim=0) for chunk in chunks]).sum(dim=0) / len(pixels)
-    squares = torch.stack([(chunk - mean).square().sum(dim=0) for chunk in chunks]).sum(dim=0)
-    deviation = (squares / len(pixels)).sqrt().float()
-    is_constant = deviation <= 1e-6 * mean.abs()
+@dataclass(frozen=True)
+class Canvases:
+    """Those on a shelf, each in its own type and channels."""
+
+    content: NDArray[np.uint8]
+    rows: Index
+    height: int
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, place: int) -> Pixels:
+        row = self.rows[place]
+        shape = self.height, self.width, int(row["channels"])
+        return np.ndarray(shape, row["type"].decode(), self.content.data, int(row["start"]))
+
+    def among(self, places: NDArray[np.int64]) -> "Canvases":
+        return replace(self, rows=self.rows[places])
+
+    @property
+    def white(self) -> float | None:
+        """The level that all of them can be brought to."""
+        white = float(self.rows["white"].max())
+        return None if math.isnan(white) else white
+
+    def stacked(self, places: NDArray[np.int64], channels: int, white: float | None) -> Tensor:
+        """Some (places, height, width, channels) in one format: bytes if they fit, else floats."""
+        rows, pixels = self.rows[places], self.height * self.width
+        kinds = set(rows[["type", "channels"]].tolist())
+        if kinds == {(b"B", channels)} and white == 255:
+            stacked = gathered(self.content, rows["start"], np.uint8, pixels * channels)
+        else:
+            stacked = np.empty((len(rows), pixels, channels), np.float32)
+            for code, count in kinds:
+                are_alike, dtype = (
+                    (rows["type"] == code) & (rows["channels"] == count),
+                    np.dtype(code.decode()),
+                )
+                values = gathered(self.content, rows["start"][are_alike], dtype, pixels * count)
+                values = values.astype(np.float32, copy=False).reshape(-1, pixels, count)
+                stacked[are_alike] = to_channels(to_training_units(values, dtype, white), channels)
+        return torch.from_numpy(stacked.reshape(len(rows), self.height, self.width, channels))
+
+
+def fit_preprocessing(canvases: Canvases, channels: int, white: float | None) -> Preprocessing:
+    """Each channel's mean and deviation, from one pass over the canvases."""
+    chunks = math.ceil(len(canvases) * canvases.height * canvases.width * channels / _STATISTICS_CHUNK)
+    means, variances, counts = [], [], []
+    for places in np.array_split(np.arange(len(canvases)), min(chunks, len(canvases))):
+        values = canvases.stacked(places, channels, white).flatten(0, 2).T.contiguous().double()
+        variance, mean = torch.var_mean(values, dim=1, correction=0)
+        means.append(mean.numpy())
+        variances.append(variance.numpy())
+        counts.append(len(places))
+    overall = np.average(means, axis=0, weights=counts)
+    deviation = np.average(variances + (means - overall) ** 2, axis=0, weights=counts) ** 0.5
+    deviation[deviation <= 1e-6 * abs(overall)] = white or 1.0  # a constant channel
     return Preprocessing(
         white=white,
-        mean=tuple(mean.float().tolist()),
-        deviation=tuple(deviation.masked_fill(is_constant, white or 1.0).tolist()),
+        mean=tuple(overall.astype(np.float32).tolist()),
+        deviation=tuple(deviation.astype(np.float32).tolist()),
     )
-
-
-def _white(canvas: Pixels) -> float | None:
-    """What white is in this canvas, or `None` if its values fit no convention."""
-    if canvas.dtype.kind in "bu" and (white := white_of(canvas.dtype)):
-        return white
-    white = 1.0 if canvas.dtype.kind == "f" else 255.0
-    return white if canvas.min() >= 0 and canvas.max() <= white * 1.001 else None

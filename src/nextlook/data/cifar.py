@@ -11,7 +11,7 @@ import numpy as np
 
 from nextlook.data.arrays import from_arrays
 from nextlook.data.dataset import Example, Splits, class_name
-from nextlook.data.images import visible_entries
+from nextlook.data.listing import visible_entries
 from nextlook.data.plain_pickles import as_bytes, read_table
 from nextlook.errors import UsageError, listed
 

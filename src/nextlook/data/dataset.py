@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.core.interfaces import Pixels
-from nextlook.data.images import name_of, read_image
+from nextlook.core.interfaces import LazyPixels, Pixels, Scene
+from nextlook.data.conversions import Conversions
+from nextlook.data.images import name_of, open_scene
+from nextlook.data.limits import fits_memory
+from nextlook.data.problems import Problem
 from nextlook.errors import UnreadableImageError, listed, warn
 
 UNSPLIT = "all"  # the name of the only split of data that came without any
@@ -22,10 +25,11 @@ _SPLIT_NAMES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
-    source: Any  # anything that `read_image` takes; it is decoded when needed
+    source: Any  # anything that `open_scene` takes; it is decoded when needed
     label: str
+    group: str | None = None  # such as a patient, whose images must stay in one split
 
 
 Splits = dict[str, list[Example]]
@@ -65,32 +69,42 @@ def sorted_classes(labels: Iterable[str]) -> list[str]:
     return sorted(set(labels), key=lambda name: (int(name) if name.isdecimal() else float("inf"), name))
 
 
-def fingerprint(pixels: Pixels) -> int:
+def fingerprint(scene: Scene) -> int:
     """63 bits that identify an image by its content, wherever and under whatever name it is stored."""
-    digest = blake2b(f"{pixels.shape}{pixels.dtype.str}".encode(), digest_size=8)
-    digest.update(np.ascontiguousarray(pixels).data)
+    digest = blake2b(f"{scene.shape}{scene.dtype.str}".encode(), digest_size=8)
+    for piece in scene.identity() if isinstance(scene, LazyPixels) else [np.ascontiguousarray(scene).data]:
+        digest.update(piece)
     return int.from_bytes(digest.digest(), "little") >> 1
 
 
+def read_whole(source: Any, done: Conversions | None = None) -> Scene:
+    """A data set's image, fully decoded so that any fault shows. One too large for that stays on disk."""
+    scene = open_scene(source, done)
+    if isinstance(scene, LazyPixels):
+        if not fits_memory(*scene.shape):
+            return scene
+        scene = scene.whole()
+    require_finite(scene)
+    return scene
+
+
+def require_finite(pixels: Pixels) -> None:
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise UnreadableImageError("The pixels hold NaN or infinity.")
+
+
 def decode(
-    examples: Sequence[Example], indices: Iterable[int], skipped: list[str]
-) -> Iterator[tuple[int, Pixels]]:
-    """Each readable image with its index. The others are described in `skipped`."""
+    examples: Sequence[Example], indices: Iterable[int], skipped: list[Problem]
+) -> Iterator[tuple[int, Scene]]:
+    """Each readable image with its index. The others go to `skipped`."""
     for index in indices:
         source = examples[index].source
         try:
-            pixels = read_image(source)
-            if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
-                raise UnreadableImageError("The pixels hold NaN or infinity.")
+            scene = read_whole(source)
         except UnreadableImageError as error:
-            skipped.append(f"{name_of(source, index)} ({error})")
+            skipped.append(Problem(name_of(source, index), str(error)))
         else:
-            yield index, pixels
-
-
-def warn_of_skipped(skipped: list[str]) -> None:
-    if skipped:
-        warn(f"Skipped {len(skipped)} unreadable image(s): {listed(skipped)}")
+            yield index, scene
 
 
 def evenly_spaced(total: int, most: int | None) -> list[int]:

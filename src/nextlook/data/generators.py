@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core import seeds
-from nextlook.data.dataset import UNSPLIT, Example, decode, fingerprint, warn_of_skipped
+from nextlook.data.dataset import UNSPLIT, Example, decode, fingerprint
 from nextlook.data.parts import set_aside
+from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.errors import UsageError
 from nextlook.files import make_folder, write_whole
@@ -112,7 +113,7 @@ def _digit_splits(source: Path, seed: int) -> dict[str, Labelled]:
 
 
 def _digits(examples: list[Example]) -> Labelled:
-    skipped: list[str] = []
+    skipped: list[Problem] = []
     images: dict[int, Any] = {}
     for index, pixels in decode(examples, range(len(examples)), skipped):
         fits = pixels.dtype == np.uint8 and all(_PIECE <= side <= _SCENE for side in pixels.shape[:2])
@@ -122,7 +123,7 @@ def _digits(examples: list[Example]) -> Labelled:
                 "pixels. Give MNIST, or data like it."
             )
         images[index] = pixels
-    warn_of_skipped(skipped)
+    warn_of(UNREADABLE, skipped)
     if not images:
         raise UsageError("A split of the source has no readable images. It needs at least a 'train' split.")
     return np.stack(list(images.values())), np.array([examples[index].label for index in images])

@@ -2,40 +2,24 @@
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import tifffile
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from nextlook.core.interfaces import Pixels
+from nextlook.core.geometry import Box
+from nextlook.core.interfaces import LazyPixels, Pixels, Scene
+from nextlook.data import conversions, pillow, tiff
+from nextlook.data.conversions import Conversions
+from nextlook.data.faults import faults_explained
+from nextlook.data.limits import check_extent
+from nextlook.data.tiles import TiledPixels
 from nextlook.errors import UnreadableImageError
 
-SUFFIXES = frozenset(
-    {
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".jfif",
-        ".jpeg",
-        ".jpg",
-        ".pbm",
-        ".pgm",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    }
-)
-_CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini"})
-_ALPHA_SAMPLES = ((tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,))
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".svs")
 
 
 @dataclass(frozen=True)
@@ -44,21 +28,33 @@ class Encoded:
 
     content: bytes | None
     name: str
+    origin: Path  # the file that holds it
+
+
+def open_scene(source: Any, done: Conversions | None = None) -> Scene:
+    """A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor. The pixels' type is kept.
+
+    A tiled TIFF stays on disk. `done` gets the names of the conversions made.
+    """
+    done = set() if done is None else done
+    if isinstance(source, str | os.PathLike | Encoded):
+        with faults_explained():
+            source = _decode(source, done)
+    return source if isinstance(source, LazyPixels) else as_pixels(source)
 
 
 def read_image(source: Any) -> Pixels:
-    """The pixels of a path, a PIL image, an H×W[×C] array or a [C×]H×W tensor. Their type is kept."""
-    if isinstance(source, str | os.PathLike | Encoded | Image.Image):
-        with _faults_explained():
-            source = _from_pillow(source) if isinstance(source, Image.Image) else _decode(source)
-    return as_pixels(source)
+    """All the pixels of anything that `open_scene` takes."""
+    scene = open_scene(source)
+    return scene.whole() if isinstance(scene, LazyPixels) else scene
 
 
 def as_pixels(array: Any) -> Pixels:
     if isinstance(array, torch.Tensor):
         array = array.detach().cpu().movedim(0, -1) if array.ndim == 3 else array.detach().cpu()
     elif isinstance(array, Image.Image):
-        array = _from_pillow(array)
+        with faults_explained():
+            array = pillow.pixels_of(array, set())
     try:
         pixels = np.asarray(array)
     except (TypeError, ValueError) as error:
@@ -68,7 +64,9 @@ def as_pixels(array: Any) -> Pixels:
             "An image must be numbers of shape height × width or height × width × channels, "
             f"not {pixels.dtype} of shape {pixels.shape}."
         )
-    return pixels[..., None] if pixels.ndim == 2 else pixels
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    check_extent(*pixels.shape)
+    return pixels if pixels.dtype.isnative else pixels.astype(pixels.dtype.newbyteorder("="))
 
 
 def name_of(source: Any, index: int) -> str:
@@ -78,73 +76,23 @@ def name_of(source: Any, index: int) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else f"image {index}"
 
 
-def visible_entries(folder: Path) -> list[Path]:
-    """A folder's entries in order, without hidden files and what operating systems leave behind."""
-    return sorted(
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
-    )
+def _decode(source: str | os.PathLike[str] | Encoded, done: Conversions) -> Scene:
+    def opened() -> IO[bytes]:
+        return io.BytesIO(source.content or b"") if isinstance(source, Encoded) else Path(source).open("rb")
 
-
-def image_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every image file below `folder`, in order. Links are followed, but not in circles."""
-    real = folder.resolve()
-    if real in ancestors:
-        return
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            yield from image_files(entry, ancestors | {real})
-        elif entry.suffix.lower() in SUFFIXES:
-            yield entry
-
-
-@contextmanager
-def _faults_explained() -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise UnreadableImageError("There is no such file. Check the path.") from None
-    except UnidentifiedImageError:
-        raise UnreadableImageError("The file is not an image in a known format.") from None
-    except Exception as error:  # decoders raise many kinds on damaged files
-        raise UnreadableImageError(f"The image cannot be decoded: {error}") from error
-
-
-def _decode(source: str | os.PathLike[str] | Encoded) -> Pixels:
-    with (
-        io.BytesIO(source.content or b"") if isinstance(source, Encoded) else Path(source).open("rb") as file
-    ):
-        if file.read(4) in _TIFF_SIGNATURES and (bands := _tiff_beyond_pillow(file)) is not None:
-            return bands
-        file.seek(0)
-        with Image.open(file) as image:
-            return _from_pillow(image)
-
-
-def _tiff_beyond_pillow(file: IO[bytes]) -> Pixels | None:
-    """The first page, if it has more bands or depth than Pillow would keep."""
-    file.seek(0)
-    with tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
-        has_alpha = page.extrasamples[-1:] in _ALPHA_SAMPLES
-        is_plain = (
-            page.photometric != tifffile.PHOTOMETRIC.MINISBLACK or page.samplesperpixel - has_alpha == 1
-        )
-        if is_plain and page.samplesperpixel <= 4 and page.bitspersample <= 8:
-            return None
-        if page.samplesperpixel == 1 and page.bitspersample <= 32:
-            return None
-        pixels = as_pixels(np.moveaxis(page.asarray(), page.axes.find("S"), -1))
-        return pixels[..., :-1] if has_alpha else pixels
-
-
-def _from_pillow(image: Image.Image) -> Pixels:
-    image = ImageOps.exif_transpose(image)
-    if image.mode in ("1", "L", "LA", "La"):
-        return np.asarray(image.convert("L"))
-    if image.mode == "F" or image.mode.startswith("I"):
-        return np.asarray(image)  # converting would clip these to 8 bits
-    if image.mode == "P":
-        image = image.convert("RGBA")  # the only route on which Pillow accepts a palette's transparency
-    return np.asarray(image.convert("RGB"))
+    suffix = "" if isinstance(source, Encoded) else Path(source).suffix.lower()
+    with opened() as file:
+        signature = file.read(4)
+        if not signature:
+            raise UnreadableImageError("The file is empty.")
+        if signature not in tiff.SIGNATURES:
+            return pillow.decode(file, suffix, done)
+        if suffix not in _TIFF_SUFFIXES:
+            done.add(conversions.MISNAMED)
+        picture = tiff.Tiff(opened())
+        if not picture.is_decodable:
+            picture.check_fit_for_pillow()
+            return pillow.decode(file, "", done)
+    if picture.has_tiles:
+        return TiledPixels(picture, Box(0, 0, *picture.levels[0].size), picture.blank(done))
+    return picture.whole(done)

@@ -58,7 +58,9 @@ def _examples(table: Any, file: Path) -> list[Example]:
             raise UsageError(f"{file}, row {row}: label {label!r} is not one of its {len(names)} classes.")
         content = cell["bytes"] if isinstance(cell, dict) else cell
         examples.append(
-            Example(Encoded(content, f"{file}, row {row}"), class_name(names[label] if names else label))
+            Example(
+                Encoded(content, f"{file}, row {row}", file), class_name(names[label] if names else label)
+            )
         )
     if len(examples) < len(table):
         warn(f"Passed over {len(table) - len(examples)} row(s) of {file} that have no label.")

@@ -7,31 +7,35 @@ from typing import Any
 
 import numpy as np
 
+from nextlook.data import tables
 from nextlook.data.arrays import from_arrays, from_items, read_npz
 from nextlook.data.cifar import find_cifar, read_cifar
 from nextlook.data.dataset import UNSPLIT, Example, Splits, split_name
 from nextlook.data.folders import read_folders
 from nextlook.data.idx import is_idx_images, read_idx
-from nextlook.data.images import visible_entries
+from nextlook.data.listing import visible_entries
 from nextlook.data.parquet import read_parquet
+from nextlook.data.problems import Report, warn_of
 from nextlook.data.svhn import read_svhn
 from nextlook.errors import UsageError
 
-_FORMATS = "one folder of images for each class, IDX, Parquet, CIFAR or SVHN files, or an .npz file"
+_FORMATS = (
+    "a folder of images for each class, a CSV table of labels, or IDX, Parquet, CIFAR, SVHN or .npz files"
+)
 
 
 class AlreadyRead(Splits):
     """Splits that `read_data` takes as they are."""
 
 
-def read_data(data: Any) -> Splits:
+def read_data(data: Any, report: Report = warn_of) -> Splits:
     """The non-empty splits of a path, (images, labels), a torch data set, or a dict of those."""
     if isinstance(data, AlreadyRead):
         return data
     if isinstance(data, Mapping):
-        splits = _read_mapping(data)
+        splits = _read_mapping(data, report)
     elif isinstance(data, str | os.PathLike):
-        splits = _read_path(Path(data))
+        splits = _read_path(Path(data), report)
     elif isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "__len__"):
         splits = {UNSPLIT: from_arrays(*data)}
     elif hasattr(data, "__getitem__") and not isinstance(data, np.ndarray):
@@ -53,20 +57,20 @@ def refuse_inside_data(out: Path, data: Any) -> None:
             raise UsageError(f"{out} is inside the data, {source}. Choose an --out outside it.")
 
 
-def _read_mapping(data: Mapping[str, Any]) -> Splits:
+def _read_mapping(data: Mapping[str, Any], report: Report) -> Splits:
     splits: dict[str, list[Example]] = {}
     for key, value in data.items():
         name = split_name(str(key))
         if name is None:
             raise UsageError(f"There is no split '{key}'. Use 'train', 'validation' or 'test'.")
-        first, *others = read_data(value).values()
+        first, *others = read_data(value, report).values()
         if others:
             raise UsageError(f"The data given as '{key}' has splits of its own. Pass it alone.")
         splits.setdefault(name, []).extend(first)
     return splits
 
 
-def _read_path(path: Path) -> Splits:
+def _read_path(path: Path, report: Report) -> Splits:
     if not path.exists():
         raise UsageError(f"There is no data at {path}. Check the path.")
     entries = visible_entries(path) if path.is_dir() else [path]
@@ -83,8 +87,16 @@ def _read_path(path: Path) -> Splits:
     if cifar := find_cifar(path, entries):
         return read_cifar(cifar)
     if path.is_dir():
-        return read_folders(path)
+        found = [entry for entry in entries if entry.suffix.lower() in tables.SUFFIXES and entry.is_file()]
+        splits = tables.read_folders_tables(path, found, report) if found else None
+        return read_folders(path, report) if splits is None else splits
+    if _is_table(path):
+        return tables.read_table(path, report)
     raise UsageError(f"{path} is not a data set. Give {_FORMATS}.")
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in (*tables.SUFFIXES, ".txt")  # which Excel gives to its tab-separated files
 
 
 def _parquet_files(entries: list[Path]) -> list[Path]:

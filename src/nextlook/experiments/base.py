@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nextlook.analysis.evaluation import evaluate
 from nextlook.data.dataset import Example, decode
+from nextlook.data.problems import Problem
 from nextlook.errors import UsageError, listed
 from nextlook.experiments.results import Claim, Run
 from nextlook.model import Model, load
@@ -103,10 +104,10 @@ class Experiment:
 
 def grey_squares(examples: list[Example], side: int, data_set: str) -> Labelled:
     """All of the images, which must be 8-bit and of this side. To skip one would move a split."""
-    skipped: list[str] = []
+    skipped: list[Problem] = []
     images = np.empty((len(examples), side, side), np.uint8)
     for index, pixels in decode(examples, range(len(examples)), skipped):
-        if pixels.shape[:2] != (side, side) or pixels.dtype != np.uint8:
+        if not isinstance(pixels, np.ndarray) or pixels.shape[:2] != (side, side) or pixels.dtype != np.uint8:
             raise UsageError(
                 f"This is not {data_set}, whose images are 8-bit and {side}×{side}. Check --data."
             )

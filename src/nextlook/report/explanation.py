@@ -9,7 +9,7 @@ import matplotlib.style
 from nextlook.core.interfaces import First
 from nextlook.core.seeds import given_or_drawn
 from nextlook.core.trace import Trace
-from nextlook.data.images import name_of, read_image
+from nextlook.data.images import name_of, open_scene
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import make_folder, write_whole
 from nextlook.model import Model
@@ -45,7 +45,7 @@ def explain(
     for number, image in enumerate(images, start=1):
         name = name_of(image, number)
         try:
-            scene = read_image(image)
+            scene = open_scene(image)
             trace = model.look(
                 scene,
                 seed=seed,
@@ -54,11 +54,10 @@ def explain(
                 interpolate=interpolate,
                 completions=COMPLETIONS,
             )
+            picture = picture_of(scene)
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None
-        explanations.append(
-            Explained(name, trace, picture_of(scene), config.geometry, config.preprocessing.white)
-        )
+        explanations.append(Explained(name, trace, picture, config.geometry, config.preprocessing.white))
     with matplotlib.style.context("default"):  # a user's own style could hide text, or send names to TeX
         content = _WRITERS[out.suffix.lower()](explanations)
     make_folder(out.parent)

@@ -9,7 +9,7 @@ from matplotlib.patches import Ellipse, Patch, Rectangle
 from numpy.typing import ArrayLike, NDArray
 
 from nextlook.core.geometry import Box, Geometry
-from nextlook.core.interfaces import Pixels
+from nextlook.core.interfaces import Scene
 from nextlook.core.trace import Trace
 from nextlook.report.seen import seen_through
 from nextlook.sensors.resample import resize
@@ -60,13 +60,15 @@ class Explained:
         return Box._make(self.geometry.boxes(np.array(position), np.array(self.trace.size), scale).tolist())
 
 
-def picture_of(scene: Pixels, longest_side: int = _LONGEST_SIDE) -> NDArray[np.float32]:
+def picture_of(scene: Scene, longest_side: int = _LONGEST_SIDE) -> NDArray[np.float32]:
     """A scene as a small RGB picture. Anything but bytes is stretched over its own range."""
     scale = min(1.0, longest_side / max(scene.shape[:2]))
     height, width = (max(1, round(side * scale)) for side in scene.shape[:2])
     # Resampling would spread a NaN, which is allowed where no glimpse falls, over the whole picture.
-    finite = np.nan_to_num(scene, posinf=0, neginf=0) if scene.dtype.kind == "f" else scene
-    return _as_rgb(resize(finite, height, width), 255 if scene.dtype == np.uint8 else None)
+    if isinstance(scene, np.ndarray) and scene.dtype.kind == "f":
+        scene = np.nan_to_num(scene, posinf=0, neginf=0)
+    shrunk = np.nan_to_num(resize(scene, height, width), posinf=0, neginf=0)
+    return _as_rgb(shrunk, 255 if scene.dtype == np.uint8 else None)
 
 
 def shortened(text: str, most: int) -> str:

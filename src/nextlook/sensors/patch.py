@@ -1,5 +1,6 @@
 """The square patch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.geometry import Box, Geometry
-from nextlook.core.interfaces import Pixels, Sensor
+from nextlook.core.interfaces import LazyPixels, Pixels, Scene, Sensor
 from nextlook.sensors.preprocessing import Preprocessing
 from nextlook.sensors.resample import area_weights, resample
 
@@ -37,10 +38,14 @@ class PatchSensor(Sensor):
     def boxes(self, positions: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
         return self.geometry.boxes(positions, sizes)
 
-    def sense(self, crops: list[Pixels], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         geometry = self.geometry
-        are_alike = len({(crop.dtype, crop.shape) for crop in crops}) == 1
-        if are_alike and (sizes == (geometry.height, geometry.width)).all():
+        are_alike = len({(type(crop), crop.dtype, crop.shape) for crop in crops}) == 1
+        if (
+            are_alike
+            and not isinstance(crops[0], LazyPixels)
+            and (sizes == (geometry.height, geometry.width)).all()
+        ):
             patches = self.preprocessing.conform(np.array(crops, dtype=np.float32), crops[0].dtype)
         else:
             windows = map(Box._make, geometry.windows(positions).tolist())
@@ -60,10 +65,10 @@ class PatchSensor(Sensor):
     def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
         return squares(canvases, positions, self.geometry.glimpse)
 
-    def _on_canvas(self, crop: Pixels, window: Box, size: list[int]) -> Pixels:
+    def _on_canvas(self, crop: Scene, window: Box, size: list[int]) -> Pixels:
         """A crop of a scene of this size as the canvas's pixels in `window`, in training's units."""
         geometry = self.geometry
-        if size == [geometry.height, geometry.width]:
+        if size == [geometry.height, geometry.width] and not isinstance(crop, LazyPixels):
             return self.preprocessing.conform(crop.astype(np.float32), crop.dtype)
         rows = area_weights(window.top, window.height, geometry.height, size[0])
         columns = area_weights(window.left, window.width, geometry.width, size[1])

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.interfaces import Pixels
+from nextlook.core.interfaces import LazyPixels, Pixels, Scene
 
-_STRIP_VALUES = 1 << 22  # converted to floats at a time, so that a huge box needs no huge copy
+_STRIP_VALUES = 1 << 20  # converted to floats at a time, so that a huge box needs no huge copy
 
 
 def area_weights(start: int, count: int, canvas: int, scene: int) -> NDArray[np.float32]:
@@ -19,27 +19,45 @@ def area_weights(start: int, count: int, canvas: int, scene: int) -> NDArray[np.
     # In units of 1 / canvas of a scene pixel, every edge is a whole number.
     wanted = np.arange(start, start + count + 1) * scene
     given = np.arange(wanted[0] // canvas, -(-wanted[-1] // canvas) + 1) * canvas
-    overlap = np.minimum(wanted[1:, None], given[1:]) - np.maximum(wanted[:-1, None], given[:-1])
-    return (overlap.clip(min=0) / scene).astype(np.float32)
+    edges = np.union1d(wanted, given[1:-1])  # each piece between two lies in one pixel of each kind
+    weights = np.zeros((count, len(given) - 1), np.float32)
+    weights[edges[:-1] // scene - start, (edges[:-1] - given[0]) // canvas] = np.diff(edges) / scene
+    return weights
 
 
-def resample(pixels: Pixels, rows: NDArray[np.float32], columns: NDArray[np.float32]) -> NDArray[np.float32]:
+def resample(scene: Scene, rows: NDArray[np.float32], columns: NDArray[np.float32]) -> NDArray[np.float32]:
     """Pixels (h, w, channels) under the weights (H, h) and (W, w), as (H, W, channels)."""
-    height, width, channels = pixels.shape
+    if isinstance(scene, LazyPixels):
+        return scene.resampled(rows, columns)
+    height, width, channels = scene.shape
     strip = max(1, _STRIP_VALUES // (width * channels))
-    total = torch.zeros(len(rows), width * channels)
+    total = np.zeros((len(rows), len(columns), channels), np.float32)
     for top in range(0, height, strip):
-        values = torch.from_numpy(pixels[top : top + strip].astype(np.float32, order="C"))
-        total.addmm_(torch.from_numpy(rows[:, top : top + strip]), values.flatten(1))
-    return (torch.from_numpy(columns) @ total.view(len(rows), width, channels)).numpy()
+        add_resampled(total, scene[top : top + strip], rows[:, top : top + strip], columns)
+    return total
 
 
-def resize(pixels: Pixels, height: int, width: int) -> NDArray[np.float32]:
+def add_resampled(
+    total: NDArray[np.float32], piece: Pixels, rows: NDArray[np.float32], columns: NDArray[np.float32]
+) -> None:
+    """Add what a piece of a scene gives to the result, in just the rows and columns that it reaches."""
+    down, across = _reach(rows), _reach(columns)
+    values = torch.from_numpy(piece.astype(np.float32, order="C"))
+    shortened = (torch.from_numpy(rows[down]) @ values.flatten(1)).unflatten(1, piece.shape[1:])
+    total[down, across] += (shortened.mT @ torch.from_numpy(columns[across]).T).mT.numpy()
+
+
+def _reach(weights: NDArray[np.float32]) -> slice:
+    reached = np.flatnonzero(weights.any(axis=1))
+    return slice(reached[0], reached[-1] + 1)
+
+
+def resize(scene: Scene, height: int, width: int) -> NDArray[np.float32]:
     """A whole image (h, w, channels) at another size."""
     return resample(
-        pixels,
-        area_weights(0, height, height, pixels.shape[0]),
-        area_weights(0, width, width, pixels.shape[1]),
+        scene,
+        area_weights(0, height, height, scene.shape[0]),
+        area_weights(0, width, width, scene.shape[1]),
     )
 
 

@@ -1,5 +1,6 @@
 """What the sensors share that read beyond a glimpse's square."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.geometry import Box
-from nextlook.core.interfaces import Pixels
+from nextlook.core.interfaces import Scene
 from nextlook.sensors.patch import PatchSensor
 
 
@@ -22,7 +23,7 @@ class WideSensor(PatchSensor):
     def working_bytes(self) -> int:
         return 12 * self.geometry.height * self.geometry.width * self.channels
 
-    def sense(self, crops: list[Pixels], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         geometry = self.geometry
         canvases = np.zeros((len(crops), geometry.height, geometry.width, self.channels), np.float32)
         windows = map(Box._make, geometry.windows(positions).tolist())

@@ -1,6 +1,5 @@
 """What a user can ask of a run, from flags, arguments or a config file."""
 
-import codecs
 import json
 import os
 import tomllib
@@ -13,12 +12,15 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from nextlook.config import check_steps
 from nextlook.core.geometry import MAX_HEXAGONS, MAX_SCALES, Geometry
 from nextlook.errors import UsageError
+from nextlook.files import read_text
 from nextlook.methods.base import Preset, Settings, Workload
 from nextlook.methods.registry import DEFAULT_METHOD, find_method
 from nextlook.schema import Schema
 from nextlook.sensors.retina import disc_pixels
 
 _STANDARD_GLIMPSE = 8
+_DEFAULT_SIDE = 128  # what two cores can train on
+_MAX_CANVAS_PIXELS = 1 << 24
 _HEXAGONS = 60  # as in Larochelle and Hinton 2010
 _DEFAULT_BUDGETS = {"cpu": (5.0, 300), "paper": (24 * 60.0, 300)}  # minutes and epochs, whichever ends first
 _BUDGET_KEYS = ("minutes", "epochs")
@@ -50,6 +52,8 @@ class Options(Schema):
     def _is_consistent(self) -> Self:
         if self.minutes is not None and self.epochs is not None:
             raise ValueError("Give a budget in --minutes or in --epochs, not both.")
+        if self.size and self.size[0] * self.size[1] > _MAX_CANVAS_PIXELS:
+            raise ValueError(f"A canvas has at most {_MAX_CANVAS_PIXELS:,} pixels. Lower --size.")
         method = find_method(self.method)
         if self.scales > 1 and not (method.takes_scales or method.reads_whole):
             raise ValueError(
@@ -75,6 +79,11 @@ class Options(Schema):
     @property
     def episode_steps(self) -> int:
         return 1 if find_method(self.method).reads_whole else self.steps
+
+    @property
+    def default_side(self) -> int:
+        """That of the largest square canvas that is chosen unasked."""
+        return _DEFAULT_SIDE
 
     @property
     def seed_of_split(self) -> int:
@@ -135,10 +144,7 @@ def read_config(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> di
 def _read_file(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise UsageError(f"There is no config file at {path}. Check the path.")
-    content = path.read_bytes()
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Names and values are ASCII, so an undecodable byte is in a comment or is refused by name later.
-    text = "\n".join(content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").splitlines())
+    text = "\n".join(read_text(path).splitlines())
     is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     try:
         values = json.loads(text) if is_json else tomllib.loads(text)

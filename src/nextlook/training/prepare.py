@@ -1,4 +1,4 @@
-"""From a data set to the tensors that the trainer works on."""
+"""From a data set to what the trainer works on."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,35 +6,32 @@ from hashlib import blake2b
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.config import ModelConfig, StopConfig
 from nextlook.core.geometry import Geometry
-from nextlook.core.interfaces import Pixels
-from nextlook.data import canvases
-from nextlook.data.dataset import (
-    UNSPLIT,
-    Example,
-    Splits,
-    decode,
-    evenly_spaced,
-    fingerprint,
-    sorted_classes,
-    warn_of_skipped,
-)
-from nextlook.data.parts import PARTS, Parts, set_aside, shuffled
+from nextlook.data.cache import UNKNOWN, ImageCache
+from nextlook.data.canvases import Canvases, default_canvas, fit_preprocessing, odd_channels
+from nextlook.data.dataset import UNSPLIT, Example, Splits, evenly_spaced, sorted_classes
+from nextlook.data.images import name_of
+from nextlook.data.limits import check_classes
+from nextlook.data.parts import PARTS, Parts, set_aside, shuffled, straddling_groups
+from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.errors import UsageError, listed, warn
 from nextlook.progress import Show
 from nextlook.training.options import Options
 
 _SIZE_SAMPLE = 101
 _TINY = 100
-_MAX_CANVAS_VALUES = 16 << 30
+_MAX_BATCH_VALUES = 1 << 30
+
+Members = dict[str, NDArray[np.int64]]  # a part's name to its places among the examples
 
 
 @dataclass(frozen=True)
 class Images:
-    canvases: Tensor  # (images, height, width, channels), in the training images' units
+    canvases: Canvases
     labels: Tensor  # (images,)
 
     def __len__(self) -> int:
@@ -45,107 +42,121 @@ class Images:
 class Prepared:
     config: ModelConfig
     train: Images
-    validation: list[tuple[Pixels, int]]  # canvases and labels, shuffled: any first few are a fair sample
+    validation: Images  # shuffled, so that any first few are a fair sample
     parts: Parts
     digest: str  # changes with any image, label or split
 
-
-@dataclass(frozen=True)
-class _Decoded:
-    fingerprint: int
-    label: str
-    canvas: Pixels | None  # test images need none
+    def training_canvases(self, places: NDArray[np.int64]) -> Tensor:
+        """(places, height, width, channels), in the training images' units."""
+        preprocessing = self.config.preprocessing
+        return self.train.canvases.stacked(places, preprocessing.channels, preprocessing.white)
 
 
-def prepare(splits: Splits, options: Options, show: Show) -> Prepared:
+def prepare(splits: Splits, options: Options, show: Show, report: Report = warn_of) -> Prepared:
+    given = _given_parts(splits)
+    examples = [example for some in given.values() for example in some]
+    check_classes(len({example.label for example in examples}))
+    cache = ImageCache(examples)
+    geometry = options.geometry_for(options.size or _default_size(cache, len(given["train"]), options, show))
+    decoded = cache.decoded(geometry.height, geometry.width, show)
+    report(UNREADABLE, decoded.problems)
+
+    members = _assign_parts(given, examples, decoded.fingerprints, options)
+    labels = {name: [examples[place].label for place in places] for name, places in members.items()}
+    classes = sorted_classes(label for some in labels.values() for label in some)
+    _check_amounts(labels, classes)
+    number = {name: index for index, name in enumerate(classes)}
+
+    def images(places: NDArray[np.int64]) -> Images:
+        numbers = [number[examples[place].label] for place in places]
+        return Images(decoded.canvases.among(places), torch.tensor(numbers, dtype=torch.long))
+
+    train, used = images(members["train"]), np.concatenate([members["train"], members["validation"]])
+    channels = _common_channels(decoded.canvases.among(used), [examples[place] for place in used])
+    settings = options.settings_for(geometry, channels, len(classes), len(train))
+    _check_batch(min(len(train), settings.batch_size), geometry, channels)
+    config = ModelConfig(
+        method=options.method,
+        classes=tuple(classes),
+        geometry=geometry,
+        preprocessing=fit_preprocessing(train.canvases, channels, decoded.canvases.among(used).white),
+        stop=StopConfig(steps=options.episode_steps),
+        settings=settings.model_dump(mode="json"),
+    )
+    parts = {name: decoded.fingerprints[places] for name, places in members.items()}
+    contents = {name: list(zip(parts[name].tolist(), labels[name], strict=True)) for name in parts}
+    digest = blake2b(repr(contents).encode(), digest_size=16).hexdigest()
+    held_out = members["validation"][shuffled(np.arange(len(members["validation"])), options.seed)]
+    return Prepared(config, train, images(held_out), parts, digest)
+
+
+def _given_parts(splits: Splits) -> Splits:
     pool = [*splits.get("train", []), *splits.get(UNSPLIT, [])]
     if not pool:
         raise UsageError(
             f"The data has only: {listed(splits)}. Add a 'train' split, or give it without splits."
         )
-    geometry = options.geometry_for(_default_size(pool))
-    if len(pool) * geometry.height * geometry.width > _MAX_CANVAS_VALUES:
+    if straddling := straddling_groups(splits):
+        found = listed(f"'{group}' ({' and '.join(names)})" for group, names in straddling.items())
         raise UsageError(
-            f"{len(pool):,} images of {geometry.height}×{geometry.width} pixels would not fit in memory. "
-            "Lower --size."
+            f"These groups are in more than one split: {found}. Move each into one, or drop the split column."
         )
-    given = {"train": pool} | {name: splits[name] for name in ("validation", "test") if name in splits}
-    skipped: list[str] = []
-    decoded = {
-        name: _decode_split(name, examples, geometry, skipped, show) for name, examples in given.items()
-    }
-    warn_of_skipped(skipped)
-
-    members = _assign_parts(decoded, options)
-    classes = sorted_classes(image.label for images in members.values() for image in images)
-    _check_amounts(members, classes)
-    channels, white = canvases.common_format(_canvases(members["train"] + members["validation"]))
-    number = {name: index for index, name in enumerate(classes)}
-    labels = torch.tensor([number[image.label] for image in members["train"]])
-    train = Images(canvases.stack(_canvases(members["train"]), channels, white), labels)
-    held_out = [
-        members["validation"][i] for i in shuffled(np.arange(len(members["validation"])), options.seed)
-    ]
-    validation = [(image.canvas, number[image.label]) for image in held_out if image.canvas is not None]
-    config = ModelConfig(
-        method=options.method,
-        classes=tuple(classes),
-        geometry=geometry,
-        preprocessing=canvases.fit_preprocessing(train.canvases, white),
-        stop=StopConfig(steps=options.episode_steps),
-        settings=options.settings_for(geometry, channels, len(classes), len(train)).model_dump(mode="json"),
-    )
-    contents = {
-        name: [(image.fingerprint, image.label) for image in images] for name, images in members.items()
-    }
-    parts = {
-        name: np.array([image for image, _ in pairs], dtype=np.int64) for name, pairs in contents.items()
-    }
-    digest = blake2b(repr(contents).encode(), digest_size=16).hexdigest()
-    return Prepared(config, train, validation, parts, digest)
+    return {"train": pool} | {name: splits[name] for name in ("validation", "test") if name in splits}
 
 
-def _default_size(pool: list[Example]) -> tuple[int, int]:
-    skipped: list[str] = []
-    sizes = [pixels.shape[:2] for _, pixels in decode(pool, evenly_spaced(len(pool), _SIZE_SAMPLE), skipped)]
+def _default_size(cache: ImageCache, pool: int, options: Options, show: Show) -> tuple[int, int]:
+    rows, problems = cache.survey(evenly_spaced(pool, _SIZE_SAMPLE), show)
+    sizes = rows[rows["fingerprint"] != UNKNOWN][["height", "width"]].tolist()
     if not sizes:
-        raise UsageError(f"The training images cannot be read: {listed(skipped, 3)}")
-    return canvases.default_canvas(sizes)
+        raise UsageError(f"The training images cannot be read: {listed(problems, 3)}")
+    return default_canvas(sizes, options.default_side)
 
 
-def _decode_split(
-    name: str, examples: list[Example], geometry: Geometry, skipped: list[str], show: Show
-) -> list[_Decoded]:
-    """Sorted by content, so that renaming or reordering files changes nothing."""
-    decoded = []
-    for index, pixels in decode(examples, range(len(examples)), skipped):
-        canvas = None if name == "test" else canvases.to_canvas(pixels, geometry.height, geometry.width)
-        decoded.append(_Decoded(fingerprint(pixels), examples[index].label, canvas))
-        show(f"Reading the {name} images", index / len(examples))
-    return sorted(decoded, key=lambda image: (image.fingerprint, image.label))
+def _assign_parts(
+    given: Splits, examples: list[Example], fingerprints: NDArray[np.int64], options: Options
+) -> Members:
+    """Keep the given splits, and take the missing parts out of the training images.
 
-
-def _canvases(images: list[_Decoded]) -> list[Pixels]:
-    return [image.canvas for image in images if image.canvas is not None]
-
-
-def _assign_parts(decoded: dict[str, list[_Decoded]], options: Options) -> dict[str, list[_Decoded]]:
-    """Keep the given splits, and take the missing parts out of the training images."""
-    pool = decoded["train"]
-    wanted = ({"validation", "calibration"} if options.calibration else {"validation"}) - set(decoded)
-    if len(decoded) == 1:
+    Each is sorted by content, so that renaming or reordering files changes nothing.
+    """
+    members, start, images = {}, 0, fingerprints.tolist()
+    for name, some in given.items():
+        readable = (place for place in range(start, start + len(some)) if images[place] != UNKNOWN)
+        members[name] = np.array(sorted(readable, key=lambda at: (images[at], examples[at].label)), np.int64)
+        start += len(some)
+    pool = members["train"]
+    if not len(pool):
+        raise UsageError("None of the training images can be read. `nextlook check` lists their faults.")
+    wanted = ({"validation", "calibration"} if options.calibration else {"validation"}) - set(given)
+    if len(given) == 1:
         wanted.add("test")
-    fingerprints = np.array([image.fingerprint for image in pool], dtype=np.int64)
-    made = set_aside(fingerprints, [image.label for image in pool], wanted, options.seed_of_split)
-    taken = {
-        name: [pool[i] for i in np.flatnonzero(np.isin(fingerprints, images))]
-        for name, images in made.items()
-    }
-    return {name: taken.get(name, decoded.get(name, [])) for name in PARTS}
+    labels, groups = [examples[place].label for place in pool], [examples[place].group for place in pool]
+    made = set_aside(fingerprints[pool], labels, wanted, options.seed_of_split, groups)
+    members |= {name: pool[np.isin(fingerprints[pool], part)] for name, part in made.items()}
+    return {name: members.get(name, pool[:0]) for name in PARTS}
 
 
-def _check_amounts(members: dict[str, list[_Decoded]], classes: list[str]) -> None:
-    counts = Counter(image.label for image in members["train"])
+def _common_channels(canvases: Canvases, examples: list[Example]) -> int:
+    channels, odd = odd_channels(canvases.rows["channels"])
+    if len(odd):
+        others = (f"{name_of(examples[at].source, at)} has {canvases.rows['channels'][at]}" for at in odd)
+        raise UsageError(
+            f"The images differ in their number of channels: most have {channels}, but {listed(others, 3)}. "
+            "Only grey and RGB mix."
+        )
+    return channels
+
+
+def _check_batch(images: int, geometry: Geometry, channels: int) -> None:
+    if images * geometry.height * geometry.width * channels > _MAX_BATCH_VALUES:
+        raise UsageError(
+            f"A batch of {images} images of {geometry.height}×{geometry.width}×{channels} is over the limit "
+            f"of {_MAX_BATCH_VALUES:,} values. Lower --size, or 'batch_size' in --config."
+        )
+
+
+def _check_amounts(labels: dict[str, list[str]], classes: list[str]) -> None:
+    counts = Counter(labels["train"])
     if len(counts) < 2:
         raise UsageError(
             f"Training needs at least two classes, and found only: {listed(counts)}. Add another."
@@ -156,5 +167,5 @@ def _check_amounts(members: dict[str, list[_Decoded]], classes: list[str]) -> No
         warn(f"These classes have only one training image: {listed(single)}.")
     if absent := [name for name in classes if counts[name] == 0]:
         warn(f"These classes have no training image, and will not be recognised: {listed(absent)}.")
-    if not members["validation"]:
-        warn("There are too few images to set any aside for validation, so the last weights are kept.")
+    if not labels["validation"]:
+        warn("There are too few images or groups to spare any for validation, so the last weights are kept.")

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.devices import find_device
 from nextlook.errors import UsageError, warn
@@ -42,6 +43,7 @@ def train(
     device: str = "cpu",
     resume: bool = False,
     overwrite: bool = False,
+    strict: bool = False,
     progress: bool = True,
 ) -> Model:
     """Train a model, and return it with its best weights on validation data.
@@ -51,7 +53,7 @@ def train(
 
     Args:
         data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
-        out: A folder for the model, its checkpoint and its metrics. Without it nothing is written.
+        out: A folder for the model, its checkpoint and its metrics. Without it only the cache is written.
         method: "gain" (the default), "expac", "expac-pixels", "rbm", or one of the baselines "ram", "gram",
             "random", "cnn" and "soft-attention".
         preset: "cpu" (the default), sized for two cores, or "paper".
@@ -70,6 +72,7 @@ def train(
         device: A torch device.
         resume: Go on from the checkpoint in `out`, if there is one.
         overwrite: Replace the run in `out`.
+        strict: Stop at an unreadable image or an unmatched row of labels, which is otherwise skipped.
         progress: Show progress on standard error.
     """
     arguments = {
@@ -96,7 +99,8 @@ def train(
         Options.parse(given)
     if out is not None:
         refuse_inside_data(out, data)
-    splits = read_data(data)
+    report = refuse if strict else warn_of
+    splits = read_data(data, report)
 
     with nullcontext() if out is None else claimed(out):
         earlier = None if out is None else folder.earlier_run(out, resume=resume, overwrite=overwrite)
@@ -104,7 +108,7 @@ def train(
             _refuse_changed_options(given, earlier)
         options = Options.parse(given) if earlier is None else earlier.options
         with progress_bar(progress) as show:
-            prepared = prepare(splits, options, show)
+            prepared = prepare(splits, options, show, report)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(
                 f"The data has changed since the run in {out} began. Restore it, or start a new run."

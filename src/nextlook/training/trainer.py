@@ -130,7 +130,9 @@ class Trainer:
             self._order = epoch, torch.from_numpy(order).tensor_split(self._epoch_batches)
         indices = self._order[1][number]
         generator = torch.Generator().manual_seed(derive(seed, _BATCH, self._state.batches))
-        canvases = augmented(train.canvases, indices, settings.shift, settings.flip, generator)
+        canvases = augmented(
+            self._data.training_canvases(indices.numpy()), settings.shift, settings.flip, generator
+        )
         device = self._agent.device
         canvases = jittered(self._agent.sensor.normalise(canvases.to(device)), settings.jitter, generator)
         return Batch(canvases, train.labels[indices].to(device), generator, self._stage_fraction())
@@ -170,8 +172,8 @@ class Trainer:
         agent = self._agent.with_policy(stage.validation_policy).eval()
         scorer = Scorer(agent, list(self._config.classes), self._config.stop.steps)
         cases = (
-            Case(canvas, label, derive(self._options.seed, _VALIDATION, index))
-            for index, (canvas, label) in enumerate(validation)
+            Case(validation.canvases[index], label, derive(self._options.seed, _VALIDATION, index))
+            for index, label in enumerate(validation.labels.tolist())
         )
         allowed = (
             math.inf if state.validation_images else VALIDATION_SHARE * (self._budget.seconds or math.inf)

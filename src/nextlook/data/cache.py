@@ -1,0 +1,128 @@
+"""A data set's images, decoded once and kept on a shelf at a canvas's size."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextlook.core.interfaces import Pixels
+from nextlook.data import shelf
+from nextlook.data.canvases import CANVAS_FIELDS, Canvases, canvas_facts, to_canvas
+from nextlook.data.dataset import Example, fingerprint, read_whole
+from nextlook.data.images import Encoded, name_of
+from nextlook.data.parallel import in_parallel
+from nextlook.data.problems import Problem
+from nextlook.errors import UnreadableImageError
+from nextlook.progress import Show
+
+UNKNOWN = -1  # the fingerprint of an unreadable image
+
+_READING = "Reading the images"
+_SURVEY_FIELDS = [("fingerprint", "i8"), ("height", "i4"), ("width", "i4")]
+_NOTHING = np.zeros(0)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """An entry for each example."""
+
+    fingerprints: NDArray[np.int64]
+    canvases: Canvases
+    problems: list[Problem]
+
+
+class ImageCache:
+    """A file counts as unchanged while its path, size and times are. Arrays are kept for one run only."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self._sources = [example.source for example in examples]
+        self._home = _home(self._sources)
+        stamps = range(len(examples)) if self._home is None else map(_stamp, self._sources)
+        self._keys = np.fromiter(stamps, np.int64, len(examples))
+
+    def decoded(self, height: int, width: int, show: Show) -> Decoded:
+        def read(place: int) -> tuple[Pixels, tuple[int, ...]] | Problem:
+            try:
+                scene = read_whole(self._sources[place])
+                return to_canvas(scene, height, width), (fingerprint(scene), *scene.shape[:2])
+            except UnreadableImageError as error:
+                return Problem(name_of(self._sources[place], place), str(error))
+
+        problems, name = [], self._home and (self._home, height, width)
+        with shelf.claimed_shelf(name, _SURVEY_FIELDS + CANVAS_FIELDS, self._keys) as kept:
+            missing = np.flatnonzero(shelf.rows_of(kept.index, self._keys) < 0).tolist()
+            kept.require_room(len(missing) * height * width)
+            for done, (place, outcome) in enumerate(zip(missing, in_parallel(read, missing), strict=True)):
+                if isinstance(outcome, Problem):
+                    problems.append(outcome)
+                else:
+                    kept.add(self._keys[place], outcome[0], *outcome[1], *canvas_facts(outcome[0]))
+                show(_READING, done / len(missing))
+            rows = _rows(kept.index, self._keys)
+            canvases = Canvases(kept.mapped(), rows, height, width)
+        self._remember(rows)
+        return Decoded(rows["fingerprint"].copy(), canvases, problems)
+
+    def survey(self, places: Sequence[int], show: Show) -> tuple[shelf.Index, list[Problem]]:
+        """The "fingerprint", "height" and "width" of those examples, without keeping their pixels."""
+
+        def read(place: int) -> tuple[int, ...] | Problem:
+            try:
+                scene = read_whole(self._sources[place])
+                return fingerprint(scene), *scene.shape[:2]
+            except UnreadableImageError as error:
+                return Problem(name_of(self._sources[place], place), str(error))
+
+        problems, rows = [], _rows(shelf.index_of(self._home, _SURVEY_FIELDS), self._keys[places])
+        missing = np.flatnonzero(rows["fingerprint"] == UNKNOWN).tolist()
+        outcomes = in_parallel(read, [places[row] for row in missing])
+        for done, (row, outcome) in enumerate(zip(missing, outcomes, strict=True)):
+            if isinstance(outcome, Problem):
+                problems.append(outcome)
+            else:
+                rows[row] = self._keys[places[row]], 0, 0, *outcome
+            show(_READING, done / len(missing))
+        self._remember(rows)
+        return rows, problems
+
+    def fingerprints(self, show: Show) -> NDArray[np.int64]:
+        return self.survey(range(len(self._keys)), show)[0]["fingerprint"]
+
+    def _remember(self, rows: shelf.Index) -> None:
+        """For later surveys, whatever their canvas."""
+        if self._home is None:
+            return
+        with shelf.claimed_shelf(self._home, _SURVEY_FIELDS) as kept:
+            is_new = (rows["fingerprint"] != UNKNOWN) & (shelf.rows_of(kept.index, rows["key"]) < 0)
+            for row in rows[is_new][["key", *(name for name, _ in _SURVEY_FIELDS)]]:
+                kept.add(row[0], _NOTHING, *row.item()[1:])
+            kept.keep()
+
+
+def _rows(index: shelf.Index, keys: NDArray[np.int64]) -> shelf.Index:
+    blank = np.zeros(1, index.dtype)
+    blank["fingerprint"] = UNKNOWN
+    return np.concatenate([index, blank])[shelf.rows_of(index, keys)]
+
+
+def _home(sources: list[Any]) -> str | None:
+    """The folder that holds all the files. There is none for arrays, or if it holds the cache too."""
+    if not all(isinstance(source, str | os.PathLike | Encoded) for source in sources):
+        return None
+    folders = {each.origin if isinstance(each, Encoded) else Path(each).parent for each in sources}
+    home = Path(os.path.commonpath([folder.absolute() for folder in folders])).resolve()
+    return None if shelf.cache_folder().resolve().is_relative_to(home) else str(home)
+
+
+def _stamp(source: str | os.PathLike[str] | Encoded) -> int:
+    if isinstance(source, Encoded):
+        return shelf.key_of(source.content or b"")
+    try:
+        found = Path(source).stat()
+    except OSError:
+        return 0  # it will not decode either
+    return shelf.key_of(str(Path(source).absolute()), found.st_size, found.st_mtime_ns, found.st_ctime_ns)

@@ -1,0 +1,138 @@
+"""`nextlook.check`: what a data set holds, and what is wrong with it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextlook.core.interfaces import LazyPixels
+from nextlook.data.canvases import odd_channels
+from nextlook.data.conversions import Conversions
+from nextlook.data.dataset import Example, fingerprint, read_whole, require_finite, sorted_classes
+from nextlook.data.images import name_of
+from nextlook.data.limits import check_classes
+from nextlook.data.parallel import in_parallel
+from nextlook.data.parts import straddling_groups
+from nextlook.data.problems import Problem
+from nextlook.data.readers import read_data
+from nextlook.errors import UnreadableImageError
+from nextlook.progress import progress_bar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """The counts are of readable images.
+
+    Attributes:
+        splits: For each split, the images of each class. Data without splits has one, called "all".
+        groups: How many groups the table of labels names.
+        sizes: The images of each "height×width", from the commonest.
+        formats: The images of each number of channels and type, such as "3 × uint8".
+        conversions: How many images each conversion applies to.
+        duplicates: The paths of each set of images with the same pixels.
+        problems: Each has a `path` and a `reason`.
+    """
+
+    images: int
+    classes: list[str]
+    splits: dict[str, dict[str, int]]
+    groups: int
+    sizes: dict[str, int]
+    formats: dict[str, int]
+    conversions: dict[str, int]
+    duplicates: list[list[str]]
+    problems: list[Problem]
+
+
+@dataclass(frozen=True, slots=True)
+class _Image:
+    name: str
+    split: str
+    example: Example
+    fingerprint: int
+    shape: tuple[int, ...]
+    type: str
+    conversions: tuple[str, ...]
+
+
+def check(data: Any, *, progress: bool = False) -> Check:
+    """Decode every image as training would, and report on the data. Nothing is written.
+
+    Args:
+        data: Anything that `train` takes.
+        progress: Show a progress bar on standard error.
+    """
+    problems: list[Problem] = []
+    splits = read_data(data, lambda _, found: problems.extend(found))
+    given = [(split, example) for split, examples in splits.items() for example in examples]
+    check_classes(len({example.label for _, example in given}))
+    images: list[_Image] = []
+    with progress_bar(progress) as show:
+        outcomes = in_parallel(lambda place: _inspect(place, *given[place]), range(len(given)))
+        for done, outcome in enumerate(outcomes):
+            if isinstance(outcome, Problem):
+                problems.append(outcome)
+            else:
+                images.append(outcome)
+            show("Reading the images", done / len(given))
+    copies: dict[int, list[_Image]] = {}
+    for image in images:
+        copies.setdefault(image.fingerprint, []).append(image)
+    duplicates = [alike for alike in copies.values() if len(alike) > 1]
+    problems += [*_odd_ones(images), *_harmful(duplicates), *_straddling(images, straddling_groups(splits))]
+    counts = Counter((image.split, image.example.label) for image in images)
+    classes = sorted_classes(label for _, label in counts)
+    return Check(
+        images=len(images),
+        classes=classes,
+        splits={split: {name: counts[split, name] for name in classes} for split in splits},
+        groups=len({image.example.group for image in images} - {None}),
+        sizes=_tally(f"{image.shape[0]}×{image.shape[1]}" for image in images),
+        formats=_tally(f"{image.shape[2]} × {image.type}" for image in images),
+        conversions=_tally(name for image in images for name in image.conversions),
+        duplicates=[[image.name for image in alike] for alike in duplicates],
+        problems=problems,
+    )
+
+
+def _inspect(place: int, split: str, example: Example) -> _Image | Problem:
+    name = name_of(example.source, place)
+    done: Conversions = set()
+    try:
+        scene = read_whole(example.source, done)
+        for piece in scene.pieces() if isinstance(scene, LazyPixels) else ():
+            require_finite(piece)
+        return _Image(
+            name, split, example, fingerprint(scene), scene.shape, scene.dtype.name, (*sorted(done),)
+        )
+    except UnreadableImageError as error:
+        return Problem(name, str(error))
+
+
+def _tally(names: Iterator[str]) -> dict[str, int]:
+    return dict(Counter(names).most_common())
+
+
+def _odd_ones(images: list[_Image]) -> Iterator[Problem]:
+    if images:
+        channels, odd = odd_channels(np.array([image.shape[2] for image in images]))
+        for image in map(images.__getitem__, odd):
+            yield Problem(image.name, f"It has {image.shape[2]} channel(s), and most images have {channels}.")
+
+
+def _harmful(duplicates: list[list[_Image]]) -> Iterator[Problem]:
+    """A copy does no harm within one split and class."""
+    for first, *others in duplicates:
+        for image in others:
+            if image.split != first.split:
+                yield Problem(image.name, f"It is a duplicate of {first.name}, across splits.")
+            elif image.example.label != first.example.label:
+                yield Problem(image.name, f"It is a duplicate of {first.name}, with another label.")
+
+
+def _straddling(images: list[_Image], groups: dict[str, list[str]]) -> Iterator[Problem]:
+    for group, image in {image.example.group or "": image for image in images}.items():
+        if group in groups:
+            yield Problem(image.name, f"Its group, '{group}', is in {' and '.join(groups[group])}.")

@@ -1,0 +1,32 @@
+"""Files and rows that cannot be used, and what to do about them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from nextlook.errors import UsageError, listed, warn
+
+UNREADABLE = "unreadable image(s)"
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.reason})"
+
+
+Report = Callable[[str, Sequence[Problem]], None]  # what they are, in the plural, and perhaps none
+
+
+def warn_of(kind: str, problems: Sequence[Problem]) -> None:
+    if problems:
+        warn(f"Skipped {len(problems):,} {kind}: {listed(problems)}")
+
+
+def refuse(kind: str, problems: Sequence[Problem]) -> None:
+    if problems:
+        raise UsageError(
+            f"Found {len(problems):,} {kind}: {listed(problems)}. Mend those, or leave out --strict."
+        )
