@@ -1,8 +1,13 @@
-"""What the speed benchmarks share."""
+"""What the benchmarks share."""
 
+import multiprocessing
+import re
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from statistics import median
+from typing import Any, TypeVar
 
 import torch
 
@@ -15,7 +20,19 @@ from nextlook.training.trainer import Trainer
 
 MATRIX_SIDE = 1024
 
+Result = TypeVar("Result")
 Work = Callable[[], int]  # does one batch of work, and returns how much that was
+
+
+def in_a_fresh_process(job: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
+    """The job's result, and its process's peak resident bytes."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result(), pool.submit(peak_bytes).result()
+
+
+def peak_bytes() -> float:
+    # Unlike `ru_maxrss`, this does not start from the parent's peak.
+    return 1024.0 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def multiply() -> int:
@@ -31,7 +48,7 @@ def training(prepared: Prepared, options: Options) -> tuple[Work, Agent]:
 
     def train() -> int:
         trainer._train_batch(trainer._stages[-1])
-        return round(len(prepared.train) / trainer._epoch_batches)
+        return round(len(prepared.train) / trainer._batches.per_epoch)
 
     return train, trainer._agent
 

@@ -5,20 +5,14 @@ With --peer, a file as for expac_speed.py, the inference of `gain` is timed in t
 """
 
 import argparse
-import multiprocessing
-import re
 import runpy
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from harness import Work, inference, median_rates, multiply, training
+from harness import Work, in_a_fresh_process, inference, median_rates, multiply, training
 from torch.utils.flop_counter import FlopCounterMode
 
 import nextlook
@@ -34,18 +28,6 @@ INFERENCE_BATCH = 256
 PEER_BATCH_SIZES = (1, 4, 16, 64)
 
 Sample = tuple[np.ndarray, np.ndarray]  # images and labels
-Result = TypeVar("Result")
-
-
-def in_a_fresh_process(job: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
-    """The job's result, and its process's peak resident bytes."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(job, *arguments).result(), pool.submit(peak_bytes).result()
-
-
-def peak_bytes() -> float:
-    # Unlike `ru_maxrss`, this does not start from the parent's peak.
-    return 1024.0 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def prepared_for(sample: Sample, options: Options) -> Prepared:

@@ -216,3 +216,7 @@ def test_an_option_that_does_not_apply_is_refused(model, data, options, message)
 def test_expac_refuses_what_only_gain_has(data, options, message):
     with pytest.raises(UsageError, match=message):
         train_tiny(data, method="expac", **options)
+
+
+def test_a_layer_whose_loss_is_off_does_not_stop_training(data):
+    assert train_tiny(data, {"hidden": 32, "thumbnail_weight": 0}, "gain", epochs=1).steps == 3

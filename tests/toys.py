@@ -85,6 +85,19 @@ def write_folders(root, images, labels):
     return root
 
 
+def save_dino(folder, seed=0):
+    """A tiny, untrained DINOv2."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 28}
+    Dinov2Model(Dinov2Config(**sizes)).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(
+        '{"image_mean": [0.1, 0.2, 0.3], "image_std": [1, 2, 4]}'
+    )
+    return folder
+
+
 def same_weights(first, second):
     one, other = first._agent.state_dict(), second._agent.state_dict()
     return one.keys() == other.keys() and all(torch.equal(one[name], other[name]) for name in one)

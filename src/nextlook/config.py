@@ -1,6 +1,7 @@
 """A model's description, which is what `config.json` holds."""
 
 import threading
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -11,7 +12,9 @@ from nextlook.core.interfaces import Agent
 from nextlook.errors import UsageError
 from nextlook.methods.base import Settings
 from nextlook.methods.registry import find_method
+from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.schema import Schema
+from nextlook.sensors.backbone import BackboneSensor
 from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.preprocessing import Preprocessing
 from nextlook.sensors.pyramid import PyramidSensor
@@ -33,6 +36,7 @@ class ModelConfig(Schema):
     classes: tuple[str, ...] = Field(min_length=2)
     geometry: Geometry
     preprocessing: Preprocessing
+    backbone: BackboneConfig | None = None
     stop: StopConfig
     settings: dict[str, Any]  # all of the method's, so that a later change of a default changes no model
 
@@ -56,14 +60,16 @@ class ModelConfig(Schema):
             glimpse = f"{retina.fovea} pixels" + (
                 f" and {retina.hexagons} hexagons" if retina.hexagons else ""
             )
-        return f"{self.stop.steps} glimpses of {glimpse} at stride {geometry.stride} {canvas}"
+        through = "" if self.backbone is None else f", through {Path(self.backbone.name).name}"
+        return f"{self.stop.steps} glimpses of {glimpse} at stride {geometry.stride} {canvas}{through}"
 
     def typed_settings(self) -> Settings:
         return find_method(self.method).settings.parse(self.settings)
 
-    def build(self, seed: int = 0) -> Agent:
-        """The untrained parts."""
-        sensor = _sensor_kind(self.geometry)(self.geometry, self.preprocessing)
+    def build(self, seed: int = 0, backbone: Backbone | None = None) -> Agent:
+        """The untrained parts. If they need a backbone, they cannot sense without it."""
+        inner = _sensor_kind(self.geometry)(self.geometry, self.preprocessing)
+        sensor = inner if self.backbone is None else BackboneSensor(inner, self.backbone, backbone)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

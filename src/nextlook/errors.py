@@ -29,3 +29,8 @@ def listed(names: Iterable[object], most: int = 5) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def first_line(error: Exception) -> str:
+    """Of another library's error, for a message."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

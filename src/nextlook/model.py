@@ -19,6 +19,7 @@ from nextlook.data.parts import Parts
 from nextlook.devices import find_device
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import claimed
+from nextlook.nn.backbone import Source, needed_backbone
 
 
 class Model:
@@ -116,10 +117,16 @@ class Model:
         return Loop(agent, rules, self.classes, [size], [given_or_drawn(seed)], completions)
 
 
-def load(folder: str | os.PathLike[str], *, device: str = "cpu") -> Model:
-    """Open the folder that `train` or `Model.save` wrote. No code in it is run."""
+def load(folder: str | os.PathLike[str], *, device: str = "cpu", backbone: Source | None = None) -> Model:
+    """Open the folder that `train` or `Model.save` wrote. No code in it is run.
+
+    Args:
+        folder: The model's.
+        device: A torch device.
+        backbone: The torch module that it was trained with, or the new place of its pretrained backbone.
+    """
     config, weights, parts = storage.read_model(Path(folder))
-    agent = config.build()
+    agent = config.build(backbone=needed_backbone(config.backbone, backbone))
     try:
         agent.load_state_dict(weights)
     except RuntimeError:

@@ -15,6 +15,7 @@ from nextlook.cli import output
 from nextlook.cli.flags import (
     METHOD_NAMES,
     AsJson,
+    Backbone,
     Config,
     Data,
     DataSeed,
@@ -28,6 +29,7 @@ from nextlook.cli.flags import (
     Limit,
     Minutes,
     ModelFolder,
+    MovedBackbone,
     Overwrite,
     Preset,
     Scales,
@@ -74,6 +76,7 @@ def train(
     scales: Scales = None,
     sensor: Sensor = None,
     steps: Steps = None,
+    backbone: Backbone = None,
     first: Annotated[
         Literal["random", "learned"] | None,
         Option(help="Who chooses the first glimpse. [default: random; rbm and gram: learned]"),
@@ -102,6 +105,7 @@ def train(
         scales=scales,
         sensor=sensor,
         steps=steps,
+        backbone=backbone,
         first=first,
         flip=flip,
         seed=seed,
@@ -128,12 +132,13 @@ def evaluate(
     limit: Limit = None,
     batch_size: Annotated[int, Option(help="Changes only speed.")] = 256,
     seed: DataSeed = 0,
+    backbone: MovedBackbone = None,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy and the area seen after each glimpse."""
     result = nextlook.evaluate(
-        nextlook.load(model, device=device),
+        nextlook.load(model, device=device, backbone=backbone),
         data,
         split=split,
         policy=policy,
@@ -164,6 +169,7 @@ def predict(
     stop_at: StopAt = None,
     first: First = None,
     interpolate: Interpolate = False,
+    backbone: MovedBackbone = None,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
@@ -171,7 +177,7 @@ def predict(
     from nextlook.data.images import open_scene
     from nextlook.errors import UnreadableImageError
 
-    loaded, files = nextlook.load(model, device=device), _image_paths(images)
+    loaded, files = nextlook.load(model, device=device, backbone=backbone), _image_paths(images)
     has_failed = False
     for path in files:
         try:
@@ -198,10 +204,11 @@ def explain(
     stop_at: StopAt = None,
     first: First = None,
     interpolate: Interpolate = False,
+    backbone: MovedBackbone = None,
     device: Device = "cpu",
 ) -> None:
     """Draw, for each step, the gain map, the chosen box, the glimpses so far and the belief."""
-    loaded, files = nextlook.load(model, device=device), _image_paths(images)
+    loaded, files = nextlook.load(model, device=device, backbone=backbone), _image_paths(images)
     traces = nextlook.explain(
         loaded, *files, out=out, seed=seed, stop_at=stop_at, first=first, interpolate=interpolate
     )
@@ -217,11 +224,12 @@ def audit(
     split: Split = None,
     limit: Limit = None,
     seed: DataSeed = 0,
+    backbone: MovedBackbone = None,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Check the gain maps against what the glimpses really gained."""
-    loaded = nextlook.load(model, device=device)
+    loaded = nextlook.load(model, device=device, backbone=backbone)
     result = nextlook.audit(loaded, data, out=out, split=split, limit=limit, seed=seed, progress=True)
     if as_json:
         print(json.dumps(asdict(result)))

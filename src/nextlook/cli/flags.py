@@ -50,4 +50,9 @@ Flip = Annotated[
 ]
 TrainingSeed = Annotated[int | None, Option(help="Decides the split and the training. [default: 0]")]
 Config = Annotated[Path | None, Option(help="A TOML or JSON file of options and settings.")]
+Backbone = Annotated[
+    str | None,
+    Option(help="A pretrained network for each glimpse, such as facebook/dinov2-small, or a folder."),
+]
+MovedBackbone = Annotated[str | None, Option(help="Where the model's backbone is now, if it has moved.")]
 Seeds = Annotated[int, Option(help="How many times each method is trained, from --seed on.")]

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from nextlook.cli import output
 from nextlook.cli.flags import (
     METHOD_NAMES,
+    Backbone,
     Config,
     Data,
     Device,
@@ -55,6 +56,7 @@ def compare(
     scales: Scales = None,
     sensor: Sensor = None,
     steps: Steps = None,
+    backbone: Backbone = None,
     flip: Flip = None,
     seed: TrainingSeed = None,
     seeds: Seeds = 1,
@@ -76,6 +78,7 @@ def compare(
         "scales": scales,
         "sensor": sensor,
         "steps": steps,
+        "backbone": backbone,
         "flip": flip,
         "seed": seed,
     }

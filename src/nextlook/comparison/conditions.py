@@ -6,6 +6,7 @@ from nextlook.comparison.corpus import Corpus
 from nextlook.comparison.measuring import Contender
 from nextlook.comparison.plan import Plan
 from nextlook.errors import warn
+from nextlook.training.folder import last_metrics
 from nextlook.training.options import Options
 
 
@@ -23,10 +24,15 @@ def protocol(plan: Plan, test: Selection, contenders: list[Contender]) -> list[s
             for value, unit in zip(options.budget, ("minute(s)", "epoch(s)"), strict=True)
             if value
         )
+        augmentations = {
+            tuple(each.model._config.settings[name] for name in ("shift", "flip", "jitter"))
+            for each in contenders
+            if each.name in (entrant.name for entrant in trained)
+        }
         seeds = f"seed {plan.seed}" if plan.seeds == 1 else f"{plan.seeds} seeds"
         lines.append(
             f"Each method trained for {budget} at the {options.preset} preset, with {seeds}, "
-            "on the same split and with the same augmentation."
+            f"on the same split and with {'the same' if len(augmentations) == 1 else 'its own'} augmentation."
         )
     has_seeds = len(contenders) > len({contender.name for contender in contenders})
     drawn = "images and seeds" if has_seeds else "images, and so leave out the luck of training"
@@ -49,6 +55,10 @@ def notes(contender: Contender, earlier: list[Contender], corpus: Corpus, test: 
         found.append(f"It first reads {what}. That guides the policy alone, and counts in the area.")
     if model._agent.policy.first == "learned":
         found.append("It chooses its own first glimpse.")
+    if encoded := last_metrics(contender.folder).get("encoded_images"):
+        found.append(
+            f"Its backbone encoded {encoded:,} of its {len(model._parts['train']):,} training images."
+        )
     reference = _reference(earlier)
     if reference is not None and model._config.reads != reference.model._config.reads:
         found.append(f"Its episodes differ from the others': {model._config.reads}.")

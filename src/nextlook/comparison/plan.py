@@ -59,7 +59,8 @@ class Plan:
         return Options.parse({"seed": self.shared.get("seed", 0)}).seed
 
     def options_of(self, entrant: Entrant, seed: int) -> dict[str, Any]:
-        pinned = {"split_seed": self.seed, "settings": _PINNED}
+        has_backbone = "backbone" in {**self.shared, **entrant.options}
+        pinned = {"split_seed": self.seed, "settings": _PINNED | ({"shift": 0} if has_backbone else {})}
         return {**merged(merged(pinned, self.shared), entrant.options), "seed": seed}
 
     def _check(self, entrant: Entrant) -> None:

@@ -61,10 +61,11 @@ class Sensor(nn.Module, ABC):
 
     geometry: Geometry
     channels: int
+    features: int = 0  # above 0, a glimpse is that many features from a backbone
 
     @property
     def glimpse_shape(self) -> tuple[int, ...]:
-        return *self.geometry.glimpse_shape, self.channels
+        return (self.features,) if self.features else (*self.geometry.glimpse_shape, self.channels)
 
     @property
     def working_bytes(self) -> int:

@@ -1,5 +1,6 @@
 """What a method is: parts for the loop, and stages for the trainer."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -33,6 +34,8 @@ class Settings(Schema):
     shift: float = Field(1 / 32, ge=0, le=0.5)  # of each side
     flip: bool = False
     jitter: float = Field(0.0, ge=0, lt=1)
+    feature_dropout: float = Field(0.0, ge=0, lt=1)  # of a backbone's features
+    enough_epochs: NonNegativeInt = 0  # after which a budget in minutes is left unspent; 0 for never
     first: First = "random"
 
 
@@ -56,16 +59,53 @@ class Workload:
     images: int  # to train on
     minutes: float | None
     epochs: int | None
+    has_backbone: bool = False
+
+
+def backbone_training(workload: Workload) -> dict[str, Any]:
+    """Learning from cached features is quick, and validation, which runs the backbone, is not."""
+    return {
+        "batch_size": 64,
+        "shift": 0,
+        "jitter": 0,
+        "feature_dropout": 0.5,
+        "enough_epochs": min(300, max(20, 60_000 // workload.images)),
+        "validate_every": 1_000,
+    }
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A backbone's features at the only positions where training can look at each image."""
+
+    positions: Tensor  # (batch, cached, 2)
+    glimpses: Tensor  # (batch, cached, features)
+    dropout: float
 
 
 @dataclass(frozen=True)
 class Batch:
     """Whole training images, and the only source of randomness that a loss may use."""
 
-    canvases: Tensor  # (batch, height, width, channels), augmented and normalised
+    canvases: Tensor  # (batch, height, width, channels), augmented and normalised; empty if `encoded`
     labels: Tensor  # (batch,)
     generator: torch.Generator  # on the CPU, so that draws are the same on every device
     progress: float = 0.0  # the fraction of the stage that is spent
+    encoded: Encoded | None = None
+
+    def glimpses(self, sensor: Sensor, positions: Tensor) -> Tensor:
+        """(batch, n, ...) at positions (batch, n, 2)."""
+        if (encoded := self.encoded) is None:
+            return sensor.cut(self.canvases, positions)
+        slots = (positions[:, :, None] == encoded.positions[:, None]).all(dim=-1).int().argmax(dim=-1)
+        glimpses = encoded.glimpses.take_along_dim(slots[..., None], dim=1)
+        return glimpses * (self.uniform(*glimpses.shape[1:]) >= encoded.dropout) / (1 - encoded.dropout)
+
+    def among_available(self, scores: Tensor, grid: Grid) -> Tensor:
+        """Scores (batch, cells), with −inf wherever `glimpses` cannot look."""
+        return (
+            scores if self.encoded is None else scores.where(grid.visited(self.encoded.positions), -math.inf)
+        )
 
     def seeds(self) -> Seeds:
         return torch.randint(2**62, (len(self.labels),), generator=self.generator).numpy().astype(np.uint64)
@@ -75,7 +115,7 @@ class Batch:
 
     def random_positions(self, grid: Grid, count: int) -> Tensor:
         """(batch, count, 2), without revisits."""
-        return grid.positions[self.uniform(len(grid)).topk(count).indices]
+        return grid.positions[self.among_available(self.uniform(len(grid)), grid).topk(count).indices]
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(len(self.labels), *shape, generator=self.generator).to(self.labels.device)
@@ -116,4 +156,5 @@ class Method(Generic[SettingsT]):
     # Presets whose default stride is not half a glimpse.
     strides: Mapping[Preset, int]
     takes_scales: bool = False
+    takes_backbone: bool = False  # so its losses see images only through `Batch.glimpses`
     reads_whole: bool = False  # in one step, so the options about glimpses do not apply

@@ -40,12 +40,12 @@ def paper_sizes(workload: Workload) -> dict[str, Any]:
 
 def build_observer(settings: RecurrentSettings, sensor: Sensor, classes: int) -> RecurrentObserver:
     geometry, sizes = sensor.geometry, (settings.encoder_widths, settings.features)
-    if geometry.retina or geometry.scales > 1:
+    if sensor.features or geometry.retina or geometry.scales > 1:
         encoder = flat_encoder(math.prod(sensor.glimpse_shape), *sizes)
     else:
         encoder = ENCODERS[settings.encoder](geometry.glimpse, sensor.channels, *sizes)
     return RecurrentObserver(
-        geometry, encoder, settings.features, settings.hidden, settings.classifier_widths, classes
+        sensor, encoder, settings.features, settings.hidden, settings.classifier_widths, classes
     )
 
 

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu_
 
-from nextlook.core.geometry import Geometry
-from nextlook.core.interfaces import Observer
+from nextlook.core.interfaces import Observer, Sensor
 from nextlook.nn.layers import mlp
 
 
@@ -18,7 +17,7 @@ class RecurrentObserver(Observer):
 
     def __init__(
         self,
-        geometry: Geometry,
+        sensor: Sensor,
         encoder: nn.Module,
         features: int,
         hidden: int,
@@ -26,8 +25,9 @@ class RecurrentObserver(Observer):
         classes: int,
     ) -> None:
         super().__init__()
+        geometry = sensor.geometry
         self.hidden = hidden
-        self.glimpse_axes = len(geometry.glimpse_shape) + 1
+        self.glimpse_axes = len(sensor.glimpse_shape)
         self.what = encoder
         self.where = mlp([2, features, features], batch_norm=True)
         self.feature_norm = nn.BatchNorm1d(features)

@@ -27,6 +27,8 @@ class RunState(BaseModel):
     stage: int = 0  # one past the last when finished
     batches: int = 0
     seconds: float = 0.0
+    encoded: tuple[int, int] | None = None  # once a backbone is done: the images, and the positions of each
+    encoding_seconds: float = 0.0  # of those, the backbone's
     plateau: Plateau = Plateau()
     validation_images: int | None = None  # fixed by a stage's first validation, so that its scores compare
     best_score: tuple[float, float] | None = None  # mean accuracy, and minus the mean cross-entropy

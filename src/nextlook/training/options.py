@@ -14,12 +14,14 @@ from nextlook.core.geometry import MAX_HEXAGONS, MAX_SCALES, Geometry
 from nextlook.errors import UsageError
 from nextlook.files import read_text
 from nextlook.methods.base import Preset, Settings, Workload
-from nextlook.methods.registry import DEFAULT_METHOD, find_method
+from nextlook.methods.registry import DEFAULT_METHOD, METHODS, find_method
 from nextlook.schema import Schema
 from nextlook.sensors.retina import disc_pixels
 
 _STANDARD_GLIMPSE = 8
 _DEFAULT_SIDE = 128  # what two cores can train on
+_DEFAULT_SIDE_WITH_BACKBONE = 224
+_MAX_BACKBONE_SIDE = 1_024
 _MAX_CANVAS_PIXELS = 1 << 24
 _HEXAGONS = 60  # as in Larochelle and Hinton 2010
 _DEFAULT_BUDGETS = {"cpu": (5.0, 300), "paper": (24 * 60.0, 300)}  # minutes and epochs, whichever ends first
@@ -43,6 +45,9 @@ class Options(Schema):
     hexagons: int | None = Field(None, ge=1, le=MAX_HEXAGONS)
     periphery: PositiveInt | None = None
     steps: PositiveInt = 7
+    backbone: str | None = Field(None, min_length=1)  # a hub name, a folder, or the name of a module's class
+    backbone_side: int | None = Field(None, ge=1, le=_MAX_BACKBONE_SIDE)
+    cached_positions: PositiveInt | None = None
     calibration: bool = True  # whether to set that part aside
     seed: int = Field(0, ge=0, lt=2**64)
     split_seed: int | None = Field(None, ge=0, lt=2**64)  # in place of `seed`, for the split alone
@@ -58,6 +63,15 @@ class Options(Schema):
         if self.scales > 1 and not (method.takes_scales or method.reads_whole):
             raise ValueError(
                 f"'{self.method}' reads a single scale. Leave out --scales, or change the method."
+            )
+        if self.backbone and not method.takes_backbone:
+            able = " or ".join(name for name, each in METHODS.items() if each.takes_backbone)
+            raise ValueError(f"'{self.method}' takes no backbone. Leave out --backbone, or use {able}.")
+        if (self.backbone_side or self.cached_positions) and not self.backbone:
+            raise ValueError("'backbone_side' and 'cached_positions' describe a backbone. Add --backbone.")
+        if (self.cached_positions or self.steps) < self.steps:
+            raise ValueError(
+                f"An episode of {self.steps} steps needs as many 'cached_positions'. Raise them."
             )
         if self.scales > 1 and self.sensor != "patch":
             raise ValueError("A retina has no scales. Leave out --scales or --sensor.")
@@ -83,7 +97,7 @@ class Options(Schema):
     @property
     def default_side(self) -> int:
         """That of the largest square canvas that is chosen unasked."""
-        return _DEFAULT_SIDE
+        return _DEFAULT_SIDE_WITH_BACKBONE if self.backbone else _DEFAULT_SIDE
 
     @property
     def seed_of_split(self) -> int:
@@ -91,7 +105,9 @@ class Options(Schema):
 
     def settings_for(self, geometry: Geometry, channels: int, classes: int, images: int) -> Settings:
         method = find_method(self.method)
-        workload = Workload(geometry, self.episode_steps, channels, classes, images, *self.budget)
+        workload = Workload(
+            geometry, self.episode_steps, channels, classes, images, *self.budget, bool(self.backbone)
+        )
         return method.settings.parse({**method.preset(self.preset, workload), **self.settings})
 
     def geometry_for(self, default_size: tuple[int, int]) -> Geometry:

@@ -19,6 +19,7 @@ from nextlook.data.limits import check_classes
 from nextlook.data.parts import PARTS, Parts, set_aside, shuffled, straddling_groups
 from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.errors import UsageError, listed, warn
+from nextlook.nn.backbone import Backbone
 from nextlook.progress import Show
 from nextlook.training.options import Options
 
@@ -45,6 +46,7 @@ class Prepared:
     validation: Images  # shuffled, so that any first few are a fair sample
     parts: Parts
     digest: str  # changes with any image, label or split
+    backbone: Backbone | None = None
 
     def training_canvases(self, places: NDArray[np.int64]) -> Tensor:
         """(places, height, width, channels), in the training images' units."""
@@ -52,7 +54,9 @@ class Prepared:
         return self.train.canvases.stacked(places, preprocessing.channels, preprocessing.white)
 
 
-def prepare(splits: Splits, options: Options, show: Show, report: Report = warn_of) -> Prepared:
+def prepare(
+    splits: Splits, options: Options, show: Show, report: Report = warn_of, backbone: Backbone | None = None
+) -> Prepared:
     given = _given_parts(splits)
     examples = [example for some in given.values() for example in some]
     check_classes(len({example.label for example in examples}))
@@ -74,12 +78,18 @@ def prepare(splits: Splits, options: Options, show: Show, report: Report = warn_
     train, used = images(members["train"]), np.concatenate([members["train"], members["validation"]])
     channels = _common_channels(decoded.canvases.among(used), [examples[place] for place in used])
     settings = options.settings_for(geometry, channels, len(classes), len(train))
-    _check_batch(min(len(train), settings.batch_size), geometry, channels)
+    white = decoded.canvases.among(used).white
+    if backbone is None:
+        _check_batch(min(len(train), settings.batch_size), geometry, channels)
+    elif settings.flip or settings.shift or settings.jitter:
+        warn("With a backbone, 'flip', 'shift' and 'jitter' have no effect: each glimpse is encoded once.")
+    pictures = geometry.footprint if geometry.retina else geometry.glimpse, channels, white in (1, 255)
     config = ModelConfig(
         method=options.method,
         classes=tuple(classes),
         geometry=geometry,
-        preprocessing=fit_preprocessing(train.canvases, channels, decoded.canvases.among(used).white),
+        preprocessing=fit_preprocessing(train.canvases, channels, white),
+        backbone=None if backbone is None else backbone.configured(*pictures, options.backbone_side),
         stop=StopConfig(steps=options.episode_steps),
         settings=settings.model_dump(mode="json"),
     )
@@ -87,7 +97,7 @@ def prepare(splits: Splits, options: Options, show: Show, report: Report = warn_
     contents = {name: list(zip(parts[name].tolist(), labels[name], strict=True)) for name in parts}
     digest = blake2b(repr(contents).encode(), digest_size=16).hexdigest()
     held_out = members["validation"][shuffled(np.arange(len(members["validation"])), options.seed)]
-    return Prepared(config, train, images(held_out), parts, digest)
+    return Prepared(config, train, images(held_out), parts, digest, backbone)
 
 
 def _given_parts(splits: Splits) -> Splits:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nextlook.schema import Schema
 
 VALIDATION_SHARE = 0.02  # of a budget in minutes: the most that one validation takes
+ENCODING_SHARE = 0.85  # of a budget in minutes: the most that a backbone's features take
 
 _WARM_UP = 0.05
 _PATIENCE = 5  # validations without a gain before the rate is divided by ten
@@ -18,9 +19,13 @@ class Budget:
     seconds: float | None
     batches: int | None
 
-    def spent(self, seconds: float, batches: int) -> float:
-        """The fraction used. It reaches 1 early enough to leave time for the last validation."""
-        by_time = 0.0 if self.seconds is None else seconds / (self.seconds * (1 - VALIDATION_SHARE))
+    def spent(self, seconds: float, batches: int, start: float = 0.0) -> float:
+        """The fraction used of what was left at `start`. It reaches 1 in time for the last validation."""
+        by_time = 0.0
+        if self.seconds is not None:
+            # A slow backbone can overrun, and what follows it still needs its time.
+            left = self.seconds * (1 - VALIDATION_SHARE) - min(start, self.seconds * ENCODING_SHARE)
+            by_time = (seconds - start) / left
         return max(by_time, 0.0 if self.batches is None else batches / self.batches)
 
 

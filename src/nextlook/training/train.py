@@ -13,6 +13,7 @@ from nextlook.devices import find_device
 from nextlook.errors import UsageError, warn
 from nextlook.files import claimed
 from nextlook.model import Model
+from nextlook.nn.backbone import Source, needed_backbone, open_backbone
 from nextlook.progress import progress_bar
 from nextlook.training import folder
 from nextlook.training.checkpoint import Checkpoint
@@ -36,6 +37,7 @@ def train(
     scales: int | None = None,
     sensor: str | None = None,
     steps: int | None = None,
+    backbone: Source | None = None,
     first: str | None = None,
     flip: bool | None = None,
     seed: int | None = None,
@@ -59,12 +61,15 @@ def train(
         preset: "cpu" (the default), sized for two cores, or "paper".
         minutes: The budget in time, which covers everything after decoding.
         epochs: The budget in passes over the data. Unlike `minutes`, it is repeatable.
-        size: The canvas's height and width. By default the images' median size, up to 128² pixels.
+        size: The canvas's height and width. By default the images' median size, up to 128² pixels, or
+            224² with a backbone.
         glimpse: A glimpse's side in canvas pixels. By default 8, or a quarter of the shorter side if more.
         stride: The spacing of positions. By default half a glimpse.
         scales: Patches in a glimpse, each of twice the side at half the resolution. By default 1.
         sensor: "patch" (the default), "retina" for a round fovea among growing hexagons, or "fovea" alone.
         steps: Glimpses an episode. By default 7.
+        backbone: A pretrained network to encode each glimpse: a hub name such as "facebook/dinov2-small", a
+            folder, or a torch module from pictures (n, channels, height, width) to features.
         first: "random", or "learned" to have the model choose its first glimpse too ("rbm" and "gram" do).
         flip: Mirror half of the training images. It helps with photographs, and harms digits and text.
         seed: Decides the split, the first weights and the batches. By default 0.
@@ -86,6 +91,7 @@ def train(
         "scales": scales,
         "sensor": sensor,
         "steps": steps,
+        "backbone": _name_of(backbone),
         "seed": seed,
         "settings": {name: value for name, value in (("first", first), ("flip", flip)) if value is not None},
     }
@@ -107,8 +113,13 @@ def train(
         if earlier is not None:
             _refuse_changed_options(given, earlier)
         options = Options.parse(given) if earlier is None else earlier.options
+        source = given.get("backbone") if backbone is None else backbone
+        if earlier is not None:
+            network = needed_backbone(earlier.config.backbone, source)
+        else:
+            network = None if source is None else open_backbone(source)
         with progress_bar(progress) as show:
-            prepared = prepare(splits, options, show, report)
+            prepared = prepare(splits, options, show, report, network)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(
                 f"The data has changed since the run in {out} began. Restore it, or start a new run."
@@ -132,6 +143,12 @@ def train(
     return model
 
 
+def _name_of(backbone: Source | None) -> str | None:
+    if isinstance(backbone, str | os.PathLike):
+        return os.fspath(backbone)
+    return None if backbone is None else type(backbone).__name__
+
+
 def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> None:
     """An option may be left out or repeated, also where the run had left it to its default."""
     geometry = earlier.config.geometry
@@ -141,7 +158,9 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> No
             "glimpse": earlier.options.glimpse or geometry.glimpse,
             "stride": earlier.options.stride or geometry.stride,
             **{name: value or None for name, value in geometry.retina or ()},
-            "settings": earlier.config.settings,
+            # A backbone may have moved, so it is judged by its digest.
+            "backbone": earlier.options.backbone and given.get("backbone", earlier.options.backbone),
+            "settings": earlier.config.typed_settings().model_dump(mode="json"),
         }
     ).model_dump(mode="json")
     now = Options.parse(merged(was, given)).model_dump(mode="json")

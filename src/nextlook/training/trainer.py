@@ -2,36 +2,37 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from statistics import fmean
 from threading import Event
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from nextlook.analysis.scoring import Case, Scorer
 from nextlook.core.seeds import derive
-from nextlook.data.augment import augmented, jittered
-from nextlook.data.parts import shuffled
-from nextlook.errors import NextlookError
-from nextlook.methods.base import Batch, Stage
+from nextlook.errors import NextlookError, warn
+from nextlook.methods.base import Stage
 from nextlook.methods.registry import find_method
 from nextlook.model import Model
 from nextlook.progress import Show
+from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.averaging import Averages
+from nextlook.training.batches import VALIDATION, WEIGHTS, Batches, CanvasBatches, FeatureBatches
 from nextlook.training.checkpoint import Checkpoint, RunState
+from nextlook.training.features import Encoding
 from nextlook.training.optimiser import Optimiser
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared
-from nextlook.training.schedule import VALIDATION_SHARE, Budget, Plateau, linear_factor
+from nextlook.training.schedule import ENCODING_SHARE, VALIDATION_SHARE, Budget, Plateau, linear_factor
 
 CHECKPOINT_SECONDS = 20.0
 
 _VALIDATION_BATCH = 128
 _TRAINING_PER_VALIDATION = 15  # under a budget in minutes, seconds of training for each one of validation
-_WEIGHTS, _ORDER, _BATCH, _VALIDATION = range(4)  # what a derived seed is for
+# With a backbone:
+_CACHED_POSITIONS = 12  # of every image, before any gets more
+_SLOW_VALIDATION_BATCH, _SLOW_VALIDATION_IMAGES = 8, 256
 
 
 class Trainer:
@@ -49,17 +50,11 @@ class Trainer:
         self._write = save
         self._config = earlier.config if earlier else data.config
         self._settings = self._config.typed_settings()
-        self._agent = self._config.build(derive(options.seed, _WEIGHTS)).to(device)
+        self._agent = self._config.build(derive(options.seed, WEIGHTS), data.backbone).to(device)
         self._stages = find_method(options.method).stages(
             self._settings, self._agent, self._config.stop.steps
         )
-        # Batches are of nearly equal size, so none is left with a single image.
-        self._epoch_batches = min(
-            math.ceil(len(data.train) / self._settings.batch_size), len(data.train) // 2
-        )
-        self._order: tuple[int, tuple[Tensor, ...]] = (-1, ())
-        minutes, epochs = options.budget
-        self._budget = Budget(minutes and minutes * 60, epochs and epochs * self._epoch_batches)
+        self._batches: Batches = CanvasBatches(data, self._agent, options.seed, self._settings)
         self._state = earlier.state if earlier else RunState()
         self._best_weights = earlier.best_weights if earlier else {}
         self._begin_stage()
@@ -73,17 +68,26 @@ class Trainer:
         self._saved_at = self._next_validation_at = self._state.seconds
 
     @property
+    def _budget(self) -> Budget:
+        minutes, epochs = self._options.budget
+        if self._options.epochs is None and (enough := self._settings.enough_epochs):
+            epochs = min(enough, epochs or enough)
+        return Budget(minutes and minutes * 60, epochs and epochs * self._batches.per_epoch)
+
+    @property
     def finished(self) -> bool:
         return self._state.stage == len(self._stages)
 
     def run(self, show: Show, interrupted: Event) -> Model:
         """Train until the budget is spent or `interrupted` is set, and save."""
         self._save()
+        if isinstance(self._agent.sensor, BackboneSensor) and not self.finished:
+            self._encode(self._agent.sensor, show, interrupted)
         while not self.finished and not interrupted.is_set():
             stage = self._stages[self._state.stage]
             self._train_batch(stage)
             ends_stage = self._stage_fraction() >= 1
-            is_due = self._state.batches % (self._epoch_batches * self._settings.validate_every) == 0
+            is_due = self._state.batches % (self._batches.per_epoch * self._settings.validate_every) == 0
             if ends_stage or (is_due and self._seconds() >= self._next_validation_at):
                 self._review(stage, ends_stage)
             elif self._seconds() - self._saved_at >= CHECKPOINT_SECONDS:
@@ -96,6 +100,32 @@ class Trainer:
         self._agent.zero_grad()
         return Model(self._config, self._agent, self._data.parts)
 
+    def _encode(self, sensor: BackboneSensor, show: Show, interrupted: Event) -> None:
+        """Turn to cached features. A run that goes on takes those that it had, outside its budget."""
+        state, options, began = self._state, self._options, self._seconds()
+        images, positions = state.encoded or (len(self._data.train), options.cached_positions)
+        allowed = math.inf if state.encoded else ENCODING_SHARE * (self._budget.seconds or math.inf)
+        fewest = min(sensor.geometry.positions, positions or max(_CACHED_POSITIONS, options.steps))
+        most = fewest if positions or allowed == math.inf else min(sensor.geometry.positions, 5 * fewest)
+
+        def spent() -> float:
+            if self._seconds() - self._saved_at >= CHECKPOINT_SECONDS and not state.encoded:
+                self._save()
+            return 1.0 if interrupted.is_set() else self._seconds() / allowed
+
+        features = Encoding(self._data, sensor, options.seed, show).run(images, fewest, most, spent)
+        if state.encoded:
+            self._began += self._seconds() - began
+        elif not interrupted.is_set():
+            features.fit(sensor)
+            state.encoded, state.encoding_seconds = features.cells.shape, self._seconds()
+            if len(features) < images:
+                warn(
+                    f"The budget let the backbone encode only {len(features):,} of the {images:,} training "
+                    "images. Raise --minutes, or train again: what is encoded stays in the cache."
+                )
+        self._batches = FeatureBatches(self._data, self._agent, options.seed, self._settings, features)
+
     def _train_batch(self, stage: Stage) -> None:
         state = self._state
         if not stage.trains.training:
@@ -104,7 +134,7 @@ class Trainer:
         self._learning_rate = self._settings.learning_rate * self._rate_factor()
         stage.trains.zero_grad()
         with torch.enable_grad():
-            loss = stage.loss(self._next_batch())
+            loss = stage.loss(self._batches.at(state.batches, self._stage_fraction()))
             loss.total.backward()
         most = self._settings.gradient_norm or math.inf
         norm = torch.nn.utils.clip_grad_norm_(stage.trains.parameters(), most, foreach=True)
@@ -121,31 +151,20 @@ class Trainer:
             return linear_factor(self._stage_fraction(), self._settings.hold)
         return self._state.plateau.factor if self._settings.schedule == "plateau" else 1.0
 
-    def _next_batch(self) -> Batch:
-        """A function of the seed and the batch's number alone, which is what makes resuming exact."""
-        train, settings, seed = self._data.train, self._settings, self._options.seed
-        epoch, number = divmod(self._state.batches, self._epoch_batches)
-        if self._order[0] != epoch:
-            order = shuffled(np.arange(len(train)), derive(seed, _ORDER, epoch))
-            self._order = epoch, torch.from_numpy(order).tensor_split(self._epoch_batches)
-        indices = self._order[1][number]
-        generator = torch.Generator().manual_seed(derive(seed, _BATCH, self._state.batches))
-        canvases = augmented(
-            self._data.training_canvases(indices.numpy()), settings.shift, settings.flip, generator
-        )
-        device = self._agent.device
-        canvases = jittered(self._agent.sensor.normalise(canvases.to(device)), settings.jitter, generator)
-        return Batch(canvases, train.labels[indices].to(device), generator, self._stage_fraction())
-
     def _review(self, stage: Stage, ends_stage: bool) -> None:
         """Validate, add a row to the metrics, move on to the next stage if it is time, and save."""
         state, began = self._state, self._seconds()
         self._agent.eval()
         row = {
             "stage": stage.name,
-            "epoch": round(state.batches / self._epoch_batches, 3),
+            "epoch": round(state.batches / self._batches.per_epoch, 3),
             "seconds": round(began, 2),
             "learning_rate": self._learning_rate,
+            **(
+                dict(zip(("encoded_images", "cached_positions"), state.encoded, strict=True))
+                if state.encoded
+                else {}
+            ),
             **{name: total / state.summed_batches for name, total in state.sums.items()},
         }
         self._averages.swap()
@@ -162,7 +181,7 @@ class Trainer:
             self._next_validation_at = self._seconds() + _TRAINING_PER_VALIDATION * (self._seconds() - began)
 
     def _has_stalled(self) -> bool:
-        state, patience = self._state, self._settings.patience * self._epoch_batches
+        state, patience = self._state, self._settings.patience * self._batches.per_epoch
         return state.best_score is not None and 0 < patience <= state.batches - state.best_batches
 
     def _validate(self, stage: Stage) -> dict[str, object]:
@@ -171,14 +190,16 @@ class Trainer:
             return {}
         agent = self._agent.with_policy(stage.validation_policy).eval()
         scorer = Scorer(agent, list(self._config.classes), self._config.stop.steps)
-        cases = (
-            Case(validation.canvases[index], label, derive(self._options.seed, _VALIDATION, index))
+        cases: Iterator[Case] = (
+            Case(validation.canvases[index], label, derive(self._options.seed, VALIDATION, index))
             for index, label in enumerate(validation.labels.tolist())
         )
         allowed = (
             math.inf if state.validation_images else VALIDATION_SHARE * (self._budget.seconds or math.inf)
         )
-        for batch in scorer.batches(islice(cases, state.validation_images), _VALIDATION_BATCH):
+        is_slow = self._config.backbone is not None
+        cases = islice(cases, state.validation_images or (_SLOW_VALIDATION_IMAGES if is_slow else None))
+        for batch in scorer.batches(cases, _SLOW_VALIDATION_BATCH if is_slow else _VALIDATION_BATCH):
             scorer.add(batch)
             if scorer.seconds * (1 + len(batch) / scorer.images) > allowed:
                 break
@@ -230,7 +251,7 @@ class Trainer:
         return time.monotonic() - self._began
 
     def _spent(self) -> float:
-        return self._budget.spent(self._seconds(), self._state.batches)
+        return self._budget.spent(self._seconds(), self._state.batches, self._state.encoding_seconds)
 
     def _stage_fraction(self) -> float:
         index = self._state.stage
@@ -239,7 +260,7 @@ class Trainer:
         return (self._spent() - start) / (end - start)
 
     def _describe(self, stage: Stage) -> str:
-        text = f"{stage.name} stage, epoch {self._state.batches / self._epoch_batches:.1f}"
+        text = f"{stage.name} stage, epoch {self._state.batches / self._batches.per_epoch:.1f}"
         if self._state.metrics and (accuracy := self._state.metrics[-1].get("validation_accuracy")):
             text += f", validation {accuracy[-1]:.1%}"
         return text

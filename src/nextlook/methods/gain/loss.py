@@ -43,7 +43,7 @@ class GainLoss:
         label_loss, cross_entropy = self._label_loss(episodes.log_beliefs, batch.labels)
         terms = {"cross_entropy": cross_entropy, "gain_error": self._gain_error(episodes)}
         total = label_loss + settings.gain_weight * terms["gain_error"]
-        if settings.thumbnail_weight:
+        if settings.thumbnail_weight and batch.encoded is None:
             whole = _thumbnails(batch.canvases)
             terms["thumbnail_error"] = (self.thumbnail(episodes.summaries) - whole[:, None]).square().mean()
             total = total + settings.thumbnail_weight * terms["thumbnail_error"]
@@ -63,12 +63,13 @@ class GainLoss:
         for step in range(self.steps):
             logits.append(policy.head(summaries[-1], log_beliefs[-1], history))
             scores = ban_revisits(policy.scores(logits[-1].detach(), log_beliefs[-1]), policy.grid, history)
+            scores = batch.among_available(scores, policy.grid)
             best_score, best_cell = scores.max(dim=-1)
             drawn_cell = _drawn(~scores.isneginf(), lots[:, step])
             position = policy.grid.positions[torch.where(is_random[:, step], drawn_cell, best_cell)]
             history = torch.cat([history, position[:, None]], dim=1)
             best_scores.append(best_score)
-            glimpses = self.sensor.cut(batch.canvases, position[:, None])[:, 0]
+            glimpses = batch.glimpses(self.sensor, position[:, None])[:, 0]
             pooled = observer.pool(pooled, glimpses, position)
             summaries.append(observer.summarise(pooled))
             log_beliefs.append(observer.classifier(summaries[-1]).log_softmax(dim=-1))

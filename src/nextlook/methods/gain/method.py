@@ -13,7 +13,7 @@ from nextlook.methods.gain.sizing import preset
 
 def build(settings: GainSettings, sensor: Sensor, classes: int) -> Agent:
     geometry = sensor.geometry
-    observer = PoolingObserver(settings, geometry, sensor.channels, classes)
+    observer = PoolingObserver(settings, sensor, classes)
     head = GainHead(settings, geometry, classes)
     agent = Agent(sensor, observer, LearnedGainPolicy(geometry, head, settings.planning, settings.first))
     # Only training uses it, but checkpoints must hold it.
@@ -29,4 +29,4 @@ def stages(settings: GainSettings, agent: Agent, steps: int) -> list[Stage]:
     return [Stage("joint", 1.0, loss, agent, policy)]
 
 
-GAIN = Method(GainSettings, preset, build, stages, strides={}, takes_scales=True)
+GAIN = Method(GainSettings, preset, build, stages, strides={}, takes_scales=True, takes_backbone=True)

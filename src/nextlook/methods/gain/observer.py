@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from nextlook.core.geometry import Geometry
-from nextlook.core.interfaces import Observer
+from nextlook.core.interfaces import Observer, Sensor
 from nextlook.methods.gain.encoder import Encoder
 from nextlook.methods.gain.knots import Knots
 from nextlook.methods.gain.settings import GainSettings
@@ -18,12 +17,16 @@ class PoolingObserver(Observer):
     Pooling by the maximum makes the order of glimpses irrelevant, and counts nothing twice.
     """
 
-    def __init__(self, settings: GainSettings, geometry: Geometry, channels: int, classes: int) -> None:
+    def __init__(self, settings: GainSettings, sensor: Sensor, classes: int) -> None:
         super().__init__()
         self.sizes = [settings.features, settings.hidden]
-        self.knots = Knots(geometry, settings.knot_spacing)
-        self.encoder = Encoder(
-            geometry, channels, settings.filters, settings.encoder_width, settings.features
+        self.knots = Knots(sensor.geometry, settings.knot_spacing)
+        self.encoder = (
+            nn.Linear(sensor.features, settings.features)
+            if sensor.features
+            else Encoder(
+                sensor.geometry, sensor.channels, settings.filters, settings.encoder_width, settings.features
+            )
         )
         self.gates = nn.Parameter(0.1 * torch.randn(len(self.knots), settings.features))
         self.offsets = nn.Parameter(torch.zeros(len(self.knots), settings.features))

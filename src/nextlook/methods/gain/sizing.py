@@ -7,7 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from nextlook.methods.base import Preset, Workload
+from nextlook.core.geometry import Geometry
+from nextlook.methods.base import Preset, Workload, backbone_training
 
 _FEW_IMAGES = 2_000  # below this, smaller batches keep an epoch at several updates
 _PASSES_TO_MEMORISE = 30, 120  # regularisation rises from the first to the second
@@ -44,10 +45,17 @@ _SIZES = (
         _layers((64, 96), 192, 640, 256, 128) | {"batch_size": 512, "learning_rate": 6e-3},
     ),
 )
+_WITH_BACKBONE = _layers((), 1, 256, 128, 64) | {"learning_rate": 2e-3, "weight_decay": 0.2}
 
 
 def preset(_: Preset, workload: Workload) -> dict[str, Any]:
     """The presets differ only in their default budgets, which the workload already holds."""
+    if workload.has_backbone:
+        return {
+            **_WITH_BACKBONE,
+            **backbone_training(workload),
+            "knot_spacing": _knot_spacing(workload.geometry),
+        }
     size = [
         size
         for size in _SIZES
@@ -56,10 +64,8 @@ def preset(_: Preset, workload: Workload) -> dict[str, Any]:
     passes = _glimpses(workload, size) / (workload.steps * workload.images)
     low, high = _PASSES_TO_MEMORISE
     risk = round(min(1, max(0, math.log(passes / low, high / low))), 1)
-    geometry = workload.geometry
-    span = max(geometry.height, geometry.width) - geometry.glimpse
     return {
-        "knot_spacing": max(geometry.stride, geometry.glimpse // 2, math.ceil(span / _MOST_KNOT_INTERVALS)),
+        "knot_spacing": _knot_spacing(workload.geometry),
         "learning_rate": 8e-3,
         "hold": 0.4,
         "weight_decay": round(0.05 + 0.15 * risk, 3),
@@ -69,6 +75,11 @@ def preset(_: Preset, workload: Workload) -> dict[str, Any]:
         **size.settings,
         **({"batch_size": 64, "learning_rate": 4e-3} if workload.images < _FEW_IMAGES else {}),
     }
+
+
+def _knot_spacing(geometry: Geometry) -> int:
+    span = max(geometry.height, geometry.width) - geometry.glimpse
+    return max(geometry.stride, geometry.glimpse // 2, math.ceil(span / _MOST_KNOT_INTERVALS))
 
 
 def _glimpses(workload: Workload, size: _Size) -> float:

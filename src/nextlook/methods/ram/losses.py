@@ -106,4 +106,4 @@ def reinforce(means: Tensor, noise: Tensor, advantages: Tensor) -> Tensor:
 
 
 def _states(sensor: Sensor, observer: RecurrentObserver, batch: Batch, positions: Tensor) -> Tensor:
-    return observer.unroll(observer.features(sensor.cut(batch.canvases, positions), positions))
+    return observer.unroll(observer.features(batch.glimpses(sensor, positions), positions))

@@ -59,4 +59,12 @@ def random_stages(_: RandomSettings, agent: Agent, steps: int) -> list[Stage]:
 
 RAM = Method(RamSettings, reinforce_preset, build_ram, reinforce_stages, strides={}, takes_scales=True)
 GRAM = Method(GramSettings, reinforce_preset, build_gram, reinforce_stages, strides={}, takes_scales=True)
-RANDOM = Method(RandomSettings, random_preset, build_random, random_stages, strides={}, takes_scales=True)
+RANDOM = Method(
+    RandomSettings,
+    random_preset,
+    build_random,
+    random_stages,
+    strides={},
+    takes_scales=True,
+    takes_backbone=True,
+)

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.core.interfaces import First
-from nextlook.methods.base import EXPAC_PAPER_TRAINING, Preset, Workload
+from nextlook.methods.base import EXPAC_PAPER_TRAINING, Preset, Workload, backbone_training
 from nextlook.methods.recurrent import RecurrentSettings, paper_sizes
 
 _CPU = {"learning_rate": 8e-3, "hold": 0.4}
@@ -38,7 +38,8 @@ class GramSettings(ReinforceSettings):
 
 
 def random_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
-    return {**EXPAC_PAPER_TRAINING, **paper_sizes(workload)} if preset == "paper" else dict(_CPU)
+    values = {**EXPAC_PAPER_TRAINING, **paper_sizes(workload)} if preset == "paper" else dict(_CPU)
+    return values | backbone_training(workload) if workload.has_backbone else values
 
 
 def reinforce_preset(preset: Preset, workload: Workload) -> dict[str, Any]:

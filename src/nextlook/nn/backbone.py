@@ -1,0 +1,150 @@
+"""A frozen, pretrained network that turns one small picture into features."""
+
+import hashlib
+import inspect
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from nextlook.errors import UsageError, first_line
+from nextlook.nn.layers import evaluating
+from nextlook.nn.pretrained import open_pretrained
+from nextlook.schema import Schema
+
+Source = str | os.PathLike[str] | nn.Module
+
+# DINOv2 trained on crops of this side. It reads smaller ones much worse, and the same ones enlarged well.
+_LEAST_SIDE = 98
+_CHUNK_PIXELS = 1 << 18
+
+
+class BackboneConfig(Schema):
+    """Exactly which network a model needs, and how it is fed."""
+
+    kind: Literal["hub", "folder", "module"]
+    name: str
+    revision: str | None
+    digest: str  # SHA-256 of its files, or of a module's weights
+    side: PositiveInt  # of its input
+    features: PositiveInt  # of its output
+    # Its own normalisation of RGB from 0 to 1. Without one, it gets the training images'.
+    mean: tuple[float, float, float] | None = None
+    deviation: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """Not a module, so that its weights stay out of a model's."""
+
+    network: nn.Module
+    identity: dict[str, Any]  # the kind, name, revision and digest
+    preprocessor: dict[str, Any] = field(default_factory=dict)
+
+    def configured(
+        self, picture: int, channels: int, are_photographs: bool, side: int | None
+    ) -> BackboneConfig:
+        """For square pictures of that side, which are resized to `side` if it is given."""
+        settings = self._settings
+        if settings is not None and side is None:
+            side = max(picture, _LEAST_SIDE)
+        # A transformer silently drops what is left over after its last whole patch.
+        patch = getattr(settings, "patch_size", 1)
+        patch = patch if isinstance(patch, int) else max(patch)
+        side = -(-(side or picture) // patch) * patch
+        try:
+            features = self(torch.zeros(2, channels, side, side), side).shape[1]
+        except Exception as error:  # whatever the network raises
+            raise UsageError(
+                f"The backbone '{self.identity['name']}' cannot turn pictures of {channels}×{side}×{side} "
+                f"into features. Choose another. {first_line(error)}"
+            ) from error
+        own = {"mean": self.preprocessor.get("image_mean"), "deviation": self.preprocessor.get("image_std")}
+        is_usable = (
+            are_photographs
+            and channels in (1, 3)
+            and all(isinstance(each, list) and len(each) == 3 for each in own.values())
+        )
+        return BackboneConfig.parse(
+            {**self.identity, "side": side, "features": features, **(own if is_usable else {})}
+        )
+
+    @torch.no_grad()
+    def __call__(self, pictures: Tensor, side: int) -> Tensor:
+        """Features (n, features) of pictures (n, channels, height, width), each from that picture alone."""
+        if pictures.shape[1] == 1 and getattr(self._settings, "num_channels", 1) == 3:
+            pictures = pictures.expand(-1, 3, -1, -1)
+        network = self.network.to(pictures.device)
+        takes = inspect.signature(network.forward).parameters if self._settings is not None else {}
+        options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
+        with evaluating(network):
+            chunks = pictures.split(max(1, _CHUNK_PIXELS // side**2))
+            return torch.cat([_pooled(network(_resized(chunk, side), **options)) for chunk in chunks])
+
+    @property
+    def _settings(self) -> Any:
+        """The config of a Hugging Face model, or `None`."""
+        settings = getattr(self.network, "config", None)
+        return settings if hasattr(settings, "model_type") else None
+
+
+def open_backbone(source: Source, revision: str | None = None) -> Backbone:
+    if isinstance(source, nn.Module):
+        name, digest = type(source).__name__, _digest(source)
+        return Backbone(source, {"kind": "module", "name": name, "revision": None, "digest": digest})
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(
+            f"A backbone is a hub name, a folder or a torch module, not {type(source).__name__}."
+        )
+    found = open_pretrained(name := os.fspath(source), revision)
+    kind, name = ("hub", name) if found.revision else ("folder", str(Path(name).resolve()))
+    identity = {"kind": kind, "name": name, "revision": found.revision, "digest": found.digest}
+    return Backbone(found.network, identity, found.preprocessor)
+
+
+def needed_backbone(config: BackboneConfig | None, source: Source | None) -> Backbone | None:
+    """The one that a model was trained with, from `source` or else from where it was then."""
+    if config is None:
+        if source is not None:
+            raise UsageError("This model has no backbone. Leave out --backbone.")
+        return None
+    if (config.kind == "module") != isinstance(source, nn.Module):
+        raise UsageError(
+            f"This model needs the torch module {config.name}. Pass it in Python, as backbone=."
+            if config.kind == "module"
+            else f"This model needs the backbone '{config.name}'. Give its name or folder, or leave it out."
+        )
+    backbone = open_backbone(config.name if source is None else source, config.revision)
+    if backbone.identity["digest"] != config.digest:
+        raise UsageError(
+            f"The backbone '{backbone.identity['name']}' is not the one that the model was trained with: "
+            f"'{config.name}' with the digest {config.digest[:12]}. Give that one as --backbone."
+        )
+    return backbone
+
+
+def _resized(pictures: Tensor, side: int) -> Tensor:
+    if pictures.shape[-1] == side:
+        return pictures.contiguous()
+    return interpolate(pictures, (side, side), mode="bicubic", antialias=pictures.shape[-1] > side)
+
+
+def _pooled(output: Any) -> Tensor:
+    """From vectors, maps (n, features, height, width) or tokens (n, tokens, features)."""
+    output = getattr(output, "last_hidden_state", output)
+    output = (output[0] if isinstance(output, tuple | list) else output).float()
+    if output.ndim == 3:  # the first is often a class token
+        return torch.cat([output[:, 0], output.mean(dim=1)], dim=-1)
+    return output.mean(dim=(2, 3)) if output.ndim == 4 else output.flatten(1)
+
+
+def _digest(network: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in filter(torch.is_tensor, network.state_dict().values()):
+        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,63 @@
+"""A Hugging Face model, from the hub or a folder. Only JSON and safetensors are read, and no code is run."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from nextlook.errors import UsageError, first_line
+
+_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    network: nn.Module
+    revision: str | None  # the hub's commit; a folder has none
+    digest: str  # of its files
+    preprocessor: dict[str, Any]
+
+
+def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
+    try:
+        from huggingface_hub import snapshot_download
+        from transformers import AutoModel
+        from transformers.utils import logging
+    except ImportError:
+        raise UsageError("A backbone needs the 'backbone' extra. Run: pip install transformers") from None
+    is_folder = Path(name).is_dir()
+    if not is_folder and (Path(name).is_absolute() or name.startswith(".") or Path(name).exists()):
+        raise UsageError(f"There is no backbone folder at {name}. Give its place as --backbone.")
+    shows_progress = logging.is_progress_bar_enabled()
+    try:
+        logging.disable_progress_bar()
+        folder = Path(
+            name if is_folder else snapshot_download(name, revision=revision, allow_patterns=[*_FILES])
+        )
+        # Naming the attention keeps a config from choosing a kernel to download.
+        network = AutoModel.from_pretrained(
+            folder, trust_remote_code=False, use_safetensors=True, attn_implementation="eager"
+        )
+        preprocessor = folder / "preprocessor_config.json"
+        options = json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {}
+    except Exception as error:  # the hub and the loaders raise many kinds
+        raise UsageError(
+            f"Cannot open the backbone '{name}'. Give a hub name such as facebook/dinov2-small, or a folder "
+            f"with config.json and model.safetensors. {first_line(error)}"
+        ) from error
+    finally:
+        if shows_progress:
+            logging.enable_progress_bar()
+    network = getattr(network, "vision_model", network).float()
+    return Pretrained(network, None if is_folder else folder.name, _digest(folder), options)
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in _FILES for path in folder.glob(pattern)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

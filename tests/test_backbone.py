@@ -1,0 +1,202 @@
+"""Pretrained backbones. The Hugging Face one here is tiny and untrained, so nothing is downloaded."""
+
+import json
+import shutil
+import signal
+import sys
+
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import nextlook
+from nextlook import NextlookWarning, UsageError
+from nextlook.core.geometry import Grid
+from nextlook.data.readers import read_data
+from nextlook.nn import backbone as backbones
+from nextlook.progress import quietly
+from nextlook.training.features import Encoding
+from nextlook.training.folder import last_metrics
+from nextlook.training.options import Options
+from nextlook.training.prepare import prepare
+
+from toys import assert_same_trace, run, same_weights, save_dino, train_tiny
+
+
+def convolutions(seed=0):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.Tanh())
+
+
+def trained(data, backbone, config=None, method="gain", **options):
+    return train_tiny(data, config, method, backbone=backbone, **options)
+
+
+@pytest.fixture(scope="module")
+def dino(tmp_path_factory):
+    return save_dino(tmp_path_factory.mktemp("dino"))
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The pictures that any backbone is given."""
+    found, resized = [], backbones._resized
+    monkeypatch.setattr(
+        backbones, "_resized", lambda pictures, side: found.extend(pictures) or resized(pictures, side)
+    )
+    return found
+
+
+def test_a_module_is_learned_from_and_left_as_it_was(data, tmp_path):
+    module = convolutions()
+    model = trained(data, module, epochs=20, out=tmp_path)
+    assert nextlook.evaluate(model, data).accuracy[-1] > 0.95
+    assert module.training
+    assert all(map(torch.equal, module.state_dict().values(), convolutions().state_dict().values()))
+    again = nextlook.load(tmp_path, backbone=convolutions())
+    assert_same_trace(again.look(data[0][0], seed=0), model.look(data[0][0], seed=0))
+    for wrong, message in ((None, "needs the torch module Sequential"), (convolutions(1), "not the one")):
+        with pytest.raises(UsageError, match=message):
+            nextlook.load(tmp_path, backbone=wrong)
+
+
+@pytest.mark.parametrize("method", ["gain", "random"])
+@pytest.mark.parametrize("sensor", [{}, {"scales": 2}, {"sensor": "retina", "periphery": 2, "hexagons": 6}])
+def test_nothing_unseen_leaks_through_a_backbone(data, method, sensor):
+    model, scene = (
+        trained(data, convolutions(), {"cached_positions": 4, **sensor}, method, epochs=1),
+        data[0][0],
+    )
+    trace, changed = model.look(scene, seed=3), 255 - scene
+    for box in trace.boxes:
+        changed[box.slices] = scene[box.slices]
+    assert trace.area[-1] < 1
+    assert_same_trace(trace, model.look(changed, seed=3))
+    assert not np.allclose(trace.probabilities, model.look(255 - scene, seed=3).probabilities)
+
+
+def test_cached_features_are_those_of_inference_and_a_subset_is_fair(data, dino, encoded):
+    options = Options(backbone=str(dino), glimpse=4, steps=3, backbone_side=14)
+    prepared = prepare(read_data(data), options, quietly, backbone=backbones.open_backbone(dino))
+    sensor = prepared.config.build(backbone=prepared.backbone).sensor
+    features = Encoding(prepared, sensor, 0, quietly).run(150, 5, 5, lambda: len(encoded) / 100)
+    assert (len(features), prepared.train.labels[features.images[:20]].sum()) == (24, 10)
+    positions = Grid(sensor.geometry).positions[features.cells[7]].numpy()
+    crops = [
+        prepared.train.canvases[features.images[7]][top : top + 4, left : left + 4] for top, left in positions
+    ]
+    sensed = sensor.sense(crops, positions, np.array([[12, 16]] * 5))
+    torch.testing.assert_close(features.of(np.array([7]))[0], sensed, atol=1e-4, rtol=0)
+    expected = (crops[-1] / 255 - [0.1, 0.2, 0.3]) / [1, 2, 4]
+    np.testing.assert_allclose(encoded[-1].movedim(0, -1), expected, atol=1e-5)
+
+
+def test_training_looks_only_where_features_are_cached(data, monkeypatch):
+    glimpses, are_cached = nextlook.methods.base.Batch.glimpses, []
+
+    def checked(batch, sensor, positions):
+        are_cached.append((positions[:, :, None] == batch.encoded.positions[:, None]).all(-1).any(-1).all())
+        return glimpses(batch, sensor, positions)
+
+    monkeypatch.setattr(nextlook.methods.base.Batch, "glimpses", checked)
+    for method in ("gain", "random"):
+        trained(data, convolutions(), {"cached_positions": 3}, method)
+    assert are_cached
+    assert all(are_cached)
+
+
+def test_a_second_run_encodes_only_its_validation(data, dino, encoded):
+    config = {"backbone_side": 28, "cached_positions": 4}
+    first = trained(data, dino, config)
+    assert len(encoded) == 2 + 4 * 150 + 3 * 20
+    encoded.clear()
+    assert same_weights(first, trained(data, dino, config))
+    assert len(encoded) == 2 + 3 * 20
+
+
+@pytest.mark.parametrize(("given", "side"), [({}, 98), ({"backbone_side": 15}, 28)])
+def test_a_glimpse_is_resized_to_whole_patches_and_grey_is_taken(data, dino, given, side):
+    with pytest.warns(NextlookWarning, match="only"):
+        model = trained((data[0][:8, ..., 0], data[1][:8]), dino, given, epochs=1)
+    assert model._config.backbone.side == side
+
+
+@pytest.mark.parametrize("stop_at", [100, 650])
+def test_a_run_stopped_while_encoding_or_after_goes_on_exactly(data, tmp_path, stop_at):
+    module, seen = convolutions(), []
+
+    def interrupt(_, pictures):
+        seen.extend(pictures[0])
+        if len(seen) - len(pictures[0]) < stop_at <= len(seen):
+            signal.raise_signal(signal.SIGINT)
+
+    module.register_forward_pre_hook(interrupt)
+    config = {"cached_positions": 4, "validate_every": 1}
+    with pytest.raises(KeyboardInterrupt):
+        trained(data, module, config, out=tmp_path, epochs=3)
+    resumed = nextlook.train(data, out=tmp_path, backbone=convolutions(), resume=True, progress=False)
+    assert same_weights(resumed, trained(data, convolutions(), config, epochs=3))
+
+
+def test_minutes_cover_the_features_and_are_left_once_there_are_enough_epochs(data, tmp_path):
+    with pytest.warns(NextlookWarning, match="encode only 4 of the 150"):
+        trained(data, convolutions(), minutes=1e-6)
+    trained(data, convolutions(), {"enough_epochs": 2, "stride": 2}, minutes=600, out=tmp_path)
+    row = last_metrics(tmp_path)
+    assert (row["epoch"], row["encoded_images"], row["cached_positions"]) == (2, 150, 35)
+
+
+def test_a_model_names_its_backbone_and_refuses_any_other(photos, tmp_path):
+    folder, model = save_dino(tmp_path / "dino"), tmp_path / "model"
+    (tmp_path / "small.toml").write_text("backbone_side = 14\ncached_positions = 2")
+    flags = "--epochs", 1, "--steps", 2, "--config", tmp_path / "small.toml"
+    assert run("train", photos, "--out", model, "--backbone", folder, *flags).exit_code == 0
+    predict = "predict", model, photos / "dark" / "000.png", "--seed", 0, "--json"
+    before = run(*predict).stdout
+    moved = shutil.move(folder, tmp_path / "moved")
+    assert "no backbone folder" in run(*predict).stderr
+    assert json.loads(run(*predict, "--backbone", moved).stdout) == json.loads(before)
+    save_dino(folder, seed=1)
+    assert "not the one" in run(*predict).stderr
+
+
+def test_a_hub_model_is_pinned_to_its_commit(data, dino, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        huggingface_hub,
+        "snapshot_download",
+        lambda name, revision, **_: asked.append((name, revision)) or dino,
+    )
+    trained(data, "someone/tiny", {"backbone_side": 14, "cached_positions": 3}, epochs=1, out=tmp_path)
+    nextlook.load(tmp_path)
+    assert asked == [("someone/tiny", None), ("someone/tiny", dino.name)]
+
+
+def test_a_backbone_runs_no_code_and_no_pickle_of_its_own(tmp_path):
+    folder = save_dino(tmp_path / "dino")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = (folder / "config.json").read_text()
+    remote = {"model_type": "own", "auto_map": {"AutoConfig": "own.A", "AutoModel": "own.B"}}
+    (folder / "config.json").write_text(json.dumps(json.loads(config) | remote))
+    with pytest.raises(UsageError, match="Cannot open"):
+        backbones.open_backbone(folder)
+    (folder / "config.json").write_text(config)
+    torch.save(backbones.open_backbone(folder).network.state_dict(), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(UsageError, match="Cannot open"):
+        backbones.open_backbone(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_what_cannot_work_is_refused(data, dino, model_folder, monkeypatch):
+    with pytest.raises(UsageError, match="'ram' takes no backbone"):
+        trained(data, dino, method="ram")
+    with pytest.raises(UsageError, match="cannot turn pictures of 3×4×4"):
+        trained(data, nn.Conv2d(5, 5, 1))
+    with pytest.raises(UsageError, match="has no backbone"):
+        nextlook.load(model_folder, backbone=dino)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(UsageError, match="'backbone' extra"):
+        trained(data, dino)
