@@ -8,6 +8,7 @@ import sys
 import huggingface_hub
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -81,7 +82,9 @@ def test_cached_features_are_those_of_inference_and_a_subset_is_fair(data, dino,
     options = Options(backbone=str(dino), glimpse=4, steps=3, backbone_side=14)
     prepared = prepare(read_data(data), options, quietly, backbone=backbones.open_backbone(dino))
     sensor = prepared.config.build(backbone=prepared.backbone).sensor
-    features = Encoding(prepared, sensor, 0, quietly).run(150, 5, 5, lambda: len(encoded) / 100)
+    encoding = Encoding(prepared, sensor, 0, quietly)
+    with encoding.claimed_shelf() as shelf:
+        features = encoding.run(shelf, 150, 5, 5, lambda: len(encoded) / 100)
     assert (len(features), prepared.train.labels[features.images[:20]].sum()) == (24, 10)
     positions = Grid(sensor.geometry).positions[features.cells[7]].numpy()
     crops = [
@@ -134,7 +137,7 @@ def test_a_run_stopped_while_encoding_or_after_goes_on_exactly(data, tmp_path, s
 
     module.register_forward_pre_hook(interrupt)
     config = {"cached_positions": 4, "validate_every": 1}
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match="Nothing is trained" if stop_at < 600 else "model so far"):
         trained(data, module, config, out=tmp_path, epochs=3)
     resumed = nextlook.train(data, out=tmp_path, backbone=convolutions(), resume=True, progress=False)
     assert same_weights(resumed, trained(data, convolutions(), config, epochs=3))
@@ -160,6 +163,22 @@ def test_a_model_names_its_backbone_and_refuses_any_other(photos, tmp_path):
     assert json.loads(run(*predict, "--backbone", moved).stdout) == json.loads(before)
     save_dino(folder, seed=1)
     assert "not the one" in run(*predict).stderr
+    assert run("train", photos, "--out", model, "--resume", "--backbone", moved).exit_code == 0
+    assert run(*predict).stdout == before
+
+
+def test_a_backbone_that_would_differ_each_time_is_refused(data, tmp_path):
+    weights = save_dino(tmp_path) / "model.safetensors"
+    renamed = {
+        f"module.{name}": value for name, value in safetensors.torch.load(weights.read_bytes()).items()
+    }
+    safetensors.torch.save_file(renamed, weights)
+    with pytest.raises(UsageError, match="no weights for"):
+        trained(data, tmp_path)
+    noisy = convolutions()
+    noisy.register_forward_hook(lambda _, __, output: output + torch.randn_like(output))
+    with pytest.raises(UsageError, match="is random"):
+        trained(data, noisy)
 
 
 def test_a_hub_model_is_pinned_to_its_commit(data, dino, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from sklearn import metrics
 import nextlook
 from nextlook.core.seeds import derive
 from nextlook.data import limits
+from nextlook.training import train as training
 
 from toys import corner_images, run, train_tiny, write_folders
 
@@ -95,3 +96,26 @@ def test_a_class_that_is_missing_from_the_data_shifts_nothing(model, data):
         [0, 0],
         20,
     )
+
+
+def test_eval_skips_an_image_with_other_channels(model, data):
+    with pytest.warns(nextlook.NextlookWarning, match="image 0 .*5 channel"):
+        assert nextlook.evaluate(model, ([np.ones((9, 9, 5)), *data[0][:3, 1:]], data[1][:4])).images == 3
+
+
+def test_types_that_cannot_be_brought_to_one_scale_are_warned_of(data):
+    with pytest.warns(nextlook.NextlookWarning, match="none is rescaled"):
+        train_tiny(([*data[0][:100], *(data[0][100:] / 255 - 1)], data[1]), method="random", epochs=1)
+
+
+def test_resuming_keeps_the_canvas_when_a_stray_file_would_change_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("nextlook.training.prepare._SIZE_SAMPLE", 1)
+    root = write_folders(tmp_path / "data", [IMAGES[0].repeat(2, 0), *IMAGES[1:]], NAMES)
+    with pytest.warns(nextlook.NextlookWarning):
+        train_tiny(root, method="random", out=tmp_path / "run")
+    (root / "dark" / "000.png").rename(root / "dark" / "z.png")
+    prepared, prepare = [], training.prepare
+    monkeypatch.setattr(training, "prepare", lambda *given: prepared.append(prepare(*given)) or prepared[0])
+    with pytest.warns(nextlook.NextlookWarning):
+        nextlook.train(root, out=tmp_path / "run", resume=True)
+    assert prepared[0].train.canvases.height == 24

@@ -62,10 +62,37 @@ def test_a_tiff_keeps_all_of_its_bands(tmp_path, pixels, layout):
     np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), pixels)
 
 
-@pytest.mark.parametrize(("photometric", "extras"), [("rgb", [2]), ("minisblack", [0, 0, 2])])
-def test_a_deep_tiff_drops_only_its_alpha(tmp_path, photometric, extras):
-    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., :4], photometric=photometric, extrasamples=extras)
-    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), DEEP[..., :3])
+def test_a_deep_tiff_drops_its_alpha_but_not_the_fourth_band_of_an_array(tmp_path):
+    opaque = np.dstack([DEEP[..., :3], np.full((6, 10), 65535, np.uint16)])
+    for pixels, options, bands in (
+        (DEEP[..., :4], {"photometric": "rgb", "metadata": None}, 3),
+        (DEEP[..., :4], {"photometric": "minisblack", "extrasamples": [0, 0, 2]}, 3),
+        (opaque, {"photometric": "rgb"}, 3),
+        (DEEP[..., :4], {"photometric": "rgb"}, 4),
+    ):
+        tifffile.imwrite(tmp_path / "a.tif", pixels, **options)
+        np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), DEEP[..., :bands])
+
+
+def test_a_thumbnail_is_not_taken_for_the_picture(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(COLOUR[:2, :5], subfiletype=1, metadata=None)
+        file.write(COLOUR, metadata=None)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), COLOUR)
+
+
+def test_each_file_of_an_ome_set_gives_its_own_picture(tmp_path):
+    images = "".join(
+        f'<Image ID="Image:{at}"><Pixels ID="Pixels:{at}" DimensionOrder="XYCZT" Type="uint16" SizeX="10" '
+        f'SizeY="6" SizeC="1" SizeZ="1" SizeT="1"><TiffData IFD="0" PlaneCount="1">'
+        f'<UUID FileName="{at}.ome.tif">urn:uuid:{at}</UUID></TiffData></Pixels></Image>'
+        for at in range(2)
+    )
+    for at in range(2):
+        xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{at}">{images}</OME>'
+        tifffile.imwrite(tmp_path / f"{at}.ome.tif", DEEP[..., at], description=xml, metadata=None)
+    for at in range(2):
+        np.testing.assert_array_equal(read_image(tmp_path / f"{at}.ome.tif")[..., 0], DEEP[..., at])
 
 
 def test_a_damaged_file_is_refused(tmp_path):
@@ -95,8 +122,10 @@ def test_a_folder_yields_its_images_and_no_clutter(tmp_path):
 def test_a_file_is_read_by_its_content(tmp_path):
     for name in ("a.JPG", "b", "c.download"):
         Image.fromarray(COLOUR).save(tmp_path / name, "PNG")
+    for name in ("d.dat", "raw.NEF"):
+        Image.fromarray(COLOUR).save(tmp_path / name, "TIFF")
     files = list(image_files(tmp_path))
-    np.testing.assert_array_equal(list(map(read_image, files)), [COLOUR] * 3)
+    np.testing.assert_array_equal(list(map(read_image, files)), [COLOUR] * 4)
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4])
@@ -132,6 +161,9 @@ def test_twelve_bits_fill_sixteen(tmp_path):
     ("stored", "options", "expected"),
     [
         (DEEP[..., :5], {}, DEEP[..., :5]),
+        (DEEP[:, :6], {}, DEEP[:, :6]),
+        (DEEP, {"metadata": {"axes": "YXC"}}, DEEP),
+        (np.moveaxis(DEEP, -1, 0), {"imagej": True, "truncate": True, "metadata": {"axes": "CYX"}}, DEEP),
         (np.moveaxis(DEEP[..., :5], -1, 0), {}, DEEP[..., :5]),
         (np.moveaxis(DEEP, -1, 0), {"ome": True, "metadata": {"axes": "CYX"}}, DEEP),
         (
@@ -163,6 +195,7 @@ def test_a_tiff_needs_the_extra_only_where_pillow_would_lose_something(tmp_path)
 def test_heic_is_read_or_names_its_extra(tmp_path, monkeypatch):
     pillow_heif.from_pillow(Image.new("RGB", (32, 16), (200, 100, 50))).save(tmp_path / "a.heic")
     np.testing.assert_allclose(read_image(tmp_path / "a.heic"), np.full((16, 32, 3), (200, 100, 50)), atol=4)
+    (tmp_path / "a.heic").write_bytes((tmp_path / "a.heic").read_bytes().replace(b"ftypheic", b"ftypmif1"))
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(UnreadableImageError, match="'heif' extra"):
         read_image(tmp_path / "a.heic")

@@ -1,5 +1,6 @@
 """Labels from tables, and groups."""
 
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -47,6 +48,7 @@ def labels_in(data):
         ("label\timage", "{label}\t{name}", "utf-16"),
         ("Labels, May;;\n;;\nBild;Klasse;", "{name}.png;{label};\n;;", "utf-8"),
         ("sep=;\nid;label", "{number};{label}", "utf-8"),
+        ("id,photo,label", "2,{name}.jpg,{label}", "utf-8"),
         ("", "{name}.png\t{label}", "utf-8"),
         ("path, notes, label", '"C:\\Users\\x\\images\\{name}.png", "a, b\nc", {label} ', "utf-8"),
         (",filename,width,target", "1{number},./images/{name}.png,16,{label}", "utf-8"),
@@ -98,6 +100,8 @@ def test_a_missing_first_image_is_not_taken_for_a_header(root):
     ("header", "row", "message"),
     [
         ("file,a,b", "{name},{label},x", "heading 'label'"),
+        ("id,photo,label", "{number},{name},{label}", "heading 'file'"),
+        ("file,label", '{name},"{label}', "Close its quote"),
         ("file,label", "x{name},{label}", "names an image"),
         ("file,label,split", "{name},{label},later", "Line 2 .* 'later'"),
     ],
@@ -174,3 +178,58 @@ def test_training_keeps_groups_whole_and_refuses_a_straddling_one(data, photos, 
     with pytest.raises(UsageError, match=r"'slide 0' \(test and train\)"):
         train_tiny(table)
     assert ["slide 0" in problem.reason for problem in nextlook.check(table).problems] == [True]
+
+
+@pytest.mark.parametrize("header", ["id,photo,label", ",img_path,label"])
+def test_row_numbers_are_not_taken_for_numbered_files(root, header):
+    rows = [
+        f"{int(other)},{name}.png,{LABELS[name]}"
+        for name, other in zip(LABELS, reversed(LABELS), strict=True)
+    ]
+    (root / "labels.csv").write_text("\n".join([header, *rows]))
+    assert labels_in(root) == LABELS
+
+
+def test_an_image_may_be_called_like_a_heading(root):
+    shutil.copy(root / "images" / "001.png", root / "images" / "image.png")
+    write(root, "image,label,Patient No.", "{name},{label},p{number}", more="image,NA,p1")
+    found = nextlook.check(root)
+    assert (found.images, found.groups) == (7, 6)
+    assert found.tables == "labels.csv (file: image, label: label, group: Patient No.)"
+
+
+def test_a_table_keeps_split_folders_and_reports_those_that_it_omits(tmp_path):
+    for name in ("train", "test", "more"):
+        write_folders(tmp_path, corner_images(2, seed=ord(name[1]))[0], [name] * 2)
+    with pytest.raises(UsageError, match=r"splits in .* have no labels"):
+        read_data(write_folders(tmp_path / ".bare", corner_images(2)[0], ["train", "test"]))
+    rows = [f"{name}/00{label}.png,{label}.0" for name in ("train", "test") for label in range(2)]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
+    found = nextlook.check(tmp_path)
+    assert found.splits == {"train": {"0": 1, "1": 1}, "test": {"0": 1, "1": 1}}
+    assert [problem.path for problem in found.problems] == [f"{tmp_path}/more/00{at}.png" for at in range(2)]
+
+
+def test_a_missing_file_is_not_matched_in_another_folder(root):
+    shutil.move(root / "images" / "001.png", root)
+    write(root, "file,label", "images/{name}.png,{label}")
+    assert [problem.path for problem in nextlook.check(root).problems] == [
+        "images/001.png",
+        f"{root}/001.png",
+    ]
+
+
+def test_a_table_of_credits_does_not_replace_class_folders(tmp_path):
+    write_folders(tmp_path, *corner_images(6))
+    (tmp_path / "credits.csv").write_text(
+        "file,licence\n" + "\n".join(f"00{at}.png,CC{at % 2}" for at in range(6))
+    )
+    with pytest.warns(NextlookWarning, match="class folders give the labels"):
+        assert set(labels_in(tmp_path).values()) == {"dark", "light"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_three_groups_make_three_parts(seed):
+    groups = ["a"] * 400 + ["b"] * 80 + ["c"] * 6
+    parts = set_aside(np.arange(486), ["x", "y"] * 243, ("validation", "test"), seed, groups)
+    assert sorted(map(len, parts.values())) == [6, 80, 400]

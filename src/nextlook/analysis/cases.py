@@ -111,12 +111,13 @@ def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterato
         try:
             preprocessing.conform(np.zeros((1, 1, pixels.shape[2]), np.float32), pixels.dtype)
         except UnreadableImageError as error:
-            raise UsageError(f"{name_of(examples[index].source, index)}: {error}") from None
+            skipped.append(Problem(name_of(examples[index].source, index), str(error)))
+            continue
         overlap[part_of.get(fingerprint(pixels))] += 1
         yield Case(pixels, class_index[examples[index].label], seeds.derive(selection.seed, index), index)
-    warn_of(UNREADABLE, skipped)
     if not overlap:
-        raise UsageError(f"None of the {len(indices)} images could be used. Check the files.")
+        raise UsageError(f"None of the {len(indices)} images could be used: {listed(skipped, 1)}")
+    warn_of(UNREADABLE, skipped)
     if not expects_overlap and (overlap["train"] or overlap["validation"]):
         warn(
             f"The scored images overlap the model's own: of {overlap.total()}, it was trained on "

@@ -91,7 +91,7 @@ def train(
         bool, Option("--strict", help="Stop at an unreadable image or an unmatched row, and skip none.")
     ] = False,
 ) -> None:
-    """Train a model. Ctrl-C leaves a usable one."""
+    """Train a model. Ctrl-C keeps the work so far."""
     nextlook.train(
         data,
         out=out,

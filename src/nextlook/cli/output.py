@@ -38,6 +38,7 @@ def check(result: "Check") -> str:
     groups = f" in {result.groups:,} groups" if result.groups else ""
     counts = [[name, *(split[name] for split in result.splits.values())] for name in result.classes]
     lines = [f"{result.images:,} readable images of {len(result.classes):,} classes{groups}.", ""]
+    lines[1:1] = [f"Labels: {result.tables}"] if result.tables else []
     lines += [_table([["Class", *result.splits], *counts]), ""]
     for title, tally in (
         ("Sizes", result.sizes),

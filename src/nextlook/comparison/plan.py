@@ -11,7 +11,7 @@ from nextlook.analysis.cases import check_limit
 from nextlook.errors import UsageError, listed
 from nextlook.methods.base import Settings
 from nextlook.methods.registry import METHODS
-from nextlook.model import load
+from nextlook.storage import read_model
 from nextlook.training.options import Options, merged, read_config
 
 MOST_SEEDS = 100
@@ -49,7 +49,7 @@ class Plan:
             raise UsageError("There is nothing to compare. Give --methods, such as gain,ram, or --model.")
         for entrant in self.entrants:  # so that no mistake waits behind hours of training
             for folder in entrant.folders:
-                load(folder)
+                read_model(folder)
             if not entrant.folders:
                 self._check(entrant)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nextlook.data.dataset import split_name
-from nextlook.data.listing import image_files
+from nextlook.data.listing import SUFFIXES, image_files
 
 
 class Finder:
@@ -27,17 +27,28 @@ class Finder:
         if "/" in text and (exact := self._at(text)):
             return [exact]
         *folders, name = parts
+        stem, _, suffix = name.rpartition(".")
         # A spreadsheet drops the leading zeros of a name that is a number.
-        found = self._by_name.get(name) or self._by_name.get(f"/{name.lstrip('0')}" * name.isdecimal(), [])
-        found = [file for file in found if not folders or self._lies_in(file, folders)]
+        names = name, stem * (f".{suffix}" in SUFFIXES), _unpadded(name)
+        ends = ((*folders[start:], each) for each in names for start in range(len(folders) + 1))
+        found = next(filter(None, map(self._by_end.get, ends)), [])
+        if folders and found:
+            # Only a folder that is not here can be another machine's name for one that is.
+            is_here = tuple(folders) in self._known_folders
+            found = [file for file in found if self._lies_in(file, folders, is_here)]
         for fits in (
             lambda file: text.rpartition("/")[2] in (file.name, file.stem),
-            lambda file: split is not None and split in map(split_name, self._folders(file)),
-            lambda file: _folded(label) in self._folders(file),
-            lambda file: self._folders(file) == folders,
+            lambda file: split is not None and split in map(split_name, self.folders(file)),
+            lambda file: _folded(label) in self.folders(file),
+            lambda file: self.folders(file) == folders,
         ):
             found = list(filter(fits, found)) or found if len(found) > 1 else found
         return found
+
+    def folders(self, file: Path) -> list[str]:
+        """Those between the root and the file, without their case."""
+        parts, depth = file.parts, len(self.root.parts)
+        return list(map(_folded, parts[depth:-1])) if parts[:depth] == self.root.parts else []
 
     def _at(self, text: str) -> Path | None:
         try:
@@ -46,21 +57,30 @@ class Finder:
             return None
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        """Under each name and stem; a number also under "/" and its digits without leading zeros."""
-        found: dict[str, list[Path]] = {}
+    def _by_end(self) -> dict[tuple[str, ...], list[Path]]:
+        """Under each end of its path: any last folders, and its name, its stem or its number."""
+        found: dict[tuple[str, ...], list[Path]] = {}
         for file in self.files:
-            stem = _folded(file.stem)
-            for name in {_folded(file.name), stem, *[f"/{stem.lstrip('0')}"] * stem.isdecimal()}:
-                found.setdefault(name, []).append(file)
+            folders, stem = self.folders(file), _folded(file.stem)
+            for name in {_folded(file.name), stem, _unpadded(stem)}:
+                for start in range(len(folders) + 1):
+                    found.setdefault((*folders[start:], name), []).append(file)
         return found
 
-    def _folders(self, file: Path) -> list[str]:
-        return list(map(_folded, file.parts[len(self.root.parts) : -1]))
+    @cached_property
+    def _known_folders(self) -> set[tuple[str, ...]]:
+        return {tuple(self.folders(file)) for file in self.files}
 
-    def _lies_in(self, file: Path, folders: list[str]) -> bool:
-        """Whether one path ends the other. The table's may start higher, as on another machine, or lower."""
-        return all(own == given for own, given in zip(self._folders(file)[::-1], folders[::-1], strict=False))
+    def _lies_in(self, file: Path, folders: list[str], is_here: bool) -> bool:
+        """Whether one path ends the other."""
+        own = self.folders(file)
+        shared = all(one == other for one, other in zip(own[::-1], folders[::-1], strict=False))
+        return shared and not (is_here and len(own) < len(folders))
+
+
+def _unpadded(name: str) -> str:
+    """A number without its leading zeros, marked so that it is no other name."""
+    return f"/{name.lstrip('0')}" if name.isdecimal() else name
 
 
 def _folded(name: str) -> str:

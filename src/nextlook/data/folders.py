@@ -13,6 +13,11 @@ def read_folders(root: Path, report: Report) -> Splits:
     # A class may be called "train" too, but a split holds folders.
     named = [(name, folder) for folder in folders if (name := split_name(folder.name))]
     if not any(_subfolders(folder) for _, folder in named):
+        if len(named) == len(folders) > 1:
+            raise UsageError(
+                f"The splits in {root} have no labels. "
+                "Give each a folder for each class, or list the images in a labels.csv."
+            )
         return {UNSPLIT: _read_classes(root, report)}
     splits: Splits = {}
     for name, folder in named:

@@ -19,7 +19,7 @@ from nextlook.data.limits import check_extent
 from nextlook.data.tiles import TiledPixels
 from nextlook.errors import UnreadableImageError
 
-_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".svs")
+_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".svs", ".ndpi")
 
 
 @dataclass(frozen=True)

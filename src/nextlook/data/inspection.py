@@ -17,6 +17,7 @@ from nextlook.data.parallel import in_parallel
 from nextlook.data.parts import straddling_groups
 from nextlook.data.problems import Problem
 from nextlook.data.readers import read_data
+from nextlook.data.tables import origin_of
 from nextlook.errors import UnreadableImageError
 from nextlook.progress import progress_bar
 
@@ -27,6 +28,7 @@ class Check:
 
     Attributes:
         splits: For each split, the images of each class. Data without splits has one, called "all".
+        tables: The tables of labels and the columns that were used, if any.
         groups: How many groups the table of labels names.
         sizes: The images of each "height×width", from the commonest.
         formats: The images of each number of channels and type, such as "3 × uint8".
@@ -38,6 +40,7 @@ class Check:
     images: int
     classes: list[str]
     splits: dict[str, dict[str, int]]
+    tables: str | None
     groups: int
     sizes: dict[str, int]
     formats: dict[str, int]
@@ -88,6 +91,7 @@ def check(data: Any, *, progress: bool = False) -> Check:
         images=len(images),
         classes=classes,
         splits={split: {name: counts[split, name] for name in classes} for split in splits},
+        tables=origin_of(splits),
         groups=len({image.example.group for image in images} - {None}),
         sizes=_tally(f"{image.shape[0]}×{image.shape[1]}" for image in images),
         formats=_tally(f"{image.shape[2]} × {image.type}" for image in images),

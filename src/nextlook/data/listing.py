@@ -1,15 +1,18 @@
 """Which of a folder's files are images."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-_SUFFIXES = frozenset(
+SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif"}
-    | {".pbm", ".pgm", ".ppm", ".pnm", ".tif", ".tiff", ".btf", ".svs"}
+    | {".pbm", ".pgm", ".ppm", ".pnm", ".tif", ".tiff", ".btf", ".svs", ".ndpi"}
+    | {".dcm", ".jxl"}  # not read, but worth a word
 )
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini"})
-# Not TIFF's: camera raw files and map overviews, which lie beside their pictures, begin as it does.
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
+# Camera raw files and map overviews begin as TIFF does, and lie beside their pictures.
+_COMPANIONS = frozenset({".arw", ".cr2", ".dng", ".nef", ".pef", ".srw", ".ovr", ".msk"})
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|II[*+]\0|MM\0[*+]|RIFF....WEBP", re.DOTALL)
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -23,13 +26,13 @@ def visible_entries(folder: Path) -> list[Path]:
 
 def is_image_file(path: Path) -> bool:
     """By its extension or, failing that, its first bytes."""
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in SUFFIXES:
         return not path.is_dir()
     try:
-        if not path.is_file():
+        if path.suffix.lower() in _COMPANIONS or not path.is_file():
             return False
         with path.open("rb") as file:
-            return file.read(4).startswith(_SIGNATURES)
+            return _SIGNATURE.match(file.read(12)) is not None
     except OSError:
         return False
 

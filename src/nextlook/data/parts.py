@@ -107,7 +107,7 @@ def _by_bundles(
     totals, left = Counter(label_of.values()), Counter(label_of.values())
     free = {place: Counter(map(label_of.__getitem__, bundle)) for place, bundle in enumerate(bundles)}
     parts: dict[str, list[int]] = {name: [] for name in shares}
-    for name, share in shares.items():
+    for number, (name, share) in enumerate(shares.items()):
         has: Counter[str] = Counter()
         smallest_first = sorted(free, key=lambda place: len(bundles[place]))
         for place, fills_gaps in [
@@ -117,6 +117,8 @@ def _by_bundles(
             counts = free.get(place)
             if not counts or any(left[label] - counts[label] < _FEWEST_LEFT_TO_TRAIN for label in counts):
                 continue
+            if parts[name] and len(free) <= len(shares) - number:  # one for each later part, and training
+                break
             wants = {label: share * totals[label] - has[label] for label in counts}
             nearer = sum(
                 (abs(want) - abs(want - counts[label])) / totals[label] for label, want in wants.items()

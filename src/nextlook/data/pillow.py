@@ -1,5 +1,6 @@
 """The formats that Pillow decodes."""
 
+import re
 import threading
 from contextlib import suppress
 from typing import IO
@@ -14,7 +15,7 @@ from nextlook.data.conversions import Conversions
 from nextlook.data.limits import check_decodable
 from nextlook.errors import UnreadableImageError
 
-_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
+_HEIF_BRANDS = re.compile(rb"ftyp(....)*?he(i[cxms]|vc)", re.DOTALL)
 # Pillow keeps the high bytes of a 16-bit colour PNG. These ways to unpack its rows give the low ones.
 _LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
 _PILLOWS_LIMIT = threading.Lock()
@@ -41,7 +42,7 @@ def pixels_of(image: Image.Image, done: Conversions) -> Pixels:
 
 def _opened(file: IO[bytes]) -> ImageFile:
     file.seek(4)
-    if file.read(8) in _HEIF_BRANDS:
+    if _HEIF_BRANDS.match(file.read(36)):
         _register_heif()
     file.seek(0)
     # Pillow's own limit on pixels is below what phones take. Ours is checked next.

@@ -44,7 +44,8 @@ def read_data(data: Any, report: Report = warn_of) -> Splits:
         raise UsageError(
             f"Cannot read data from {type(data).__name__}. Pass a path, or a pair (images, labels)."
         )
-    splits = {name: examples for name, examples in splits.items() if examples}
+    for name in [name for name, examples in splits.items() if not examples]:
+        del splits[name]
     if not splits:
         where = f" in {data}" if isinstance(data, str | os.PathLike) else ""
         raise UsageError(f"Found no labelled images{where}. Give {_FORMATS}.")

@@ -9,17 +9,34 @@ from pathlib import Path
 
 from nextlook.data.dataset import evenly_spaced, split_name
 from nextlook.data.finder import Finder
-from nextlook.errors import UsageError, listed
+from nextlook.errors import UsageError, listed, warn
 from nextlook.files import read_text
 
 MAX_TABLE_BYTES = 1 << 28
 
 # A heading counts without its case, spaces and punctuation. An earlier name wins over a later one.
 _HEADINGS = {
-    "file": "path filepath imagepath filename file imagename imagefile image img imageid name id",
-    "label": "label labels class classname category target diagnosis species",
-    "split": "split set subset partition",
-    "group": "group groupid patient patientid subject subjectid slide slideid case caseid",
+    "file": [
+        "path",
+        "filepath",
+        "imagepath",
+        "filename",
+        "file",
+        "imagename",
+        "imagefile",
+        "image",
+        "img",
+        "imageid",
+        "name",
+        "id",
+    ],
+    "label": ["label", "labels", "class", "classname", "category", "target", "diagnosis", "species"],
+    "split": ["split", "set", "subset", "partition"],
+    "group": [
+        noun + ending
+        for noun in ("group", "patient", "subject", "case", "slide", "lesion")
+        for ending in ("", "id", "no", "nr", "num", "number", "name", "code")
+    ],
 }
 _DELIMITERS = "\t;,|"
 _SAMPLE = 200  # rows, by which the delimiter and the file column are told
@@ -34,8 +51,17 @@ class NoLabelsError(UsageError):
 @dataclass(frozen=True)
 class Sheet:
     path: Path
+    header: list[str]  # empty if it has none
     rows: list[Row]  # without titles, the header and empty rows
     columns: dict[str, int]  # those of "file" and "label", and of "split" and "group" if it has them
+
+    @property
+    def has_label_heading(self) -> bool:
+        return bool(_headed(self.header, "label"))
+
+    def __str__(self) -> str:
+        names = {role: _cell(self.header, at) or f"column {at + 1}" for role, at in self.columns.items()}
+        return f"{self.path.name} ({', '.join(f'{role}: {name}' for role, name in names.items())})"
 
     def cell(self, cells: list[str], role: str) -> str:
         return _cell(cells, self.columns.get(role))
@@ -52,7 +78,7 @@ def read_sheet(path: Path, finder: Finder) -> Sheet | None:
     if not any(matches):
         return None
     header, rows = _split_off_header(rows, matches, finder)
-    return Sheet(path, rows, _columns(path, header, rows, matches))
+    return Sheet(path, header, rows, _columns(path, header, rows, matches))
 
 
 def _cell(cells: list[str], column: int | None) -> str:
@@ -88,11 +114,14 @@ def _matches(rows: list[Row], finder: Finder) -> list[int]:
 def _headed(cells: list[str], role: str) -> list[int]:
     """The columns whose heading may mean that role, from the likeliest."""
     plain = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-    return [plain.index(name) for name in _HEADINGS[role].split() if name in plain]
+    return [plain.index(name) for name in _HEADINGS[role] if name in plain]
 
 
 def _split_off_header(rows: list[Row], matches: list[int], finder: Finder) -> tuple[list[str], list[Row]]:
-    """The header is among the rows before the first that names an image. Titles have a single cell."""
+    """Unless its headings give it away, the header is among the rows before the first that names an image."""
+    for place, (_, cells) in enumerate(rows[:_SAMPLE]):
+        if _headed(cells, "file") and _headed(cells, "label"):
+            return cells, [row for row in rows[place + 1 :] if row[1] != cells]
     column = matches.index(max(matches))
     first = next(place for place, (_, cells) in enumerate(rows) if finder.find(_cell(cells, column)))
     above = [place for place in range(first) if sum(map(bool, rows[place][1])) > 1]
@@ -107,13 +136,33 @@ def _split_off_header(rows: list[Row], matches: list[int], finder: Finder) -> tu
     return [], rows[above[0] :]
 
 
+def _file_column(path: Path, header: list[str], rows: list[Row], matches: list[int]) -> int:
+    """If the images are numbered, any column of numbers names some. So other names count first."""
+    taken = {column for role in ("label", "split", "group") for column in _headed(header, role)}
+    likely = [column for column, count in enumerate(matches) if 2 * count >= max(matches)]
+    likely = [column for column in likely if column not in taken] or likely
+    worded = [
+        column for column in likely if not all(_cell(cells, column).isdecimal() for _, cells in rows[:9])
+    ]
+    if headed := [column for column in _headed(header, "file") if column in (worded or likely)]:
+        rivals = [column for column in likely if column != headed[0] and _cell(header, column)]
+        if not worded and rivals and header[headed[0]].casefold() == "id":
+            raise UsageError(
+                f"In {path}, both '{header[headed[0]]}' and '{header[rivals[0]]}' may name the images. "
+                "Give the one that does the heading 'file'."
+            )
+        return headed[0]
+    return max(worded or likely, key=lambda column: (bool(_cell(header, column)), matches[column]))
+
+
 def _columns(path: Path, header: list[str], rows: list[Row], matches: list[int]) -> dict[str, int]:
-    # A column of row numbers names images too, if those are numbered. So a heading comes first.
-    headed = [column for column in _headed(header, "file") if 2 * sum(matches[column:][:1]) >= max(matches)]
-    columns = {"file": headed[0] if headed else matches.index(max(matches))}
+    columns = {"file": _file_column(path, header, rows, matches)}
     for role in ("label", "split", "group"):
         if found := [column for column in _headed(header, role) if column not in columns.values()]:
             columns[role] = found[0]
+    if len(groups := _headed(header, "group")) > 1:
+        names = [header[column] for column in groups]
+        warn(f"In {path.name}, '{names[0]}' gives the groups, not {listed(names[1:])}. If wrong, rename it.")
     values = {
         column: {_cell(cells, column) for _, cells in rows} - {""}
         for column in range(len(matches))

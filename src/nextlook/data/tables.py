@@ -14,11 +14,19 @@ from nextlook.errors import UsageError, listed, warn
 SUFFIXES = (".csv", ".tsv")
 
 
+class Tabled(Splits):
+    origin: str  # the tables, and the columns that were used
+
+
+def origin_of(splits: Splits) -> str | None:
+    return splits.origin if isinstance(splits, Tabled) else None
+
+
 def read_table(path: Path, report: Report) -> Splits:
     finder = Finder(path.parent)
     if (sheet := read_sheet(path, finder)) is None:
         raise UsageError(f"No row of {path} names an image. Put the table in the folder above its images.")
-    return _read({UNSPLIT: [sheet]}, finder, report)
+    return _read({UNSPLIT: [sheet]}, finder, report, owns_root=False)
 
 
 def read_folders_tables(root: Path, paths: list[Path], report: Report) -> Splits | None:
@@ -33,6 +41,12 @@ def read_folders_tables(root: Path, paths: list[Path], report: Report) -> Splits
     if not usable and not has_class_folders(root):
         names = listed(path.name for path in paths)
         raise faults[0] if faults else UsageError(f"No row of {names} names an image in {root}. Check them.")
+    if usable and not _outweigh_folders(usable, finder) and has_class_folders(root):
+        names = listed(sheet.path.name for sheet in usable)
+        warn(
+            f"The class folders give the labels, not {names}. To use a table, give it in place of the folder."
+        )
+        return None
     for error in faults:
         warn(f"Passed over a table. {error}")
     if not usable:
@@ -40,7 +54,13 @@ def read_folders_tables(root: Path, paths: list[Path], report: Report) -> Splits
     chosen = _by_split(root, usable)
     if others := [each.path.name for each in usable if not any(each in some for some in chosen.values())]:
         warn(f"Passed over tables of {root}: {listed(others)}. To use one, give it in place of the folder.")
-    return _read(chosen, finder, report)
+    return _read(chosen, finder, report, owns_root=True)
+
+
+def _outweigh_folders(sheets: list[Sheet], finder: Finder) -> bool:
+    """A table of credits, or of a few predictions, does not."""
+    rows = sum(len(sheet.rows) for sheet in sheets if sheet.has_label_heading)
+    return 2 * rows > len(finder.files) or any(sheet.path.stem.lower() == "labels" for sheet in sheets)
 
 
 def _by_split(root: Path, sheets: list[Sheet]) -> dict[str, list[Sheet]]:
@@ -58,14 +78,15 @@ def _by_split(root: Path, sheets: list[Sheet]) -> dict[str, list[Sheet]]:
     return named
 
 
-def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report) -> Splits:
+def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report, *, owns_root: bool) -> Splits:
     rows: dict[Path, dict[tuple[str, Example], str]] = {}  # for each file, what is said of it, and where
     unmatched: list[Problem] = []
     for name, some in sheets.items():
         for sheet in some:
             for where, split, example in _rows(sheet, name, finder, unmatched):
                 rows.setdefault(example.source, {}).setdefault((split, example), where)
-    splits: Splits = {}
+    splits = Tabled()
+    splits.origin = "; ".join(str(sheet) for some in sheets.values() for sheet in some)
     for file, said in rows.items():
         if len(said) > 1:
             unmatched.append(Problem(str(file), f"Its rows disagree: {listed(said.values())}."))
@@ -74,7 +95,9 @@ def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report) -> Spl
             splits.setdefault(split, []).append(example)
     report("row(s) of labels", unmatched)
     mentioned, folders = {*map(str, rows), *(each.path for each in unmatched)}, {each.parent for each in rows}
-    unlisted = [file for file in finder.files if file.parent in folders and str(file) not in mentioned]
+    unlisted = [
+        file for file in finder.files if (owns_root or file.parent in folders) and str(file) not in mentioned
+    ]
     report("unlabelled image(s)", [Problem(str(file), "No row of the table names it.") for file in unlisted])
     _warn_of_doubtful_labels([example for examples in splits.values() for example in examples])
     return _with_groups_together(splits)
@@ -83,9 +106,16 @@ def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report) -> Spl
 def _rows(
     sheet: Sheet, default_split: str, finder: Finder, unmatched: list[Problem]
 ) -> Iterator[tuple[str, str, Example]]:
+    # pandas writes whole numbers as 1.0 once any is missing.
+    are_floats = all(re.fullmatch(r"(-?\d+\.0)?", sheet.cell(cells, "label")) for _, cells in sheet.rows)
     for line, cells in sheet.rows:
         name, label, given, group = (sheet.cell(cells, role) for role in ("file", "label", "split", "group"))
         where = f"line {line} of {sheet.path.name}"
+        label = label.removesuffix(".0") if are_floats else label
+        if "\n" in label or "\r" in label:
+            raise UsageError(
+                f"A label in {sheet.path} runs over several lines, to line {line}. Close its quote."
+            )
         split = split_name(given) if given else default_split
         files = finder.find(name, split, label)
         if len(files) != 1:
@@ -99,6 +129,9 @@ def _rows(
                 "or leave it empty."
             )
         else:
+            if split == UNSPLIT and "split" not in sheet.columns:
+                above = (folder for folder in finder.folders(files[0]) if folder != label.casefold())
+                split = split_among(above) or UNSPLIT
             yield where, split, Example(files[0], class_name(label), class_name(group) or None)
 
 

@@ -17,6 +17,7 @@ from nextlook.data import conversions
 from nextlook.data.conversions import Conversions
 from nextlook.data.limits import check_decodable, check_extent, fits_memory
 from nextlook.errors import UnreadableImageError
+from nextlook.sensors.preprocessing import white_of
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -33,6 +34,7 @@ class Level:
     """The picture at one resolution."""
 
     pages: list[Any]  # one, or one for each band
+    keeps_alpha: bool = False
 
     @property
     def key(self) -> TiffPage:
@@ -78,7 +80,7 @@ class Level:
         """Stored values (..., samples) as grey, RGB or bands."""
         key, done = self.key, set() if done is None else done
         # Alpha is not laid over white: here it marks missing data, or is a fourth band under a wrong tag.
-        if key.extrasamples and key.extrasamples[-1] in _ALPHAS:
+        if key.extrasamples and key.extrasamples[-1] in _ALPHAS and not self.keeps_alpha:
             done.add(conversions.ALPHA_DROPPED)
             samples = samples[..., :-1]
         if key.photometric == PHOTOMETRIC.PALETTE and key.colormap is not None:
@@ -116,10 +118,12 @@ class Tiff:
 
     def __init__(self, file: IO[bytes]) -> None:
         weakref.finalize(self, file.close)
-        file.seek(0)
-        self._tiff = TiffFile(file)
-        self._series = series = self._tiff.series[0]
-        self.levels = [Level(_band_pages(level)) for level in series.levels]  # from the finest
+        self._series = series = _own_series(file)
+        self._axes = _axes_of(series)
+        # tifffile stores some arrays as a page for each row, and ImageJ some stacks as a single page.
+        self._is_array = self._axes == "YXC" and series.keyframe.samplesperpixel == 1
+        self._is_array |= series.is_truncated and "C" in self._axes
+        self.levels = [self._level(level) for level in series.levels]  # from the finest
         for page in (page for level in self.levels for page in level.pages):
             ends = np.add(page.dataoffsets, page.databytecounts)
             if ends.max() > page.parent.filehandle.size:
@@ -140,7 +144,7 @@ class Tiff:
         """Whether a part can be read without the rest."""
         finest = self.levels[0]
         is_cut = finest.key.is_tiled or len(self.levels) > 1
-        return is_cut and self.orientation == 1 and finest.key.imagedepth == 1 and not self._has_bands_last
+        return is_cut and self.orientation == 1 and finest.key.imagedepth == 1 and not self._is_array
 
     def check_fit_for_pillow(self) -> None:
         """Refuses what Pillow would read with less depth or fewer bands, or could not hold."""
@@ -154,16 +158,24 @@ class Tiff:
             fits = is_deep or bits <= 8
         else:
             fits = bits == 8 and key.photometric not in _GREYS and key.extrasamples in ((), (1,), (2,))
-        if not _has_codecs() and (self._has_bands_last or not fits or not fits_memory(*finest.size, 4)):
+        if not _has_codecs() and (self._is_array or not fits or not fits_memory(*finest.size, 4)):
             raise UnreadableImageError("This TIFF needs the 'tiff' extra. Run: pip install imagecodecs")
 
     def whole(self, done: Conversions) -> Pixels:
         finest = self.levels[0]
-        if self._has_bands_last:
-            check_decodable(*self._series.shape)
-            return self._series.asarray(maxworkers=1)
+        if self._is_array:
+            sides = dict(zip(self._axes, self._series.shape, strict=True))
+            check_decodable(sides["Y"], sides["X"], self._series.size // (sides["Y"] * sides["X"]))
+            array = np.moveaxis(
+                self._series.asarray(maxworkers=1), [*map(self._axes.index, "YXC")], [0, 1, 2]
+            )
+            return array.reshape(*array.shape[:3], -1)[..., 0]
         self.blank(done)
-        return conversions.upright(finest.whole(), self.orientation, done)
+        pixels = finest.whole()
+        if finest.keeps_alpha and pixels.shape[2] == 4 and (pixels[..., 3] == white_of(pixels.dtype)).all():
+            done.add(conversions.ALPHA_DROPPED)
+            pixels = pixels[..., :3]
+        return conversions.upright(pixels, self.orientation, done)
 
     def blank(self, done: Conversions) -> Pixels:
         """No pixels (0, channels), in the picture's type."""
@@ -172,26 +184,42 @@ class Tiff:
             done.add(conversions.FIRST_ONLY)
         return finest.colours(np.zeros((0, finest.samples), finest.key.dtype), done)
 
-    @property
-    def _has_bands_last(self) -> bool:
-        """tifffile saves an array (height, width, bands) as a page for each row, unless told otherwise."""
-        series = self._series
-        return series.axes == "QYX" and series.shape[2] < series.shape[0]
+    def _level(self, series: TiffPageSeries) -> Level:
+        """The first page, or each band's in a stack."""
+        axes, key = self._axes, series.keyframe
+        if self._is_array or "C" not in axes or key.samplesperpixel > 1:
+            # Unless told otherwise, tifffile calls the last of any four bands alpha.
+            is_band = (
+                self._series.kind == "shaped" and key.photometric == PHOTOMETRIC.RGB and key.dtype != np.uint8
+            )
+            return Level([series[0]], keeps_alpha=is_band)
+        axis = axes.index("C")
+        check_extent(1, 1, series.shape[axis])
+        step = math.prod(series.shape[axis + 1 : axes.index("Y")])
+        return Level([series[band * step] for band in range(series.shape[axis])])
+
+
+def _own_series(file: IO[bytes]) -> TiffPageSeries:
+    """The first picture that is no thumbnail, and lies in this file: OME's may be spread over several."""
+    for options in ({}, {"is_ome": False}):
+        file.seek(0)
+        tiff = TiffFile(file, **options)  # type: ignore[arg-type]
+        for series in sorted(tiff.series, key=lambda each: each.keyframe.is_reduced):
+            if series.kind != "ome" or all(page is not None and page.parent is tiff for page in series):
+                return series
+    raise UnreadableImageError("The file holds no picture.")
+
+
+def _axes_of(series: TiffPageSeries) -> str:
+    """The bands of an array without names for its axes are at the end that differs, or else the shorter."""
+    if series.axes != "QYX":
+        return series.axes
+    first, middle, last = series.shape
+    return "CYX" if middle == last or (first != middle and first <= last) else "YXC"
 
 
 def _has_codecs() -> bool:
     return find_spec("imagecodecs") is not None
-
-
-def _band_pages(series: TiffPageSeries) -> list[Any]:
-    """The first page, or each band's in an OME or ImageJ stack or a saved array (bands, height, width)."""
-    axes = "CYX" if series.axes == "QYX" and series.shape[0] <= series.shape[2] else series.axes
-    if "C" not in axes or series.keyframe.samplesperpixel > 1:
-        return [series[0]]
-    axis = axes.index("C")
-    check_extent(1, 1, series.shape[axis])
-    step = math.prod(series.shape[axis + 1 : axes.index("Y")])
-    return [series[band * step] for band in range(series.shape[axis])]
 
 
 def _stored(page: Any, index: int) -> bytes:

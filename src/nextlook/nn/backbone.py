@@ -58,12 +58,18 @@ class Backbone:
         patch = patch if isinstance(patch, int) else max(patch)
         side = -(-(side or picture) // patch) * patch
         try:
-            features = self(torch.zeros(2, channels, side, side), side).shape[1]
+            ramp = torch.linspace(-1, 1, channels * side**2).view(1, channels, side, side)
+            features, again = self(ramp.expand(2, -1, -1, -1), side)
         except Exception as error:  # whatever the network raises
             raise UsageError(
                 f"The backbone '{self.identity['name']}' cannot turn pictures of {channels}×{side}×{side} "
                 f"into features. Choose another. {first_line(error)}"
             ) from error
+        if (features - again).abs().max() > 1e-3 * features.abs().max():
+            raise UsageError(
+                f"The backbone '{self.identity['name']}' is random, so no episode could be repeated. "
+                "Choose another."
+            )
         own = {"mean": self.preprocessor.get("image_mean"), "deviation": self.preprocessor.get("image_std")}
         is_usable = (
             are_photographs
@@ -71,7 +77,7 @@ class Backbone:
             and all(isinstance(each, list) and len(each) == 3 for each in own.values())
         )
         return BackboneConfig.parse(
-            {**self.identity, "side": side, "features": features, **(own if is_usable else {})}
+            {**self.identity, "side": side, "features": len(features), **(own if is_usable else {})}
         )
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from nextlook.errors import UsageError, first_line
+from nextlook.errors import UsageError, first_line, listed
 
 _FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json")
 
@@ -38,8 +38,12 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
             name if is_folder else snapshot_download(name, revision=revision, allow_patterns=[*_FILES])
         )
         # Naming the attention keeps a config from choosing a kernel to download.
-        network = AutoModel.from_pretrained(
-            folder, trust_remote_code=False, use_safetensors=True, attn_implementation="eager"
+        network, loading = AutoModel.from_pretrained(
+            folder,
+            trust_remote_code=False,
+            use_safetensors=True,
+            attn_implementation="eager",
+            output_loading_info=True,
         )
         preprocessor = folder / "preprocessor_config.json"
         options = json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {}
@@ -51,6 +55,8 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
     finally:
         if shows_progress:
             logging.enable_progress_bar()
+    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):  # which is unused
+        raise UsageError(f"The backbone '{name}' has no weights for {listed(missing, 2)}. Save it again.")
     network = getattr(network, "vision_model", network).float()
     return Pretrained(network, None if is_folder else folder.name, _digest(folder), options)
 

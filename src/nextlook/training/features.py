@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,37 +56,37 @@ class Encoding:
         self._fingerprints = data.parts["train"][self._order]
         self._kept_at = time.monotonic()
 
-    def run(self, images: int, fewest: int, most: int, spent: Callable[[], float]) -> Features:
+    def claimed_shelf(self) -> AbstractContextManager[shelf.Shelf]:
+        return shelf.claimed_shelf(self._shelf_name(), [])
+
+    def run(
+        self, kept: shelf.Shelf, images: int, fewest: int, most: int, spent: Callable[[], float]
+    ) -> Features:
         """`fewest` positions of up to `images` images, and then more of each, until `spent()` reaches 1."""
         cells = self._cells(images, most)
         keys = (seeds.splitmix(self._fingerprints[:images, None], cells) >> np.uint64(1)).astype(np.int64)
         least = min(images, 2 * len(self._data.config.classes))  # however late it is
-        with shelf.claimed_shelf(self._shelf_name(), []) as kept:
 
-            def encoded(columns: slice, at_least: int) -> int:
-                """Of how many images those positions are then at hand."""
-                rows, places = np.nonzero(shelf.rows_of(kept.index, keys[:, columns]) < 0)
-                places += columns.start
-                for at in range(0, len(rows), _CHUNK):
-                    if spent() >= 1 and rows[at] >= at_least:
-                        return int(rows[at])
-                    chunk = rows[at : at + _CHUNK], places[at : at + _CHUNK]
-                    self._add(kept, chunk[0], cells[chunk], keys[chunk])
-                    done = (rows[at] * (columns.stop - columns.start) + images * columns.start) / keys.size
-                    self._show(
-                        f"Encoding {columns.stop} glimpses of image {rows[at] + 1:,}", max(done, spent())
-                    )
-                return images
+        def encoded(columns: slice, at_least: int) -> int:
+            """Of how many images those positions are then at hand."""
+            rows, places = np.nonzero(shelf.rows_of(kept.index, keys[:, columns]) < 0)
+            places += columns.start
+            for at in range(0, len(rows), _CHUNK):
+                if spent() >= 1 and rows[at] >= at_least:
+                    return int(rows[at])
+                chunk = rows[at : at + _CHUNK], places[at : at + _CHUNK]
+                self._add(kept, chunk[0], cells[chunk], keys[chunk])
+                done = (rows[at] * (columns.stop - columns.start) + images * columns.start) / keys.size
+                self._show(f"Encoding {columns.stop} glimpses of image {rows[at] + 1:,}", max(done, spent()))
+            return images
 
-            count, positions = encoded(slice(0, fewest), least), fewest
-            while (
-                count == images and positions < most and encoded(slice(positions, positions + 1), 0) == images
-            ):
-                positions += 1
-            starts = kept.index["start"][shelf.rows_of(kept.index, keys[:count, :positions])]
-            return Features(
-                self._order[:count], cells[:count, :positions], starts, kept.mapped(), self._sensor.features
-            )
+        count, positions = encoded(slice(0, fewest), least), fewest
+        while count == images and positions < most and encoded(slice(positions, positions + 1), 0) == images:
+            positions += 1
+        starts = kept.index["start"][shelf.rows_of(kept.index, keys[:count, :positions])]
+        return Features(
+            self._order[:count], cells[:count, :positions], starts, kept.mapped(), self._sensor.features
+        )
 
     def _cells(self, images: int, count: int) -> NDArray[np.int64]:
         """(images, count), by each image's content alone, so that other runs find them in the cache."""
@@ -114,7 +115,8 @@ class Encoding:
             return None
         is_padded = geometry.footprint > geometry.glimpse or geometry.retina  # with the training images' mean
         units = fitted if is_padded or config.mean is None else (fitted.white, fitted.channels)
-        return config.digest, config.side, config.mean, geometry, units
+        # The classes keep runs on other data from waiting for this shelf.
+        return config.digest, config.side, config.mean, geometry, units, self._data.config.classes
 
 
 def _by_class_in_turns(labels: NDArray[np.int64], seed: int) -> NDArray[np.int64]:

@@ -68,7 +68,7 @@ def prepare(
     members = _assign_parts(given, examples, decoded.fingerprints, options)
     labels = {name: [examples[place].label for place in places] for name, places in members.items()}
     classes = sorted_classes(label for some in labels.values() for label in some)
-    _check_amounts(labels, classes)
+    _check_amounts(labels, classes, wants_test=len(given) == 1)
     number = {name: index for index, name in enumerate(classes)}
 
     def images(places: NDArray[np.int64]) -> Images:
@@ -79,6 +79,8 @@ def prepare(
     channels = _common_channels(decoded.canvases.among(used), [examples[place] for place in used])
     settings = options.settings_for(geometry, channels, len(classes), len(train))
     white = decoded.canvases.among(used).white
+    if white is None:
+        _warn_of_mixed_units(decoded.canvases.among(used), [examples[place] for place in used])
     if backbone is None:
         _check_batch(min(len(train), settings.batch_size), geometry, channels)
     elif settings.flip or settings.shift or settings.jitter:
@@ -157,6 +159,17 @@ def _common_channels(canvases: Canvases, examples: list[Example]) -> int:
     return channels
 
 
+def _warn_of_mixed_units(canvases: Canvases, examples: list[Example]) -> None:
+    if len(set(canvases.rows["type"].tolist())) > 1:
+        odd = (
+            name_of(examples[at].source, int(at)) for at in np.flatnonzero(np.isnan(canvases.rows["white"]))
+        )
+        warn(
+            "The images are of several types, but none is rescaled, since these have values outside the "
+            f"usual range: {listed(odd, 3)}. Unless all are in the same units, convert them."
+        )
+
+
 def _check_batch(images: int, geometry: Geometry, channels: int) -> None:
     if images * geometry.height * geometry.width * channels > _MAX_BATCH_VALUES:
         raise UsageError(
@@ -165,7 +178,7 @@ def _check_batch(images: int, geometry: Geometry, channels: int) -> None:
         )
 
 
-def _check_amounts(labels: dict[str, list[str]], classes: list[str]) -> None:
+def _check_amounts(labels: dict[str, list[str]], classes: list[str], *, wants_test: bool) -> None:
     counts = Counter(labels["train"])
     if len(counts) < 2:
         raise UsageError(
@@ -177,5 +190,7 @@ def _check_amounts(labels: dict[str, list[str]], classes: list[str]) -> None:
         warn(f"These classes have only one training image: {listed(single)}.")
     if absent := [name for name in classes if counts[name] == 0]:
         warn(f"These classes have no training image, and will not be recognised: {listed(absent)}.")
+    if not labels["test"] and wants_test:
+        warn("There are too few images or groups to spare any for a test, so `eval` needs other data.")
     if not labels["validation"]:
         warn("There are too few images or groups to spare any for validation, so the last weights are kept.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
+from nextlook.data.tables import origin_of
 from nextlook.devices import find_device
 from nextlook.errors import UsageError, warn
 from nextlook.files import claimed
@@ -119,11 +120,13 @@ def train(
         else:
             network = None if source is None else open_backbone(source)
         with progress_bar(progress) as show:
-            prepared = prepare(splits, options, show, report, network)
+            prepared = prepare(splits, _on_earlier_canvas(options, earlier), show, report, network)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(
                 f"The data has changed since the run in {out} began. Restore it, or start a new run."
             )
+        if progress and (origin := origin_of(splits)):
+            print(f"Labels: {origin}.", file=sys.stderr)
         if progress:
             print(_summary(prepared), file=sys.stderr)
 
@@ -135,12 +138,22 @@ def train(
             trainer = Trainer(prepared, options, torch_device, earlier, save)
             model = trainer.run(show, interrupted)
     if not trainer.finished:
+        if network is not None and not trainer.has_trained:
+            raise KeyboardInterrupt(f"Nothing is trained yet.{' Add --resume to go on.' * (out is not None)}")
         if out is not None:
             raise KeyboardInterrupt(f"The model so far is in {out}. Add --resume to go on.")
         warn("Training was interrupted, so the model is only partly trained.")
     elif trainer.collapse:
         warn(trainer.collapse)
     return model
+
+
+def _on_earlier_canvas(options: Options, earlier: Checkpoint | None) -> Options:
+    """The default comes from a sample of the files, which a new name or a removed stray would change."""
+    if earlier is None:
+        return options
+    geometry = earlier.config.geometry
+    return options.model_copy(update={"size": (geometry.height, geometry.width)})
 
 
 def _name_of(backbone: Source | None) -> str | None:

@@ -48,7 +48,9 @@ class Trainer:
         self._data = data
         self._options = options
         self._write = save
-        self._config = earlier.config if earlier else data.config
+        self._config = data.config
+        if earlier:  # whose backbone may have moved
+            self._config = earlier.config.model_copy(update={"backbone": data.config.backbone})
         self._settings = self._config.typed_settings()
         self._agent = self._config.build(derive(options.seed, WEIGHTS), data.backbone).to(device)
         self._stages = find_method(options.method).stages(
@@ -77,6 +79,10 @@ class Trainer:
     @property
     def finished(self) -> bool:
         return self._state.stage == len(self._stages)
+
+    @property
+    def has_trained(self) -> bool:
+        return self._state.batches > 0
 
     def run(self, show: Show, interrupted: Event) -> Model:
         """Train until the budget is spent or `interrupted` is set, and save."""
@@ -113,7 +119,10 @@ class Trainer:
                 self._save()
             return 1.0 if interrupted.is_set() else self._seconds() / allowed
 
-        features = Encoding(self._data, sensor, options.seed, show).run(images, fewest, most, spent)
+        encoding = Encoding(self._data, sensor, options.seed, show)
+        with encoding.claimed_shelf() as shelf:
+            self._began += self._seconds() - began  # a wait for another run is not this one's time
+            features = encoding.run(shelf, images, fewest, most, spent)
         if state.encoded:
             self._began += self._seconds() - began
         elif not interrupted.is_set():
