@@ -19,7 +19,7 @@ from nextlook.sensors.resample import resize
 
 CANVAS_FIELDS = [("type", "S1"), ("channels", "i4"), ("white", "f8")]
 
-_STATISTICS_CHUNK = 1 << 21
+_STATISTICS_CHUNK = 1 << 18
 
 
 def default_canvas(sizes: Sequence[tuple[int, int]], longest: int) -> tuple[int, int]:
@@ -101,13 +101,12 @@ class Canvases:
 def fit_preprocessing(canvases: Canvases, channels: int, white: float | None) -> Preprocessing:
     """Each channel's mean and deviation, from one pass over the canvases."""
     chunks = math.ceil(len(canvases) * canvases.height * canvases.width * channels / _STATISTICS_CHUNK)
-    means, variances, counts = [], [], []
-    for places in np.array_split(np.arange(len(canvases)), min(chunks, len(canvases))):
+    batches = np.array_split(np.arange(len(canvases)), min(chunks, len(canvases)))
+    # Made beforehand: small arrays that are kept among the large ones would stop the heap from reusing those.
+    (means, variances), counts = np.empty((2, len(batches), channels)), list(map(len, batches))
+    for number, places in enumerate(batches):
         values = canvases.stacked(places, channels, white).flatten(0, 2).T.contiguous().double()
-        variance, mean = torch.var_mean(values, dim=1, correction=0)
-        means.append(mean.numpy())
-        variances.append(variance.numpy())
-        counts.append(len(places))
+        variances[number], means[number] = map(Tensor.numpy, torch.var_mean(values, dim=1, correction=0))
     overall = np.average(means, axis=0, weights=counts)
     deviation = np.average(variances + (means - overall) ** 2, axis=0, weights=counts) ** 0.5
     deviation[deviation <= 1e-6 * abs(overall)] = white or 1.0  # a constant channel
