@@ -1,6 +1,7 @@
 """EXPAC's mathematics, against brute force on tiny models."""
 
 import copy
+import json
 import math
 
 import numpy as np
@@ -292,3 +293,13 @@ def test_the_seen_and_unseen_likelihoods_make_up_the_whole(method):
     unseen = masked_log_likelihood(predicted, whole, ~policy.content.mask(seen, policy.grid))
     total = policy.content.log_likelihood(predicted, seen, policy.grid) + unseen
     torch.testing.assert_close(total, -0.5 * (predicted - whole).square().sum(dim=(1, 2, 3)))
+
+
+def test_the_joint_stage_has_a_rate_of_its_own(data, tmp_path):
+    train_tiny(data, {"schedule": "constant", "joint_rate": 0.25}, out=tmp_path)
+    rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    assert {row["stage"]: row["learning_rate"] for row in rows} == {
+        "classifier": 0.01,
+        "vae": 0.01,
+        "joint": 0.0025,
+    }

@@ -31,7 +31,9 @@ _RBM = {"hidden": 16, "factors": 16, "controller_rate": 0.01}
 _RECURRENT = {"features": 8, "hidden": 16, "encoder_widths": [8]}
 _RAM = {**_RECURRENT, "policy_width": 16}
 _WHOLE = {"widths": [4, 8], "depths": [0, 1]}
-_SIZES = {"gain": _GAIN, "expac": _EXPAC, "expac-pixels": _EXPAC, "rbm": _RBM}
+# The toy task is learned mostly in the joint stage, which a budget in epochs does not penalise.
+_MOSTLY_JOINT = {"classifier_share": 0.25, "vae_share": 0.05, "joint_rate": 1, "hold": 0}
+_SIZES = {"gain": _GAIN, "expac": _EXPAC | _MOSTLY_JOINT, "expac-pixels": _EXPAC, "rbm": _RBM}
 _SIZES |= {"ram": _RAM, "gram": _RAM, "random": _RECURRENT, "cnn": _WHOLE, "soft-attention": _WHOLE}
 TINY = {method: {"method": method, **_SHARED, **sizes} for method, sizes in _SIZES.items()}
 

@@ -139,6 +139,7 @@ class Stage:
     rates: Mapping[Tensor, float] = field(default_factory=dict)  # for some parameters, a multiple of the rate
     # The steps whose validation picks the weights.
     judged_steps: slice = field(default_factory=lambda: slice(None))
+    rate: float = 1.0  # its multiple of the learning rate
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)

@@ -15,6 +15,8 @@ from nextlook.nn.encoders import ENCODERS, flat_encoder
 from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver
 
+CPU_TRAINING = {"learning_rate": 8e-3, "hold": 0.4}
+
 _MANY_CLASSES = 100  # from here on, the row for CIFAR-100 in the paper's Table 2 applies
 
 

@@ -140,7 +140,7 @@ class Trainer:
         if not stage.trains.training:
             self._agent.eval()
             stage.trains.train()
-        self._learning_rate = self._settings.learning_rate * self._rate_factor()
+        self._learning_rate = self._settings.learning_rate * stage.rate * self._rate_factor()
         stage.trains.zero_grad()
         with torch.enable_grad():
             loss = stage.loss(self._batches.at(state.batches, self._stage_fraction()))

@@ -50,7 +50,7 @@ def stages(settings: ExpacSettings, agent: Agent, steps: int) -> list[Stage]:
     every = [
         Stage("classifier", settings.classifier_share, losses.classifier, observer, random),
         Stage("vae", settings.vae_share, losses.vae, policy, own),
-        Stage("joint", joint_share, losses.joint, agent, own),
+        Stage("joint", joint_share, losses.joint, agent, own, rate=settings.joint_rate),
     ]
     return [stage for stage in every if stage.share > 0]
 

@@ -5,13 +5,13 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.methods.base import EXPAC_PAPER_TRAINING, Preset, Workload
-from nextlook.methods.recurrent import RecurrentSettings, paper_sizes
+from nextlook.methods.recurrent import CPU_TRAINING, RecurrentSettings, paper_sizes
 
 MAX_SAMPLES = 10_000
 
 
 class ExpacSettings(RecurrentSettings):
-    """The defaults are the `cpu` preset of `expac`."""
+    """The sizes are those of the `cpu` preset of `expac`."""
 
     latents: int = Field(12, ge=2)  # z
     objective: Literal["partial-vae", "neural-process", "both"] = "partial-vae"  # appendix C
@@ -25,6 +25,7 @@ class ExpacSettings(RecurrentSettings):
     class_weight: PositiveFloat = 100.0  # λ
     classifier_share: float = Field(0.25, ge=0, lt=1)
     vae_share: float = Field(0.05, ge=0, lt=1)
+    joint_rate: PositiveFloat = 1.0  # the joint stage's multiple of the learning rate
     training_candidates: PositiveInt | None = 64  # positions scored at a training step; `None` for all
 
     @model_validator(mode="after")
@@ -51,7 +52,8 @@ _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "c
 
 def feature_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
     if preset == "cpu":
-        return {}
+        # A joint epoch costs about seven of the classifier's, and at the full rate undoes their work.
+        return {**CPU_TRAINING, "classifier_share": 0.55, "vae_share": 0.1, "joint_rate": 0.15}
     sizes = paper_sizes(workload)
     return {
         **_PAPER_TRAINING,

@@ -6,9 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from nextlook.core.interfaces import First
 from nextlook.methods.base import EXPAC_PAPER_TRAINING, Preset, Workload, backbone_training
-from nextlook.methods.recurrent import RecurrentSettings, paper_sizes
-
-_CPU = {"learning_rate": 8e-3, "hold": 0.4}
+from nextlook.methods.recurrent import CPU_TRAINING, RecurrentSettings, paper_sizes
 
 
 class RandomSettings(RecurrentSettings):
@@ -38,7 +36,7 @@ class GramSettings(ReinforceSettings):
 
 
 def random_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
-    values = {**EXPAC_PAPER_TRAINING, **paper_sizes(workload)} if preset == "paper" else dict(_CPU)
+    values = {**EXPAC_PAPER_TRAINING, **paper_sizes(workload)} if preset == "paper" else dict(CPU_TRAINING)
     return values | backbone_training(workload) if workload.has_backbone else values
 
 
