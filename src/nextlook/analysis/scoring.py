@@ -27,6 +27,15 @@ class Case:
     index: int = 0  # in its split
 
 
+@dataclass(frozen=True)
+class Totals:
+    """What a scorer has counted, for another to take in."""
+
+    images: int
+    sums: NDArray[np.float64]  # (3, steps)
+    positions: list[NDArray[np.int64]]  # each (episodes, steps, 2)
+
+
 class Scorer:
     """Accuracy, cross-entropy and area (steps,) after each glimpse, ignoring early stopping."""
 
@@ -55,6 +64,16 @@ class Scorer:
     def collapse(self) -> str | None:
         """A warning, if the policy has collapsed."""
         return collapse_message(self._agent, np.concatenate(self._positions))
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(self.images, self._totals, self._positions)
+
+    def pool(self, parts: list[Totals]) -> None:
+        """Replace the totals with the sum of `parts`, in their order, so that all who pool them agree."""
+        self.images = sum(part.images for part in parts)
+        self._totals = np.sum([part.sums for part in parts], axis=0)
+        self._positions = [positions for part in parts for positions in part.positions]
 
     def batches(self, cases: Iterable[Case], batch_size: int) -> Iterator[list[Case]]:
         grid, sensor = self._agent.policy.score_grid, self._agent.sensor

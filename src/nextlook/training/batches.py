@@ -12,8 +12,10 @@ from nextlook.core.interfaces import Agent
 from nextlook.core.seeds import derive
 from nextlook.data.augment import augmented, jittered
 from nextlook.data.parts import shuffled
+from nextlook.errors import UsageError
 from nextlook.methods.base import Batch, Encoded, Settings
 from nextlook.sensors.backbone import BackboneSensor
+from nextlook.training.distributed import Ranks
 from nextlook.training.features import Features
 from nextlook.training.prepare import Prepared
 
@@ -30,13 +32,23 @@ class Batches(ABC):
         self.per_epoch = min(math.ceil(images / settings.batch_size), images // 2)
         self._order: tuple[int, list[NDArray[np.int64]]] = (-1, [])
 
-    def at(self, number: int, progress: float) -> Batch:
+    def check_sharing(self, ranks: Ranks) -> None:
+        if (smallest := self.images // self.per_epoch) < 2 * ranks.size:
+            raise UsageError(
+                f"A batch of {smallest} images is too small for {ranks.size} processes, which need two each. "
+                "Start fewer, or raise 'batch_size' in --config."
+            )
+
+    def at(self, number: int, progress: float, ranks: Ranks) -> tuple[Batch, float]:
+        """This rank's part of a batch, and the fraction of the batch that it is."""
         epoch, place = divmod(number, self.per_epoch)
         if self._order[0] != epoch:
             order = shuffled(np.arange(self.images), derive(self._seed, ORDER, epoch))
             self._order = epoch, np.array_split(order, self.per_epoch)
-        generator = torch.Generator().manual_seed(derive(self._seed, BATCH, number))
-        return self._of(self._order[1][place], generator, progress)
+        seed, places = derive(self._seed, BATCH, number), self._order[1][place]
+        generator = torch.Generator().manual_seed(seed if ranks.leads else derive(seed, ranks.rank))
+        own = places[ranks.rank :: ranks.size].copy()
+        return self._of(own, generator, progress), len(own) / len(places)
 
     @abstractmethod
     def _of(self, places: NDArray[np.int64], generator: torch.Generator, progress: float) -> Batch: ...

@@ -17,6 +17,7 @@ from nextlook.methods.base import Preset, Settings, Workload
 from nextlook.methods.registry import DEFAULT_METHOD, METHODS, find_method
 from nextlook.schema import Schema
 from nextlook.sensors.retina import disc_pixels
+from nextlook.training.precision import Precision
 
 _STANDARD_GLIMPSE = 8
 _DEFAULT_SIDE = 128  # what two cores can train on
@@ -49,6 +50,7 @@ class Options(Schema):
     backbone_side: int | None = Field(None, ge=1, le=_MAX_BACKBONE_SIDE)
     cached_positions: PositiveInt | None = None
     calibration: bool = True  # whether to set that part aside
+    precision: Precision = "float32"
     seed: int = Field(0, ge=0, lt=2**64)
     split_seed: int | None = Field(None, ge=0, lt=2**64)  # in place of `seed`, for the split alone
     settings: dict[str, Any] = Field(default_factory=dict)  # the method's, where they depart from the preset

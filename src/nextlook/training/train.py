@@ -3,23 +3,24 @@
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.tables import origin_of
-from nextlook.devices import find_device
-from nextlook.errors import UsageError, warn
+from nextlook.errors import UsageError, listed, warn
 from nextlook.files import claimed
 from nextlook.model import Model
-from nextlook.nn.backbone import Source, needed_backbone, open_backbone
+from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
 from nextlook.progress import progress_bar
 from nextlook.training import folder
 from nextlook.training.checkpoint import Checkpoint
+from nextlook.training.distributed import Ranks, joined
 from nextlook.training.interrupts import deferred_interrupt
 from nextlook.training.options import Options, merged, read_config
+from nextlook.training.precision import check_precision
 from nextlook.training.prepare import Prepared, prepare
 from nextlook.training.trainer import Trainer
 
@@ -44,6 +45,7 @@ def train(
     seed: int | None = None,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     device: str = "cpu",
+    precision: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
     strict: bool = False,
@@ -53,6 +55,7 @@ def train(
 
     An option left out comes from `config`, then from the run being resumed, then from its default.
     Ctrl-C saves to `out` and then interrupts; without `out`, it returns the model as it stands.
+    Under `torchrun`, the processes share one run. Each must make the same call, and gets the same model.
 
     Args:
         data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
@@ -75,7 +78,8 @@ def train(
         flip: Mirror half of the training images. It helps with photographs, and harms digits and text.
         seed: Decides the split, the first weights and the batches. By default 0.
         config: A TOML or JSON file, or a dict, of these options and of the method's settings.
-        device: A torch device.
+        device: A torch device. Under `torchrun`, "cuda" gives each process a GPU of its own.
+        precision: "float32" (the default), or "bfloat16" for mixed precision. The model is float32 in both.
         resume: Go on from the checkpoint in `out`, if there is one.
         overwrite: Replace the run in `out`.
         strict: Stop at an unreadable image or an unmatched row of labels, which is otherwise skipped.
@@ -93,34 +97,37 @@ def train(
         "sensor": sensor,
         "steps": steps,
         "backbone": _name_of(backbone),
+        "precision": precision,
         "seed": seed,
         "settings": {name: value for name, value in (("first", first), ("flip", flip)) if value is not None},
     }
-    given = merged(read_config(config), arguments)
-    torch_device = find_device(device)
     out = None if out is None else Path(out)
-    if resume and (overwrite or out is None):
-        raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
-    # Refuse a bad option before any data is read. Those of a run that goes on are judged beside its own.
-    if out is None or not (resume and (out / folder.CHECKPOINT).exists()):
-        Options.parse(given)
-    if out is not None:
-        refuse_inside_data(out, data)
     report = refuse if strict else warn_of
-    splits = read_data(data, report)
-
-    with nullcontext() if out is None else claimed(out):
-        earlier = None if out is None else folder.earlier_run(out, resume=resume, overwrite=overwrite)
-        if earlier is not None:
-            _refuse_changed_options(given, earlier)
-        options = Options.parse(given) if earlier is None else earlier.options
-        source = given.get("backbone") if backbone is None else backbone
-        if earlier is not None:
-            network = needed_backbone(earlier.config.backbone, source)
-        else:
-            network = None if source is None else open_backbone(source)
-        with progress_bar(progress) as show:
-            prepared = prepare(splits, _on_earlier_canvas(options, earlier), show, report, network)
+    with joined(device) as (ranks, torch_device), ExitStack() as claim:
+        progress = progress and ranks.leads
+        earlier = None
+        with ranks.together(patient=True):
+            given = merged(read_config(config), arguments)
+            if ranks.leads:  # the others' machines need not have the folder
+                _refuse_before_reading(given, data, out, resume, overwrite)
+        with ranks.together(patient=True):
+            splits = read_data(data, report)
+            if out is not None and ranks.leads:
+                claim.enter_context(claimed(out))
+                earlier = folder.earlier_run(out, resume=resume, overwrite=overwrite)
+        earlier = ranks.leaders(earlier)
+        # One process on each machine fills its cache, and the others then read that.
+        for is_turn in (ranks.local_rank == 0, ranks.local_rank > 0):
+            with ranks.together(patient=True):
+                if is_turn:
+                    options = _options(given, earlier)
+                    check_precision(options.precision, torch_device)
+                    network = _network(given.get("backbone") if backbone is None else backbone, earlier)
+                    with progress_bar(progress) as show:
+                        prepared = prepare(
+                            splits, _on_earlier_canvas(options, earlier), show, report, network
+                        )
+        _refuse_different_runs(ranks, options, prepared)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(
                 f"The data has changed since the run in {out} began. Restore it, or start a new run."
@@ -128,24 +135,62 @@ def train(
         if progress and (origin := origin_of(splits)):
             print(f"Labels: {origin}.", file=sys.stderr)
         if progress:
-            print(_summary(prepared), file=sys.stderr)
+            print(_summary(prepared, ranks), file=sys.stderr)
 
         def save(checkpoint: Checkpoint) -> None:
             if out is not None:
                 folder.write_run(out, checkpoint, prepared.parts)
 
         with deferred_interrupt() as interrupted, progress_bar(progress) as show:
-            trainer = Trainer(prepared, options, torch_device, earlier, save)
+            trainer = Trainer(prepared, options, torch_device, earlier, save, ranks)
             model = trainer.run(show, interrupted)
     if not trainer.finished:
         if network is not None and not trainer.has_trained:
             raise KeyboardInterrupt(f"Nothing is trained yet.{' Add --resume to go on.' * (out is not None)}")
         if out is not None:
             raise KeyboardInterrupt(f"The model so far is in {out}. Add --resume to go on.")
-        warn("Training was interrupted, so the model is only partly trained.")
-    elif trainer.collapse:
+        if ranks.leads:
+            warn("Training was interrupted, so the model is only partly trained.")
+    elif trainer.collapse and ranks.leads:
         warn(trainer.collapse)
     return model
+
+
+def _refuse_before_reading(
+    given: Mapping[str, Any], data: Any, out: Path | None, resume: bool, overwrite: bool
+) -> None:
+    if resume and (overwrite or out is None):
+        raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
+    # The options of a run that goes on are judged beside its own.
+    if out is None or not (resume and (out / folder.CHECKPOINT).exists()):
+        Options.parse(given)
+    if out is not None:
+        refuse_inside_data(out, data)
+
+
+def _options(given: Mapping[str, Any], earlier: Checkpoint | None) -> Options:
+    if earlier is None:
+        return Options.parse(given)
+    _refuse_changed_options(given, earlier)
+    return earlier.options
+
+
+def _network(source: Source | None, earlier: Checkpoint | None) -> Backbone | None:
+    if earlier is not None:
+        return needed_backbone(earlier.config.backbone, source)
+    return None if source is None else open_backbone(source)
+
+
+def _refuse_different_runs(ranks: Ranks, options: Options, prepared: Prepared) -> None:
+    """Machines may keep a backbone in different places, so it is judged by its digest."""
+    backbone = prepared.config.backbone
+    own = options.model_dump() | {"backbone": backbone and backbone.digest, "data": prepared.digest}
+    first, *others = ranks.gathered(own | {"canvas": prepared.config.geometry})
+    for rank, other in enumerate(others, start=1):
+        if names := [name for name in first if first[name] != other[name]]:
+            raise UsageError(
+                f"Ranks 0 and {rank} differ in their {listed(names)}. Give all the same data and options."
+            )
 
 
 def _on_earlier_canvas(options: Options, earlier: Checkpoint | None) -> Options:
@@ -187,7 +232,8 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> No
         )
 
 
-def _summary(prepared: Prepared) -> str:
+def _summary(prepared: Prepared, ranks: Ranks) -> str:
     config = prepared.config
     counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.parts.items() if len(images))
-    return f"{len(config.classes)} classes; images: {counts}.\nTraining {config.method}: {config.reads}."
+    what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
+    return f"{len(config.classes)} classes; images: {counts}.\nTraining {what}: {config.reads}."

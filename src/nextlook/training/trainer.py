@@ -1,4 +1,8 @@
-"""The one trainer. It runs a method's stages inside a budget, and keeps the last stage's best weights."""
+"""The one trainer. It runs a method's stages inside a budget, and keeps the last stage's best weights.
+
+Every rank of a run holds the same `RunState`, and decides by it and by one agreed clock. So all of them take
+the same turns.
+"""
 
 import math
 import time
@@ -20,9 +24,12 @@ from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.averaging import Averages
 from nextlook.training.batches import VALIDATION, WEIGHTS, Batches, CanvasBatches, FeatureBatches
 from nextlook.training.checkpoint import Checkpoint, RunState
+from nextlook.training.distributed import ALONE, Ranks
 from nextlook.training.features import Encoding
+from nextlook.training.gradients import Gradients
 from nextlook.training.optimiser import Optimiser
 from nextlook.training.options import Options
+from nextlook.training.precision import computing_in
 from nextlook.training.prepare import Prepared
 from nextlook.training.schedule import ENCODING_SHARE, VALIDATION_SHARE, Budget, Plateau, linear_factor
 
@@ -43,11 +50,13 @@ class Trainer:
         device: torch.device,
         earlier: Checkpoint | None,
         save: Callable[[Checkpoint], None],
+        ranks: Ranks = ALONE,
     ) -> None:
         began = time.monotonic()
         self._data = data
         self._options = options
         self._write = save
+        self._ranks = ranks
         self._config = data.config
         if earlier:  # whose backbone may have moved
             self._config = earlier.config.model_copy(update={"backbone": data.config.backbone})
@@ -57,6 +66,8 @@ class Trainer:
             self._settings, self._agent, self._config.stop.steps
         )
         self._batches: Batches = CanvasBatches(data, self._agent, options.seed, self._settings)
+        self._batches.check_sharing(ranks)
+        self._gradients: Gradients | None = None
         self._state = earlier.state if earlier else RunState()
         self._best_weights = earlier.best_weights if earlier else {}
         self._begin_stage()
@@ -67,7 +78,9 @@ class Trainer:
             self._optimiser.restore(earlier.optimiser)
             self._averages.restore(earlier.averages)
         self._began = began - self._state.seconds
-        self._saved_at = self._next_validation_at = self._state.seconds
+        self._now = self._saved_at = self._next_validation_at = self._state.seconds
+        self._interrupted = Event()
+        self._must_stop = False
 
     @property
     def _budget(self) -> Budget:
@@ -86,25 +99,56 @@ class Trainer:
 
     def run(self, show: Show, interrupted: Event) -> Model:
         """Train until the budget is spent or `interrupted` is set, and save."""
+        self._interrupted = interrupted
         self._save()
         if isinstance(self._agent.sensor, BackboneSensor) and not self.finished:
-            self._encode(self._agent.sensor, show, interrupted)
-        while not self.finished and not interrupted.is_set():
+            self._encode_in_turn(self._agent.sensor, show)
+        while not self.finished and not self._must_stop:
             stage = self._stages[self._state.stage]
             self._train_batch(stage)
+            self._agree()
             ends_stage = self._stage_fraction() >= 1
             is_due = self._state.batches % (self._batches.per_epoch * self._settings.validate_every) == 0
-            if ends_stage or (is_due and self._seconds() >= self._next_validation_at):
+            if ends_stage or (is_due and self._now >= self._next_validation_at):
                 self._review(stage, ends_stage)
-            elif self._seconds() - self._saved_at >= CHECKPOINT_SECONDS:
+            elif self._now - self._saved_at >= CHECKPOINT_SECONDS:
                 self._save()
             show(self._describe(stage), self._spent())
         if not self.finished:
+            self._share_weights()
             self._save()
         if self._best_weights:
             self._agent.load_state_dict(self._best_weights)
+        self._gradients = None  # and with it, any hooks on the model's parameters
         self._agent.zero_grad()
         return Model(self._config, self._agent, self._data.parts)
+
+    def _agree(self) -> None:
+        """Set the clock to the latest rank's, and stop all if one was interrupted."""
+        self._now, interrupts = self._ranks.largest(self._seconds(), self._interrupted.is_set())
+        self._must_stop = interrupts > 0
+
+    def _share_weights(self) -> None:
+        """Each rank's normalisation statistics have followed its own part of the latest batch."""
+        self._ranks.copy_from_leader(self._agent.state_dict().values())
+
+    def _encode_in_turn(self, sensor: BackboneSensor, show: Show) -> None:
+        """Rank 0 finds how much the budget buys. The others then take the same, as a resumed run does."""
+        ranks, state = self._ranks, self._state
+        with ranks.together(patient=True):
+            if ranks.leads:
+                self._encode(sensor, show, self._interrupted)
+        if ranks.size > 1:
+            decided = state.encoded, state.encoding_seconds, self._saved_at, self._seconds()
+            state.encoded, state.encoding_seconds, self._saved_at, seconds = ranks.leaders(decided)
+            with ranks.together(patient=True):
+                if state.encoded and not ranks.leads:
+                    self._encode(sensor, show, self._interrupted)
+            self._share_weights()
+            self._began = time.monotonic() - seconds
+        self._agree()
+        if not self._must_stop:
+            self._batches.check_sharing(ranks)
 
     def _encode(self, sensor: BackboneSensor, show: Show, interrupted: Event) -> None:
         """Turn to cached features. A run that goes on takes those that it had, outside its budget."""
@@ -116,7 +160,7 @@ class Trainer:
 
         def spent() -> float:
             if self._seconds() - self._saved_at >= CHECKPOINT_SECONDS and not state.encoded:
-                self._save()
+                self._write_checkpoint()
             return 1.0 if interrupted.is_set() else self._seconds() / allowed
 
         encoding = Encoding(self._data, sensor, options.seed, show)
@@ -141,17 +185,18 @@ class Trainer:
             self._agent.eval()
             stage.trains.train()
         self._learning_rate = self._settings.learning_rate * stage.rate * self._rate_factor()
-        stage.trains.zero_grad()
-        with torch.enable_grad():
-            loss = stage.loss(self._batches.at(state.batches, self._stage_fraction()))
-            loss.total.backward()
+        if self._gradients is None or self._gradients.stage is not stage:
+            self._gradients = Gradients(stage, self._ranks)
+        batch, share = self._batches.at(state.batches, self._stage_fraction(), self._ranks)
+        with computing_in(self._options.precision, self._agent, self._agent.device):
+            terms = self._gradients.compute(batch, share)
         most = self._settings.gradient_norm or math.inf
         norm = torch.nn.utils.clip_grad_norm_(stage.trains.parameters(), most, foreach=True)
-        self._require_finite("loss", loss.total.item() + norm.item())
+        self._require_finite("loss", terms["loss"] + norm.item())
         self._optimiser.step(self._learning_rate)
         self._averages.update(state.batches)
-        for name, value in {"loss": loss.total, **loss.terms}.items():
-            state.sums[name] = state.sums.get(name, 0.0) + value.item()
+        for name, value in terms.items():
+            state.sums[name] = state.sums.get(name, 0.0) + value
         state.summed_batches += 1
         state.batches += 1
 
@@ -162,13 +207,14 @@ class Trainer:
 
     def _review(self, stage: Stage, ends_stage: bool) -> None:
         """Validate, add a row to the metrics, move on to the next stage if it is time, and save."""
-        state, began = self._state, self._seconds()
+        state, began = self._state, self._now
         self._agent.eval()
         row = {
             "stage": stage.name,
             "epoch": round(state.batches / self._batches.per_epoch, 3),
             "seconds": round(began, 2),
             "learning_rate": self._learning_rate,
+            "world_size": self._ranks.size,
             **(
                 dict(zip(("encoded_images", "cached_positions"), state.encoded, strict=True))
                 if state.encoded
@@ -177,6 +223,7 @@ class Trainer:
             **{name: total / state.summed_batches for name, total in state.sums.items()},
         }
         self._averages.swap()
+        self._share_weights()
         state.metrics.append(row | self._validate(stage))
         state.sums, state.summed_batches = {}, 0
         if ends_stage or self._has_stalled():  # the averages then stay in place
@@ -187,14 +234,14 @@ class Trainer:
             self._averages.swap()
         self._save()
         if self._budget.seconds is not None:
-            self._next_validation_at = self._seconds() + _TRAINING_PER_VALIDATION * (self._seconds() - began)
+            self._next_validation_at = self._now + _TRAINING_PER_VALIDATION * (self._now - began)
 
     def _has_stalled(self) -> bool:
         state, patience = self._state, self._settings.patience * self._batches.per_epoch
         return state.best_score is not None and 0 < patience <= state.batches - state.best_batches
 
     def _validate(self, stage: Stage) -> dict[str, object]:
-        validation, state = self._data.validation, self._state
+        validation, state, ranks = self._data.validation, self._state, self._ranks
         if not validation:
             return {}
         agent = self._agent.with_policy(stage.validation_policy).eval()
@@ -208,10 +255,15 @@ class Trainer:
         )
         is_slow = self._config.backbone is not None
         cases = islice(cases, state.validation_images or (_SLOW_VALIDATION_IMAGES if is_slow else None))
-        for batch in scorer.batches(cases, _SLOW_VALIDATION_BATCH if is_slow else _VALIDATION_BATCH):
-            scorer.add(batch)
-            if scorer.seconds * (1 + len(batch) / scorer.images) > allowed:
+        batch_size, scored = ranks.size * (_SLOW_VALIDATION_BATCH if is_slow else _VALIDATION_BATCH), 0
+        # The ranks share out each batch, so wherever they stop, they have scored the first few images once.
+        for batch in scorer.batches(cases, batch_size):
+            if own := batch[ranks.rank :: ranks.size]:
+                scorer.add(own)
+            scored += len(batch)
+            if ranks.largest(scorer.seconds)[0] * (1 + len(batch) / scored) > allowed:
                 break
+        scorer.pool(ranks.gathered(scorer.totals))
         state.validation_images = scorer.images
         score = fmean(scorer.accuracy[stage.judged_steps]), -fmean(scorer.cross_entropy[stage.judged_steps])
         self._require_finite("validation loss", score[1])
@@ -227,6 +279,13 @@ class Trainer:
         }
 
     def _save(self) -> None:
+        with self._ranks.together():
+            if self._ranks.leads:
+                self._write_checkpoint()
+        self._agree()
+        self._saved_at = self._now
+
+    def _write_checkpoint(self) -> None:
         weights = dict(self._agent.state_dict())
         self._require_finite("weights", sum(value.double().sum().item() for value in weights.values()))
         self._saved_at = self._state.seconds = self._seconds()
@@ -257,10 +316,11 @@ class Trainer:
             )
 
     def _seconds(self) -> float:
+        """By this rank's own clock. What all ranks must do together goes by `_now`."""
         return time.monotonic() - self._began
 
     def _spent(self) -> float:
-        return self._budget.spent(self._seconds(), self._state.batches, self._state.encoding_seconds)
+        return self._budget.spent(self._now, self._state.batches, self._state.encoding_seconds)
 
     def _stage_fraction(self) -> float:
         index = self._state.stage
