@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import nextlook
 from nextlook.cli import output
+from nextlook.cli.deploying import calibrate, export
 from nextlook.cli.flags import (
     METHOD_NAMES,
     AsJson,
@@ -85,13 +86,19 @@ def train(
     seed: TrainingSeed = None,
     config: Config = None,
     device: Device = "cpu",
+    precision: Annotated[
+        Literal["float32", "bfloat16"] | None,
+        Option(help="bfloat16 trains in mixed precision. [default: float32]"),
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
     overwrite: Overwrite = False,
     strict: Annotated[
         bool, Option("--strict", help="Stop at an unreadable image or an unmatched row, and skip none.")
     ] = False,
 ) -> None:
-    """Train a model. Ctrl-C keeps the work so far."""
+    """Train a model. Ctrl-C keeps the work so far. Under torchrun, the processes share one run."""
+    from nextlook.training.distributed import is_leader
+
     nextlook.train(
         data,
         out=out,
@@ -111,11 +118,13 @@ def train(
         seed=seed,
         config=config,
         device=device,
+        precision=precision,
         resume=resume,
         overwrite=overwrite,
         strict=strict,
     )
-    print(f"The model is in {out}.")
+    if is_leader():
+        print(f"The model is in {out}.")
 
 
 def evaluate(
@@ -151,13 +160,18 @@ def evaluate(
         progress=True,
     )
     if as_json:
-        print(json.dumps(asdict(result)))
+        figures = asdict(result)
+        if result.stopped is None:
+            del figures["stopped"]
+        print(json.dumps(figures))
         return
     print(f"{result.images:,} images ({result.split}), {result.images_per_second:,.0f} a second.")
     if result.first == "learned":
         print("The first glimpse is learned, which departs from the standard protocol.")
     columns = {"Accuracy": result.accuracy, "Balanced": result.balanced_accuracy, "Area seen": result.area}
     print(output.per_glimpse(columns), output.per_class(result), sep="\n\n")
+    if result.stopped is not None:
+        print(f"\n{output.stopped(result.stopped)}")
 
 
 def predict(
@@ -274,6 +288,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "predict": predict,
     "explain": explain,
     "audit": audit,
+    "calibrate": calibrate,
+    "export": export,
     "generate": generate,
     "compare": compare,
     "reproduce": reproduce,
