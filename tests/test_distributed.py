@@ -164,6 +164,7 @@ def test_after_a_rank_is_killed_resuming_loses_only_the_work_since_the_checkpoin
     assert result.returncode == 0, result.stderr
     assert result.stdout == f"The model is in {out}.\n"
     assert result.stderr.count("Training expac in 2 processes") == 1
+    assert "find_unused_parameters" not in result.stderr
     assert metrics(out)[: len(before)] == before  # with their seconds, so that work was not done again
     assert [row["loss"] for row in metrics(out)] == [row["loss"] for row in metrics(root / "unbroken")]
     assert same_weights(nextlook.load(out), nextlook.load(root / "unbroken"))

@@ -14,6 +14,8 @@ class _StageLoss(nn.Module):
     def __init__(self, stage: Stage) -> None:
         super().__init__()
         self.trains = stage.trains
+        # Told to look for unused parameters, torch warns on every rank unless it finds one.
+        self.unused = nn.Parameter(next(stage.trains.parameters()).new_zeros(1))
         self._loss = stage.loss
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
