@@ -85,7 +85,7 @@ def test_an_episode_survives_refused_calls(model, data):
     while not episode.done:
         box = episode.next()
         for wrong_box, pixels in [
-            (Box(1, 1, 4, 4), image[box.slices]),
+            (Box(10, 1, 4, 4), image[box.slices]),
             (box, image),
             (box, np.full((4, 4, 3), np.nan)),
             (box, np.zeros((4, 4, 2), np.uint8)),

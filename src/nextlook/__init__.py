@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from nextlook.core.geometry import Box
     from nextlook.core.trace import Trace
     from nextlook.data.inspection import Check, check
+    from nextlook.exporting.export import export
     from nextlook.model import Model, load
     from nextlook.report.audit import audit
+    from nextlook.report.calibration import calibrate
     from nextlook.report.explanation import explain
     from nextlook.training.train import train
 
@@ -29,9 +31,11 @@ __all__ = [
     "Trace",
     "UsageError",
     "audit",
+    "calibrate",
     "check",
     "evaluate",
     "explain",
+    "export",
     "load",
     "train",
 ]
@@ -46,9 +50,11 @@ _HOMES = {
     "Model": "model",
     "Trace": "core.trace",
     "audit": "report.audit",
+    "calibrate": "report.calibration",
     "check": "data.inspection",
     "evaluate": "analysis.evaluation",
     "explain": "report.explanation",
+    "export": "exporting.export",
     "load": "model",
     "train": "training.train",
 }

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from pydantic import Field, PositiveInt, model_validator
 
+from nextlook.core.calibration import Calibration
 from nextlook.core.geometry import Geometry
 from nextlook.core.interfaces import Agent
 from nextlook.errors import UsageError
@@ -28,6 +29,16 @@ _GLOBAL_GENERATOR = threading.Lock()
 
 class StopConfig(Schema):
     steps: PositiveInt
+    calibration: Calibration | None = None
+
+    @model_validator(mode="after")
+    def _has_values_for_each_step(self) -> Self:
+        fitted = self.calibration
+        if fitted and {len(fitted.temperatures), len(fitted.thresholds or fitted.temperatures)} != {
+            self.steps
+        }:
+            raise ValueError(f"The calibration does not have values for {self.steps} steps.")
+        return self
 
 
 class ModelConfig(Schema):
@@ -37,6 +48,7 @@ class ModelConfig(Schema):
     geometry: Geometry
     preprocessing: Preprocessing
     backbone: BackboneConfig | None = None
+    sensor: str | None = None  # the name of a user's own class, which they pass again to `load`
     stop: StopConfig
     settings: dict[str, Any]  # all of the method's, so that a later change of a default changes no model
 
@@ -66,14 +78,32 @@ class ModelConfig(Schema):
     def typed_settings(self) -> Settings:
         return find_method(self.method).settings.parse(self.settings)
 
-    def build(self, seed: int = 0, backbone: Backbone | None = None) -> Agent:
+    def check_sensor(self, kind: type[PatchSensor] | None) -> None:
+        if (given := sensor_name(kind)) == self.sensor:
+            return
+        if self.sensor is None:
+            raise UsageError(f"This model was not trained with {given}. Leave out `sensor`.")
+        raise UsageError(
+            f"This model was trained with a sensor of your own. Open it in Python, with "
+            f"`nextlook.load(folder, sensor={self.sensor})`."
+        )
+
+    def build(
+        self, seed: int = 0, backbone: Backbone | None = None, sensor_kind: type[PatchSensor] | None = None
+    ) -> Agent:
         """The untrained parts. If they need a backbone, they cannot sense without it."""
-        inner = _sensor_kind(self.geometry)(self.geometry, self.preprocessing)
+        inner = (sensor_kind or _sensor_kind(self.geometry))(self.geometry, self.preprocessing)
         sensor = inner if self.backbone is None else BackboneSensor(inner, self.backbone, backbone)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return find_method(self.method).build(self.typed_settings(), sensor, len(self.classes)).eval()
+
+
+def sensor_name(kind: type[PatchSensor] | None) -> str | None:
+    if kind is not None and not (isinstance(kind, type) and issubclass(kind, PatchSensor)):
+        raise UsageError(f"A sensor is a subclass of `nextlook.parts.PatchSensor`, not {kind!r}.")
+    return None if kind is None else kind.__name__
 
 
 def _sensor_kind(geometry: Geometry) -> type[PatchSensor]:

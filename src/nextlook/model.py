@@ -1,33 +1,44 @@
 """A trained model."""
 
+import hashlib
 import os
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from nextlook import storage
-from nextlook.config import ModelConfig
-from nextlook.core.episode import Episode
-from nextlook.core.interfaces import Agent, First, StopRule
+from nextlook.config import ModelConfig, StopConfig
+from nextlook.core.calibration import Calibration
+from nextlook.core.episode import Episode, Read
+from nextlook.core.geometry import Box, Geometry
+from nextlook.core.interfaces import Agent, First, Policy, Scene
 from nextlook.core.loop import Loop
 from nextlook.core.policies import chosen_variant
 from nextlook.core.seeds import given_or_drawn
-from nextlook.core.stopping import StopAtBudget, StopAtConfidence
+from nextlook.core.stopping import stop_rules
+from nextlook.core.terms import Terms, as_regions
 from nextlook.core.trace import Trace
 from nextlook.data.images import as_pixels, open_scene
 from nextlook.data.parts import Parts
 from nextlook.devices import find_device
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import claimed
+from nextlook.hub import model_folder
 from nextlook.nn.backbone import Source, needed_backbone
+from nextlook.saved_episode import Opening, read_episode, write_episode
+from nextlook.sensors.patch import PatchSensor
+
+PolicyMaker = Callable[[Geometry], Policy]
 
 
 class Model:
     """Classifies scenes from glimpses. `nextlook.train` and `nextlook.load` make it."""
 
-    def __init__(self, config: ModelConfig, agent: Agent, parts: Parts) -> None:
+    def __init__(self, config: ModelConfig, agent: Agent, parts: Parts, policy: Policy | None = None) -> None:
         self._config = config
-        self._agent = agent.eval()
+        self._trained = agent.eval()
+        self._agent = agent if policy is None else agent.with_policy(policy).eval()
         self._parts = parts
 
     def __repr__(self) -> str:
@@ -47,6 +58,11 @@ class Model:
         """The most glimpses that an episode takes."""
         return self._config.stop.steps
 
+    @property
+    def calibrated(self) -> bool:
+        """Whether it came from `nextlook.calibrate`."""
+        return self._config.stop.calibration is not None
+
     def look(
         self,
         image: Any,
@@ -56,24 +72,46 @@ class Model:
         first: First | None = None,
         interpolate: bool = False,
         completions: int = 0,
+        steps: int | None = None,
+        min_gain: float | None = None,
+        stop_early: bool = True,
+        read_cost: float | None = None,
+        travel_cost: float | None = None,
+        forbidden: Iterable[Box] = (),
     ) -> Trace:
-        """Classify one image from glimpses.
+        """Classify one image from glimpses. A calibrated model stops as early as its rule allows.
 
         Args:
             image: A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor, of any size. Of a tiled
                 TIFF, only the tiles that the glimpses touch are read.
             seed: Fixes the first position and the policy's samples. If left out, one is drawn and recorded.
-            stop_at: Stop early once a class is this probable. The probability is not calibrated.
+            stop_at: Stop once a class is this probable, in place of a calibrated rule. It promises nothing.
             first: "random" or "learned": who chooses the first glimpse. By default as in training.
             interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
             completions: Keep this many of the scenes imagined at each step, where the method has any.
+            steps: A smaller budget of glimpses than the model's.
+            min_gain: Stop once no glimpse promises this many nats per cost, in place of a calibrated rule.
+            stop_early: If false, take every glimpse, whatever a calibrated rule says.
+            read_cost: What one read costs. By default 1, or as in calibration.
+            travel_cost: What one pixel between two boxes' centres costs. By default 0, or as in calibration.
+                A policy with a score map then chooses by score per cost.
+            forbidden: Boxes that no read may touch.
         """
         if completions < 0:
             raise UsageError(f"The number of completions must be 0 or more, not {completions}.")
+        terms = self._terms(
+            read_cost,
+            travel_cost,
+            first=first,
+            interpolate=interpolate,
+            steps=steps,
+            stop_at=stop_at,
+            min_gain=min_gain,
+            stop_early=stop_early,
+            forbidden=as_regions(forbidden),
+        )
         try:
-            scene = open_scene(image)
-            loop = self._loop(scene.shape[:2], seed, stop_at, first, interpolate, completions)
-            return loop.run([scene])[0]
+            return self._look_at([open_scene(image)], [given_or_drawn(seed)], terms, completions)[0]
         except UnreadableImageError as error:
             if isinstance(image, str | os.PathLike):
                 raise UnreadableImageError(f"{image}: {error}") from None
@@ -88,49 +126,153 @@ class Model:
         stop_at: float | None = None,
         first: First | None = None,
         interpolate: bool = False,
+        steps: int | None = None,
+        min_gain: float | None = None,
+        stop_early: bool = True,
+        read_cost: float | None = None,
+        travel_cost: float | None = None,
+        forbidden: Iterable[Box] = (),
     ) -> Episode:
         """Begin an episode on a scene of this size, which the caller reads box by box. See `look`."""
         if not all(isinstance(side, Integral) and 0 < side < 2**31 for side in (height, width)):
             raise UsageError(f"A scene's sides must be positive whole numbers, not {height}×{width}.")
-        return Episode(self._loop((height, width), seed, stop_at, first, interpolate), as_pixels)
+        terms = self._terms(
+            read_cost,
+            travel_cost,
+            first=first,
+            interpolate=interpolate,
+            steps=steps,
+            stop_at=stop_at,
+            min_gain=min_gain,
+            stop_early=stop_early,
+            forbidden=as_regions(forbidden),
+        )
+        return self._episode((int(height), int(width)), given_or_drawn(seed), terms)
+
+    def resume(self, path: str | os.PathLike[str]) -> Episode:
+        """Go on with an episode that this model began, from the file that `Episode.save` wrote."""
+        opening, reads = read_episode(Path(path), self._digest())
+        episode = self._episode(opening.size, opening.seed, opening.terms)
+        for read in reads:
+            if not episode.done:  # on another machine, rounding may carry a probability over a threshold
+                episode._replay(read)
+        return episode
+
+    def with_policy(self, policy: PolicyMaker) -> "Model":
+        """The same classifier, led by a policy of your own: a class, or a function of the geometry.
+
+        The new model is not calibrated. Saving it keeps the trained policy, so pass yours again to `load`.
+        """
+        return self._recalibrated(None, self._parts)._led_by(policy)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model to a folder. A model already there is replaced whole, or not at all."""
         folder = Path(folder)
         storage.refuse_foreign_files(folder)
         with claimed(folder):
-            storage.write_model(folder, self._config, self._agent.state_dict(), self._parts)
+            storage.write_model(folder, self._config, self._trained.state_dict(), self._parts)
+
+    @property
+    def _own_policy(self) -> Policy | None:
+        """The user's, if one leads."""
+        return None if self._agent is self._trained else self._agent.policy
+
+    @property
+    def _own_policy_name(self) -> str | None:
+        return None if self._own_policy is None else type(self._own_policy).__qualname__
+
+    def _recalibrated(self, calibration: Calibration | None, parts: Parts) -> "Model":
+        stop = StopConfig(steps=self.steps, calibration=calibration)
+        return Model(self._config.model_copy(update={"stop": stop}), self._trained, parts, self._own_policy)
+
+    def _led_by(self, maker: PolicyMaker) -> "Model":
+        policy = maker(self._config.geometry) if callable(maker) and not isinstance(maker, Policy) else None
+        if not isinstance(policy, Policy):
+            raise UsageError(
+                "Pass a subclass of `nextlook.parts.Policy`, or a function that makes one from a geometry."
+            )
+        return Model(self._config, self._trained, self._parts, policy)
+
+    def _terms(
+        self, read_cost: float | None = None, travel_cost: float | None = None, **others: Any
+    ) -> Terms:
+        usual = self._config.stop.calibration or Terms()
+        return Terms(
+            read_cost=usual.read_cost if read_cost is None else read_cost,
+            travel_cost=usual.travel_cost if travel_cost is None else travel_cost,
+            **others,
+        )
+
+    def _episode(self, size: tuple[int, int], seed: int, terms: Terms) -> Episode:
+        def write(path: Path, reads: list[Read]) -> None:
+            write_episode(path, self._digest(), Opening(size=size, seed=seed, terms=terms), reads)
+
+        return Episode(self._loop([size], [seed], terms), size, as_pixels, write)
+
+    def _look_at(
+        self,
+        scenes: Sequence[Scene],
+        seeds: Sequence[int],
+        terms: Terms,
+        completions: int = 0,
+        policy: Policy | None = None,
+    ) -> list[Trace]:
+        sizes = [scene.shape[:2] for scene in scenes]
+        return self._loop(sizes, seeds, terms, completions, policy).run(scenes)
 
     def _loop(
         self,
-        size: tuple[int, int],
-        seed: int | None,
-        stop_at: float | None,
-        first: First | None,
-        interpolate: bool,
+        sizes: Sequence[tuple[int, int]],
+        seeds: Sequence[int],
+        terms: Terms,
         completions: int = 0,
+        policy: Policy | None = None,
     ) -> Loop:
-        policy = chosen_variant(self._agent.policy, first=first, interpolate=interpolate)
-        agent = self._agent if policy is self._agent.policy else self._agent.with_policy(policy)
-        early: list[StopRule] = [] if stop_at is None else [StopAtConfidence(stop_at)]
-        rules = [*early, StopAtBudget(self.steps)]
-        return Loop(agent, rules, self.classes, [size], [given_or_drawn(seed)], completions)
+        usual, calibration = self._agent.policy, self._config.stop.calibration
+        leader = policy or chosen_variant(usual, first=terms.first, interpolate=terms.interpolate)
+        agent = self._agent if leader is usual else self._agent.with_policy(leader)
+        rules = stop_rules(terms, calibration, self.steps)
+        loop = Loop(agent, rules, self.classes, sizes, seeds, completions, terms, calibration)
+        is_varied = terms.interpolate or leader.first != usual.first or policy not in (None, usual)
+        if is_varied or (calibration and calibration.policy != self._own_policy_name):
+            loop.depart("policy")
+        return loop
+
+    def _digest(self) -> str:
+        """Tells this model from any that would have read or stopped otherwise."""
+        fitted = self._config.stop.calibration
+        rule = fitted and (fitted.temperatures, fitted.thresholds)
+        digest = hashlib.sha256(repr((self._own_policy_name, self.steps, rule)).encode())
+        for _, weights in sorted(self._trained.state_dict().items()):
+            digest.update(weights.cpu().numpy().tobytes())
+        return digest.hexdigest()
 
 
-def load(folder: str | os.PathLike[str], *, device: str = "cpu", backbone: Source | None = None) -> Model:
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    device: str = "cpu",
+    backbone: Source | None = None,
+    policy: PolicyMaker | None = None,
+    sensor: type[PatchSensor] | None = None,
+) -> Model:
     """Open the folder that `train` or `Model.save` wrote. No code in it is run.
 
     Args:
-        folder: The model's.
+        folder: The model's, or a name on the Hugging Face Hub such as "owner/name".
         device: A torch device.
         backbone: The torch module that it was trained with, or the new place of its pretrained backbone.
+        policy: One of your own, to lead in place of the trained one. See `Model.with_policy`.
+        sensor: The class of your own that it was trained with.
     """
-    config, weights, parts = storage.read_model(Path(folder))
-    agent = config.build(backbone=needed_backbone(config.backbone, backbone))
+    config, weights, parts = storage.read_model(model_folder(folder))
+    config.check_sensor(sensor)
+    agent = config.build(backbone=needed_backbone(config.backbone, backbone), sensor_kind=sensor)
     try:
         agent.load_state_dict(weights)
     except RuntimeError:
         raise UsageError(
             f"The model in {folder} is damaged: its weights do not fit its config. Restore or retrain it."
         ) from None
-    return Model(config, agent.to(find_device(device)), parts)
+    model = Model(config, agent.to(find_device(device)), parts)
+    return model if policy is None else model._led_by(policy)

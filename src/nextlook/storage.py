@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from nextlook.config import FORMAT_VERSION, ModelConfig
-from nextlook.data.parts import PARTS, Parts
+from nextlook.data.parts import CALIBRATED, PARTS, Parts
 from nextlook.errors import UsageError
 from nextlook.files import write_whole
 
@@ -58,6 +58,8 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], Parts]:
         raise UsageError(f"The model in {folder} is damaged; restore it, or train again. {error}") from None
     recorded = unprefixed("parts", tensors)
     parts = {name: recorded.get(name, torch.zeros(0, dtype=torch.long)).numpy() for name in PARTS}
+    if CALIBRATED in recorded:
+        parts[CALIBRATED] = recorded[CALIBRATED].numpy()
     return config, unprefixed("weights", tensors), parts
 
 

@@ -21,7 +21,7 @@ from nextlook.data.dataset import (
     split_name,
 )
 from nextlook.data.images import name_of
-from nextlook.data.parts import PARTS, Parts
+from nextlook.data.parts import CALIBRATED, PARTS, Parts
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model import Model
@@ -90,7 +90,8 @@ def _chosen_split(splits: Splits, asked: str | None, parts: Parts) -> tuple[str,
     found = dict(enumerate(ImageCache(everything).fingerprints(quietly).tolist()))
     recorded = set(parts[name].tolist())
     in_part = [everything[index] for index, image in found.items() if image in recorded]
-    is_own_data = set(found.values()) - {UNKNOWN} == set(np.concatenate(list(parts.values())).tolist())
+    own = np.concatenate([parts[part] for part in PARTS if part in parts])
+    is_own_data = set(found.values()) - {UNKNOWN} == set(own.tolist())
     if in_part and (asked is not None or is_own_data):
         return name, in_part
     if asked is not None:
@@ -103,7 +104,8 @@ def _chosen_split(splits: Splits, asked: str | None, parts: Parts) -> tuple[str,
 def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterator[Case]:
     examples, indices = selection.examples, selection.indices
     class_index = {name: index for index, name in enumerate(model.classes)}
-    part_of = {image: part for part in ("validation", "train") for image in model._parts[part].tolist()}
+    known = [*[CALIBRATED] * model.calibrated, "validation", "train"]
+    part_of = {image: part for part in known for image in model._parts.get(part, np.zeros(0)).tolist()}
     preprocessing = model._config.preprocessing
     overlap: Counter[str | None] = Counter()
     skipped: list[Problem] = []
@@ -123,3 +125,5 @@ def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterato
             f"The scored images overlap the model's own: of {overlap.total()}, it was trained on "
             f"{overlap['train']} and validated on {overlap['validation']}. The accuracy may be too high."
         )
+    if not expects_overlap and overlap[CALIBRATED]:
+        warn(f"The model was calibrated on {overlap[CALIBRATED]} of these images, so they cannot test that.")

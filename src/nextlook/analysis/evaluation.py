@@ -7,6 +7,7 @@ from nextlook.analysis.cases import select
 from nextlook.analysis.confusion import ClassResult, ClassTally
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
+from nextlook.analysis.stopped import Stopped, StopTally
 from nextlook.core.interfaces import First, Policy
 from nextlook.core.policies import RandomPolicy, check_first, chosen_variant
 from nextlook.data.dataset import Splits
@@ -24,7 +25,8 @@ class Evaluation:
 
     `balanced_accuracy` is the mean accuracy of the classes that occur. `per_class` and `confusion` follow
     the last glimpse, in the order of the model's classes. A row of `confusion` is a true class, and a column
-    a predicted one; it is `None` for more than 1,000 classes.
+    a predicted one; it is `None` for more than 1,000 classes. All these ignore stopping, and costs.
+    `stopped` is what a calibrated model achieves under its own rule and costs.
     """
 
     split: str
@@ -36,6 +38,7 @@ class Evaluation:
     balanced_accuracy: list[float] = field(default_factory=list)
     per_class: dict[str, ClassResult] = field(default_factory=dict, repr=False)
     confusion: list[list[int]] | None = field(default=None, repr=False)
+    stopped: Stopped | None = None
 
 
 def evaluate(
@@ -75,11 +78,16 @@ def evaluate(
     cases = selection.cases(model)
     leader = leading_policy(model, splits, seed, policy, first, samples=samples, interpolate=interpolate)
     scorer = Scorer(model._agent.with_policy(leader), model.classes, model.steps)
-    tally = ClassTally(model.classes, model.steps)
+    tally, stops = ClassTally(model.classes, model.steps), StopTally()
     with progress_bar(progress) as show:
         for batch in scorer.batches(cases, batch_size):
             for case, trace in zip(batch, scorer.add(batch), strict=True):
                 tally.add(case.label, trace.probabilities.argmax(axis=1))
+            if model.calibrated:
+                scenes, seeds = [case.scene for case in batch], [case.seed for case in batch]
+                traces = model._look_at(scenes, seeds, model._terms(), policy=leader)
+                for case, trace in zip(batch, traces, strict=True):
+                    stops.add(trace.classes[case.label], trace)
             show("Scoring", scorer.images / selection.count)
     if collapse := scorer.collapse:
         warn(collapse)
@@ -93,6 +101,7 @@ def evaluate(
         balanced_accuracy=tally.balanced_accuracy,
         per_class=tally.per_class,
         confusion=tally.confusion,
+        stopped=stops.result,
     )
 
 

@@ -12,7 +12,9 @@ from nextlook.errors import listed
 if TYPE_CHECKING:
     from nextlook.analysis.evaluation import Evaluation
     from nextlook.analysis.gains import MeanGain
+    from nextlook.analysis.stopped import Stopped
     from nextlook.comparison.results import Comparison
+    from nextlook.core.calibration import Calibration
     from nextlook.core.trace import Trace
     from nextlook.data.inspection import Check
     from nextlook.experiments.results import Claim, Results
@@ -106,9 +108,47 @@ def _verdicts(claims: "list[Claim]") -> list[str]:
     return [f"{'Holds' if claim.holds else 'Fails'}: {claim.text}" for claim in claims]
 
 
+def calibration(fitted: "Calibration") -> str:
+    for_temperatures, for_rule, for_sets = fitted.images
+    lines = [f"Temperatures, from {for_temperatures:,} images: {_each(fitted.temperatures, '.2f')}"]
+    if fitted.thresholds and fitted.max_loss:
+        lines += [
+            f"Thresholds, from {for_rule:,} images: {_each(fitted.thresholds[:-1], '.4f')}",
+            f"  With {100 * fitted.confidence:g}% confidence, stopping there loses at most "
+            f"{100 * fitted.max_loss:g} point(s) of accuracy.",
+        ]
+    if fitted.coverage:
+        lines += [
+            f"Label sets, from {for_sets:,} images: the top class, and any at {fitted.set_floor:.3g} or more",
+            f"  On average, at least {100 * fitted.coverage:g}% of the sets hold the true label.",
+        ]
+    return "\n".join(lines)
+
+
+def _each(values: Sequence[float], form: str) -> str:
+    return listed((format(value, form) for value in values), 12)
+
+
+def stopped(result: "Stopped") -> str:
+    text = (
+        f"Stopping early: {result.accuracy:.2%} right after {result.mean_glimpses:.2f} glimpses on average, "
+        f"and {result.undecided:.1%} undecided."
+    )
+    if result.coverage is not None:
+        text += f"\nLabel sets: {result.coverage:.2%} hold the true label, with {result.set_size:.2f} labels."
+    if result.guaranteed < 1:
+        text += f"\nThe guarantees lapse for {1 - result.guaranteed:.1%} of these episodes."
+    return text
+
+
 def prediction(path: Path, trace: "Trace", as_json: bool) -> str:
     if not as_json:
-        return f"{path}: {trace.label} ({trace.probability:.1%}) after {trace.steps} glimpse(s)"
+        notes = [f"{trace.label} ({trace.probability:.1%}) after {trace.steps} glimpse(s)"]
+        notes += ["undecided"] * (trace.calibrated and trace.undecided)
+        notes += [f"one of {listed(trace.label_set or ())}"] if len(trace.label_set or ()) > 1 else []
+        notes += [f"no guarantee ({listed(trace.lapsed)})"] if trace.lapsed else []
+        return f"{path}: {'; '.join(notes)}"
+    promises = {name: getattr(trace, name) for name in ("undecided", "label_set", "guaranteed", "lapsed")}
     return json.dumps(
         {
             "path": str(path),
@@ -118,5 +158,6 @@ def prediction(path: Path, trace: "Trace", as_json: bool) -> str:
             "kinds": trace.kinds,
             "stop_reason": trace.stop_reason,
             "seed": trace.seed,
+            **(promises if trace.calibrated else {}),
         }
     )

@@ -1,48 +1,118 @@
 """The live episode: the loop, stepped by a user's own sensor."""
 
+import os
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
+from nextlook.core import misreads
 from nextlook.core.geometry import Box
 from nextlook.core.interfaces import Pixels
 from nextlook.core.loop import Loop
+from nextlook.core.terms import as_box
 from nextlook.core.trace import Trace
 from nextlook.errors import UsageError
 
 
-class Episode:
-    """One scene, read a box at a time. `Model.start` makes it. A refused call changes nothing."""
+@dataclass(frozen=True)
+class Read:
+    """All that an episode keeps of one read. Its reads, replayed, restore it."""
 
-    def __init__(self, loop: Loop, as_pixels: Callable[[Any], Pixels]) -> None:
+    box: Box
+    position: tuple[int, int]
+    glimpse: Tensor | None  # `None` if it failed
+    departures: tuple[str, ...] = ()
+
+
+class Episode:
+    """One scene, read a box at a time. `Model.start` makes it. A refused call changes nothing.
+
+    Any number of episodes may share a model across threads, but each belongs to one thread at a time.
+    """
+
+    def __init__(
+        self,
+        loop: Loop,
+        size: tuple[int, int],
+        as_pixels: Callable[[Any], Pixels],
+        write: Callable[[Path, list[Read]], None],
+    ) -> None:
         self._loop = loop
+        self._size = size
         self._as_pixels = as_pixels
+        self._write = write
+        self._reads: list[Read] = []
 
     @property
     def done(self) -> bool:
         return self._loop.done
 
     def next(self) -> Box:
-        """The box to read. It stays the same until it is observed."""
+        """The box to read. It stays the same until it is observed, or has failed."""
         if self.done:
             raise UsageError("The episode is over. Check `episode.done`, and read `episode.trace`.")
         return self._loop.propose()[0]
 
-    def observe(self, box: Box, pixels: Any) -> None:
-        """Hand over the pixels of the box that `next` gave, as an H×W[×C] array."""
+    @torch.no_grad()
+    def observe(self, box: Box, pixels: Any, *, resample: bool = False) -> None:
+        """Hand over what was read.
+
+        Args:
+            box: What was really read: the box that `next` gave, or wherever the sensor ended up.
+            pixels: Its pixels, as an H×W[×C] array, at any resolution that keeps its proportions.
+            resample: Take an array of any shape as the box's pixels.
+        """
+        asked, box, crop, size = self.next(), as_box(box), self._as_pixels(pixels), self._size
+        misreads.check_inside(box, size)
+        if not resample:
+            misreads.check_proportions(box, crop, size)
+        sensor, position = self._loop.sensor, self._loop.positions[0].cpu().numpy()
+        is_rescaled = crop.shape[:2] != (box.height, box.width)
+        holds_asked = misreads.overlap(box, asked) == asked.height * asked.width
+        if holds_asked and not is_rescaled:
+            crop = crop[asked._replace(top=asked.top - box.top, left=asked.left - box.left).slices]
+        else:
+            position = misreads.position_of(box, asked, position, sensor.geometry, size)
+            crop = misreads.on_canvas(crop, box, position, sensor.geometry, size)
+            size = sensor.geometry.height, sensor.geometry.width
+        glimpse = sensor.sense([crop], position[None], np.array([size]))[0]
+        departures = ("resolution",) * is_rescaled + ("another box",) * (not holds_asked)
+        self._replay(Read(box, tuple(position.tolist()), glimpse, departures))
+
+    def fail(self, box: Box) -> None:
+        """Report that the box that `next` gave could not be read. It is paid for, but uses no step.
+
+        No box centred inside its glimpse is asked for again.
+        """
         asked = self.next()
-        if box != asked:
-            raise UsageError(f"The episode asked for {asked}, not {box}. Observe the box that `next` gives.")
-        crop = self._as_pixels(pixels)
-        if crop.shape[:2] != (asked.height, asked.width):
-            raise UsageError(
-                f"The box is {asked.height}×{asked.width} pixels, but the array is "
-                f"{crop.shape[0]}×{crop.shape[1]}. Pass just the box's pixels, height first."
-            )
-        self._loop.observe([crop])
+        if as_box(box) != asked:
+            raise UsageError(f"The episode asked for {asked}, not {box}. Report the box that `next` gives.")
+        self._replay(Read(asked, tuple(self._loop.positions[0].tolist()), None, ("failed read",)))
 
     @property
     def trace(self) -> Trace:
         """The trace so far."""
-        if not self._loop.has_stepped:
-            raise UsageError("There is no trace before the first glimpse. Go on with `next` and `observe`.")
-        return self._loop.trace(0)
+        if self._loop.has_stepped:
+            return self._loop.trace(0)
+        if self.done:
+            raise UsageError("There is no trace: the reads failed before the first glimpse.")
+        raise UsageError("There is no trace before the first glimpse. Go on with `next` and `observe`.")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the episode so far to one file, which `Model.resume` goes on from."""
+        self._write(Path(path), self._reads)
+
+    def _replay(self, read: Read) -> None:
+        loop = self._loop
+        positions = loop.positions.new_tensor([read.position])
+        if read.glimpse is None:
+            loop.fail(positions, [read.box])
+        else:
+            loop.take(read.glimpse[None].to(positions.device), positions, [read.box])
+        loop.depart(*read.departures)
+        self._reads.append(read)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -164,8 +164,10 @@ class Grid(nn.Module):
         return len(self.positions)
 
     def indices(self, positions: Tensor) -> Tensor:
-        """The row and the column (..., 2) of positions (..., 2) on the grid."""
-        return -(-positions // self.geometry.stride)
+        """The row and the column (..., 2) of positions (..., 2), or of the grid's ones near them."""
+        stride = self.geometry.stride
+        rounding = torch.where(positions == self.positions[-1], stride - 1, stride // 2)  # the last is short
+        return (positions + rounding) // stride
 
     def cells(self, positions: Tensor) -> Tensor:
         """The cells (...) of positions (..., 2) on the grid."""
@@ -185,6 +187,12 @@ class Grid(nn.Module):
             (self.tops.cpu().numpy() + half) * height / self.geometry.height,
             (self.lefts.cpu().numpy() + half) * width / self.geometry.width,
         )
+
+
+def box_centres(boxes: ArrayLike) -> NDArray[np.float64]:
+    """The middles (..., 2) of boxes (..., 4)."""
+    corners, extents = np.split(np.asarray(boxes), 2, axis=-1)
+    return corners + extents / 2
 
 
 def union_areas(boxes: Sequence[Box]) -> NDArray[np.int64]:

@@ -1,29 +1,20 @@
 """The one glimpse loop. Evaluation, `look` and live episodes all step it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from nextlook.core.calibration import Calibration, tempered
 from nextlook.core.geometry import Box
 from nextlook.core.interfaces import Agent, Choice, Scene, Sensor, Situation, StopRule
+from nextlook.core.logbook import Logbook
+from nextlook.core.steering import Steering
+from nextlook.core.terms import Terms
 from nextlook.core.trace import Trace
-
-
-@dataclass(frozen=True)
-class _Step:
-    """One glimpse of each episode that was running. The lists have an entry for each row."""
-
-    rows: dict[int, int]  # by episode
-    boxes: list[Box]
-    positions: list[list[int]]
-    beliefs: list[NDArray[np.float32]]
-    scores: list[NDArray[np.float32] | None]
-    completions: list[NDArray[np.float32] | None]
+from nextlook.errors import UsageError
 
 
 class Loop:
@@ -40,24 +31,30 @@ class Loop:
         sizes: Sequence[tuple[int, int]],
         seeds: Sequence[int],
         completions: int = 0,
+        terms: Terms | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
+        terms = terms or Terms()
         self._agent = agent
         self._rules = rules
-        self._classes = classes
+        self._may_stop_early = len(rules) > 1 or terms.min_gain is not None
         self._sizes = np.array(sizes, dtype=np.int64)
         self._seeds = np.array(seeds, dtype=np.uint64)
         self._completions = completions
-        self._steps: list[_Step] = []
-        self._stop_reasons: dict[int, str] = {}
-        grid = agent.policy.score_grid
-        self._centres = {size: None if grid is None else grid.centres(*size) for size in set(sizes)}
+        self._calibration = calibration
+        self._logbook = Logbook(agent, classes, sizes, seeds, terms, calibration)
+        self._steering = Steering(agent, terms, self._sizes)
         self._pending: tuple[Choice, list[Box]] | None = None
-        self._preliminary = agent.policy.preliminary
-        self._preliminary_boxes: list[Box] = []  # by episode
+        self._preliminary = agent.policy.preliminary  # until it is read
         self.running = np.arange(len(sizes))  # the episodes that have not stopped
         self._state = agent.observer.start(len(sizes))
         self._memory: Tensor | None = None  # the policy's
         self._history = torch.zeros(len(sizes), 0, 2, dtype=torch.long, device=agent.device)
+        if terms.forbidden and self._awaits_gist:
+            raise UsageError("This model begins with a gist of the whole scene, so nothing can be forbidden.")
+        self._drop_stuck()
+        if len(self.running) < len(sizes):
+            raise UsageError("Every box that this model can read touches a forbidden region. Forbid less.")
 
     @property
     def done(self) -> bool:
@@ -65,20 +62,21 @@ class Loop:
 
     @property
     def has_stepped(self) -> bool:
-        return bool(self._steps)
+        return self._logbook.steps > 0
 
     @property
-    def _awaits_preliminary(self) -> bool:
-        return self._preliminary is not None and not self._preliminary_boxes
-
-    @property
-    def _gist(self) -> Sensor | None:
-        return None if self._preliminary is None else self._preliminary.gist
-
-    @property
-    def _sensor(self) -> Sensor:
+    def sensor(self) -> Sensor:
         """That of the next read."""
-        return (self._gist if self._awaits_preliminary else None) or self._agent.sensor
+        return (None if self._preliminary is None else self._preliminary.gist) or self._agent.sensor
+
+    @property
+    def positions(self) -> Tensor:
+        """Those (running, 2) of the proposed boxes."""
+        return self._decide()[0].positions
+
+    @property
+    def _awaits_gist(self) -> bool:
+        return self.sensor is not self._agent.sensor
 
     def propose(self) -> list[Box]:
         """The next box of each running episode. It stays the same until it is observed."""
@@ -87,19 +85,46 @@ class Loop:
     @torch.no_grad()
     def observe(self, crops: Sequence[Scene]) -> None:
         """Take in the pixels of the proposed boxes. If the sensor refuses them, nothing changes."""
-        choice, boxes = self._decide()
-        sensor, observer = self._sensor, self._agent.observer
-        glimpses = sensor.sense(crops, choice.positions.cpu().numpy(), self._sizes[self.running])
+        glimpses = self.sensor.sense(crops, self.positions.cpu().numpy(), self._sizes[self.running])
+        self.take(glimpses, self.positions, self.propose())
+
+    @torch.no_grad()
+    def take(self, glimpses: Tensor, positions: Tensor, boxes: list[Box]) -> None:
+        """Take in glimpses (running, ...), which may come from other positions than the proposed ones."""
+        choice, running, observer = self._decide()[0], self.running.tolist(), self._agent.observer
         self._pending = None
-        if self._awaits_preliminary:
-            self._memory, self._preliminary_boxes = glimpses, boxes
+        self._logbook.add_reads(running, boxes)
+        if self._preliminary is not None:
+            self._logbook.add_preliminary(running, positions)
+            self._memory, self._preliminary = glimpses, None
+            self._drop_stuck()
             return
+        if positions is not choice.positions:
+            for row in (positions != choice.positions).any(dim=1).nonzero()[:, 0].tolist():
+                self._steering.ban(running[row], choice.positions[row])  # or it would be asked for again
         self._memory = choice.memory
-        self._state = observer.update(self._state, glimpses, choice.positions)
-        self._history = torch.cat([self._history, choice.positions[:, None]], dim=1)
-        belief = observer.log_belief(self._state).exp().cpu()
-        self._record(choice, boxes, belief)
+        self._state = observer.update(self._state, glimpses, positions)
+        self._history = torch.cat([self._history, positions[:, None]], dim=1)
+        belief = self._belief()
+        self._logbook.add_step(running, replace(choice, positions=positions), belief)
         self._drop_stopped(belief)
+        self._drop_stuck()
+
+    def fail(self, positions: Tensor, boxes: list[Box]) -> None:
+        """These reads gave nothing. They are paid for, and no box centred in one is asked for again."""
+        running = self.running.tolist()
+        self._pending = None
+        self._logbook.add_reads(running, boxes, have_failed=True)
+        if self._awaits_gist:
+            self._drop(["blocked"] * len(running))
+            return
+        for episode, position in zip(running, positions, strict=True):
+            self._steering.ban(episode, position, around=(self.sensor.geometry.glimpse - 1) / 2)
+        self._drop_stuck()
+
+    def depart(self, *departures: str) -> None:
+        """Note how these episodes differ from those of calibration."""
+        self._logbook.departures += departures
 
     def run(self, scenes: Sequence[Scene]) -> list[Trace]:
         """Step to the end on scenes that are at hand."""
@@ -109,60 +134,58 @@ class Loop:
         return [self.trace(index) for index in range(len(scenes))]
 
     def trace(self, index: int) -> Trace:
-        taken = [(step, step.rows[index]) for step in self._steps if index in step.rows]
-        height, width = self._sizes[index].tolist()
-        before, gist = self._preliminary, self._gist
-        return Trace(
-            classes=self._classes,
-            size=(height, width),
-            seed=int(self._seeds[index]),
-            boxes=self._preliminary_boxes[index : index + 1] + [step.boxes[row] for step, row in taken],
-            preliminary_positions=[] if before is None or gist else [tuple(before.position.tolist())],
-            gist_size=None if gist is None else (gist.geometry.height, gist.geometry.width),
-            positions=np.array([step.positions[row] for step, row in taken]),
-            probabilities=np.array([step.beliefs[row] for step, row in taken]),
-            scores=[step.scores[row] for step, row in taken],
-            score_unit=self._agent.policy.unit,
-            score_centres=self._centres[height, width],
-            completions=[step.completions[row] for step, row in taken],
-            stop_reason=self._stop_reasons.get(index),
-        )
+        return self._logbook.trace(index, self._steering.unit, self._may_stop_early)
 
-    @torch.no_grad()
     def _decide(self) -> tuple[Choice, list[Box]]:
         if self._pending is None:
-            choice = self._choose()
-            boxes = self._sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
-            self._pending = choice, list(map(Box._make, boxes.tolist()))
+            self._pending = self._with_boxes(self._choose())
         return self._pending
 
+    def _with_boxes(self, choice: Choice) -> tuple[Choice, list[Box]]:
+        boxes = self.sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
+        return choice, list(map(Box._make, boxes.tolist()))
+
+    @torch.no_grad()
     def _choose(self) -> Choice:
-        if self._awaits_preliminary:
-            assert self._preliminary is not None
+        if self._preliminary is not None:
             return Choice(self._preliminary.position.repeat(len(self.running), 1))
         agent, seeds = self._agent, self._seeds[self.running]
         situation = Situation(self._state, self._history, seeds, self._completions, self._memory)
         return agent.policy.choose(situation, agent.observer, agent.sensor)
 
-    def _record(self, choice: Choice, boxes: list[Box], belief: Tensor) -> None:
-        def rows(values: Tensor | None) -> list[Any]:
-            return [None] * len(boxes) if values is None else list(values.cpu().numpy())
-
-        imagined = None if choice.completions is None else self._agent.sensor.restore(choice.completions)
-        row_of = {episode: row for row, episode in enumerate(self.running.tolist())}
-        self._steps.append(
-            _Step(row_of, boxes, choice.positions.tolist(), rows(belief), rows(choice.scores), rows(imagined))
-        )
+    def _belief(self) -> Tensor:
+        """Probabilities (running, classes). Policies go by the state, so calibration moves no glimpse."""
+        belief = self._agent.observer.log_belief(self._state).exp().cpu()
+        if self._calibration is None:
+            return belief
+        return torch.from_numpy(tempered(belief.numpy(), self._calibration.temperatures[self._logbook.steps]))
 
     def _drop_stopped(self, belief: Tensor) -> None:
-        goes_on = torch.ones(len(belief), dtype=torch.bool)
-        for rule in self._rules:
-            stops = goes_on & rule.stops(belief, self._history.shape[1])
-            for index in self.running[stops.numpy()].tolist():
-                self._stop_reasons[index] = rule.reason
-            goes_on &= ~stops
-        if not goes_on.all():
-            self.running = self.running[goes_on.numpy()]
-            self._state, self._history = self._state[goes_on], self._history[goes_on]
-            if self._memory is not None:
-                self._memory = self._memory[goes_on]
+        reasons: list[str | None] = [None] * len(belief)
+        for rule in reversed(self._rules):
+            for row in np.flatnonzero(rule.stops(belief, self._logbook.steps).numpy()).tolist():
+                reasons[row] = rule.reason
+        self._drop(reasons)
+
+    def _drop_stuck(self) -> None:
+        """Steer the next choice now: whether an episode is over depends on what is left to choose."""
+        while self._steering.is_needed and not (self._pending or self.done or self._awaits_gist):
+            running = self.running.tolist()
+            last_reads = list(map(self._logbook.last_read, running))
+            choice, reasons = self._steering.steer(self._choose(), running, last_reads, self._history)
+            if any(reasons):
+                self._drop(reasons)
+            else:
+                self._pending = self._with_boxes(choice)
+
+    def _drop(self, reasons: Sequence[str | None]) -> None:
+        """End the running episodes that have a reason."""
+        if not any(reasons):
+            return
+        ended = zip(self.running.tolist(), reasons, strict=True)
+        self._logbook.stop_reasons |= {episode: reason for episode, reason in ended if reason}
+        goes_on = torch.tensor([reason is None for reason in reasons])
+        self.running = self.running[goes_on.numpy()]
+        self._state, self._history = self._state[goes_on], self._history[goes_on]
+        if self._memory is not None:
+            self._memory = self._memory[goes_on]

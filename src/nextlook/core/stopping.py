@@ -1,11 +1,14 @@
 """Stop rules."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
+from nextlook.core.calibration import Calibration
 from nextlook.core.interfaces import StopRule
+from nextlook.core.terms import Terms
 from nextlook.errors import UsageError
 
 
@@ -35,3 +38,27 @@ class StopAtConfidence(StopRule):
 
     def stops(self, belief: Tensor, steps: int) -> Tensor:
         return belief.amax(dim=-1) >= self.threshold
+
+
+@dataclass
+class StopWhenCalibrated(StopRule):
+    """Stop once one class is as probable as the threshold that `calibrate` found for this step."""
+
+    thresholds: tuple[float, ...]
+    reason = "calibrated"
+
+    def stops(self, belief: Tensor, steps: int) -> Tensor:
+        return belief.amax(dim=-1) >= self.thresholds[steps - 1]
+
+
+def stop_rules(terms: Terms, calibration: Calibration | None, budget: int) -> list[StopRule]:
+    """A rule of the user's own replaces the calibrated one."""
+    steps = budget if terms.steps is None else terms.steps
+    if not isinstance(steps, Integral) or not 1 <= steps <= budget:
+        raise UsageError(f"This model takes from 1 to {budget} glimpses, not {steps!r}.")
+    early: list[StopRule] = []
+    if terms.stop_at is not None:
+        early = [StopAtConfidence(terms.stop_at)]
+    elif calibration and calibration.thresholds and terms.stop_early and terms.min_gain is None:
+        early = [StopWhenCalibrated(calibration.thresholds)]
+    return [*early, StopAtBudget(steps)]

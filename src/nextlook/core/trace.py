@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.geometry import Box, union_areas
+from nextlook.core.geometry import Box, box_centres, union_areas
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,10 +27,22 @@ class Trace:
         scores: The map (rows, columns) that chose each glimpse, with −inf at banned positions.
             `None` where there was none, as for the random first glimpse.
         score_unit: What the maps measure: "nats" of gain, or the "log-probability" of the label.
+            Where travel has a cost, " per cost" is added.
         score_centres: The scene coordinates of the maps' rows and of their columns.
         completions: The scenes (samples, canvas height, canvas width, channels) imagined while choosing
             each glimpse, in the training images' units. `None` unless asked for and the method has them.
-        stop_reason: "budget" or "confidence"; `None` while the episode runs.
+        stop_reason: "budget", "confidence" (`stop_at`), "calibrated", "gain" (`min_gain`), or "blocked"
+            when no allowed box was left. `None` while the episode runs.
+        undecided: The budget or the allowed boxes ran out before a stop rule was satisfied.
+        route: Every box that the sensor went to, in order, with those whose read failed.
+        failed: The boxes whose read failed.
+        read_cost: What one read costs.
+        travel_cost: What one pixel of travel costs.
+        calibrated: Whether the model was calibrated, and so its probabilities.
+        label_set: The conformal set, most probable first, once the episode has ended. `None` unless the
+            model was calibrated with a coverage.
+        lapsed: How the episode departs from those of calibration: "policy", "budget", "stop rule", "costs",
+            "forbidden regions", "resolution", "another box" or "failed read". Any of them voids its promises.
     """
 
     classes: list[str] = field(repr=False)
@@ -46,6 +58,19 @@ class Trace:
     score_centres: tuple[NDArray[np.float64], NDArray[np.float64]] | None = field(repr=False)
     completions: list[NDArray[np.float32] | None] = field(repr=False)
     stop_reason: str | None
+    undecided: bool = False
+    route: list[Box] = field(default_factory=list, repr=False)
+    failed: list[Box] = field(default_factory=list, repr=False)
+    read_cost: float = field(default=1.0, repr=False)
+    travel_cost: float = field(default=0.0, repr=False)
+    calibrated: bool = field(default=False, repr=False)
+    label_set: list[str] | None = field(default=None, repr=False)
+    lapsed: list[str] = field(default_factory=list, repr=False)
+
+    @property
+    def guaranteed(self) -> bool:
+        """Whether what `calibrate` promised holds for this episode, given data like the calibration data."""
+        return self.calibrated and not self.lapsed and self.stop_reason is not None
 
     @property
     def label(self) -> str:
@@ -70,10 +95,22 @@ class Trace:
 
     @property
     def cost(self) -> float:
-        """What the reads cost, at 1 each."""
-        return float(len(self.boxes))
+        """What the reads cost, failed ones too, and the travel between them."""
+        return self.read_cost * (len(self.boxes) + len(self.failed)) + self.travel_cost * self.travel
+
+    @property
+    def travel(self) -> float:
+        """The distance along `route`, in straight lines between the boxes' centres, in scene pixels."""
+        centres = box_centres(np.reshape(self.route, (-1, 4)))
+        return float(np.linalg.norm(np.diff(centres, axis=0), axis=1).sum())
 
     @property
     def area(self) -> NDArray[np.float64]:
         """(steps,), the fraction of the scene seen after each glimpse. Overlaps count once."""
         return union_areas(self.boxes)[-self.steps :] / (self.size[0] * self.size[1])
+
+    def _repr_png_(self) -> bytes:
+        """For notebooks. Only they need matplotlib loaded."""
+        from nextlook.report.notebook import picture_of_trace
+
+        return picture_of_trace(self)

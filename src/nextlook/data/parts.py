@@ -10,6 +10,7 @@ from nextlook.core.seeds import splitmix
 from nextlook.data.dataset import UNSPLIT, Splits
 
 PARTS = ("train", "validation", "calibration", "test")
+CALIBRATED = "calibrated"  # recorded beside those: the images that `calibrate` used, from wherever
 
 Parts = dict[str, NDArray[np.int64]]  # a part's name to its images' fingerprints
 

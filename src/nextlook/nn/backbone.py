@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import os
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +22,7 @@ Source = str | os.PathLike[str] | nn.Module
 
 # DINOv2 trained on crops of this side. It reads smaller ones much worse, and the same ones enlarged well.
 _LEAST_SIDE = 98
+_ONE_CALLER = threading.Lock()  # `evaluating` puts a user's module back in training mode as it leaves
 _CHUNK_PIXELS = 1 << 18
 
 
@@ -88,7 +90,7 @@ class Backbone:
         network = self.network.to(pictures.device)
         takes = inspect.signature(network.forward).parameters if self._settings is not None else {}
         options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
-        with evaluating(network):
+        with _ONE_CALLER, evaluating(network):
             chunks = pictures.split(max(1, _CHUNK_PIXELS // side**2))
             return torch.cat([_pooled(network(_resized(chunk, side), **options)) for chunk in chunks])
 

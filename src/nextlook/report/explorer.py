@@ -36,7 +36,7 @@ def _model(name: str, episodes: Sequence[Explained], labels: Sequence[str | None
         "name": name,
         "classes": trace.classes,
         "unit": trace.score_unit,
-        "mapName": panels.MAP_NAMES.get(trace.score_unit or ""),
+        "mapName": trace.score_unit and panels.map_name(trace.score_unit),
         "isRound": episodes[0].geometry.retina is not None,
         "episodes": list(map(_episode, episodes, labels)),
     }

@@ -45,7 +45,7 @@ def _panels(explained: Explained) -> dict[str, Panel]:
     """In the order of events within a step."""
     imagined: dict[str, Panel] = {"Imagined": panels.draw_completions} if explained.has_completions else {}
     unit = explained.trace.score_unit
-    scores: dict[str, Panel] = {} if unit is None else {panels.MAP_NAMES[unit]: panels.draw_scores}
+    scores: dict[str, Panel] = {} if unit is None else {panels.map_name(unit): panels.draw_scores}
     return imagined | scores | {"Seen so far": panels.draw_seen, "Belief": panels.draw_belief}
 
 

@@ -15,7 +15,7 @@ from nextlook.report.seen import seen_through
 from nextlook.sensors.resample import resize
 
 COMPLETIONS = 4  # drawn two by two
-MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
+_MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
 
 _CHOSEN = "#ff7f0e"
 _LEADING, _OTHER = "#9ecae1", "#d9d9d9"
@@ -83,10 +83,14 @@ def shown_classes(trace: Trace) -> NDArray[np.int64]:
     return np.argsort(-strength, kind="stable")[:_CLASSES_SHOWN]
 
 
+def map_name(unit: str) -> str:
+    return "Score per cost" if unit.endswith(" per cost") else _MAP_NAMES.get(unit, "Score")
+
+
 def score_range(scores: NDArray[np.float32], unit: str | None) -> tuple[float, float]:
     """The ends of a map's colour scale."""
     allowed = scores[np.isfinite(scores)]
-    lowest = 0 if unit == "nats" else float(allowed.min())
+    lowest = 0 if unit in ("nats", "nats per cost") else float(allowed.min())
     return lowest, max(float(allowed.max()), lowest + 1e-6)
 
 
@@ -128,7 +132,7 @@ def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
     colours = colormaps["viridis"].with_extremes(bad=_UNSEEN)
     mesh = axes.pcolormesh(columns, rows, allowed, cmap=colours, vmin=lowest, vmax=highest)
     bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((0, -0.08, 1, 0.05)), orientation="horizontal")
-    ends = ["0", f"{highest:.2g} nats"] if is_gain else [f"{lowest:.2f}", f"{highest:.2f}"]
+    ends = ["0", f"{highest:.2g} nats"] if is_gain else [f"{lowest:.3g}", f"{highest:.3g}"]
     bar.set_ticks([lowest, highest], labels=ends, fontsize=8)
     bar.ax.tick_params(length=0)
     for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=True):

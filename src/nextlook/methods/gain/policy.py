@@ -31,7 +31,10 @@ class GainHead(nn.Module):
 
     def forward(self, summary: Tensor, log_belief: Tensor, history: Tensor) -> Tensor:
         """Logits (batch, maps, knots) after the glimpses at positions (batch, steps, 2)."""
-        coverage = self.knots.weights(history).sum(dim=1)
+        return self.from_coverage(summary, log_belief, self.knots.weights(history).sum(dim=1))
+
+    def from_coverage(self, summary: Tensor, log_belief: Tensor, coverage: Tensor) -> Tensor:
+        """The same, from the sum (batch, knots) of those positions' weights."""
         inputs = torch.cat([summary, log_belief.detach().exp(), coverage], dim=-1)
         return self.layers(inputs).unflatten(-1, (self.maps, -1))
 

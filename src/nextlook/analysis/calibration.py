@@ -1,0 +1,125 @@
+"""Fit a model's temperatures, stop rule and label sets."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from nextlook.analysis import guarantees
+from nextlook.analysis.calibration_data import Images, Pool, find_pool, share_out
+from nextlook.analysis.cases import Selection
+from nextlook.analysis.guarantees import Labels, Probabilities
+from nextlook.analysis.scoring import Scorer
+from nextlook.core.calibration import Calibration, tempered
+from nextlook.core.seeds import given_or_drawn
+from nextlook.core.terms import Terms
+from nextlook.data.dataset import UNSPLIT, Splits
+from nextlook.data.parts import CALIBRATED
+from nextlook.errors import UsageError, warn
+from nextlook.model import Model
+from nextlook.progress import Show
+
+
+@dataclass(frozen=True)
+class Promises:
+    max_loss: float | None = None
+    confidence: float = 0.95
+    coverage: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            is_fraction = isinstance(value, Real) and 0 < float(value) < 1
+            if not is_fraction and (value is not None or name == "confidence"):
+                raise UsageError(
+                    f"--{name.replace('_', '-')} is a fraction between 0 and 1, not {value!r}. "
+                    "Write 1% as 0.01, and 95% as 0.95."
+                )
+
+
+@dataclass(frozen=True)
+class Played:
+    """Episodes that took every glimpse."""
+
+    probabilities: Probabilities  # (images, steps, classes), uncalibrated
+    labels: Labels  # (images,)
+
+    def __getitem__(self, rows: Any) -> "Played":
+        return Played(self.probabilities[rows], self.labels[rows])
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    calibration: Calibration
+    held_out: Played  # from the temperatures; or their own images, if there were no others
+
+
+def fit_model(
+    model: Model, splits: Splits, split: str | None, promises: Promises, terms: Terms, seed: int, show: Show
+) -> Fit:
+    if promises.max_loss is not None and model.steps == 1:
+        raise UsageError("This model reads just once, so it cannot stop earlier. Leave out --max-loss.")
+    pool = find_pool(model, splits, split, given_or_drawn(seed))
+    share_out(pool.validation, pool.fresh, **vars(promises))  # too few are refused before any is played
+    plain = model._recalibrated(None, model._parts)
+    played, row_of, sizes = _play(plain, pool, terms, seed, show)
+    # The model may have refused some images, so only now is it known how many there are.
+    usable = (images[np.isin(images, list(row_of))] for images in (pool.validation, pool.fresh))
+    shares = share_out(next(usable), next(usable), **vars(promises))
+    rows = [[row_of[image] for image in images.tolist()] for images in shares]
+    calibration = Calibration(
+        **fit_values(played[rows[0]], played[rows[1]], played[rows[2]], promises),
+        **vars(promises),
+        images=(len(rows[0]), 0 if promises.max_loss is None else len(rows[1]), len(rows[2])),
+        policy=model._own_policy_name,
+        read_cost=terms.read_cost,
+        travel_cost=terms.travel_cost,
+        smallest=sizes.min(axis=0).tolist(),
+        largest=sizes.max(axis=0).tolist(),
+    )
+    if promises.max_loss is not None and calibration.thresholds is None:
+        warn("No early stop could be vouched for, so the model takes every glimpse. More images would help.")
+    used = {CALIBRATED: np.sort(np.concatenate(shares[1:]))}
+    calibrated = model._recalibrated(calibration, model._parts | used)
+    return Fit(calibrated, calibration, played[rows[1] + rows[2] or rows[0]])
+
+
+def fit_values(validation: Played, for_rule: Played, for_sets: Played, promises: Promises) -> dict[str, Any]:
+    """The rule is fixed first, and the sets are fitted where it stops: fitted by step, they would cover less."""
+    temperatures = guarantees.fit_temperatures(validation.probabilities, validation.labels)
+    thresholds, floor = None, None
+    if promises.max_loss is not None:
+        beliefs = tempered(for_rule.probabilities, temperatures)
+        thresholds = guarantees.fit_thresholds(
+            beliefs, for_rule.labels, promises.max_loss, promises.confidence
+        )
+    if promises.coverage is not None:
+        beliefs = tempered(for_sets.probabilities, temperatures)
+        stops = guarantees.stopping_steps(beliefs.max(axis=-1), thresholds)
+        at_stop = beliefs[np.arange(len(stops)), stops]
+        floor = guarantees.fit_set_floor(at_stop, for_sets.labels, promises.coverage)
+    return {
+        "temperatures": temperatures.tolist(),
+        "thresholds": None if thresholds is None else thresholds.tolist(),
+        "set_floor": floor,
+    }
+
+
+def _play(
+    model: Model, pool: Pool, terms: Terms, seed: int, show: Show
+) -> tuple[Played, dict[int, int], Images]:
+    """The episodes, each image's row among them, and the scenes' sizes (images, 2)."""
+    image_at = {pool.index_of[image]: image for image in [*pool.validation.tolist(), *pool.fresh.tolist()]}
+    selection = Selection(UNSPLIT, pool.examples, sorted(image_at), seed)
+    cases = selection.cases(model, expects_overlap=True)
+    probabilities, labels, sizes, row_of = [], [], [], dict[int, int]()
+    for batch in Scorer(model._agent, model.classes, model.steps).batches(cases, 256):
+        traces = model._look_at([case.scene for case in batch], [case.seed for case in batch], terms)
+        for case, trace in zip(batch, traces, strict=True):
+            row_of[image_at[case.index]] = len(row_of)
+            probabilities.append(trace.probabilities)
+            labels.append(case.label)
+            sizes.append(trace.size)
+        show("Calibrating", len(labels) / selection.count)
+    return Played(np.array(probabilities), np.array(labels)), row_of, np.array(sizes)

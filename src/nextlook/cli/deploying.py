@@ -1,0 +1,57 @@
+"""The commands that ready a trained model for use."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import nextlook
+from nextlook.cli import output
+from nextlook.cli.flags import Data, DataSeed, Device, ModelFolder, MovedBackbone
+
+PLOT = "reliability.png"
+
+
+def calibrate(
+    model: ModelFolder,
+    data: Data,
+    max_loss: Annotated[
+        float | None, Option(help="Stop early, but lose at most this much accuracy: 0.01 is one point.")
+    ] = None,
+    confidence: Annotated[float, Option(help="How surely the loss is that small.")] = 0.95,
+    coverage: Annotated[
+        float | None, Option(help="Give sets of labels that hold the true one this often, such as 0.95.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(help="[default: the images that were not for training, validation or test]")
+    ] = None,
+    read_cost: Annotated[float, Option(help="What one read costs.")] = 1.0,
+    travel_cost: Annotated[float, Option(help="What one pixel of travel costs.")] = 0.0,
+    seed: DataSeed = 0,
+    backbone: MovedBackbone = None,
+    device: Device = "cpu",
+) -> None:
+    """Calibrate the probabilities, a stop rule and sets of labels, and save them with the model."""
+    calibrated = nextlook.calibrate(
+        nextlook.load(model, device=device, backbone=backbone),
+        data,
+        max_loss=max_loss,
+        confidence=confidence,
+        coverage=coverage,
+        split=split,
+        read_cost=read_cost,
+        travel_cost=travel_cost,
+        plot=model / PLOT,
+        seed=seed,
+        progress=True,
+    )
+    calibrated.save(model)
+    assert calibrated._config.stop.calibration is not None
+    print(output.calibration(calibrated._config.stop.calibration))
+    print(f"The model in {model} is calibrated, and the plot is {model / PLOT}. `nextlook eval` tests it.")
+
+
+def export(model: ModelFolder, out: Annotated[Path, Option(help="A folder for the three files.")]) -> None:
+    """Write a gain model as ONNX, with a runner that needs only numpy and onnxruntime."""
+    nextlook.export(nextlook.load(model), out)
+    print(f"The export is in {out}. Try: python {out / 'runner.py'} IMAGE.npy")

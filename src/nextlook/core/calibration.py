@@ -1,0 +1,56 @@
+"""What `calibrate` fitted, and how an episode applies it."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from nextlook.core.terms import Terms
+from nextlook.schema import Schema
+
+_TINY = np.finfo(np.float32).tiny
+
+
+def tempered(probabilities: NDArray[np.float32], temperature: ArrayLike) -> NDArray[np.float32]:
+    """Probabilities (..., classes), with their logarithms divided by temperatures (...)."""
+    logs = np.log(probabilities.clip(min=_TINY), dtype=np.float64) / np.asarray(temperature)[..., None]
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return (weights / weights.sum(axis=-1, keepdims=True)).astype(np.float32)
+
+
+def in_label_set(probabilities: NDArray[np.float32], floor: float) -> NDArray[np.bool_]:
+    """Which classes (..., classes) a conformal set holds. The most probable one is always among them."""
+    return probabilities >= probabilities.max(axis=-1, keepdims=True).clip(max=floor)
+
+
+class Calibration(Schema):
+    """The fitted values, what they promise, and the conditions that they were fitted under."""
+
+    temperatures: tuple[PositiveFloat, ...]  # one for each step
+    thresholds: tuple[PositiveFloat, ...] | None = None  # stop once a class is this probable
+    max_loss: float | None = Field(default=None, gt=0, lt=1)
+    confidence: float = Field(default=0.95, gt=0, lt=1)
+    coverage: float | None = Field(default=None, gt=0, lt=1)
+    set_floor: float | None = Field(default=None, ge=0, le=1)  # the least probability in a label set
+    images: tuple[int, int, int]  # that fitted the temperatures, the thresholds and the floor
+    policy: str | None = None  # the name of a user's own
+    read_cost: PositiveFloat = 1.0
+    travel_cost: NonNegativeFloat = 0.0
+    smallest: tuple[PositiveInt, PositiveInt]  # the least height and width among the scenes
+    largest: tuple[PositiveInt, PositiveInt]
+
+    def lapses(self, terms: Terms, size: Any) -> list[str]:
+        """How an episode, on a scene of this size, departs from those that the promises were made for."""
+        # Choices depend on the two costs only through their ratio.
+        ratios = terms.travel_cost / terms.read_cost, self.travel_cost / self.read_cost
+        skips_rule = not terms.stop_early and self.thresholds is not None
+        departures = {
+            "budget": terms.steps not in (None, len(self.temperatures)),
+            "stop rule": skips_rule or (terms.stop_at, terms.min_gain) != (None, None),
+            "costs": not math.isclose(*ratios),
+            "forbidden regions": bool(terms.forbidden),
+            "resolution": not all(self.smallest[axis] <= size[axis] <= self.largest[axis] for axis in (0, 1)),
+        }
+        return [name for name, departs in departures.items() if departs]

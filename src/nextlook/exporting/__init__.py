@@ -1,0 +1,1 @@
+"""A `gain` model as ONNX, and the runner that goes with it."""

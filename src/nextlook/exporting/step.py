@@ -1,0 +1,61 @@
+"""One step of a `gain` model as a single module, with a state of fixed size."""
+
+import torch
+from torch import Tensor, nn
+
+from nextlook.core.interfaces import Agent
+from nextlook.methods.gain.observer import PoolingObserver
+from nextlook.methods.gain.policy import LearnedGainPolicy
+from nextlook.sensors.patch import PatchSensor
+from nextlook.sensors.retina import UNSEEN, cell_map
+
+INPUTS = ["pixels", "position", "state"]
+OUTPUTS = ["probabilities", "scores", "next_state"]
+
+
+class Step(nn.Module):
+    """Its state is the pooled evidence, and the knots' coverage by the positions so far."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        sensor, observer, policy = agent.sensor, agent.observer, agent.policy
+        assert isinstance(sensor, PatchSensor)
+        assert isinstance(observer, PoolingObserver)
+        assert isinstance(policy, LearnedGainPolicy)
+        self.sensor, self.observer, self.policy = sensor, observer, policy
+        self.sizes = [observer.sizes[0], len(policy.head.knots)]
+
+    def example(self) -> tuple[Tensor, Tensor, Tensor]:
+        side = self.sensor.geometry.footprint
+        pixels = torch.zeros(side, side, self.sensor.channels)
+        return pixels, torch.zeros(2, dtype=torch.long), torch.zeros(sum(self.sizes))
+
+    def forward(self, pixels: Tensor, position: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From a read (footprint, footprint, channels) at a position (2,): the belief, and the next map."""
+        observer, head = self.observer, self.policy.head
+        pooled, coverage = state[None].split(self.sizes, dim=-1)
+        glimpse = self._glimpse((pixels - self.sensor.mean) / self.sensor.deviation)
+        pooled = observer.pool(pooled, glimpse[None], position[None])
+        coverage = coverage + head.knots.weights(position[None])
+        summary = observer.summarise(pooled)
+        log_belief = observer.classifier(summary).log_softmax(dim=-1)
+        scores = self.policy.scores(head.from_coverage(summary, log_belief, coverage), log_belief)
+        return log_belief.exp()[0], scores[0], torch.cat([pooled, coverage], dim=-1)[0]
+
+    def _glimpse(self, read: Tensor) -> Tensor:
+        """What the sensor's `cut` gives, by operations that ONNX runs quickly."""
+        geometry, channels = self.sensor.geometry, self.sensor.channels
+        if geometry.retina:
+            cells = torch.tensor(cell_map(geometry.retina, geometry.glimpse)).flatten()
+            count = geometry.glimpse_shape[0]
+            owners = cells.masked_fill(cells == UNSEEN, count)[:, None].expand(-1, channels)
+            values = read.flatten(0, 1)
+            sums = read.new_zeros(count + 1, channels).scatter_add(0, owners, values)
+            sizes = read.new_zeros(count + 1, channels).scatter_add(0, owners, torch.ones_like(values))
+            return (sums / sizes.clamp(min=1))[:count]
+        side, patches = geometry.glimpse, []
+        for scale in range(geometry.scales):
+            start, zoom = geometry.margin(geometry.scales - 1) - geometry.margin(scale), 2**scale
+            square = read[start : start + side * zoom, start : start + side * zoom]
+            patches.append(square.reshape(side, zoom, side, zoom, channels).mean(dim=(1, 3)))
+        return torch.stack(patches).reshape(self.sensor.glimpse_shape)

@@ -1,0 +1,115 @@
+"""A scikit-learn classifier."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextlook.analysis.scoring import Case, Scorer
+from nextlook.core.seeds import derive
+from nextlook.data.dataset import class_name, fingerprint
+from nextlook.data.images import open_scene
+from nextlook.errors import UsageError
+from nextlook.training.train import train
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.model_selection import train_test_split
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+except ImportError as error:
+    raise ImportError("This needs scikit-learn. Install `nextlook[sklearn]`.") from error
+
+__all__ = ["GlimpseClassifier"]
+
+_MOST_VALIDATED = 2_000
+
+
+class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Classifies images from glimpses. `X` is N×H×W[×C], or a list of images or paths, or flat rows.
+
+    Args:
+        image_shape: (H, W) or (H, W, C), if the rows of `X` are flattened images.
+        method, minutes, epochs, glimpse, stride, steps, config, device: As for `nextlook.train`.
+        random_state: The seed of training. With an image's content, it gives that image's seed.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        model_: The trained `nextlook.Model`. Its classes are the labels as text.
+    """
+
+    def __init__(
+        self,
+        *,
+        image_shape: tuple[int, ...] | None = None,
+        method: str | None = None,
+        minutes: float | None = None,
+        epochs: int | None = None,
+        glimpse: int | None = None,
+        stride: int | None = None,
+        steps: int | None = None,
+        config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        device: str = "cpu",
+        random_state: int | None = None,
+    ) -> None:
+        self.image_shape = image_shape
+        self.method = method
+        self.minutes = minutes
+        self.epochs = epochs
+        self.glimpse = glimpse
+        self.stride = stride
+        self.steps = steps
+        self.config = config
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """A tenth of the images validate, and none is kept for testing."""
+        labels = column_or_1d(y)
+        check_classification_targets(labels)
+        options = self.get_params()
+        del options["image_shape"]
+        seed = options.pop("random_state")
+        images, classes = self._images(X), np.unique(labels)
+        check_consistent_length(images, labels)
+        held_out = max(len(classes), min(_MOST_VALIDATED, len(labels) // 10))
+        parts = train_test_split(images, labels, test_size=held_out, stratify=labels, random_state=seed or 0)
+        data = {"train": (parts[0], parts[2]), "validation": (parts[1], parts[3])}
+        model = train(data, seed=seed, progress=False, **options)
+        if sorted(map(class_name, classes.tolist())) != sorted(model.classes):
+            raise UsageError(
+                "Some labels are the same as text, or have no readable image. Rename or drop them."
+            )
+        self.model_, self.classes_ = model, classes
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """The belief (images, classes) after the last glimpse."""
+        check_is_fitted(self)
+        model = self.model_
+        scorer = Scorer(model._agent, model.classes, model.steps)
+        batches = scorer.batches(self._cases(X), 256)
+        beliefs = [trace.probabilities[-1] for batch in batches for trace in scorer.play(batch)]
+        columns = [model.classes.index(class_name(label)) for label in self.classes_.tolist()]
+        ordered = np.array(beliefs, dtype=np.float64).reshape(-1, len(columns))[:, columns]
+        return ordered / ordered.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _cases(self, X: Any) -> Iterator[Case]:
+        for scene in map(open_scene, self._images(X)):
+            yield Case(scene, label=0, seed=derive(self.random_state or 0, fingerprint(scene)))
+
+    def _images(self, X: Any) -> Any:
+        if self.image_shape is None:
+            if getattr(X, "ndim", None) == 2:
+                raise UsageError("X has flat rows. Pass `image_shape`, such as (28, 28), or reshape it.")
+            return X if getattr(X, "ndim", 1) > 1 else list(X)
+        rows = np.asarray(X)
+        if np.prod(rows.shape[1:]) != np.prod(self.image_shape):
+            raise UsageError(f"X has shape {rows.shape}, so its rows are not images of {self.image_shape}.")
+        return rows.reshape(-1, *self.image_shape)
