@@ -144,9 +144,10 @@ def test_stopping_changes_no_glimpse_and_stopped_images_are_read_no_further(plai
     assert (full[0].guaranteed, full[0].undecided, full[0].label_set) == (False, False, None)
 
 
-def test_an_image_without_an_answer_is_undecided(calibrated):
-    trace = calibrated.look(np.full((12, 16, 3), 128, np.uint8), seed=0, forbidden=[Box(0, 12, 4, 4)])
-    assert (trace.stop_reason, trace.undecided, trace.steps) == ("budget", True, 3)
+def test_an_episode_is_undecided_if_the_budget_runs_out_first(calibrated, data):
+    trace = calibrated.look(data[0][0], seed=0, steps=1, forbidden=[Box(0, 12, 4, 4)])
+    assert trace.probability < calibrated._config.stop.calibration.thresholds[0]
+    assert (trace.stop_reason, trace.undecided, trace.label in trace.classes) == ("budget", True, True)
 
 
 @pytest.mark.parametrize(
@@ -220,6 +221,9 @@ def test_resuming_a_finished_run_keeps_its_calibration(data, fresh, tmp_path):
     nextlook.calibrate(model, fresh, coverage=0.9).save(tmp_path)
     train_tiny(data, method="gain", out=tmp_path, resume=True)
     assert nextlook.load(tmp_path).calibrated
+    with pytest.warns(NextlookWarning, match="calibration is gone"):
+        train_tiny(data, method="gain", out=tmp_path, overwrite=True, seed=1)
+    assert not nextlook.load(tmp_path).calibrated
 
 
 def test_a_calibration_for_other_steps_is_damage(calibrated, tmp_path):

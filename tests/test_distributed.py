@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from ranks import KILLED_AT, KINDS, SPLIT, digest, gradient
 
 import nextlook
 from nextlook import UsageError
@@ -22,6 +21,7 @@ from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.distributed import ALONE
 from nextlook.training.prepare import prepare
 
+from ranks import KILLED_AT, KINDS, SPLIT, digest, gradient
 from toys import same_weights, train_tiny
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

@@ -46,7 +46,8 @@ def test_the_command_exports_the_stop_rule_and_a_runner_that_stands_alone(data, 
         model, corner_images(200, seed=1), max_loss=0.1, coverage=0.95, travel_cost=0.2
     )
     model.save(tmp_path / "model")
-    assert run("export", tmp_path / "model", "--out", out := tmp_path / "out").exit_code == 0
+    out = tmp_path / "out"
+    assert run("export", tmp_path / "model", "--out", out).exit_code == 0
     runner = runpy.run_path(out / "runner.py")["Runner"](out)
     assert_agrees(runner, model, [*data[0][:40], data[0][0].repeat(2, 0)])
     assert len({len(runner.look(data[0][0], seed)["boxes"]) for seed in range(20)}) > 1

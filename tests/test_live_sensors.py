@@ -78,7 +78,8 @@ def test_it_stops_when_no_read_is_worth_its_cost(models, gain, image):
 def test_no_read_touches_a_forbidden_region(models, image, method, region, seed):
     trace = models[method].look(image, seed=seed, forbidden=[region])
     assert not any(overlap(box, region) for box in trace.boxes)
-    if not any(overlap(box, region) for box in (free := models[method].look(image, seed=seed)).boxes):
+    free = models[method].look(image, seed=seed)
+    if not any(overlap(box, region) for box in free.boxes):
         assert trace.boxes == free.boxes
 
 
@@ -131,7 +132,7 @@ def test_another_box_counts_where_it_was_read(models, image, method):
 
 
 def test_a_shifted_read_is_as_good_as_one_asked_for(gain, image):
-    wanted = gain.look(image, seed=1)
+    wanted = gain.look(image, seed=2)
     episode = gain.start(12, 16, seed=0)
     assert episode.next() != wanted.boxes[0]
     episode.observe(wanted.boxes[0], image[wanted.boxes[0].slices])

@@ -28,6 +28,17 @@ def test_a_model_from_any_release_gives_the_trace_it_gave_then(folder):
     np.testing.assert_allclose(trace.probabilities, then["probabilities"], atol=1e-4)
 
 
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("deployed-v*")), ids=lambda path: path.name)
+def test_a_calibrated_model_and_its_episode_from_any_release_go_on_as_then(folder):
+    then = json.loads((folder / "trace.json").read_text())
+    scene = (np.arange(12 * 16 * 3).reshape(12, 16, 3) * 7 % 256).astype(np.uint8)
+    episode = nextlook.load(folder).resume(folder / "episode.safetensors")
+    while not episode.done:
+        episode.observe(box := episode.next(), scene[box.slices])
+    np.testing.assert_allclose(episode.trace.probabilities, then.pop("probabilities"), atol=1e-4)
+    assert json.loads(json.dumps({name: getattr(episode.trace, name) for name in then})) == then
+
+
 def test_each_method_has_a_saved_model_in_the_current_format():
     assert {folder.name for folder in (SAVED / f"v{FORMAT_VERSION}").iterdir()} == set(METHODS)
 

@@ -1,4 +1,4 @@
-"""What a policy or a sensor of your own is built from. The manual's "Your own parts" has examples."""
+"""What a policy or a sensor of your own is built from. See docs/extending.md."""
 
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation

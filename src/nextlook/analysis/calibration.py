@@ -86,7 +86,7 @@ def fit_model(
 
 
 def fit_values(validation: Played, for_rule: Played, for_sets: Played, promises: Promises) -> dict[str, Any]:
-    """The rule is fixed first, and the sets are fitted where it stops: fitted by step, they would cover less."""
+    """The rule comes first, and the sets are fitted where it stops. Fitted by step, they would cover less."""
     temperatures = guarantees.fit_temperatures(validation.probabilities, validation.labels)
     thresholds, floor = None, None
     if promises.max_loss is not None:

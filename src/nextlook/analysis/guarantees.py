@@ -53,7 +53,7 @@ def fit_thresholds(
     """The boldest thresholds (steps,) that Learn-then-Test vouches for, if it does for any.
 
     An image is harmed if it is wrong at its stop, and right after the whole budget. The share harmed bounds
-    the accuracy lost. Testing in a fixed order, up to the first failure, needs no correction for their number.
+    the accuracy lost. Testing in a fixed order, up to the first failure, needs no further correction.
     """
     allowed = most_harmed(len(labels), max_loss, confidence)
     is_right = probabilities.argmax(axis=-1) == labels[:, None]

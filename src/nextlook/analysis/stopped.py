@@ -7,7 +7,7 @@ from nextlook.core.trace import Trace
 
 @dataclass(frozen=True, kw_only=True)
 class Stopped:
-    """Means over images, at the time of stopping. Without label sets, `coverage` and `set_size` are `None`."""
+    """Means over images, where each stopped. Without label sets, `coverage` and `set_size` are `None`."""
 
     accuracy: float
     mean_glimpses: float

@@ -16,7 +16,7 @@ Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON to standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
 EpisodeSeed = Annotated[int | None, Option(help="Fixes the first glimpse and the samples. [default: drawn]")]
-StopAt = Annotated[float | None, Option(help="Stop once a class is this probable. It is not calibrated.")]
+StopAt = Annotated[float | None, Option(help="Stop once a class is this probable. It promises nothing.")]
 Interpolate = Annotated[
     bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
 ]

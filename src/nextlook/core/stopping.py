@@ -25,7 +25,7 @@ class StopAtBudget(StopRule):
 
 @dataclass
 class StopAtConfidence(StopRule):
-    """Stop once one class is probable enough. The threshold is not calibrated, and guarantees nothing."""
+    """Stop once one class is probable enough. The threshold is the user's, and guarantees nothing."""
 
     threshold: float
     reason = "confidence"

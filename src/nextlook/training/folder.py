@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from nextlook import storage
 from nextlook.data.parts import Parts
-from nextlook.errors import UsageError
+from nextlook.errors import UsageError, warn
 from nextlook.files import write_whole
 from nextlook.methods.registry import find_method
 from nextlook.training.checkpoint import Checkpoint, read_checkpoint
@@ -58,5 +60,19 @@ def seed_of_run(out: Path) -> int:
 def write_run(out: Path, checkpoint: Checkpoint, parts: Parts) -> None:
     """The checkpoint comes first: the other files can be made again from it."""
     write_whole(out / CHECKPOINT, checkpoint.to_bytes())
-    storage.write_model(out, checkpoint.config, checkpoint.best_weights or checkpoint.weights, parts)
+    weights = checkpoint.best_weights or checkpoint.weights
+    calibrated = _calibrated_weights(out)
+    if calibrated is None or storage.serialised(calibrated) != storage.serialised(weights):
+        storage.write_model(out, checkpoint.config, weights, parts)
+        if calibrated is not None:
+            warn(f"The weights in {out} have changed, so their calibration is gone. Calibrate them again.")
     write_whole(out / METRICS, "".join(json.dumps(row) + "\n" for row in checkpoint.state.metrics).encode())
+
+
+def _calibrated_weights(out: Path) -> dict[str, Tensor] | None:
+    """Those of the model in `out`, if it has a calibration to lose."""
+    try:
+        config, weights, _ = storage.read_model(out)
+    except UsageError:
+        return None
+    return weights if config.stop.calibration else None

@@ -1,7 +1,7 @@
 """From a data set to what the trainer works on."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.config import ModelConfig, StopConfig
+from nextlook.config import ModelConfig, StopConfig, sensor_name
 from nextlook.core.geometry import Geometry
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.canvases import Canvases, default_canvas, fit_preprocessing, odd_channels
@@ -21,6 +21,7 @@ from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.errors import UsageError, listed, warn
 from nextlook.nn.backbone import Backbone
 from nextlook.progress import Show
+from nextlook.sensors.patch import PatchSensor
 from nextlook.training.options import Options
 
 _SIZE_SAMPLE = 101
@@ -47,6 +48,11 @@ class Prepared:
     parts: Parts
     digest: str  # changes with any image, label or split
     backbone: Backbone | None = None
+    sensor_kind: type[PatchSensor] | None = None  # a user's own
+
+    def with_sensor(self, kind: type[PatchSensor] | None) -> "Prepared":
+        config = self.config.model_copy(update={"sensor": sensor_name(kind)})
+        return replace(self, config=config, sensor_kind=kind)
 
     def training_canvases(self, places: NDArray[np.int64]) -> Tensor:
         """(places, height, width, channels), in the training images' units."""

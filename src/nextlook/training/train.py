@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from nextlook.config import sensor_name
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.tables import origin_of
@@ -15,6 +16,7 @@ from nextlook.files import claimed
 from nextlook.model import Model
 from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
 from nextlook.progress import progress_bar
+from nextlook.sensors.patch import PatchSensor
 from nextlook.training import folder
 from nextlook.training.checkpoint import Checkpoint
 from nextlook.training.distributed import Ranks, joined
@@ -37,7 +39,7 @@ def train(
     glimpse: int | None = None,
     stride: int | None = None,
     scales: int | None = None,
-    sensor: str | None = None,
+    sensor: str | type[PatchSensor] | None = None,
     steps: int | None = None,
     backbone: Source | None = None,
     first: str | None = None,
@@ -71,6 +73,7 @@ def train(
         stride: The spacing of positions. By default half a glimpse.
         scales: Patches in a glimpse, each of twice the side at half the resolution. By default 1.
         sensor: "patch" (the default), "retina" for a round fovea among growing hexagons, or "fovea" alone.
+            Or your own subclass of `nextlook.parts.PatchSensor`.
         steps: Glimpses an episode. By default 7.
         backbone: A pretrained network to encode each glimpse: a hub name such as "facebook/dinov2-small", a
             folder, or a torch module from pictures (n, channels, height, width) to features.
@@ -85,6 +88,8 @@ def train(
         strict: Stop at an unreadable image or an unmatched row of labels, which is otherwise skipped.
         progress: Show progress on standard error.
     """
+    own_sensor = None if isinstance(sensor, str) else sensor
+    own_name = sensor_name(own_sensor)
     arguments = {
         "method": method,
         "preset": preset,
@@ -94,7 +99,7 @@ def train(
         "glimpse": glimpse,
         "stride": stride,
         "scales": scales,
-        "sensor": sensor,
+        "sensor": None if own_name else sensor,
         "steps": steps,
         "backbone": _name_of(backbone),
         "precision": precision,
@@ -116,6 +121,9 @@ def train(
                 claim.enter_context(claimed(out))
                 earlier = folder.earlier_run(out, resume=resume, overwrite=overwrite)
         earlier = ranks.leaders(earlier)
+        if earlier is not None and earlier.config.sensor != own_name:
+            began_with = earlier.config.sensor or "a built-in sensor"
+            raise UsageError(f"The run in {out} began with {began_with}. Pass the same `sensor` to resume.")
         # One process on each machine fills its cache, and the others then read that.
         for is_turn in (ranks.local_rank == 0, ranks.local_rank > 0):
             with ranks.together(patient=True):
@@ -126,7 +134,7 @@ def train(
                     with progress_bar(progress) as show:
                         prepared = prepare(
                             splits, _on_earlier_canvas(options, earlier), show, report, network
-                        )
+                        ).with_sensor(own_sensor)
         _refuse_different_runs(ranks, options, prepared)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(

@@ -61,7 +61,8 @@ class Trainer:
         if earlier:  # whose backbone may have moved
             self._config = earlier.config.model_copy(update={"backbone": data.config.backbone})
         self._settings = self._config.typed_settings()
-        self._agent = self._config.build(derive(options.seed, WEIGHTS), data.backbone).to(device)
+        agent = self._config.build(derive(options.seed, WEIGHTS), data.backbone, data.sensor_kind)
+        self._agent = agent.to(device)
         self._stages = find_method(options.method).stages(
             self._settings, self._agent, self._config.stop.steps
         )
