@@ -31,7 +31,7 @@ def test_a_model_from_any_release_gives_the_trace_it_gave_then(folder):
 @pytest.mark.parametrize("folder", sorted(SAVED.glob("deployed-v*")), ids=lambda path: path.name)
 def test_a_calibrated_model_and_its_episode_from_any_release_go_on_as_then(folder):
     then = json.loads((folder / "trace.json").read_text())
-    scene = (np.arange(12 * 16 * 3).reshape(12, 16, 3) * 7 % 256).astype(np.uint8)
+    scene = (120 + np.arange(12 * 16 * 3).reshape(12, 16, 3) * 7 % 16).astype(np.uint8)
     episode = nextlook.load(folder).resume(folder / "episode.safetensors")
     while not episode.done:
         episode.observe(box := episode.next(), scene[box.slices])
