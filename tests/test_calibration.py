@@ -188,8 +188,24 @@ def test_every_glimpse_method_is_calibrated(method, data, fresh):
 
 
 def test_evaluation_warns_of_calibration_images_and_tells_of_lapses(calibrated, fresh):
-    with pytest.warns(NextlookWarning, match="calibrated on 240 of these"):
+    with pytest.warns(NextlookWarning, match="calibrated on 300 of these"):
         assert nextlook.evaluate(calibrated, fresh, policy="random").stopped.guaranteed == 0
+
+
+def test_repeating_the_models_own_option_is_no_lapse_but_no_promise_is_no_guarantee(plain, calibrated, fresh):
+    unseen = corner_images(20, seed=5)
+    assert nextlook.evaluate(calibrated, unseen, first="random").stopped.guaranteed == 1
+    tempered_only = nextlook.calibrate(plain, fresh)
+    assert nextlook.evaluate(tempered_only, unseen).stopped.guaranteed == 0
+    assert len(tempered_only._parts["calibrated"]) == 60
+
+
+def test_a_group_counts_once(plain, fresh, tmp_path):
+    write_folders(tmp_path, fresh[0][:60], fresh[1][:60])
+    rows = [f"{label}/{index:03}.png,{label},p{index % 3}" for index, label in enumerate(fresh[1][:60])]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,patient", *rows]))
+    with pytest.warns(NextlookWarning, match="3 of 60"), pytest.raises(UsageError, match="there are 3"):
+        nextlook.calibrate(plain, tmp_path / "labels.csv", coverage=0.9)
 
 
 def test_the_command_saves_what_eval_and_predict_then_use(plain, fresh, photos, tmp_path):

@@ -63,6 +63,9 @@ def test_the_command_exports_the_stop_rule_and_a_runner_that_stands_alone(data, 
     )
     answer = json.loads(printed)
     assert answer["label"] == model.look(data[0][0], seed=answer["seed"]).label
+    (out / "step.onnx").write_bytes(b"of an earlier export")
+    with pytest.raises(ValueError, match="not from one export"):
+        type(runner)(out)
 
 
 def test_other_methods_and_other_peoples_files_are_refused(model, data, tmp_path):

@@ -12,10 +12,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 import nextlook
-from nextlook import UsageError
+from nextlook import UsageError, parts
 from nextlook.sklearn import GlimpseClassifier
 
-from toys import TINY, assert_same_trace, corner_images, same_weights, train_tiny
+from toys import TINY, assert_same_trace, corner_images, same_weights, save_dino, train_tiny
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 OWN = runpy.run_path(EXAMPLES / "own_parts.py")
@@ -50,6 +50,11 @@ def test_the_classifier_keeps_its_labels_and_their_order(data):
         GlimpseClassifier().fit(rows, labels)
 
 
+def test_one_image_is_not_taken_for_many(data):
+    with pytest.raises(UsageError, match="For one image"):
+        GlimpseClassifier(config=TINY["gain"], epochs=1).fit(*data).predict(data[0][0])
+
+
 def test_the_classifier_takes_paths(photos):
     paths = sorted(photos.glob("*/*.png"))
     labels = [path.parent.name for path in paths]
@@ -72,6 +77,37 @@ def test_a_users_policy_leads_everywhere_and_saving_keeps_the_trained_one(gain, 
         gain.with_policy(KeepApart(gain._config.geometry))
 
 
+class Scripted(parts.Policy):
+    def __init__(self, answer):
+        super().__init__()
+        self.answer = answer
+
+    def choose(self, situation, observer, sensor):
+        return parts.Choice(torch.tensor([self.answer] * len(situation.state)))
+
+
+@pytest.mark.parametrize("answer", [[0, 13], [-1, 0], [1.0, 2.0], 3])
+def test_a_bad_choice_never_reaches_the_sensor(gain, answer):
+    with pytest.raises(UsageError, match="Scripted"):
+        gain.with_policy(lambda _: Scripted(answer)).start(12, 16).next()
+
+
+def test_a_guarantee_is_for_one_setting_of_a_users_policy(gain, data, tmp_path):
+    led = gain.with_policy(lambda _: Scripted([0, 12]))
+    nextlook.calibrate(led, corner_images(60, seed=1), coverage=0.9).save(tmp_path)
+    for left, holds in ((12, True), (0, False)):
+        model = nextlook.load(tmp_path, policy=lambda _, left=left: Scripted([0, left]))
+        assert model.look(data[0][0]).guaranteed == holds
+    with pytest.raises(UsageError, match="parts of your own"):
+        nextlook.export(nextlook.load(tmp_path), tmp_path / "export")
+
+
+def test_a_users_sensor_shares_no_cached_features(photos, tmp_path):
+    options = {"method": "gain", "backbone": save_dino(tmp_path / "dino"), "epochs": 1}
+    square, disc = train_tiny(photos, **options), train_tiny(photos, sensor=RoundAperture, **options)
+    assert not torch.equal(square._agent.sensor.centre, disc._agent.sensor.centre)
+
+
 def test_a_users_sensor_trains_and_must_be_passed_again(data, tmp_path):
     model = train_tiny(data, method="gain", sensor=RoundAperture, out=tmp_path)
     image, changed = data[0][0], data[0][0].copy()
@@ -89,6 +125,8 @@ def test_a_users_sensor_trains_and_must_be_passed_again(data, tmp_path):
         train_tiny(data, method="gain", out=tmp_path, resume=True)
     with pytest.raises(UsageError, match="subclass"):
         train_tiny(data, sensor=int)
+    with pytest.raises(UsageError, match="one square"):
+        train_tiny(data, sensor=RoundAperture, scales=2)
 
 
 def test_the_microscopes_odometer_agrees_with_the_trace(gain, data):

@@ -124,11 +124,19 @@ def test_another_box_counts_where_it_was_read(models, image, method):
     for seed in (0, 1):
         episode = models[method].start(12, 16, seed=seed, first="random")
         for box in boxes:
+            episode.next()
             episode.observe(box, image[box.slices])
         assert episode.trace.boxes == boxes
         assert episode.trace.positions.tolist() == [[1, 3], [0, 12], [7, 5]]
         beliefs.append(episode.trace.probabilities)
     np.testing.assert_allclose(*beliefs, atol=1e-6)
+
+
+def test_a_fixed_order_goes_on_after_a_failed_read(data, image):
+    model = train_tiny(data, {"fixations": [[0, 0], [8, 12], [0, 12]]}, method="rbm")
+    episode = model.start(12, 16)
+    episode.fail(episode.next())
+    assert finish(episode, image).positions.tolist() == [[0, 4], [8, 12], [0, 12]]
 
 
 def test_a_shifted_read_is_as_good_as_one_asked_for(gain, image):
@@ -147,6 +155,7 @@ def test_a_larger_box_or_finer_pixels_change_nothing(data, image, options):
     while not finer.done:
         box = finer.next()
         finer.observe(box, fine[Box(*(5 * side for side in box)).slices])
+        larger.next()
         larger.observe(Box(0, 0, 12, 16), image)
     assert_same_trace(finer.trace, expected, 1e-5)
     np.testing.assert_array_equal(larger.trace.probabilities, expected.probabilities)
@@ -165,6 +174,7 @@ def test_what_real_sensors_do_voids_the_guarantees(gain, image):
     episode = nextlook.calibrate(gain, corner_images(40, seed=1)).start(12, 16, seed=0)
     episode.fail(episode.next())
     episode.observe(episode.next(), np.zeros((8, 8, 3), np.uint8))
+    episode.next()
     episode.observe(Box(1, 1, 4, 4), image[1:5, 1:5])
     assert finish(episode, image).lapsed == ["failed read", "resolution", "another box"]
 
@@ -174,6 +184,8 @@ def test_refused_calls_leave_the_episode_usable(gain, image):
     box = episode.next()
     for call, message in [
         (lambda: episode.observe(box, image[:4, :7]), "array is 4×7"),
+        (lambda: episode.observe(box, image[:5, :5]), "array is 5×5"),
+        (lambda: episode.observe(box, image[:1, :1]), "array is 1×1"),
         (lambda: episode.observe(Box(0, 0, 1, 1), image[:1, :1]), "less than a quarter"),
         (lambda: episode.observe(Box(-1, 0, 4, 4), image[:4, :4]), "outside"),
         (lambda: episode.observe((0, 0, 4.5, 4), image[:4, :4]), "four whole numbers"),
@@ -185,6 +197,8 @@ def test_refused_calls_leave_the_episode_usable(gain, image):
     assert_same_trace(finish(episode, image), gain.look(image, seed=0))
     stretched = gain.start(12, 16, seed=0)
     stretched.observe(box, image[box.slices].repeat(3, 1), resample=True)
+    with pytest.raises(UsageError, match="Call `next` before each"):
+        stretched.observe(box, image[box.slices])
     np.testing.assert_allclose(stretched.trace.probabilities[0], episode.trace.probabilities[0], atol=1e-6)
 
 
@@ -195,6 +209,7 @@ def test_refused_calls_leave_the_episode_usable(gain, image):
         {"travel_cost": -1},
         {"travel_cost": float("nan")},
         {"min_gain": "1"},
+        {"stop_at": "0.9"},
         {"steps": 0},
         {"steps": 4},
         {"forbidden": Box(0, 0, 1, 1)},
@@ -225,7 +240,7 @@ def test_an_episode_goes_on_from_its_file_at_any_point(models, image, method, tm
             if turn == 1:
                 episode.fail(episode.next())
             elif not episode.done:
-                box = Box(1, 1, 4, 4) if turn == 2 else episode.next()
+                box = episode.next()._replace(**({"top": 1, "left": 1} if turn == 2 else {}))
                 episode.observe(box, image[box.slices])
     assert_same_trace(broken.trace, steady.trace)
     assert (broken.trace.route, broken.trace.cost) == (steady.trace.route, steady.trace.cost)

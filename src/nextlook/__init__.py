@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nextlook.exporting.export import export
     from nextlook.model import Model, load
     from nextlook.report.audit import audit
-    from nextlook.report.calibration import calibrate
+    from nextlook.report.calibrate import calibrate
     from nextlook.report.explanation import explain
     from nextlook.training.train import train
 
@@ -50,7 +50,7 @@ _HOMES = {
     "Model": "model",
     "Trace": "core.trace",
     "audit": "report.audit",
-    "calibrate": "report.calibration",
+    "calibrate": "report.calibrate",
     "check": "data.inspection",
     "evaluate": "analysis.evaluation",
     "explain": "report.explanation",

@@ -1,6 +1,5 @@
 """A trained model."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
@@ -22,6 +21,7 @@ from nextlook.core.trace import Trace
 from nextlook.data.images import as_pixels, open_scene
 from nextlook.data.parts import Parts
 from nextlook.devices import find_device
+from nextlook.digests import digest_of, identity_of
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import claimed
 from nextlook.hub import model_folder
@@ -40,6 +40,8 @@ class Model:
         self._trained = agent.eval()
         self._agent = agent if policy is None else agent.with_policy(policy).eval()
         self._parts = parts
+        self._own_policy = policy  # the user's, if one leads
+        self._own_identity = None if policy is None else identity_of(policy)
 
     def __repr__(self) -> str:
         return f"Model(method={self.method!r}, classes={len(self.classes)}, steps={self.steps})"
@@ -172,15 +174,6 @@ class Model:
         with claimed(folder):
             storage.write_model(folder, self._config, self._trained.state_dict(), self._parts)
 
-    @property
-    def _own_policy(self) -> Policy | None:
-        """The user's, if one leads."""
-        return None if self._agent is self._trained else self._agent.policy
-
-    @property
-    def _own_policy_name(self) -> str | None:
-        return None if self._own_policy is None else type(self._own_policy).__qualname__
-
     def _recalibrated(self, calibration: Calibration | None, parts: Parts) -> "Model":
         stop = StopConfig(steps=self.steps, calibration=calibration)
         return Model(self._config.model_copy(update={"stop": stop}), self._trained, parts, self._own_policy)
@@ -233,8 +226,8 @@ class Model:
         agent = self._agent if leader is usual else self._agent.with_policy(leader)
         rules = stop_rules(terms, calibration, self.steps)
         loop = Loop(agent, rules, self.classes, sizes, seeds, completions, terms, calibration)
-        is_varied = terms.interpolate or leader.first != usual.first or policy not in (None, usual)
-        if is_varied or (calibration and calibration.policy != self._own_policy_name):
+        is_varied = terms.interpolate or leader.first != usual.first or policy is not None
+        if is_varied or (calibration and calibration.policy != self._own_identity):
             loop.depart("policy")
         return loop
 
@@ -242,10 +235,7 @@ class Model:
         """Tells this model from any that would have read or stopped otherwise."""
         fitted = self._config.stop.calibration
         rule = fitted and (fitted.temperatures, fitted.thresholds)
-        digest = hashlib.sha256(repr((self._own_policy_name, self.steps, rule)).encode())
-        for _, weights in sorted(self._trained.state_dict().items()):
-            digest.update(weights.cpu().numpy().tobytes())
-        return digest.hexdigest()
+        return digest_of((self._own_identity, self.steps, rule), self._trained.state_dict().items())
 
 
 def load(

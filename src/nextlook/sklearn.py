@@ -82,13 +82,17 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise UsageError(
                 "Some labels are the same as text, or have no readable image. Rename or drop them."
             )
-        self.model_, self.classes_ = model, classes
+        self.model_, self.classes_, self._axes = model, classes, getattr(X, "ndim", None)
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The belief (images, classes) after the last glimpse."""
         check_is_fitted(self)
         model = self.model_
+        if self.image_shape is None and (getattr(X, "ndim", None), self._axes) == (3, 4):
+            raise UsageError(
+                f"X has shape {X.shape}, and in `fit` it had four axes. For one image, pass X[None]."
+            )
         scorer = Scorer(model._agent, model.classes, model.steps)
         batches = scorer.batches(self._cases(X), 256)
         beliefs = [trace.probabilities[-1] for batch in batches for trace in scorer.play(batch)]

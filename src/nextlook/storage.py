@@ -22,6 +22,7 @@ from nextlook.files import write_whole
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+RELIABILITY_PLOT = "reliability.png"  # which the command `calibrate` leaves beside them
 _STAGED_CONFIG = ".config.json.next"
 _STAGED_WEIGHTS = ".model.safetensors.next"
 
@@ -37,6 +38,11 @@ def write_model(folder: Path, config: ModelConfig, weights: Mapping[str, Tensor]
         (folder / _STAGED_WEIGHTS).replace(folder / WEIGHTS)
     finally:
         _settle(folder)
+
+
+def is_calibrated(folder: Path) -> bool:
+    stop = (_config_values(_current_config(folder)) or {}).get("stop")
+    return isinstance(stop, dict) and stop.get("calibration") is not None
 
 
 def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], Parts]:

@@ -72,7 +72,7 @@ def fit_model(
         **fit_values(played[rows[0]], played[rows[1]], played[rows[2]], promises),
         **vars(promises),
         images=(len(rows[0]), 0 if promises.max_loss is None else len(rows[1]), len(rows[2])),
-        policy=model._own_policy_name,
+        policy=model._own_identity,
         read_cost=terms.read_cost,
         travel_cost=terms.travel_cost,
         smallest=sizes.min(axis=0).tolist(),
@@ -80,7 +80,10 @@ def fit_model(
     )
     if promises.max_loss is not None and calibration.thresholds is None:
         warn("No early stop could be vouched for, so the model takes every glimpse. More images would help.")
-    used = {CALIBRATED: np.sort(np.concatenate(shares[1:]))}
+    fitted_on = np.concatenate(
+        [images[:count] for images, count in zip(shares, calibration.images, strict=True)]
+    )
+    used = {CALIBRATED: np.setdiff1d(fitted_on, pool.validation)}
     calibrated = model._recalibrated(calibration, model._parts | used)
     return Fit(calibrated, calibration, played[rows[1] + rows[2] or rows[0]])
 

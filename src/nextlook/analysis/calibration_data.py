@@ -45,17 +45,28 @@ def find_pool(model: Model, splits: Splits, split: str | None, seed: int) -> Poo
     examples = offered + others
     found = ImageCache(examples).fingerprints(quietly)
     index_of = {image: index for index, image in reversed(list(enumerate(found.tolist())))}
-    unseen = np.setdiff1d(
-        found[: len(offered)], np.concatenate([parts["train"], parts["validation"], [UNKNOWN]])
-    )
-    if split is None:
-        unseen = np.setdiff1d(unseen, parts["test"])
+    used = np.concatenate([parts[name] for name in ["train", "validation"] + ["test"] * (split is None)])
+    unseen = np.setdiff1d(found[: len(offered)], np.append(used, UNKNOWN))
     if unreadable := int((found[: len(offered)] == UNKNOWN).sum()):
         warn(f"{unreadable:,} unreadable image(s) are left out. `nextlook check` lists them.")
     validation = np.intersect1d(found, parts["validation"])
-    return Pool(
-        examples, index_of, shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES], shuffled(unseen, seed)
-    )
+    groups = {image: examples[index].group for image, index in index_of.items()}
+    fresh = _one_of_each_group(shuffled(unseen, seed), groups, used)
+    return Pool(examples, index_of, shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES], fresh)
+
+
+def _one_of_each_group(images: Images, groups: dict[int, str | None], used: Images) -> Images:
+    """A group's images are alike, so they are no more evidence than one, and none if the model knows it."""
+    met, kept = {groups.get(image) for image in used.tolist()}, []
+    for image in images.tolist():
+        if not groups[image] or groups[image] not in met:
+            kept.append(image)
+            met.add(groups[image])
+    if len(kept) < len(images):
+        warn(
+            f"Only one image counts from each group that is new to the model: {len(kept):,} of {len(images):,}."
+        )
+    return np.array(kept, dtype=np.int64)
 
 
 def share_out(

@@ -78,6 +78,7 @@ def evaluate(
     cases = selection.cases(model)
     leader = leading_policy(model, splits, seed, policy, first, samples=samples, interpolate=interpolate)
     scorer = Scorer(model._agent.with_policy(leader), model.classes, model.steps)
+    is_usual = (policy, leader.first, samples, interpolate) == ("own", model._agent.policy.first, None, False)
     tally, stops = ClassTally(model.classes, model.steps), StopTally()
     with progress_bar(progress) as show:
         for batch in scorer.batches(cases, batch_size):
@@ -85,7 +86,7 @@ def evaluate(
                 tally.add(case.label, trace.probabilities.argmax(axis=1))
             if model.calibrated:
                 scenes, seeds = [case.scene for case in batch], [case.seed for case in batch]
-                traces = model._look_at(scenes, seeds, model._terms(), policy=leader)
+                traces = model._look_at(scenes, seeds, model._terms(), policy=None if is_usual else leader)
                 for case, trace in zip(batch, traces, strict=True):
                     stops.add(trace.classes[case.label], trace)
             show("Scoring", scorer.images / selection.count)

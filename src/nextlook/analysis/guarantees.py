@@ -68,8 +68,8 @@ def fit_thresholds(
 
 
 def _candidates(steps: int) -> NDArray[np.float32]:
-    """Thresholds (rules, steps)."""
-    odds = _ODDS[:, None] * np.ones(steps)
+    """Thresholds (rules, steps). The more glimpses are left to mend an error, the surer a stop must be."""
+    odds = _ODDS[:, None] * np.sqrt(np.arange(steps)[::-1].clip(min=1))
     return (odds / (1 + odds)).astype(np.float32)
 
 

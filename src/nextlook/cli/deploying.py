@@ -9,8 +9,6 @@ import nextlook
 from nextlook.cli import output
 from nextlook.cli.flags import Data, DataSeed, Device, ModelFolder, MovedBackbone
 
-PLOT = "reliability.png"
-
 
 def calibrate(
     model: ModelFolder,
@@ -32,6 +30,9 @@ def calibrate(
     device: Device = "cpu",
 ) -> None:
     """Calibrate the probabilities, a stop rule and sets of labels, and save them with the model."""
+    from nextlook.storage import RELIABILITY_PLOT
+
+    plot = model / RELIABILITY_PLOT
     calibrated = nextlook.calibrate(
         nextlook.load(model, device=device, backbone=backbone),
         data,
@@ -41,14 +42,14 @@ def calibrate(
         split=split,
         read_cost=read_cost,
         travel_cost=travel_cost,
-        plot=model / PLOT,
+        plot=plot,
         seed=seed,
         progress=True,
     )
     calibrated.save(model)
     assert calibrated._config.stop.calibration is not None
     print(output.calibration(calibrated._config.stop.calibration))
-    print(f"The model in {model} is calibrated, and the plot is {model / PLOT}. `nextlook eval` tests it.")
+    print(f"The model in {model} is calibrated, and the plot is {plot}. `nextlook eval` tests it.")
 
 
 def export(model: ModelFolder, out: Annotated[Path, Option(help="A folder for the three files.")]) -> None:

@@ -137,7 +137,7 @@ def stopped(result: "Stopped") -> str:
     if result.coverage is not None:
         text += f"\nLabel sets: {result.coverage:.2%} hold the true label, with {result.set_size:.2f} labels."
     if result.guaranteed < 1:
-        text += f"\nThe guarantees lapse for {1 - result.guaranteed:.1%} of these episodes."
+        text += f"\nNo guarantee holds for {1 - result.guaranteed:.1%} of these episodes."
     return text
 
 

@@ -35,11 +35,15 @@ class Calibration(Schema):
     coverage: float | None = Field(default=None, gt=0, lt=1)
     set_floor: float | None = Field(default=None, ge=0, le=1)  # the least probability in a label set
     images: tuple[int, int, int]  # that fitted the temperatures, the thresholds and the floor
-    policy: str | None = None  # the name of a user's own
+    policy: str | None = None  # what tells a user's own from any other
     read_cost: PositiveFloat = 1.0
     travel_cost: NonNegativeFloat = 0.0
     smallest: tuple[PositiveInt, PositiveInt]  # the least height and width among the scenes
     largest: tuple[PositiveInt, PositiveInt]
+
+    @property
+    def has_promises(self) -> bool:
+        return (self.max_loss, self.coverage) != (None, None)
 
     def lapses(self, terms: Terms, size: Any) -> list[str]:
         """How an episode, on a scene of this size, departs from those that the promises were made for."""

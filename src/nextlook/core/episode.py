@@ -47,6 +47,7 @@ class Episode:
         self._as_pixels = as_pixels
         self._write = write
         self._reads: list[Read] = []
+        self._has_asked = False  # since the last read
 
     @property
     def done(self) -> bool:
@@ -54,9 +55,8 @@ class Episode:
 
     def next(self) -> Box:
         """The box to read. It stays the same until it is observed, or has failed."""
-        if self.done:
-            raise UsageError("The episode is over. Check `episode.done`, and read `episode.trace`.")
-        return self._loop.propose()[0]
+        box, self._has_asked = self._proposed(), True
+        return box
 
     @torch.no_grad()
     def observe(self, box: Box, pixels: Any, *, resample: bool = False) -> None:
@@ -64,14 +64,16 @@ class Episode:
 
         Args:
             box: What was really read: the box that `next` gave, or wherever the sensor ended up.
-            pixels: Its pixels, as an H×W[×C] array, at any resolution that keeps its proportions.
+            pixels: Its pixels, as an H×W[×C] array, in its proportions, and no coarser than the canvas.
             resample: Take an array of any shape as the box's pixels.
         """
-        asked, box, crop, size = self.next(), as_box(box), self._as_pixels(pixels), self._size
+        asked, box, crop, size = self._proposed(), as_box(box), self._as_pixels(pixels), self._size
+        if box != asked and not self._has_asked:
+            raise UsageError(f"The episode has not asked for {box}. Call `next` before each `observe`.")
+        sensor, position = self._loop.sensor, self._loop.positions[0].cpu().numpy()
         misreads.check_inside(box, size)
         if not resample:
-            misreads.check_proportions(box, crop, size)
-        sensor, position = self._loop.sensor, self._loop.positions[0].cpu().numpy()
+            misreads.check_shape(box, crop, sensor.geometry, size)
         is_rescaled = crop.shape[:2] != (box.height, box.width)
         holds_asked = misreads.overlap(box, asked) == asked.height * asked.width
         if holds_asked and not is_rescaled:
@@ -89,7 +91,7 @@ class Episode:
 
         No box centred inside its glimpse is asked for again.
         """
-        asked = self.next()
+        asked = self._proposed()
         if as_box(box) != asked:
             raise UsageError(f"The episode asked for {asked}, not {box}. Report the box that `next` gives.")
         self._replay(Read(asked, tuple(self._loop.positions[0].tolist()), None, ("failed read",)))
@@ -107,6 +109,11 @@ class Episode:
         """Write the episode so far to one file, which `Model.resume` goes on from."""
         self._write(Path(path), self._reads)
 
+    def _proposed(self) -> Box:
+        if self.done:
+            raise UsageError("The episode is over. Check `episode.done`, and read `episode.trace`.")
+        return self._loop.propose()[0]
+
     def _replay(self, read: Read) -> None:
         loop = self._loop
         positions = loop.positions.new_tensor([read.position])
@@ -116,3 +123,4 @@ class Episode:
             loop.take(read.glimpse[None].to(positions.device), positions, [read.box])
         loop.depart(*read.departures)
         self._reads.append(read)
+        self._has_asked = False

@@ -106,6 +106,7 @@ class Logbook:
             calibrated=calibration is not None,
             label_set=None if reason is None else self._label_set(probabilities[-1]),
             lapsed=list(dict.fromkeys(lapsed)),
+            guaranteed=bool(reason and calibration and calibration.has_promises and not lapsed),
         )
 
     def _label_set(self, belief: NDArray[np.float32]) -> list[str] | None:

@@ -11,6 +11,7 @@ from nextlook.core.calibration import Calibration, tempered
 from nextlook.core.geometry import Box
 from nextlook.core.interfaces import Agent, Choice, Scene, Sensor, Situation, StopRule
 from nextlook.core.logbook import Logbook
+from nextlook.core.policies import check_choice
 from nextlook.core.steering import Steering
 from nextlook.core.terms import Terms
 from nextlook.core.trace import Trace
@@ -151,7 +152,9 @@ class Loop:
             return Choice(self._preliminary.position.repeat(len(self.running), 1))
         agent, seeds = self._agent, self._seeds[self.running]
         situation = Situation(self._state, self._history, seeds, self._completions, self._memory)
-        return agent.policy.choose(situation, agent.observer, agent.sensor)
+        choice = agent.policy.choose(situation, agent.observer, agent.sensor)
+        check_choice(choice, agent.policy, agent.sensor.geometry, len(seeds))
+        return choice
 
     def _belief(self) -> Tensor:
         """Probabilities (running, classes). Policies go by the state, so calibration moves no glimpse."""

@@ -17,13 +17,16 @@ def check_inside(box: Box, size: tuple[int, int]) -> None:
         raise UsageError(f"{box} reaches outside the {size[0]}×{size[1]} scene. Pass just the part inside.")
 
 
-def check_proportions(box: Box, pixels: Pixels, size: tuple[int, int]) -> None:
-    """Pixels of the box's shape at any scale pass, but not the usual slips: turned, or the whole scene."""
+def check_shape(box: Box, pixels: Pixels, geometry: Geometry, size: tuple[int, int]) -> None:
+    """The box at another scale passes, but not the usual slips: turned, nearly right, or the whole scene."""
     height, width = pixels.shape[:2]
     if (height, width) == (box.height, box.width):
         return
     is_in_proportion = 2 * abs(height * box.width - width * box.height) < box.height + box.width  # rounding
-    if not is_in_proportion or (height, width) in (size, (box.width, box.height)):
+    is_too_coarse = (height + 1) * size[0] <= box.height * geometry.height
+    is_nearly_right = max(abs(height - box.height), abs(width - box.width)) <= 2
+    is_slip = is_too_coarse or is_nearly_right or (height, width) in (size, (box.width, box.height))
+    if is_slip or not is_in_proportion:
         raise UsageError(
             f"The box is {box.height}×{box.width} pixels, but the array is {height}×{width}. Pass just the "
             "box's pixels, height first. If these are they, at another resolution, add `resample=True`."

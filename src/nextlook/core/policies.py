@@ -30,6 +30,23 @@ def chosen_variant(policy: Policy, **options: Any) -> Policy:
     return policy.variant(**given) if given else policy
 
 
+def check_choice(choice: object, policy: Policy, geometry: Geometry, batch: int) -> None:
+    """A policy may be a user's own, and its boxes may go to real hardware."""
+    name, positions = type(policy).__name__, choice.positions if isinstance(choice, Choice) else None
+    if not isinstance(positions, Tensor) or (positions.dtype, positions.shape) != (torch.long, (batch, 2)):
+        raise UsageError(f"{name} must give a `Choice` whose positions are int64, of shape (batch, 2).")
+    last = geometry.height - geometry.glimpse, geometry.width - geometry.glimpse
+    values = positions.cpu().numpy()
+    if values.min() < 0 or (values > last).any():
+        raise UsageError(f"{name} chose a position off the canvas. They run from (0, 0) to {last}.")
+    assert isinstance(choice, Choice)
+    grid = policy.score_grid
+    if choice.scores is not None and (
+        grid is None or choice.scores.shape != (batch, *grid.geometry.grid_shape)
+    ):
+        raise UsageError(f"{name}'s scores must have the shape (batch, rows, columns) of its `score_grid`.")
+
+
 def ban_revisits(scores: Tensor, grid: Grid, history: Tensor) -> Tensor:
     """Scores (batch, cells), with −inf at the positions (batch, steps, 2) already seen."""
     return scores.masked_fill(grid.visited(history), -math.inf)
@@ -76,7 +93,10 @@ class FixedPolicy(Policy):
         if situation.step == 0 and self.start_grid is not None:
             return random_start(self.start_grid, situation)
         is_visited = (situation.history[:, :, None] == self.order).all(dim=-1).any(dim=1)
-        return Choice(self.order[is_visited.int().argmin(dim=-1)])
+        # A real sensor may read elsewhere than it was asked to, so the history alone would ask again.
+        is_past = is_visited if situation.memory is None else is_visited | situation.memory
+        places = is_past.int().argmin(dim=-1)
+        return Choice(self.order[places], memory=is_past.scatter(1, places[:, None], True))
 
     def variant(self, *, first: First | None = None, **options: Any) -> Policy:
         if first not in (None, self.first):

@@ -31,6 +31,8 @@ class Terms:
     def __post_init__(self) -> None:
         _check_amount("The cost of a read", self.read_cost, may_be_zero=False)
         _check_amount("The cost of travel", self.travel_cost)
+        if not isinstance(self.stop_at, Real | None):
+            raise UsageError(f"The probability to stop at must be a number, not {self.stop_at!r}.")
         if self.min_gain is not None:
             _check_amount("The least gain", self.min_gain)
         if not self.stop_early and (self.stop_at, self.min_gain) != (None, None):

@@ -43,6 +43,7 @@ class Trace:
             model was calibrated with a coverage.
         lapsed: How the episode departs from those of calibration: "policy", "budget", "stop rule", "costs",
             "forbidden regions", "resolution", "another box" or "failed read". Any of them voids its promises.
+        guaranteed: The episode has ended, `calibrate` promised a loss or a coverage, and nothing has lapsed.
     """
 
     classes: list[str] = field(repr=False)
@@ -66,11 +67,7 @@ class Trace:
     calibrated: bool = field(default=False, repr=False)
     label_set: list[str] | None = field(default=None, repr=False)
     lapsed: list[str] = field(default_factory=list, repr=False)
-
-    @property
-    def guaranteed(self) -> bool:
-        """Whether what `calibrate` promised holds for this episode, given data like the calibration data."""
-        return self.calibrated and not self.lapsed and self.stop_reason is not None
+    guaranteed: bool = field(default=False, repr=False)
 
     @property
     def label(self) -> str:

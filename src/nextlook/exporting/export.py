@@ -1,6 +1,7 @@
 """`nextlook.export`."""
 
 import copy
+import hashlib
 import json
 import logging
 import os
@@ -31,9 +32,12 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
     out = Path(out)
     _check_request(model, out)
     step = Step(copy.deepcopy(model._agent).cpu()).eval()
+    graph = _graph(step)
+    # The runner checks this digest, so a write that fails halfway cannot pair old weights with new names.
+    description = _description(model, step) | {"graph": hashlib.sha256(graph).hexdigest()}
     contents = {
-        DESCRIPTION: (json.dumps(_description(model, step)) + "\n").encode(),
-        GRAPH: _graph(step),
+        DESCRIPTION: (json.dumps(description) + "\n").encode(),
+        GRAPH: graph,
         RUNNER: files("nextlook.exporting").joinpath(RUNNER).read_bytes(),
     }
     make_folder(out)
@@ -45,7 +49,8 @@ def _check_request(model: Model, out: Path) -> None:
     config = model._config
     if model.method != "gain":
         raise UsageError(f"Only `gain` models can be exported, and this one is `{model.method}`.")
-    if config.backbone or config.sensor or model._own_policy:
+    calibration = config.stop.calibration
+    if config.backbone or config.sensor or model._own_policy or (calibration and calibration.policy):
         raise UsageError("A model with a backbone, or with parts of your own, cannot be exported.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise UsageError("Exporting needs onnx and onnxscript. Install `nextlook[export]`.")

@@ -6,6 +6,7 @@
 Or, for arrays saved by numpy: python runner.py IMAGE.npy...
 """
 
+import hashlib
 import json
 import secrets
 import sys
@@ -27,9 +28,10 @@ class Runner:
             raise ValueError(f"{folder} is of another version. Use the runner.py that came with it.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        self.step = onnxruntime.InferenceSession(
-            Path(folder) / "step.onnx", options, ["CPUExecutionProvider"]
-        )
+        graph = (Path(folder) / "step.onnx").read_bytes()
+        if hashlib.sha256(graph).hexdigest() != model["graph"]:
+            raise ValueError(f"The files in {folder} are not from one export. Export the model again.")
+        self.step = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self.fitted = model["stop"]["calibration"] or {}
         self.canvas = np.array(model["canvas"])
         self.positions = np.array([(top, left) for top in model["tops"] for left in model["lefts"]])
@@ -82,6 +84,7 @@ class Runner:
             cells.append(int(scores.argmax()))
         floor, ranking = fitted.get("set_floor"), np.argsort(-belief, kind="stable")
         members = ranking[: max(1, np.count_nonzero(belief >= (floor or 0)))]
+        has_promises = fitted.get("max_loss") or fitted.get("coverage")
         return {
             "label": model["classes"][ranking[0]],
             "probability": float(belief.max()),
@@ -89,7 +92,9 @@ class Runner:
             "stop_reason": reason,
             "undecided": reason == "budget" and bool(fitted.get("thresholds")),
             "label_set": None if floor is None else [model["classes"][index] for index in members],
-            "guaranteed": bool(fitted and all(fitted["smallest"] <= size) and all(size <= fitted["largest"])),
+            "guaranteed": bool(
+                has_promises and all(fitted["smallest"] <= size) and all(size <= fitted["largest"])
+            ),
             "seed": seed,
         }
 

@@ -109,9 +109,9 @@ class Encoding:
             self._kept_at = time.monotonic()
 
     def _shelf_name(self) -> object:
-        """All that features depend on, beside the image and the cell. A module's code cannot be told."""
+        """All that features depend on, beside the image and the cell. A user's code cannot be told."""
         config, geometry, fitted = self._sensor.config, self._sensor.geometry, self._data.config.preprocessing
-        if config.kind == "module":
+        if config.kind == "module" or self._data.config.sensor:
             return None
         is_padded = geometry.footprint > geometry.glimpse or geometry.retina  # with the training images' mean
         units = fitted if is_padded or config.mean is None else (fitted.white, fitted.channels)

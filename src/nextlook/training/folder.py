@@ -65,6 +65,7 @@ def write_run(out: Path, checkpoint: Checkpoint, parts: Parts) -> None:
     if calibrated is None or storage.serialised(calibrated) != storage.serialised(weights):
         storage.write_model(out, checkpoint.config, weights, parts)
         if calibrated is not None:
+            (out / storage.RELIABILITY_PLOT).unlink(missing_ok=True)
             warn(f"The weights in {out} have changed, so their calibration is gone. Calibrate them again.")
     write_whole(out / METRICS, "".join(json.dumps(row) + "\n" for row in checkpoint.state.metrics).encode())
 
@@ -72,7 +73,6 @@ def write_run(out: Path, checkpoint: Checkpoint, parts: Parts) -> None:
 def _calibrated_weights(out: Path) -> dict[str, Tensor] | None:
     """Those of the model in `out`, if it has a calibration to lose."""
     try:
-        config, weights, _ = storage.read_model(out)
+        return storage.read_model(out)[1] if storage.is_calibrated(out) else None
     except UsageError:
         return None
-    return weights if config.stop.calibration else None

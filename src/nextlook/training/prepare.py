@@ -51,6 +51,9 @@ class Prepared:
     sensor_kind: type[PatchSensor] | None = None  # a user's own
 
     def with_sensor(self, kind: type[PatchSensor] | None) -> "Prepared":
+        geometry = self.config.geometry
+        if kind and (geometry.scales > 1 or geometry.retina or geometry.whole):
+            raise UsageError("A sensor of your own reads one square: not scales, a retina or whole images.")
         config = self.config.model_copy(update={"sensor": sensor_name(kind)})
         return replace(self, config=config, sensor_kind=kind)
 
