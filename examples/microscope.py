@@ -57,7 +57,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("model", "images", "labels"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--travel-cost", type=float, default=1.0, help="of one pixel, where a read costs 1")
+    parser.add_argument("--travel-cost", type=float, default=0.35, help="of one pixel, where a read costs 1")
     parser.add_argument("--limit", type=int, help="scan only this many slides")
     given = parser.parse_args()
     model = nextlook.load(given.model)

@@ -126,7 +126,7 @@ def test_a_users_sensor_trains_and_must_be_passed_again(data, tmp_path):
     with pytest.raises(UsageError, match="subclass"):
         train_tiny(data, sensor=int)
     with pytest.raises(UsageError, match="one square"):
-        train_tiny(data, sensor=RoundAperture, scales=2)
+        train_tiny(data, method="gain", sensor=RoundAperture, scales=2)
 
 
 def test_the_microscopes_odometer_agrees_with_the_trace(gain, data):

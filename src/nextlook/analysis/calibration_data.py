@@ -64,7 +64,7 @@ def _one_of_each_group(images: Images, groups: dict[int, str | None], used: Imag
             met.add(groups[image])
     if len(kept) < len(images):
         warn(
-            f"Only one image counts from each group that is new to the model: {len(kept):,} of {len(images):,}."
+            f"One image counts from each group that the model has not seen: {len(kept):,} of {len(images):,}."
         )
     return np.array(kept, dtype=np.int64)
 
