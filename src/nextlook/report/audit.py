@@ -1,8 +1,6 @@
 """`nextlook.audit`."""
 
-import io
 import os
-from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -11,11 +9,11 @@ from matplotlib.figure import Figure
 
 from nextlook.analysis.cases import select
 from nextlook.analysis.gains import Audit, Gains, measure_gains
-from nextlook.data.readers import read_data, refuse_inside_data
-from nextlook.errors import UsageError
+from nextlook.data.readers import read_data
 from nextlook.files import make_folder, write_whole
 from nextlook.model import Model
 from nextlook.progress import progress_bar
+from nextlook.report.png import plot_path, png_of
 
 _FEWEST_DRAWN = 30  # glimpses in a bin; with fewer, the error bar itself is unreliable
 
@@ -37,11 +35,7 @@ def audit(
         out: A `.png` file for the plot. Without it nothing is written.
         data, split, limit, seed, progress: As for `evaluate`.
     """
-    if out is not None:
-        out = Path(out)
-        if out.suffix.lower() != ".png" or out.is_dir():
-            raise UsageError(f"Cannot write {out}. Give a file name that ends in .png.")
-        refuse_inside_data(out, data)
+    out = plot_path(out, data)
     with progress_bar(progress) as show:
         result = measure_gains(model, select(model, read_data(data), split, limit, seed), show)
     if out is not None:
@@ -62,9 +56,7 @@ def _plot(result: Audit) -> bytes:
     _draw(left, result.chosen, "At the chosen positions")
     _draw(right, result.random, "At random positions")
     left.legend(loc="upper left", frameon=False)
-    file = io.BytesIO()
-    figure.savefig(file, format="png")
-    return file.getvalue()
+    return png_of(figure)
 
 
 def _draw(axes: Axes, gains: Gains, title: str) -> None:

@@ -1,16 +1,15 @@
 """`nextlook.calibrate`."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from nextlook.analysis.calibration import Promises, fit_model
 from nextlook.core.terms import Terms
-from nextlook.data.readers import read_data, refuse_inside_data
-from nextlook.errors import UsageError
+from nextlook.data.readers import read_data
 from nextlook.files import make_folder, write_whole
 from nextlook.model import Model
 from nextlook.progress import progress_bar
+from nextlook.report.png import plot_path
 from nextlook.report.reliability import reliability_plot
 
 
@@ -44,11 +43,7 @@ def calibrate(
     """
     promises = Promises(max_loss, confidence, coverage)
     terms = Terms(read_cost=read_cost, travel_cost=travel_cost)
-    if plot is not None:
-        plot = Path(plot)
-        if plot.suffix.lower() != ".png" or plot.is_dir():
-            raise UsageError(f"Cannot write {plot}. Give a file name that ends in .png.")
-        refuse_inside_data(plot, data)
+    plot = plot_path(plot, data)
     with progress_bar(progress) as show:
         fit = fit_model(model, read_data(data), split, promises, terms, seed, show)
     if plot is not None:

@@ -1,7 +1,5 @@
 """How a trace draws itself in a notebook. It holds no pixels, so the scene stays blank."""
 
-import io
-
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from nextlook.core.geometry import box_centres
 from nextlook.core.trace import Trace
 from nextlook.report.panels import shortened, shown_classes
+from nextlook.report.png import png_of
 
 
 def picture_of_trace(trace: Trace) -> bytes:
@@ -25,9 +24,7 @@ def picture_of_trace(trace: Trace) -> bytes:
         route, belief = figure.subplots(1, 2, width_ratios=(2, 3))
         _draw_route(route, trace)
         _draw_beliefs(belief, trace)
-        file = io.BytesIO()
-        figure.savefig(file, format="png")
-    return file.getvalue()
+        return png_of(figure)
 
 
 def _draw_route(axes: Axes, trace: Trace) -> None:

@@ -1,7 +1,5 @@
 """The reliability plot: how often the model is right, against how sure it is."""
 
-import io
-
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,6 +7,7 @@ from numpy.typing import NDArray
 
 from nextlook.analysis.calibration import Fit
 from nextlook.core.calibration import tempered
+from nextlook.report.png import png_of
 
 _MOST_PANELS, _COLUMNS = 8, 4
 _MOST_BINS, _FEWEST_IN_A_BIN = 10, 30
@@ -40,6 +39,4 @@ def reliability_plot(fit: Fit) -> bytes:
             axes.set_title(f"Glimpse {step + 1}, temperature {temperatures[step]:.2f}", fontsize=9)
             axes.legend(loc="upper left", frameon=False, fontsize=8)
             axes.tick_params(labelsize=8)
-        file = io.BytesIO()
-        figure.savefig(file, format="png")
-    return file.getvalue()
+        return png_of(figure)
