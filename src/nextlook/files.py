@@ -37,7 +37,8 @@ def read_text(path: Path) -> str:
     try:
         return content.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
-        warn(f"{path} is not UTF-8, so it is read as Windows-1252. If names look wrong, save it as UTF-8.")
+        if b"\0" not in content:  # or it is no text at all, which its parser will say
+            warn(f"{path} is not UTF-8, so it is read as Windows-1252. If names look odd, save it as UTF-8.")
         return content.decode("cp1252", errors="replace")
 
 
