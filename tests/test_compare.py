@@ -181,6 +181,15 @@ def test_seeds_share_the_split_and_are_averaged(quick, tmp_path):
 
 
 @pytest.mark.filterwarnings("always")
+def test_the_explorer_replays_a_calibrated_model_as_it_was_scored(quick, data, tmp_path, monkeypatch):
+    model = train_tiny(data, method="gain", epochs=12)
+    nextlook.calibrate(model, corner_images(100, seed=1), max_loss=0.2, travel_cost=1).save(tmp_path / "gain")
+    traces, look = [], nextlook.Model.look
+    monkeypatch.setattr(nextlook.Model, "look", lambda *a, **k: traces.append(look(*a, **k)) or traces[-1])
+    quick("random", "--model", tmp_path / "gain")
+    assert {(trace.steps, trace.travel_cost) for trace in traces} == {(3, 0)}
+
+
 def test_a_trained_model_joins_and_any_overlap_is_told(quick, data, tmp_path):
     train_tiny(data, {"steps": 2}, "random", seed=9).save(tmp_path / "random")
     before = {path: path.read_bytes() for path in (tmp_path / "random").iterdir()}

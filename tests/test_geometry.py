@@ -123,3 +123,9 @@ def test_each_scale_is_a_pooled_patch_of_the_padded_canvas(geometry, scales):
         reported = np.zeros(canvas.shape[:2], dtype=bool)
         reported[Box(*geometry.boxes(position, np.array(canvas.shape[:2]))).slices] = True
         assert np.array_equal(reported, read[pad:-pad, pad:-pad])
+
+
+def test_a_canvas_too_large_to_interpolate_names_that_flag():
+    assert Geometry(height=263, width=263, glimpse=8, stride=8).interpolated().positions == 256**2
+    with pytest.raises(UsageError, match="Leave out --interpolate"):
+        Geometry(height=264, width=263, glimpse=8, stride=8).interpolated()

@@ -66,7 +66,7 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        """A tenth of the images validate, and none is kept for testing."""
+        """A tenth of the images validate. Of 2,000 or more, a few are also kept to calibrate `model_`."""
         labels = column_or_1d(y)
         check_classification_targets(labels)
         options = self.get_params()

@@ -34,8 +34,7 @@ def find_pool(model: Model, splits: Splits, split: str | None, seed: int) -> Poo
     """Without a split, test images are left alone, so that they can still judge the result."""
     parts = model._parts
     if split is None:
-        names = ["calibration"] if "calibration" in splits else [name for name in splits if name != "test"]
-        offered = [example for name in names for example in splits[name]]
+        offered = [example for name, examples in splits.items() if name != "test" for example in examples]
     else:
         offered = select(model, splits, split, None, seed).examples
     is_offered = set(map(id, offered))

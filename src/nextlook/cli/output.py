@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from nextlook.experiments.results import Claim, Results
 
 
-_MOST_CONFUSED = 20  # classes; a wider matrix fits no terminal
+_MOST_PRINTED = 20  # classes; a wider matrix fits no terminal
 
 
 def _table(rows: Sequence[Sequence[object]]) -> str:
@@ -57,7 +57,7 @@ def check(result: "Check") -> str:
 
 def per_class(result: "Evaluation") -> str:
     """With the confusion matrix to the right, if it fits. Its columns are numbered as the rows are."""
-    matrix = result.confusion if len(result.per_class) <= _MOST_CONFUSED else None
+    matrix = result.confusion if len(result.per_class) <= _MOST_PRINTED else None
     rows: list[list[object]] = [["Class", "Images", "Accuracy", "Precision"]]
     if matrix:
         rows[0] += ["Taken for", *range(1, len(matrix) + 1)]

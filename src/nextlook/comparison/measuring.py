@@ -64,7 +64,8 @@ class Measurer:
             if "validation" in corpus.splits or corpus.part(model, "validation", self.test.seed).count:
                 self._add(contender, "fixed", self.test, policy="fixed")
         if "samples" in model._config.settings:
-            self._add(contender, "interpolated", self.test, interpolate=True)
+            if model._config.geometry.can_interpolate:
+                self._add(contender, "interpolated", self.test, interpolate=True)
             for samples in SAMPLES:
                 self._add(contender, f"samples-{samples}", few, samples=samples)
 

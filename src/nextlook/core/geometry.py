@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from nextlook.errors import UsageError
 from nextlook.schema import Schema
 
 MAX_POSITIONS = 65_536
@@ -116,6 +117,16 @@ class Geometry(Schema):
     def positions(self) -> int:
         rows, columns = self.grid_shape
         return rows * columns
+
+    @property
+    def can_interpolate(self) -> bool:
+        return (self.height - self.glimpse + 1) * (self.width - self.glimpse + 1) <= MAX_POSITIONS
+
+    def interpolated(self) -> Self:
+        """With a position at every pixel."""
+        if not self.can_interpolate:
+            raise UsageError(f"This canvas has over {MAX_POSITIONS:,} positions. Leave out --interpolate.")
+        return self.model_copy(update={"stride": 1})
 
     def margin(self, scale: int) -> int:
         """How far a scale, counted from 0, reaches above and to the left of its position."""

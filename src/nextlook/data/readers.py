@@ -89,7 +89,7 @@ def _read_path(path: Path, report: Report) -> Splits:
         return read_cifar(cifar)
     if path.is_dir():
         found = [entry for entry in entries if entry.suffix.lower() in tables.SUFFIXES and entry.is_file()]
-        splits = tables.read_folders_tables(path, found, report) if found else None
+        splits = tables.read_tables_in(path, found, report) if found else None
         return read_folders(path, report) if splits is None else splits
     if _is_table(path):
         return tables.read_table(path, report)

@@ -29,7 +29,7 @@ def read_table(path: Path, report: Report) -> Splits:
     return _read({UNSPLIT: [sheet]}, finder, report, owns_root=False)
 
 
-def read_folders_tables(root: Path, paths: list[Path], report: Report) -> Splits | None:
+def read_tables_in(root: Path, paths: list[Path], report: Report) -> Splits | None:
     """By the folder's one table of labels, or its one for each split. `None` if it has none."""
     finder, sheets, faults = Finder(root), [], []
     for path in paths:

@@ -65,6 +65,8 @@ def reproduce_expac(
     shared = merged(read_config({**defaults, "flip": not study.shows_digits}), flags)
     if models is None:
         plan = Plan(name, study.data_set, _entrants(study, is_paper), shared, seeds, limit)
+    elif seeds != 1:
+        raise UsageError("With --models nothing is trained, and all their seeds count. Leave out --seeds.")
     elif name == "expac-cinic10":
         title = "CIFAR-10's models on the other images of CINIC-10"
         plan = Plan(name, title, _trained(models), shared, limit=limit, skips_known_images=True)

@@ -75,7 +75,7 @@ def backbone_training(workload: Workload) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Encoded:
+class CachedGlimpses:
     """A backbone's features at the only positions where training can look at each image."""
 
     positions: Tensor  # (batch, cached, 2)
@@ -91,7 +91,7 @@ class Batch:
     labels: Tensor  # (batch,)
     generator: torch.Generator  # on the CPU, so that draws are the same on every device
     progress: float = 0.0  # the fraction of the stage that is spent
-    encoded: Encoded | None = None
+    encoded: CachedGlimpses | None = None
 
     def glimpses(self, sensor: Sensor, positions: Tensor) -> Tensor:
         """(batch, n, ...) at positions (batch, n, 2)."""

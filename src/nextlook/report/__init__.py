@@ -1,1 +1,1 @@
-"""Pictures drawn from traces."""
+"""Pictures drawn from traces, and the public functions that draw them."""

@@ -1,6 +1,5 @@
 """A comparison's charts as data, which the page draws, and as PNG figures."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from matplotlib.figure import Figure
 from nextlook.comparison.measuring import SAMPLES
 from nextlook.comparison.results import Comparison, Curve, Interval, Summary
 from nextlook.report.panels import shortened
+from nextlook.report.png import png_of
 
 # Told apart under the common kinds of colour blindness, and on light and dark pages.
 _COLOURS = (
@@ -170,9 +170,7 @@ def figure_of(chart: Chart, title: str) -> bytes:
         names = [f" {shortened(line.name, 30)}" for line in chart.lines]
         for text in figure.legend(handles, names, loc="outside right center", frameon=False).get_texts():
             text.set_parse_math(False)
-        file = io.BytesIO()
-        figure.savefig(file, format="png")
-    return file.getvalue()
+        return png_of(figure)
 
 
 @dataclass(frozen=True)

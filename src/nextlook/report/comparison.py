@@ -74,13 +74,15 @@ def _explored(contenders: list[Contender]) -> list[int]:
 
 
 def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) -> dict[str, list[Explained]]:
-    """The episodes that were scored, played again from their seeds."""
+    """The episodes that were scored, played again from their seeds. Scoring ignores calibration."""
     episodes: dict[str, list[Explained]] = {contender.name: [] for contender in contenders}
     for case in explored.cases(contenders[0].model, expects_overlap=True):
         name, picture = corpus.name(explored, case.index), picture_of(case.scene, _LONGEST_SIDE)
         for contender in contenders:
             config = contender.model._config
-            trace = contender.model.look(case.scene, seed=case.seed, completions=COMPLETIONS)
+            trace = contender.model._recalibrated(None, {}).look(
+                case.scene, seed=case.seed, completions=COMPLETIONS
+            )
             episodes[contender.name].append(
                 Explained(name, trace, picture, config.geometry, config.preprocessing.white)
             )

@@ -1,13 +1,12 @@
 """The figure of an experiment's results."""
 
-import io
-
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nextlook.experiments.results import Results, Run
+from nextlook.report.png import png_of
 
 
 def results_figure(results: Results, title: str) -> bytes:
@@ -20,9 +19,7 @@ def results_figure(results: Results, title: str) -> bytes:
         _draw_last(panels[0], results.runs)
         if has_curves:
             _draw_curves(panels[1], results.runs)
-        file = io.BytesIO()
-        figure.savefig(file, format="png")
-    return file.getvalue()
+        return png_of(figure)
 
 
 def _percentages(run: Run) -> tuple[np.ndarray, np.ndarray]:

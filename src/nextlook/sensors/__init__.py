@@ -1,1 +1,1 @@
-"""The kinds of glimpse, and the scenes they are taken from."""
+"""The kinds of glimpse."""

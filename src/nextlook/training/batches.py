@@ -13,7 +13,7 @@ from nextlook.core.seeds import derive
 from nextlook.data.augment import augmented, jittered
 from nextlook.data.parts import shuffled
 from nextlook.errors import UsageError
-from nextlook.methods.base import Batch, Encoded, Settings
+from nextlook.methods.base import Batch, CachedGlimpses, Settings
 from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.distributed import Ranks
 from nextlook.training.features import Features
@@ -78,6 +78,6 @@ class FeatureBatches(Batches):
         assert isinstance(sensor, BackboneSensor)
         positions = self._grid.positions[features.cells[places]].to(device)
         glimpses = sensor.standardise(features.of(places).to(device))
-        encoded = Encoded(positions, glimpses, self._settings.feature_dropout)
+        encoded = CachedGlimpses(positions, glimpses, self._settings.feature_dropout)
         labels = self._data.train.labels[features.images[places]].to(device)
         return Batch(glimpses.new_empty(len(places), 0, 0, 0), labels, generator, progress, encoded)

@@ -26,6 +26,7 @@ class RunState(BaseModel):
 
     stage: int = 0  # one past the last when finished
     batches: int = 0
+    earlier_stages_batches: int = 0
     seconds: float = 0.0
     encoded: tuple[int, int] | None = None  # once a backbone is done: the images, and the positions of each
     encoding_seconds: float = 0.0  # of those, the backbone's

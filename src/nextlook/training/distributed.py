@@ -47,7 +47,7 @@ class Ranks:
         dist.all_gather_object(values, value, self.patient_group if patient else self.message_group)
         return values
 
-    def leaders(self, value: Value) -> Value:
+    def from_leader(self, value: Value) -> Value:
         """Rank 0's value."""
         held = [value]
         if self.size > 1:

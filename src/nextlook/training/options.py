@@ -127,11 +127,11 @@ class Options(Schema):
     def _retina(self, glimpse: int) -> dict[str, int] | None:
         if self.sensor == "patch":
             return None
-        is_whole = self.sensor == "retina"
+        has_hexagons = self.sensor == "retina"
         return {
             "fovea": self.fovea or disc_pixels(glimpse),
-            "hexagons": self.hexagons or is_whole * _HEXAGONS,
-            "periphery": self.periphery or is_whole * (3 * glimpse // 2),
+            "hexagons": self.hexagons or has_hexagons * _HEXAGONS,
+            "periphery": self.periphery or has_hexagons * (3 * glimpse // 2),
         }
 
 

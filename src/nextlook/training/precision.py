@@ -15,7 +15,7 @@ from nextlook.errors import UsageError
 
 Precision = Literal["float32", "bfloat16"]
 
-_PRODUCTS = (nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
+_PRODUCTS = (nn.Linear, nn.Conv2d)
 
 
 def check_precision(precision: Precision, device: torch.device) -> None:

@@ -120,7 +120,7 @@ def train(
             if out is not None and ranks.leads:
                 claim.enter_context(claimed(out))
                 earlier = folder.earlier_run(out, resume=resume, overwrite=overwrite)
-        earlier = ranks.leaders(earlier)
+        earlier = ranks.from_leader(earlier)
         if earlier is not None and earlier.config.sensor != own_name:
             began_with = earlier.config.sensor or "a built-in sensor"
             raise UsageError(f"The run in {out} began with {began_with}. Pass the same `sensor` to resume.")

@@ -141,7 +141,7 @@ class Trainer:
                 self._encode(sensor, show, self._interrupted)
         if ranks.size > 1:
             decided = state.encoded, state.encoding_seconds, self._saved_at, self._seconds()
-            state.encoded, state.encoding_seconds, self._saved_at, seconds = ranks.leaders(decided)
+            state.encoded, state.encoding_seconds, self._saved_at, seconds = ranks.from_leader(decided)
             with ranks.together(patient=True):
                 if state.encoded and not ranks.leads:
                     self._encode(sensor, show, self._interrupted)
@@ -195,7 +195,7 @@ class Trainer:
         norm = torch.nn.utils.clip_grad_norm_(stage.trains.parameters(), most, foreach=True)
         self._require_finite("loss", terms["loss"] + norm.item())
         self._optimiser.step(self._learning_rate)
-        self._averages.update(state.batches)
+        self._averages.update(state.batches - state.earlier_stages_batches)
         for name, value in terms.items():
             state.sums[name] = state.sums.get(name, 0.0) + value
         state.summed_batches += 1
@@ -229,6 +229,7 @@ class Trainer:
         state.sums, state.summed_batches = {}, 0
         if ends_stage or self._has_stalled():  # the averages then stay in place
             state.stage += 1
+            state.earlier_stages_batches = state.batches
             state.plateau, state.validation_images = Plateau(), None
             self._begin_stage()
         else:

@@ -51,7 +51,7 @@ class SampledGainPolicy(Policy):
         self.decoder = decoder
         self.samples = samples
         self.grid = Grid(geometry)
-        self.fine_grid = Grid(Geometry.parse({**dict(geometry), "stride": 1})) if interpolate else None
+        self.fine_grid = Grid(geometry.interpolated()) if interpolate else None
 
     @property
     def score_grid(self) -> Grid:

@@ -80,7 +80,7 @@ class LearnedGainPolicy(Policy):
         super().variant(**options)
         geometry = self.grid.geometry
         if interpolate:
-            geometry = Geometry.parse({**dict(geometry), "stride": 1})
+            geometry = geometry.interpolated()
         return self._copy(geometry, self.planning, first or self.first)
 
     def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:

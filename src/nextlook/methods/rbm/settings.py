@@ -35,7 +35,9 @@ class RbmSettings(Settings):
         if len(set(self.fixations)) < len(self.fixations):
             raise ValueError("'fixations' names a position twice. Give each once.")
         if self.fixations and self.first == "random":
-            raise ValueError("'fixations' fixes the first glimpse too. Leave out --first.")
+            raise ValueError(
+                "'fixations' fixes the first glimpse too. Leave out --first, or set first = 'learned'."
+            )
         return self
 
 
