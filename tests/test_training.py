@@ -18,6 +18,7 @@ from nextlook.files import claimed
 from nextlook.methods.base import Loss
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer
+from nextlook.training.averaging import Averages
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.optimiser import Optimiser
 from nextlook.training.options import read_config
@@ -72,6 +73,13 @@ def test_a_resumed_run_may_repeat_a_setting_without_naming_its_method(data, tmp_
     first = train_tiny(data, out=tmp_path, epochs=1)
     again = nextlook.train(data, out=tmp_path, resume=True, config={"latents": 3}, progress=False)
     assert same_weights(again, first)
+
+
+def test_each_stages_average_begins_afresh(data, monkeypatch):
+    counts = {}
+    monkeypatch.setattr(Averages, "update", lambda own, count: counts.setdefault(own, []).append(count))
+    train_tiny(data, {"preprocessing": 6, "pretraining_share": 0.3, "averaging": 0.9}, "rbm")
+    assert [stage[:2] for stage in counts.values()] == [[0, 1], [0, 1]]
 
 
 def test_the_model_keeps_the_average_of_the_weights_and_training_never_sees_it(data, monkeypatch):
