@@ -16,7 +16,7 @@ from nextlook.data.readers import read_data
 
 
 def play(model: nextlook.Model, splits: Splits, *parts: str) -> Played:
-    plain = model._recalibrated(None, model._parts)
+    plain = model._uncalibrated()
     scorer, probabilities, labels = Scorer(plain._agent, plain.classes, plain.steps), [], []
     for part in parts:
         for batch in scorer.batches(select(plain, splits, part, None, 0).cases(plain, True), 256):

@@ -34,9 +34,8 @@ class StopConfig(Schema):
     @model_validator(mode="after")
     def _has_values_for_each_step(self) -> Self:
         fitted = self.calibration
-        if fitted and {len(fitted.temperatures), len(fitted.thresholds or fitted.temperatures)} != {
-            self.steps
-        }:
+        by_step = () if fitted is None else (fitted.temperatures, fitted.thresholds or fitted.temperatures)
+        if any(len(values) != self.steps for values in by_step):
             raise ValueError(f"The calibration does not have values for {self.steps} steps.")
         return self
 

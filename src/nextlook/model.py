@@ -165,7 +165,7 @@ class Model:
 
         The new model is not calibrated. Saving it keeps the trained policy, so pass yours again to `load`.
         """
-        return self._recalibrated(None, self._parts)._led_by(policy)
+        return self._uncalibrated()._led_by(policy)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model to a folder. A model already there is replaced whole, or not at all."""
@@ -173,6 +173,9 @@ class Model:
         storage.refuse_foreign_files(folder)
         with claimed(folder):
             storage.write_model(folder, self._config, self._trained.state_dict(), self._parts)
+
+    def _uncalibrated(self) -> "Model":
+        return self._recalibrated(None, self._parts) if self.calibrated else self
 
     def _recalibrated(self, calibration: Calibration | None, parts: Parts) -> "Model":
         stop = StopConfig(steps=self.steps, calibration=calibration)

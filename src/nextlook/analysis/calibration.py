@@ -62,11 +62,10 @@ def fit_model(
         raise UsageError("This model reads just once, so it cannot stop earlier. Leave out --max-loss.")
     pool = find_pool(model, splits, split, given_or_drawn(seed))
     share_out(pool.validation, pool.fresh, **vars(promises))  # too few are refused before any is played
-    plain = model._recalibrated(None, model._parts)
-    played, row_of, sizes = _play(plain, pool, terms, seed, show)
+    played, row_of, sizes = _play(model._uncalibrated(), pool, terms, seed, show)
     # The model may have refused some images, so only now is it known how many there are.
-    usable = (images[np.isin(images, list(row_of))] for images in (pool.validation, pool.fresh))
-    shares = share_out(next(usable), next(usable), **vars(promises))
+    validation, fresh = (images[np.isin(images, list(row_of))] for images in (pool.validation, pool.fresh))
+    shares = share_out(validation, fresh, **vars(promises))
     rows = [[row_of[image] for image in images.tolist()] for images in shares]
     calibration = Calibration(
         **fit_values(played[rows[0]], played[rows[1]], played[rows[2]], promises),

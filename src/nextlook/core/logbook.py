@@ -41,7 +41,8 @@ class Logbook:
         self._agent, self._classes, self._terms, self._calibration = agent, classes, terms, calibration
         self._sizes = [(int(height), int(width)) for height, width in sizes]
         self._seeds = seeds
-        grid = agent.policy.score_grid
+        grid, before = agent.policy.score_grid, agent.policy.preliminary
+        self._gist = None if before is None else before.gist
         self._centres = {size: None if grid is None else grid.centres(*size) for size in set(self._sizes)}
         self._steps: list[_Step] = []
         self._boxes: list[list[Box]] = [[] for _ in sizes]
@@ -79,8 +80,7 @@ class Logbook:
 
     def trace(self, episode: int, score_unit: str | None, may_stop_early: bool) -> Trace:
         taken = [(step, step.rows[episode]) for step in self._steps if episode in step.rows]
-        before, calibration, size = self._agent.policy.preliminary, self._calibration, self._sizes[episode]
-        gist = None if before is None else before.gist
+        gist, calibration, size = self._gist, self._calibration, self._sizes[episode]
         probabilities = np.array([step.beliefs[row] for step, row in taken])
         reason = self.stop_reasons.get(episode)
         lapsed = [] if calibration is None else self.departures + calibration.lapses(self._terms, size)

@@ -1,6 +1,7 @@
 """Turns a policy's wish into a choice that a real sensor can afford and reach. It suits any policy."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Steering:
         self, choice: Choice, running: list[int], last_reads: list[Box | None], history: Tensor
     ) -> tuple[Choice, list[str | None]]:
         """The choice to act on and, for each running episode, a reason to stop instead, if there is one."""
-        grid = self._agent.policy.score_grid or Grid(self._agent.sensor.geometry).to(history.device)
+        grid = self._grid
         cells = grid.positions.cpu().numpy()
         positions = choice.positions.cpu().numpy().copy()
         scores = None if choice.scores is None else choice.scores.flatten(1).cpu().numpy().copy()
@@ -67,6 +68,11 @@ class Steering:
                 reasons[row] = "gain"
         maps = None if scores is None else torch.from_numpy(scores).unflatten(1, grid.geometry.grid_shape)
         return replace(choice, positions=torch.from_numpy(positions).to(history.device), scores=maps), reasons
+
+    @cached_property
+    def _grid(self) -> Grid:
+        agent = self._agent
+        return agent.policy.score_grid or Grid(agent.sensor.geometry).to(agent.device)
 
     def _worth(self, scores: NDArray[Any], centres: NDArray[Any], last_read: Box | None) -> NDArray[Any]:
         """Scores (cells,) per cost, once costs differ between positions."""

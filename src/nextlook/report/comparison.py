@@ -80,9 +80,7 @@ def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) 
         name, picture = corpus.name(explored, case.index), picture_of(case.scene, _LONGEST_SIDE)
         for contender in contenders:
             config = contender.model._config
-            trace = contender.model._recalibrated(None, {}).look(
-                case.scene, seed=case.seed, completions=COMPLETIONS
-            )
+            trace = contender.model._uncalibrated().look(case.scene, seed=case.seed, completions=COMPLETIONS)
             episodes[contender.name].append(
                 Explained(name, trace, picture, config.geometry, config.preprocessing.white)
             )
