@@ -17,15 +17,19 @@ from toys import same_weights
 SAVED = Path(__file__).parent / "saved"
 
 
+def assert_traces_as_then(model, folder):
+    then = json.loads((folder / "trace.json").read_text())
+    scene = (np.arange(20 * 30 * 3).reshape(20, 30, 3) * 7 % 256).astype(np.uint8)
+    trace = model.look(scene, seed=then["seed"])
+    assert [list(box) for box in trace.boxes] == then["boxes"]
+    np.testing.assert_allclose(trace.probabilities, then["probabilities"], atol=1e-4)
+
+
 @pytest.mark.parametrize(
     "folder", sorted(SAVED.glob("v*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
 )
 def test_a_model_from_any_release_gives_the_trace_it_gave_then(folder):
-    then = json.loads((folder / "trace.json").read_text())
-    scene = (np.arange(20 * 30 * 3).reshape(20, 30, 3) * 7 % 256).astype(np.uint8)
-    trace = nextlook.load(folder).look(scene, seed=then["seed"])
-    assert [list(box) for box in trace.boxes] == then["boxes"]
-    np.testing.assert_allclose(trace.probabilities, then["probabilities"], atol=1e-4)
+    assert_traces_as_then(nextlook.load(folder), folder)
 
 
 @pytest.mark.parametrize("folder", sorted(SAVED.glob("deployed-v*")), ids=lambda path: path.name)
@@ -37,6 +41,11 @@ def test_a_calibrated_model_and_its_episode_from_any_release_go_on_as_then(folde
         episode.observe(box := episode.next(), scene[box.slices])
     np.testing.assert_allclose(episode.trace.probabilities, then.pop("probabilities"), atol=1e-4)
     assert json.loads(json.dumps({name: getattr(episode.trace, name) for name in then})) == then
+
+
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("backbone-v*")), ids=lambda path: path.name)
+def test_a_model_from_any_release_feeds_its_backbone_as_then(folder):
+    assert_traces_as_then(nextlook.load(folder, backbone=folder / "dino"), folder)
 
 
 def test_each_method_has_a_saved_model_in_the_current_format():
