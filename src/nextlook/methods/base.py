@@ -69,7 +69,7 @@ def backbone_training(workload: Workload) -> dict[str, Any]:
         "shift": 0,
         "jitter": 0,
         "feature_dropout": 0.5,
-        "enough_epochs": min(300, max(20, 60_000 // workload.images)),
+        "enough_epochs": min(300, max(20, 12_000 // workload.images)),
         "validate_every": 1_000,
     }
 

@@ -20,7 +20,7 @@ from nextlook.schema import Schema
 
 Source = str | os.PathLike[str] | nn.Module
 
-# DINOv2 trained on crops of this side. It reads smaller ones much worse, and the same ones enlarged well.
+# DINOv2 trained on crops of this side. It reads small crops best when they are enlarged to just that.
 _LEAST_SIDE = 98
 _ONE_CALLER = threading.Lock()  # `evaluating` puts a user's module back in training mode as it leaves
 _CHUNK_PIXELS = 1 << 18

@@ -45,7 +45,12 @@ _SIZES = (
         _layers((64, 96), 192, 640, 256, 128) | {"batch_size": 512, "learning_rate": 6e-3},
     ),
 )
-_WITH_BACKBONE = _layers((), 1, 256, 128, 64) | {"learning_rate": 2e-3, "weight_decay": 0.2}
+# Cached features are soon memorised, and a model that is sure of every label has no gains left to learn from.
+_WITH_BACKBONE = _layers((), 1, 256, 128, 64) | {
+    "learning_rate": 2e-3,
+    "exploration": 0.8,
+    "distillation": 0.5,
+}
 
 
 def preset(_: Preset, workload: Workload) -> dict[str, Any]:
@@ -54,6 +59,7 @@ def preset(_: Preset, workload: Workload) -> dict[str, Any]:
         return {
             **_WITH_BACKBONE,
             **backbone_training(workload),
+            "weight_decay": round(min(3, max(0.2, 4_000 / workload.images)), 2),
             "knot_spacing": _knot_spacing(workload.geometry),
         }
     size = [
