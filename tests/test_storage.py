@@ -10,17 +10,18 @@ import pytest
 import nextlook
 from nextlook import NextlookError, UsageError
 from nextlook.config import FORMAT_VERSION
+from nextlook.exporting.runner import Runner
 from nextlook.methods.registry import METHODS
 
-from toys import same_weights
+from toys import corner_images, run, same_weights, write_folders
 
 SAVED = Path(__file__).parent / "saved"
+SCENE = (np.arange(20 * 30 * 3).reshape(20, 30, 3) * 7 % 256).astype(np.uint8)
 
 
 def assert_traces_as_then(model, folder):
     then = json.loads((folder / "trace.json").read_text())
-    scene = (np.arange(20 * 30 * 3).reshape(20, 30, 3) * 7 % 256).astype(np.uint8)
-    trace = model.look(scene, seed=then["seed"])
+    trace = model.look(SCENE, seed=then["seed"])
     assert [list(box) for box in trace.boxes] == then["boxes"]
     np.testing.assert_allclose(trace.probabilities, then["probabilities"], atol=1e-4)
 
@@ -46,6 +47,27 @@ def test_a_calibrated_model_and_its_episode_from_any_release_go_on_as_then(folde
 @pytest.mark.parametrize("folder", sorted(SAVED.glob("backbone-v*")), ids=lambda path: path.name)
 def test_a_model_from_any_release_feeds_its_backbone_as_then(folder):
     assert_traces_as_then(nextlook.load(folder, backbone=folder / "dino"), folder)
+
+
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("comparison-v*")), ids=lambda path: path.name)
+def test_a_comparison_from_any_release_goes_on_without_training_again(folder, tmp_path):
+    out, photos = (
+        shutil.copytree(folder, tmp_path / "out"),
+        write_folders(tmp_path / "in", *corner_images(60)),
+    )
+    flags = "--methods", "random", "--epochs", 2, "--config", folder / "tables.json"
+    assert run("compare", photos, "--out", out, *flags).exit_code == 0
+    then, now = (json.loads((each / "results.json").read_text())["runs"][0] for each in (folder, out))
+    assert (now["accuracy"], now["training_seconds"]) == (then["accuracy"], then["training_seconds"])
+    assert (out / "predictions.csv").read_bytes() == (folder / "predictions.csv").read_bytes()
+
+
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("export-v*")), ids=lambda path: path.name)
+def test_an_export_from_any_release_runs_in_todays_runner(folder):
+    then = json.loads((SAVED / folder.name.removeprefix("export-") / "gain" / "trace.json").read_text())
+    result = Runner(folder).look(SCENE, seed=then["seed"])
+    assert [list(box) for box in result["boxes"]] == then["boxes"]
+    assert result["probability"] == pytest.approx(max(then["probabilities"][-1]), abs=1e-4)
 
 
 def test_each_method_has_a_saved_model_in_the_current_format():

@@ -1,0 +1,133 @@
+"""The public surface as plain data.
+
+To pin a release: python tests/surface.py > tests/saved/surface-COMMIT.json
+"""
+
+import dataclasses
+import inspect
+import json
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import Literal, get_args, get_origin, get_type_hints
+
+import numpy as np
+import typer
+
+from nextlook.cli.commands import COMMANDS
+from nextlook.cli.main import app
+
+from toys import TINY, corner_images, run, tiny_tables, write_folders
+
+MODULES = ("nextlook", "nextlook.parts", "nextlook.sklearn")
+
+
+def parameters(function):
+    """Each one's name, kind and default."""
+    return [
+        [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
+        for each in inspect.signature(function).parameters.values()
+    ]
+
+
+def members(kind):
+    """The public names that nextlook's own classes give it: a function's parameters, or else `None`."""
+    own = [base for base in kind.__mro__ if base.__module__.startswith("nextlook")]
+    names = {name for base in own for name in (*vars(base), *vars(base).get("__annotations__", ()))}
+    found = {}
+    for name in sorted(names):
+        value = getattr(kind, name, None)
+        if not name.startswith(("_", "model_")) or (name == "__init__" and inspect.isfunction(value)):
+            found[name] = parameters(value) if inspect.isfunction(value) or inspect.ismethod(value) else None
+    return found
+
+
+def python_names():
+    names = {}
+    for module in map(import_module, MODULES):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            names[path] = parameters(value) if inspect.isfunction(value) else None
+            if inspect.isclass(value):
+                names |= {f"{path}.{member}": found for member, found in members(value).items()}
+    return names
+
+
+def abstract_methods():
+    """What a subclass must write. One more would break every subclass there is."""
+    parts = import_module("nextlook.parts")
+    kinds = {name: getattr(parts, name) for name in parts.__all__}
+    return {
+        name: sorted(getattr(kind, "__abstractmethods__", ()))
+        for name, kind in kinds.items()
+        if inspect.isclass(kind) and not dataclasses.is_dataclass(kind)
+    }
+
+
+def commands():
+    def described(flag, hint):
+        choices = [each for each in (hint, *get_args(hint)) if get_origin(each) is Literal]
+        return {
+            "required": flag.required,
+            "default": repr(flag.default),
+            "values": flag.nargs,
+            "choices": [value for each in choices for value in get_args(each)],
+        }
+
+    return {
+        name: {
+            max(flag.opts, key=len): described(flag, get_type_hints(COMMANDS[name])[flag.name])
+            for flag in command.params
+        }
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+
+
+def keys(value, path=""):
+    """The path to every key of a JSON value."""
+    if isinstance(value, list):
+        return {key for each in value for key in keys(each, f"{path}[]")}
+    if not isinstance(value, dict):
+        return set()
+    return {key for name, each in value.items() for key in (f"{path}.{name}", *keys(each, f"{path}.{name}"))}
+
+
+def json_keys(root):
+    """Of what each command prints or writes."""
+
+    def printed(*arguments):
+        return [json.loads(line) for line in run(*arguments, "--json").stdout.splitlines()]
+
+    photos, model = write_folders(root / "photos", *corner_images(120)), root / "model"
+    (broken := photos / "dark" / "broken.png").write_bytes(b"no image")
+    (root / "gain.json").write_text(json.dumps(TINY["gain"]))
+    images, labels = corner_images(60, seed=1)
+    np.savez(root / "fresh.npz", images=images, labels=labels)
+    run("train", photos, "--out", model, "--epochs", 1, "--config", root / "gain.json")
+    found = {"check": printed("check", photos), "audit": printed("audit", model, photos)}
+    for state in ("plain", "calibrated"):
+        if state == "calibrated":
+            run("calibrate", model, root / "fresh.npz", "--coverage", 0.9)
+        found[f"eval, {state}"] = printed("eval", model, photos)
+        found[f"predict, {state}"] = printed("predict", model, photos / "dark" / "000.png", broken)
+    flags = "--methods", "gain,cnn", "--epochs", 1, "--config", tiny_tables(root / "tables.json")
+    run("compare", photos, "--out", root / "comparison", *flags)
+    found["compare"] = json.loads((root / "comparison" / "results.json").read_text())
+    found["metrics.jsonl"] = json.loads((model / "metrics.jsonl").read_text())
+    found["config.json"] = json.loads((model / "config.json").read_text())
+    return {name: sorted(keys(value)) for name, value in found.items()}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        parts = {
+            "python": python_names(),
+            "abstract": abstract_methods(),
+            "commands": commands(),
+            "json": json_keys(Path(folder)),
+        }
+    lines = (
+        f'"{part}": {{\n' + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in each.items()) + "\n}"
+        for part, each in parts.items()
+    )
+    print("{\n" + ",\n".join(lines) + "\n}")
