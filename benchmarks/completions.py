@@ -10,8 +10,8 @@ import numpy as np
 
 import nextlook
 from nextlook.data.dataset import evenly_spaced
-from nextlook.data.images import read_image
 from nextlook.data.readers import read_data
+from nextlook.scenes.images import read_image
 
 COMPLETIONS = 8
 

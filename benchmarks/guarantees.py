@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 import nextlook
-from nextlook.analysis.calibration import Played, Promises, fit_values
+from nextlook.analysis.calibration import Beliefs, Promises, fit_values
 from nextlook.analysis.calibration_data import share_out
 from nextlook.analysis.cases import select
 from nextlook.analysis.guarantees import stopping_steps
@@ -15,17 +15,17 @@ from nextlook.data.dataset import Splits
 from nextlook.data.readers import read_data
 
 
-def play(model: nextlook.Model, splits: Splits, *parts: str) -> Played:
+def play(model: nextlook.Model, splits: Splits, *parts: str) -> Beliefs:
     plain = model._uncalibrated()
     scorer, probabilities, labels = Scorer(plain._agent, plain.classes, plain.steps), [], []
     for part in parts:
         for batch in scorer.batches(select(plain, splits, part, None, 0).cases(plain, True), 256):
             probabilities += [trace.probabilities for trace in scorer.play(batch)]
             labels += [case.label for case in batch]
-    return Played(np.array(probabilities), np.array(labels))
+    return Beliefs(np.array(probabilities), np.array(labels))
 
 
-def outcome(validation: Played, calibration: Played, test: Played, promises: Promises) -> list[float]:
+def outcome(validation: Beliefs, calibration: Beliefs, test: Beliefs, promises: Promises) -> list[float]:
     """On the test images: the loss, the accuracy, the glimpses, the coverage and the sets' size."""
     rows = (np.arange(len(played.labels)) for played in (validation, calibration))
     _, for_rule, for_sets = share_out(*rows, **vars(promises))

@@ -13,7 +13,7 @@ import torch
 
 from nextlook.analysis.scoring import Case, Scorer
 from nextlook.core.interfaces import Agent
-from nextlook.progress import quietly
+from nextlook.core.progress import quietly
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared
 from nextlook.training.trainer import Trainer

@@ -16,10 +16,10 @@ from harness import Work, in_a_fresh_process, inference, median_rates, multiply,
 from torch.utils.flop_counter import FlopCounterMode
 
 import nextlook
-from nextlook.data.images import read_image
+from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
 from nextlook.methods.registry import METHODS
-from nextlook.progress import quietly
+from nextlook.scenes.images import read_image
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared, prepare
 

@@ -15,9 +15,9 @@ from torch import nn
 import nextlook
 from nextlook import NextlookWarning, UsageError
 from nextlook.core.geometry import Grid
+from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
 from nextlook.nn import backbone as backbones
-from nextlook.progress import quietly
 from nextlook.training.features import Encoding
 from nextlook.training.folder import last_metrics
 from nextlook.training.options import Options
@@ -83,8 +83,8 @@ def test_cached_features_are_those_of_inference_and_a_subset_is_fair(data, dino,
     prepared = prepare(read_data(data), options, quietly, backbone=backbones.open_backbone(dino))
     sensor = prepared.config.build(backbone=prepared.backbone).sensor
     encoding = Encoding(prepared, sensor, 0, quietly)
-    with encoding.claimed_shelf() as shelf:
-        features = encoding.run(shelf, 150, 5, 5, lambda: len(encoded) / 100)
+    with encoding.claimed_store() as store:
+        features = encoding.run(store, 150, 5, 5, lambda: len(encoded) / 100)
     assert (len(features), prepared.train.labels[features.images[:20]].sum()) == (24, 10)
     positions = Grid(sensor.geometry).positions[features.cells[7]].numpy()
     crops = [

@@ -9,7 +9,7 @@ from nextlook import Box, UsageError
 from nextlook.methods.base import Batch
 from nextlook.methods.ram.losses import discounted, reinforce
 from nextlook.methods.registry import METHODS
-from nextlook.sensors.resample import resize, resize_batch
+from nextlook.scenes.resample import resize, resize_batch
 
 from toys import batch, build, corner_images, pointed_images, train_tiny
 

@@ -11,12 +11,12 @@ import torch
 from PIL import Image
 
 import nextlook
-from nextlook.data import cache, parallel, shelf
+from nextlook.core.progress import quietly
+from nextlook.data import cache, parallel, store
 from nextlook.data.canvases import fit_preprocessing
 from nextlook.data.dataset import Example, fingerprint
-from nextlook.data.images import read_image
 from nextlook.data.readers import read_data
-from nextlook.progress import quietly
+from nextlook.scenes.images import read_image
 
 from toys import corner_images, same_weights, train_tiny, write_folders
 
@@ -25,7 +25,7 @@ IMAGES, NAMES = corner_images(8)
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv(shelf.VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv(store.VARIABLE, str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
@@ -108,14 +108,14 @@ def test_training_goes_on_without_a_place_for_the_cache(root, folder, monkeypatc
     folder.touch()
     with pytest.warns(nextlook.NextlookWarning, match="Nothing is cached"):
         assert_current(root)
-    monkeypatch.setenv(shelf.VARIABLE, str(root / ".cache"))
+    monkeypatch.setenv(store.VARIABLE, str(root / ".cache"))
     assert_current(root)
     assert not (root / ".cache").exists()
 
 
 def test_what_is_stale_or_long_unused_is_removed(root, folder, monkeypatch):
     assert_current(root)
-    monkeypatch.setattr(shelf, "_TOLERATED_WASTE", 0)
+    monkeypatch.setattr(store, "_TOLERATED_WASTE", 0)
     for _ in range(3):
         assert_current(write_folders(root, IMAGES, NAMES))
     assert sum(path.stat().st_size for path in folder.glob("*.shelf")) <= 2 * IMAGES.nbytes

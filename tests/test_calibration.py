@@ -12,7 +12,7 @@ from scipy.stats import binom
 import nextlook
 from nextlook import Box, NextlookWarning, UsageError
 from nextlook.analysis import guarantees
-from nextlook.analysis.calibration import Played, Promises, fit_values
+from nextlook.analysis.calibration import Beliefs, Promises, fit_values
 from nextlook.analysis.calibration_data import find_pool, share_out
 from nextlook.core.calibration import in_label_set, tempered
 from nextlook.data.dataset import fingerprint
@@ -28,7 +28,7 @@ def simulated(count, seed, sharpness=1.0):
     labels = random.integers(0, 4, count)
     evidence = random.normal(size=(count, 5, 4)) + np.eye(4)[labels][:, None]
     weights = np.exp(sharpness * evidence.cumsum(axis=1))
-    return Played((weights / weights.sum(axis=-1, keepdims=True)).astype(np.float32), labels)
+    return Beliefs((weights / weights.sum(axis=-1, keepdims=True)).astype(np.float32), labels)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import nextlook
 from nextlook.core.seeds import derive
-from nextlook.data import limits
+from nextlook.scenes import limits
 from nextlook.training import train as training
 
 from toys import corner_images, run, train_tiny, write_folders

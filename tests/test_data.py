@@ -18,9 +18,9 @@ from PIL import Image
 from nextlook import NextlookWarning, UsageError
 from nextlook.data.augment import augmented, jittered
 from nextlook.data.dataset import sorted_classes
-from nextlook.data.images import read_image
-from nextlook.data.parts import set_aside
 from nextlook.data.readers import read_data
+from nextlook.data.splitting import set_aside
+from nextlook.scenes.images import read_image
 
 from toys import corner_images, write_folders
 

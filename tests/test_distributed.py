@@ -13,9 +13,9 @@ import pytest
 import nextlook
 from nextlook import UsageError
 from nextlook.analysis.scoring import Case, Scorer
+from nextlook.core.progress import quietly
 from nextlook.core.seeds import derive
 from nextlook.data.readers import read_data
-from nextlook.progress import quietly
 from nextlook.training.batches import VALIDATION
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.distributed import ALONE

@@ -13,13 +13,13 @@ from zuko.transforms import MonotonicRQSTransform
 import nextlook
 from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid
-from nextlook.core.information import information_gain
 from nextlook.core.loop import Loop
+from nextlook.core.policies import information_gain
 from nextlook.core.stopping import StopAtBudget
 from nextlook.methods.expac import policy as policy_module
 from nextlook.methods.expac.content import FeatureContent, PixelContent, Seen, masked_log_likelihood
 from nextlook.methods.expac.decoders import ConvDecoder
-from nextlook.methods.expac.interpolation import interpolate_gain
+from nextlook.methods.expac.policy import interpolate_gain
 from nextlook.methods.expac.posterior import ActNorm, FlowPosterior, Spline, sampled_divergence
 
 from toys import GEOMETRY, batch, build, corner_images, train_tiny

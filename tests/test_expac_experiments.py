@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nextlook.comparison import measuring
-from nextlook.comparison.bootstrap import estimate
-from nextlook.comparison.plan import Plan
-from nextlook.experiments import expac
-from nextlook.experiments.expac_claims import claims
+from nextlook.studies.comparison import measuring
+from nextlook.studies.comparison.bootstrap import estimate
+from nextlook.studies.comparison.plan import Plan
+from nextlook.studies.papers import expac
+from nextlook.studies.papers.expac_claims import claims
 from nextlook.training.options import Options
 
 from toys import run
@@ -38,8 +38,8 @@ def test_cifars_study_runs_and_its_models_are_scored_on_the_images_that_they_nev
     )
     monkeypatch.setitem(expac.STUDIES, "expac-cifar10", few)
     monkeypatch.setattr(measuring, "ANALYSED", 4)
-    monkeypatch.setattr("nextlook.report.comparison._EXPLORED", 1)
-    monkeypatch.setattr("nextlook.report.comparison._EXTRA_MISTAKES", 0)
+    monkeypatch.setattr("nextlook.studies.comparison.report._EXPLORED", 1)
+    monkeypatch.setattr("nextlook.studies.comparison.report._EXTRA_MISTAKES", 0)
     cifar, cinic = archive(tmp_path / "cifar.npz", [0, 1]), archive(tmp_path / "cinic.npz", [1, 2])
     assert (
         "Covering RAM's"

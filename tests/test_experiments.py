@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 from nextlook import NextlookWarning, UsageError
 from nextlook.cli.main import app
-from nextlook.experiments import pretrained_net, rbm_bars, rbm_faces, rbm_mnist, svm
-from nextlook.experiments.reproduce import reproduce
-from nextlook.experiments.results import Run, ranking
+from nextlook.studies.papers import pretrained_net, rbm_bars, rbm_faces, rbm_mnist, svm
+from nextlook.studies.papers.reproduce import reproduce
+from nextlook.studies.papers.results import Run, ranking
 from nextlook.training.checkpoint import read_checkpoint
 
 

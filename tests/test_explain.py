@@ -5,7 +5,7 @@ from PIL import Image
 
 import nextlook
 from nextlook import UsageError
-from nextlook.report import panels
+from nextlook.plots import panels
 
 from toys import assert_same_trace, corner_images, train_tiny
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from nextlook import Box, UsageError
 from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid, union_areas
+from nextlook.scenes.resample import resize
+from nextlook.sensors.multiscale import MultiScaleSensor
 from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.preprocessing import Preprocessing
-from nextlook.sensors.pyramid import PyramidSensor
-from nextlook.sensors.resample import resize
 
 sides = st.integers(1, 24)
 
@@ -65,7 +65,7 @@ def test_resizing_takes_the_mean_of_what_each_pixel_covers(height, width, new_he
     np.testing.assert_allclose(resize(image, new_height, new_width), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("kind", "scales"), [(PatchSensor, 1), (PyramidSensor, 3)])
+@pytest.mark.parametrize(("kind", "scales"), [(PatchSensor, 1), (MultiScaleSensor, 3)])
 @given(geometries(), st.integers(1, 60), st.integers(1, 60))
 def test_inference_sees_the_glimpses_that_training_does(kind, scales, geometry, height, width):
     geometry = geometry.model_copy(update={"scales": scales})
@@ -106,7 +106,7 @@ def test_noise_is_standard_normal_and_independent_across_seeds():
 @given(geometries(), st.integers(2, 4))
 def test_each_scale_is_a_pooled_patch_of_the_padded_canvas(geometry, scales):
     geometry = geometry.model_copy(update={"scales": scales})
-    sensor = PyramidSensor(geometry, Preprocessing(white=1, mean=(0, 0), deviation=(1, 1)))
+    sensor = MultiScaleSensor(geometry, Preprocessing(white=1, mean=(0, 0), deviation=(1, 1)))
     canvas = np.random.default_rng(0).random((geometry.height, geometry.width, 2), dtype=np.float32)
     positions, side, pad = Grid(geometry).positions[::5], geometry.glimpse, 200
     padded = np.pad(canvas, [(pad, pad), (pad, pad), (0, 0)])

@@ -10,7 +10,7 @@ import nextlook
 from nextlook import Box, UsageError
 from nextlook.core.geometry import Geometry, box_centres
 from nextlook.core.misreads import on_canvas, overlap
-from nextlook.sensors.resample import resize
+from nextlook.scenes.resample import resize
 
 from toys import assert_same_trace, corner_images, train_tiny
 

@@ -10,8 +10,8 @@ import pytest
 from scipy.io import savemat
 
 from nextlook import NextlookWarning, UsageError
-from nextlook.data.images import read_image
 from nextlook.data.readers import read_data
+from nextlook.scenes.images import read_image
 
 from toys import write_folders
 

@@ -4,11 +4,11 @@ import torch
 
 import nextlook
 from nextlook import UsageError
-from nextlook.config import ModelConfig
 from nextlook.core.geometry import union_areas
 from nextlook.methods.base import Batch
 from nextlook.methods.rbm.losses import RbmLosses
 from nextlook.methods.rbm.method import stages
+from nextlook.model.config import ModelConfig
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training.optimiser import Optimiser
 

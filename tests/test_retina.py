@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 import nextlook
 from nextlook import UsageError
 from nextlook.core.geometry import Box, Geometry, Grid, Retina
-from nextlook.report.seen import seen_through
+from nextlook.plots.seen import seen_through
+from nextlook.scenes.resample import resize
 from nextlook.sensors.preprocessing import Preprocessing
-from nextlook.sensors.resample import resize
 from nextlook.sensors.retina import UNSEEN, RetinaSensor, cell_map, disc_pixels
 
 from toys import train_tiny

@@ -9,9 +9,9 @@ import pytest
 
 import nextlook
 from nextlook import NextlookError, UsageError
-from nextlook.config import FORMAT_VERSION
-from nextlook.exporting.runner import Runner
+from nextlook.deploy.runner import Runner
 from nextlook.methods.registry import METHODS
+from nextlook.model.config import FORMAT_VERSION
 
 from toys import corner_images, run, same_weights, write_folders
 

@@ -12,8 +12,8 @@ from PIL import Image
 import nextlook
 from nextlook import NextlookWarning, UsageError
 from nextlook.data.dataset import fingerprint
-from nextlook.data.parts import set_aside
 from nextlook.data.readers import read_data
+from nextlook.data.splitting import set_aside
 
 from toys import corner_images, train_tiny, write_folders
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nextlook
-from nextlook.data import limits, tiff, tiles
-from nextlook.data.images import open_scene, read_image
 from nextlook.errors import UnreadableImageError
-from nextlook.sensors.resample import resize
+from nextlook.scenes import limits, tiff, tiles
+from nextlook.scenes.images import open_scene, read_image
+from nextlook.scenes.resample import resize
 
 from toys import assert_same_trace, corner_images, train_tiny
 

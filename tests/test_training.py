@@ -14,12 +14,12 @@ import torch
 
 import nextlook
 from nextlook import NextlookError, NextlookWarning, UsageError
-from nextlook.files import claimed
+from nextlook.core.files import claimed
 from nextlook.methods.base import Loss
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer
-from nextlook.training.averaging import Averages
 from nextlook.training.checkpoint import read_checkpoint
+from nextlook.training.ema import EMA
 from nextlook.training.optimiser import Optimiser
 from nextlook.training.options import read_config
 from nextlook.training.schedule import Plateau, linear_factor
@@ -77,7 +77,7 @@ def test_a_resumed_run_may_repeat_a_setting_without_naming_its_method(data, tmp_
 
 def test_each_stages_average_begins_afresh(data, monkeypatch):
     counts = {}
-    monkeypatch.setattr(Averages, "update", lambda own, count: counts.setdefault(own, []).append(count))
+    monkeypatch.setattr(EMA, "update", lambda own, count: counts.setdefault(own, []).append(count))
     train_tiny(data, {"preprocessing": 6, "pretraining_share": 0.3, "averaging": 0.9}, "rbm")
     assert [stage[:2] for stage in counts.values()] == [[0, 1], [0, 1]]
 

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 import nextlook
 from nextlook.cli.main import app
-from nextlook.config import ModelConfig
 from nextlook.core.geometry import Geometry
 from nextlook.methods.base import Batch
 from nextlook.methods.registry import METHODS
+from nextlook.model.config import ModelConfig
 from nextlook.training.options import Options, read_config
 
 _SHARED = {"glimpse": 4, "stride": 4, "steps": 3, "batch_size": 32, "learning_rate": 0.01, "shift": 0}

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any
 from nextlook.errors import NextlookError, NextlookWarning, UsageError
 
 if TYPE_CHECKING:
+    from nextlook.analysis.audit import Audit, audit
+    from nextlook.analysis.calibration import calibrate
     from nextlook.analysis.evaluation import Evaluation, evaluate
-    from nextlook.analysis.gains import Audit
+    from nextlook.analysis.explanation import explain
     from nextlook.core.episode import Episode
     from nextlook.core.geometry import Box
     from nextlook.core.trace import Trace
     from nextlook.data.inspection import Check, check
-    from nextlook.exporting.export import export
-    from nextlook.model import Model, load
-    from nextlook.report.audit import audit
-    from nextlook.report.calibrate import calibrate
-    from nextlook.report.explanation import explain
+    from nextlook.deploy.export import export
+    from nextlook.model.model import Model, load
     from nextlook.training.train import train
 
 __all__ = [
@@ -42,20 +41,20 @@ __all__ = [
 
 # Imported on first use, so that `nextlook --help` does not wait for torch.
 _HOMES = {
-    "Audit": "analysis.gains",
+    "Audit": "analysis.audit",
     "Box": "core.geometry",
     "Check": "data.inspection",
     "Episode": "core.episode",
     "Evaluation": "analysis.evaluation",
-    "Model": "model",
+    "Model": "model.model",
     "Trace": "core.trace",
-    "audit": "report.audit",
-    "calibrate": "report.calibrate",
+    "audit": "analysis.audit",
+    "calibrate": "analysis.calibration",
     "check": "data.inspection",
     "evaluate": "analysis.evaluation",
-    "explain": "report.explanation",
-    "export": "exporting.export",
-    "load": "model",
+    "explain": "analysis.explanation",
+    "export": "deploy.export",
+    "load": "model.model",
     "train": "training.train",
 }
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from nextlook.analysis.scoring import Case, Scorer
 from nextlook.core.seeds import derive
 from nextlook.data.dataset import class_name, fingerprint
-from nextlook.data.images import open_scene
 from nextlook.errors import UsageError
+from nextlook.scenes.images import open_scene
 from nextlook.training.train import train
 
 try:

@@ -1,1 +1,1 @@
-"""Measurements made from traces."""
+"""The verbs that measure a model: evaluate, calibrate, audit and explain."""

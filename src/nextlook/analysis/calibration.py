@@ -1,5 +1,6 @@
-"""Fit a model's temperatures, stop rule and label sets."""
+"""`nextlook.calibrate`: fit a model's temperatures, stop rule and label sets."""
 
+import os
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,13 +13,16 @@ from nextlook.analysis.cases import Selection
 from nextlook.analysis.guarantees import Labels, Probabilities
 from nextlook.analysis.scoring import Scorer
 from nextlook.core.calibration import Calibration, tempered
+from nextlook.core.files import atomic_write, make_folder
+from nextlook.core.options import EpisodeOptions
+from nextlook.core.progress import Show, progress_bar
 from nextlook.core.seeds import given_or_drawn
-from nextlook.core.terms import Terms
 from nextlook.data.dataset import UNSPLIT, Splits
-from nextlook.data.parts import CALIBRATED
+from nextlook.data.readers import plot_path, read_data
+from nextlook.data.splitting import CALIBRATED
 from nextlook.errors import UsageError, warn
-from nextlook.model import Model
-from nextlook.progress import Show
+from nextlook.model.model import Model
+from nextlook.plots.reliability import reliability_plot
 
 
 @dataclass(frozen=True)
@@ -38,25 +42,31 @@ class Promises:
 
 
 @dataclass(frozen=True)
-class Played:
+class Beliefs:
     """Episodes that took every glimpse."""
 
     probabilities: Probabilities  # (images, steps, classes), uncalibrated
     labels: Labels  # (images,)
 
-    def __getitem__(self, rows: Any) -> "Played":
-        return Played(self.probabilities[rows], self.labels[rows])
+    def __getitem__(self, rows: Any) -> "Beliefs":
+        return Beliefs(self.probabilities[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
 class Fit:
     model: Model
     calibration: Calibration
-    held_out: Played  # from the temperatures; or their own images, if there were no others
+    held_out: Beliefs  # from the temperatures; or their own images, if there were no others
 
 
 def fit_model(
-    model: Model, splits: Splits, split: str | None, promises: Promises, terms: Terms, seed: int, show: Show
+    model: Model,
+    splits: Splits,
+    split: str | None,
+    promises: Promises,
+    terms: EpisodeOptions,
+    seed: int,
+    show: Show,
 ) -> Fit:
     if promises.max_loss is not None and model.steps == 1:
         raise UsageError("This model reads just once, so it cannot stop earlier. Leave out --max-loss.")
@@ -87,7 +97,9 @@ def fit_model(
     return Fit(calibrated, calibration, played[rows[1] + rows[2] or rows[0]])
 
 
-def fit_values(validation: Played, for_rule: Played, for_sets: Played, promises: Promises) -> dict[str, Any]:
+def fit_values(
+    validation: Beliefs, for_rule: Beliefs, for_sets: Beliefs, promises: Promises
+) -> dict[str, Any]:
     """The rule comes first, and the sets are fitted where it stops. Fitted by step, they would cover less."""
     temperatures = guarantees.fit_temperatures(validation.probabilities, validation.labels)
     thresholds, floor = None, None
@@ -109,8 +121,8 @@ def fit_values(validation: Played, for_rule: Played, for_sets: Played, promises:
 
 
 def _play(
-    model: Model, pool: Pool, terms: Terms, seed: int, show: Show
-) -> tuple[Played, dict[int, int], Images]:
+    model: Model, pool: Pool, terms: EpisodeOptions, seed: int, show: Show
+) -> tuple[Beliefs, dict[int, int], Images]:
     """The episodes, each image's row among them, and the scenes' sizes (images, 2)."""
     image_at = {pool.index_of[image]: image for image in [*pool.validation.tolist(), *pool.fresh.tolist()]}
     selection = Selection(UNSPLIT, pool.examples, sorted(image_at), seed)
@@ -124,4 +136,46 @@ def _play(
             labels.append(case.label)
             sizes.append(trace.size)
         show("Calibrating", len(labels) / selection.count)
-    return Played(np.array(probabilities), np.array(labels)), row_of, np.array(sizes)
+    return Beliefs(np.array(probabilities), np.array(labels)), row_of, np.array(sizes)
+
+
+def calibrate(
+    model: Model,
+    data: Any,
+    *,
+    max_loss: float | None = None,
+    confidence: float = 0.95,
+    coverage: float | None = None,
+    split: str | None = None,
+    read_cost: float = 1.0,
+    travel_cost: float = 0.0,
+    plot: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> Model:
+    """A copy of a model, with calibrated probabilities and any promises asked for. `save` keeps it.
+
+    Args:
+        model: A trained model. An earlier calibration is replaced.
+        data: The data that it was trained on, for the part that was set aside, or new labelled images.
+        max_loss: Stop as early as possible, but lose at most this much accuracy against the full budget.
+        confidence: How surely the loss is that small, over the draw of the calibration images.
+        coverage: Give each episode a set of labels that holds the true one at least this often.
+        split: Use this split. By default, all images that were not for training, validation or test.
+        read_cost, travel_cost: As for `Model.look`. They become the model's own.
+        plot: A `.png` file for the reliability plot.
+        seed: Shares out the images, and gives each its seed.
+        progress: Show a progress bar on standard error.
+    """
+    promises = Promises(max_loss, confidence, coverage)
+    terms = EpisodeOptions(read_cost=read_cost, travel_cost=travel_cost)
+    plot = plot_path(plot, data)
+    with progress_bar(progress) as show:
+        fit = fit_model(model, read_data(data), split, promises, terms, seed, show)
+    if plot is not None:
+        make_folder(plot.parent)
+        atomic_write(
+            plot,
+            reliability_plot(fit.held_out.probabilities, fit.held_out.labels, fit.calibration.temperatures),
+        )
+    return fit.model

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from nextlook.analysis import guarantees
 from nextlook.analysis.cases import select
+from nextlook.core.progress import quietly
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import Example, Splits
-from nextlook.data.parts import shuffled
+from nextlook.data.splitting import shuffled
 from nextlook.errors import UsageError, warn
-from nextlook.model import Model
-from nextlook.progress import quietly
+from nextlook.model.model import Model
 
 _FEWEST_FOR_TEMPERATURES = 30
 _MOST_FOR_TEMPERATURES = 5_000

@@ -10,23 +10,15 @@ from torch import Tensor
 
 from nextlook.analysis.scoring import Case
 from nextlook.core import seeds
+from nextlook.core.progress import quietly
 from nextlook.data.cache import UNKNOWN, ImageCache
-from nextlook.data.dataset import (
-    UNSPLIT,
-    Example,
-    Splits,
-    decode,
-    evenly_spaced,
-    fingerprint,
-    split_name,
-)
-from nextlook.data.images import name_of
-from nextlook.data.parts import CALIBRATED, PARTS, Parts
+from nextlook.data.dataset import UNSPLIT, Example, Splits, decode, evenly_spaced, fingerprint, split_name
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
+from nextlook.data.splitting import CALIBRATED, SPLITS, SplitRecord
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
-from nextlook.model import Model
-from nextlook.progress import quietly
-from nextlook.sensors.resample import resize
+from nextlook.model.model import Model
+from nextlook.scenes.images import name_of
+from nextlook.scenes.resample import resize
 
 
 @dataclass(frozen=True)
@@ -77,7 +69,7 @@ def check_limit(limit: int | None) -> None:
         raise UsageError(f"The limit must be at least 1, not {limit}.")
 
 
-def _chosen_split(splits: Splits, asked: str | None, parts: Parts) -> tuple[str, list[Example]]:
+def _chosen_split(splits: Splits, asked: str | None, parts: SplitRecord) -> tuple[str, list[Example]]:
     """The data's own split of that name, or else its images in the part that the model recorded."""
     name = "test" if asked is None else split_name(asked) or asked
     everything = [example for examples in splits.values() for example in examples]
@@ -85,12 +77,12 @@ def _chosen_split(splits: Splits, asked: str | None, parts: Parts) -> tuple[str,
         return name, everything
     if name in splits:
         return name, splits[name]
-    if name not in PARTS:
-        raise UsageError(f"There is no split '{asked}'. Choose from: {', '.join((*PARTS, UNSPLIT))}.")
+    if name not in SPLITS:
+        raise UsageError(f"There is no split '{asked}'. Choose from: {', '.join((*SPLITS, UNSPLIT))}.")
     found = dict(enumerate(ImageCache(everything).fingerprints(quietly).tolist()))
     recorded = set(parts[name].tolist())
     in_part = [everything[index] for index, image in found.items() if image in recorded]
-    own = np.concatenate([parts[part] for part in PARTS if part in parts])
+    own = np.concatenate([parts[part] for part in SPLITS if part in parts])
     is_own_data = set(found.values()) - {UNKNOWN} == set(own.tolist())
     if in_part and (asked is not None or is_own_data):
         return name, in_part

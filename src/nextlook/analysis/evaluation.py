@@ -4,17 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from nextlook.analysis.cases import select
-from nextlook.analysis.confusion import ClassResult, ClassTally
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
-from nextlook.analysis.stopped import Stopped, StopTally
+from nextlook.analysis.tallies import ClassResult, ClassTally, Stopped, StopTally
 from nextlook.core.interfaces import First, Policy
 from nextlook.core.policies import RandomPolicy, check_first, chosen_variant
+from nextlook.core.progress import progress_bar
 from nextlook.data.dataset import Splits
 from nextlook.data.readers import read_data
 from nextlook.errors import UsageError, warn
-from nextlook.model import Model
-from nextlook.progress import progress_bar
+from nextlook.model.model import Model
 
 PolicyName = Literal["own", "random", "fixed"]
 

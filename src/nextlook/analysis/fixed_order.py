@@ -13,7 +13,7 @@ from nextlook.core.interfaces import Agent, First
 from nextlook.core.policies import FixedPolicy
 from nextlook.data.dataset import Splits
 from nextlook.errors import UsageError
-from nextlook.model import Model
+from nextlook.model.model import Model
 
 _MOST_IMAGES = 1_000
 _MOST_VALUES = 1 << 26  # of their canvases

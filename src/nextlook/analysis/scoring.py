@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.analysis.collapse import collapse_message
-from nextlook.core.interfaces import Agent, Scene
+from nextlook.core.interfaces import Agent
 from nextlook.core.loop import Loop
+from nextlook.core.scene import Scene
 from nextlook.core.stopping import StopAtBudget
 from nextlook.core.trace import Trace
 

@@ -188,8 +188,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify images. An unreadable one is reported, and gives exit status 1 at the end."""
-    from nextlook.data.images import open_scene
     from nextlook.errors import UnreadableImageError
+    from nextlook.scenes.images import open_scene
 
     loaded, files = nextlook.load(model, device=device, backbone=backbone), _image_paths(images)
     has_failed = False

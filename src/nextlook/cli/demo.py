@@ -11,10 +11,10 @@ from PIL import Image
 
 import nextlook
 from nextlook.cli.output import per_glimpse
+from nextlook.core.files import atomic_write, make_folder
 from nextlook.data.dataset import UNSPLIT, evenly_spaced, fingerprint
-from nextlook.data.images import read_image
 from nextlook.data.readers import read_data
-from nextlook.files import make_folder, write_whole
+from nextlook.scenes.images import read_image
 
 SAMPLE = Path(nextlook.__file__).parent / "data" / "sample"
 
@@ -54,5 +54,5 @@ def _write_test_digits(model: nextlook.Model, folder: Path) -> list[Path]:
         file = io.BytesIO()
         Image.fromarray(unseen[index].source).save(file, "PNG")
         paths.append(folder / f"digit-{unseen[index].label}.png")
-        write_whole(paths[-1], file.getvalue())
+        atomic_write(paths[-1], file.getvalue())
     return paths

@@ -30,7 +30,7 @@ def calibrate(
     device: Device = "cpu",
 ) -> None:
     """Calibrate the probabilities, a stop rule and sets of labels, and save them with the model."""
-    from nextlook.storage import RELIABILITY_PLOT
+    from nextlook.model.storage import RELIABILITY_PLOT
 
     plot = model / RELIABILITY_PLOT
     calibrated = nextlook.calibrate(

@@ -10,14 +10,15 @@ from rich.cells import cell_len
 from nextlook.errors import listed
 
 if TYPE_CHECKING:
+    from nextlook.analysis.audit import MeanGain
     from nextlook.analysis.evaluation import Evaluation
-    from nextlook.analysis.gains import MeanGain
-    from nextlook.analysis.stopped import Stopped
-    from nextlook.comparison.results import Comparison
+    from nextlook.analysis.tallies import Stopped
     from nextlook.core.calibration import Calibration
     from nextlook.core.trace import Trace
     from nextlook.data.inspection import Check
-    from nextlook.experiments.results import Claim, Results
+    from nextlook.studies.comparison.results import Comparison
+    from nextlook.studies.driver import Claim
+    from nextlook.studies.papers.results import Results
 
 
 _MOST_PRINTED = 20  # classes; a wider matrix fits no terminal

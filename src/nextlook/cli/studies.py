@@ -65,8 +65,8 @@ def compare(
     device: Device = "cpu",
 ) -> None:
     """Train methods with the same split and budget, and write a report. If stopped, it goes on from there."""
-    from nextlook.comparison.compare import compare
-    from nextlook.comparison.plan import Plan, entrants_of, name_of_path, shared_and_tables
+    from nextlook.studies.comparison.compare import compare
+    from nextlook.studies.comparison.plan import Plan, entrants_of, name_of_path, shared_and_tables
 
     flags = {
         "preset": preset,
@@ -111,8 +111,8 @@ def reproduce(
     NAME is expac-mnist, expac-svhn, expac-cifar10, expac-cifar100, expac-cinic10, rbm-mnist, rbm-bars or
     rbm-faces.
     """
-    from nextlook.experiments.expac import STUDIES, reproduce_expac
-    from nextlook.experiments.reproduce import reproduce
+    from nextlook.studies.papers.expac import STUDIES, reproduce_expac
+    from nextlook.studies.papers.reproduce import reproduce
 
     if name in STUDIES:
         flags = {"preset": preset, "minutes": minutes, "epochs": epochs, "seed": seed}

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from nextlook.core.terms import Terms
-from nextlook.schema import Schema
+from nextlook.core.options import EpisodeOptions
+from nextlook.core.schema import Schema
 
 _TINY = np.finfo(np.float32).tiny
 
@@ -45,7 +45,7 @@ class Calibration(Schema):
     def has_promises(self) -> bool:
         return (self.max_loss, self.coverage) != (None, None)
 
-    def lapses(self, terms: Terms, size: Any) -> list[str]:
+    def lapses(self, terms: EpisodeOptions, size: Any) -> list[str]:
         """How an episode, on a scene of this size, departs from those that the promises were made for."""
         # Choices depend on the two costs only through their ratio.
         ratios = terms.travel_cost / terms.read_cost, self.travel_cost / self.read_cost

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from nextlook.core import misreads
 from nextlook.core.geometry import Box
-from nextlook.core.interfaces import Pixels
 from nextlook.core.loop import Loop
-from nextlook.core.terms import as_box
+from nextlook.core.options import as_box
+from nextlook.core.scene import Pixels
 from nextlook.core.trace import Trace
 from nextlook.errors import UsageError
 

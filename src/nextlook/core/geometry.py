@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
-from nextlook.schema import Schema
 
 MAX_POSITIONS = 65_536
 MAX_SCALES = 6

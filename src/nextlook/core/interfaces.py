@@ -1,59 +1,20 @@
 """The four parts that the loop joins: sensor, observer, policy and stop rule."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.scene import Scene
 from nextlook.core.seeds import Seeds, splitmix
 from nextlook.errors import UsageError, listed
 
-Pixels = NDArray[Any]  # (height, width, channels), in the source's own type
 First = Literal["random", "learned"]  # who chooses the first glimpse
-
-
-class LazyPixels(ABC):
-    """A scene, or a part of one, that is read from its file only when and where it is needed."""
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, int, int]: ...
-
-    @property
-    @abstractmethod
-    def dtype(self) -> np.dtype[Any]: ...
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    @abstractmethod
-    def __getitem__(self, slices: tuple[slice, slice]) -> "Scene": ...
-
-    @abstractmethod
-    def whole(self) -> Pixels: ...
-
-    @abstractmethod
-    def resampled(self, rows: NDArray[np.float32], columns: NDArray[np.float32]) -> NDArray[np.float32]:
-        """As `sensors.resample.resample` does, but perhaps from a coarser level of the file."""
-
-    @abstractmethod
-    def identity(self) -> Iterator[bytes]:
-        """Enough of the file to tell it from any other."""
-
-    @abstractmethod
-    def pieces(self) -> Iterator[Pixels]:
-        """Every pixel of the file, at every level, a few at a time."""
-
-
-Scene = Pixels | LazyPixels
 
 
 class Sensor(nn.Module, ABC):

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from nextlook.core.calibration import Calibration, tempered
+from nextlook.core.constraints import Constraints
 from nextlook.core.geometry import Box
-from nextlook.core.interfaces import Agent, Choice, Scene, Sensor, Situation, StopRule
-from nextlook.core.logbook import Logbook
+from nextlook.core.interfaces import Agent, Choice, Sensor, Situation, StopRule
+from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import check_choice
-from nextlook.core.steering import Steering
-from nextlook.core.terms import Terms
+from nextlook.core.recorder import Recorder
+from nextlook.core.scene import Scene
 from nextlook.core.trace import Trace
 from nextlook.errors import UsageError
 
@@ -32,10 +33,10 @@ class Loop:
         sizes: Sequence[tuple[int, int]],
         seeds: Sequence[int],
         completions: int = 0,
-        terms: Terms | None = None,
+        terms: EpisodeOptions | None = None,
         calibration: Calibration | None = None,
     ) -> None:
-        terms = terms or Terms()
+        terms = terms or EpisodeOptions()
         self._agent = agent
         self._rules = rules
         self._may_stop_early = len(rules) > 1 or terms.min_gain is not None
@@ -43,8 +44,8 @@ class Loop:
         self._seeds = np.array(seeds, dtype=np.uint64)
         self._completions = completions
         self._calibration = calibration
-        self._logbook = Logbook(agent, classes, sizes, seeds, terms, calibration)
-        self._steering = Steering(agent, terms, self._sizes)
+        self._recorder = Recorder(agent, classes, sizes, seeds, terms, calibration)
+        self._constraints = Constraints(agent, terms, self._sizes)
         self._pending: tuple[Choice, list[Box]] | None = None
         self._preliminary = agent.policy.preliminary  # until it is read
         self.running = np.arange(len(sizes))  # the episodes that have not stopped
@@ -63,7 +64,7 @@ class Loop:
 
     @property
     def has_stepped(self) -> bool:
-        return self._logbook.steps > 0
+        return self._recorder.steps > 0
 
     @property
     def sensor(self) -> Sensor:
@@ -94,20 +95,20 @@ class Loop:
         """Take in glimpses (running, ...), which may come from other positions than the proposed ones."""
         choice, running, observer = self._decide()[0], self.running.tolist(), self._agent.observer
         self._pending = None
-        self._logbook.add_reads(running, boxes)
+        self._recorder.add_reads(running, boxes)
         if self._preliminary is not None:
-            self._logbook.add_preliminary(running, positions)
+            self._recorder.add_preliminary(running, positions)
             self._memory, self._preliminary = glimpses, None
             self._drop_stuck()
             return
         if positions is not choice.positions:
             for row in (positions != choice.positions).any(dim=1).nonzero()[:, 0].tolist():
-                self._steering.ban(running[row], choice.positions[row])  # or it would be asked for again
+                self._constraints.ban(running[row], choice.positions[row])  # or it would be asked for again
         self._memory = choice.memory
         self._state = observer.update(self._state, glimpses, positions)
         self._history = torch.cat([self._history, positions[:, None]], dim=1)
         belief = self._belief()
-        self._logbook.add_step(running, replace(choice, positions=positions), belief)
+        self._recorder.add_step(running, replace(choice, positions=positions), belief)
         self._drop_stopped(belief)
         self._drop_stuck()
 
@@ -115,17 +116,17 @@ class Loop:
         """These reads gave nothing. They are paid for, and no box centred in one is asked for again."""
         running = self.running.tolist()
         self._pending = None
-        self._logbook.add_reads(running, boxes, have_failed=True)
+        self._recorder.add_reads(running, boxes, have_failed=True)
         if self._awaits_gist:
             self._drop(["blocked"] * len(running))
             return
         for episode, position in zip(running, positions, strict=True):
-            self._steering.ban(episode, position, around=(self.sensor.geometry.glimpse - 1) / 2)
+            self._constraints.ban(episode, position, around=(self.sensor.geometry.glimpse - 1) / 2)
         self._drop_stuck()
 
     def depart(self, *departures: str) -> None:
         """Note how these episodes differ from those of calibration."""
-        self._logbook.departures += departures
+        self._recorder.departures += departures
 
     def run(self, scenes: Sequence[Scene]) -> list[Trace]:
         """Step to the end on scenes that are at hand."""
@@ -135,7 +136,7 @@ class Loop:
         return [self.trace(index) for index in range(len(scenes))]
 
     def trace(self, index: int) -> Trace:
-        return self._logbook.trace(index, self._steering.unit, self._may_stop_early)
+        return self._recorder.trace(index, self._constraints.unit, self._may_stop_early)
 
     def _decide(self) -> tuple[Choice, list[Box]]:
         if self._pending is None:
@@ -161,21 +162,23 @@ class Loop:
         belief = self._agent.observer.log_belief(self._state).exp().cpu()
         if self._calibration is None:
             return belief
-        return torch.from_numpy(tempered(belief.numpy(), self._calibration.temperatures[self._logbook.steps]))
+        return torch.from_numpy(
+            tempered(belief.numpy(), self._calibration.temperatures[self._recorder.steps])
+        )
 
     def _drop_stopped(self, belief: Tensor) -> None:
         reasons: list[str | None] = [None] * len(belief)
         for rule in reversed(self._rules):
-            for row in np.flatnonzero(rule.stops(belief, self._logbook.steps).numpy()).tolist():
+            for row in np.flatnonzero(rule.stops(belief, self._recorder.steps).numpy()).tolist():
                 reasons[row] = rule.reason
         self._drop(reasons)
 
     def _drop_stuck(self) -> None:
         """Steer the next choice now: whether an episode is over depends on what is left to choose."""
-        while self._steering.is_needed and not (self._pending or self.done or self._awaits_gist):
+        while self._constraints.is_needed and not (self._pending or self.done or self._awaits_gist):
             running = self.running.tolist()
-            last_reads = list(map(self._logbook.last_read, running))
-            choice, reasons = self._steering.steer(self._choose(), running, last_reads, self._history)
+            last_reads = list(map(self._recorder.last_read, running))
+            choice, reasons = self._constraints.steer(self._choose(), running, last_reads, self._history)
             if any(reasons):
                 self._drop(reasons)
             else:
@@ -186,7 +189,7 @@ class Loop:
         if not any(reasons):
             return
         ended = zip(self.running.tolist(), reasons, strict=True)
-        self._logbook.stop_reasons |= {episode: reason for episode, reason in ended if reason}
+        self._recorder.stop_reasons |= {episode: reason for episode, reason in ended if reason}
         goes_on = torch.tensor([reason is None for reason in reasons])
         self.running = self.running[goes_on.numpy()]
         self._state, self._history = self._state[goes_on], self._history[goes_on]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.geometry import Box, Geometry, box_centres
-from nextlook.core.interfaces import Pixels
+from nextlook.core.scene import Pixels
 from nextlook.errors import UsageError
 
 _LEAST_COVERED = 0.25  # of a glimpse; beyond that, it would be mostly made up

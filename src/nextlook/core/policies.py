@@ -102,3 +102,8 @@ class FixedPolicy(Policy):
         if first not in (None, self.first):
             raise UsageError("This model's positions are fixed, the first too. Leave out --first.")
         return super().variant(**options)
+
+
+def information_gain(log_after: Tensor, log_before: Tensor) -> Tensor:
+    """KL[after ‖ before] (...) in nats, from log-probabilities (..., classes), so underflow is harmless."""
+    return (log_after.exp() * (log_after - log_before)).sum(dim=-1)

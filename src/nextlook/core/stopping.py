@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nextlook.core.calibration import Calibration
 from nextlook.core.interfaces import StopRule
-from nextlook.core.terms import Terms
+from nextlook.core.options import EpisodeOptions
 from nextlook.errors import UsageError
 
 
@@ -51,7 +51,7 @@ class StopWhenCalibrated(StopRule):
         return belief.amax(dim=-1) >= self.thresholds[steps - 1]
 
 
-def stop_rules(terms: Terms, calibration: Calibration | None, budget: int) -> list[StopRule]:
+def stop_rules(terms: EpisodeOptions, calibration: Calibration | None, budget: int) -> list[StopRule]:
     """A rule of the user's own replaces the calibrated one."""
     steps = budget if terms.steps is None else terms.steps
     if not isinstance(steps, Integral) or not 1 <= steps <= budget:

@@ -108,6 +108,6 @@ class Trace:
 
     def _repr_png_(self) -> bytes:
         """For notebooks. Only they need matplotlib loaded."""
-        from nextlook.report.notebook import picture_of_trace
+        from nextlook.plots.notebook import picture_of_trace
 
         return picture_of_trace(self)

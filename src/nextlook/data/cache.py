@@ -1,4 +1,4 @@
-"""A data set's images, decoded once and kept on a shelf at a canvas's size."""
+"""A data set's images, decoded once and kept in a store at a canvas's size."""
 
 import os
 from collections.abc import Sequence
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.interfaces import Pixels
-from nextlook.data import shelf
+from nextlook.core.progress import Show
+from nextlook.core.scene import Pixels
+from nextlook.data import store
 from nextlook.data.canvases import CANVAS_FIELDS, Canvases, canvas_facts, to_canvas
 from nextlook.data.dataset import Example, fingerprint, read_whole
-from nextlook.data.images import Encoded, name_of
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
 from nextlook.errors import UnreadableImageError
-from nextlook.progress import Show
+from nextlook.scenes.images import Encoded, name_of
 
 UNKNOWN = -1  # the fingerprint of an unreadable image
 
@@ -53,8 +53,8 @@ class ImageCache:
                 return Problem(name_of(self._sources[place], place), str(error))
 
         problems, name = [], self._home and (self._home, height, width)
-        with shelf.claimed_shelf(name, _SURVEY_FIELDS + CANVAS_FIELDS, self._keys) as kept:
-            missing = np.flatnonzero(shelf.rows_of(kept.index, self._keys) < 0).tolist()
+        with store.claimed_store(name, _SURVEY_FIELDS + CANVAS_FIELDS, self._keys) as kept:
+            missing = np.flatnonzero(store.rows_of(kept.index, self._keys) < 0).tolist()
             kept.require_room(len(missing) * height * width)
             for done, (place, outcome) in enumerate(zip(missing, in_parallel(read, missing), strict=True)):
                 if isinstance(outcome, Problem):
@@ -67,7 +67,7 @@ class ImageCache:
         self._remember(rows)
         return Decoded(rows["fingerprint"].copy(), canvases, problems)
 
-    def survey(self, places: Sequence[int], show: Show) -> tuple[shelf.Index, list[Problem]]:
+    def survey(self, places: Sequence[int], show: Show) -> tuple[store.Index, list[Problem]]:
         """The "fingerprint", "height" and "width" of those examples, without keeping their pixels."""
 
         def read(place: int) -> tuple[int, ...] | Problem:
@@ -77,7 +77,7 @@ class ImageCache:
             except UnreadableImageError as error:
                 return Problem(name_of(self._sources[place], place), str(error))
 
-        problems, rows = [], _rows(shelf.index_of(self._home, _SURVEY_FIELDS), self._keys[places])
+        problems, rows = [], _rows(store.index_of(self._home, _SURVEY_FIELDS), self._keys[places])
         missing = np.flatnonzero(rows["fingerprint"] == UNKNOWN).tolist()
         outcomes = in_parallel(read, [places[row] for row in missing])
         for done, (row, outcome) in enumerate(zip(missing, outcomes, strict=True)):
@@ -92,21 +92,21 @@ class ImageCache:
     def fingerprints(self, show: Show) -> NDArray[np.int64]:
         return self.survey(range(len(self._keys)), show)[0]["fingerprint"]
 
-    def _remember(self, rows: shelf.Index) -> None:
+    def _remember(self, rows: store.Index) -> None:
         """For later surveys, whatever their canvas."""
         if self._home is None:
             return
-        with shelf.claimed_shelf(self._home, _SURVEY_FIELDS) as kept:
-            is_new = (rows["fingerprint"] != UNKNOWN) & (shelf.rows_of(kept.index, rows["key"]) < 0)
+        with store.claimed_store(self._home, _SURVEY_FIELDS) as kept:
+            is_new = (rows["fingerprint"] != UNKNOWN) & (store.rows_of(kept.index, rows["key"]) < 0)
             for row in rows[is_new][["key", *(name for name, _ in _SURVEY_FIELDS)]]:
                 kept.add(row[0], _NOTHING, *row.item()[1:])
             kept.keep()
 
 
-def _rows(index: shelf.Index, keys: NDArray[np.int64]) -> shelf.Index:
+def _rows(index: store.Index, keys: NDArray[np.int64]) -> store.Index:
     blank = np.zeros(1, index.dtype)
     blank["fingerprint"] = UNKNOWN
-    return np.concatenate([index, blank])[shelf.rows_of(index, keys)]
+    return np.concatenate([index, blank])[store.rows_of(index, keys)]
 
 
 def _home(sources: list[Any]) -> str | None:
@@ -115,14 +115,14 @@ def _home(sources: list[Any]) -> str | None:
         return None
     folders = {each.origin if isinstance(each, Encoded) else Path(each).parent for each in sources}
     home = Path(os.path.commonpath([folder.absolute() for folder in folders])).resolve()
-    return None if shelf.cache_folder().resolve().is_relative_to(home) else str(home)
+    return None if store.cache_folder().resolve().is_relative_to(home) else str(home)
 
 
 def _stamp(source: str | os.PathLike[str] | Encoded) -> int:
     if isinstance(source, Encoded):
-        return shelf.key_of(source.content or b"")
+        return store.key_of(source.content or b"")
     try:
         found = Path(source).stat()
     except OSError:
         return 0  # it will not decode either
-    return shelf.key_of(str(Path(source).absolute()), found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+    return store.key_of(str(Path(source).absolute()), found.st_size, found.st_mtime_ns, found.st_ctime_ns)

@@ -11,11 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.interfaces import LazyPixels, Pixels, Scene
+from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.data.dataset import require_finite
-from nextlook.data.shelf import Index, gathered
-from nextlook.sensors.preprocessing import Preprocessing, to_channels, to_training_units, white_of
-from nextlook.sensors.resample import resize
+from nextlook.data.store import Index, gathered
+from nextlook.scenes.conversions import white_of
+from nextlook.scenes.resample import resize
+from nextlook.sensors.preprocessing import Preprocessing, to_channels, to_training_units
 
 CANVAS_FIELDS = [("type", "S1"), ("channels", "i4"), ("white", "f8")]
 
@@ -55,7 +56,7 @@ def odd_channels(channels: NDArray[Any]) -> tuple[int, NDArray[np.int64]]:
 
 @dataclass(frozen=True)
 class Canvases:
-    """Those on a shelf, each in its own type and channels."""
+    """Those in a store, each in its own type and channels."""
 
     content: NDArray[np.uint8]
     rows: Index

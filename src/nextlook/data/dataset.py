@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.core.interfaces import LazyPixels, Pixels, Scene
-from nextlook.data.conversions import Conversions
-from nextlook.data.images import name_of, open_scene
-from nextlook.data.limits import fits_memory
+from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.data.problems import Problem
-from nextlook.errors import UnreadableImageError, listed, warn
+from nextlook.errors import UnreadableImageError, UsageError, listed, warn
+from nextlook.scenes.conversions import Conversions
+from nextlook.scenes.images import name_of, open_scene
+from nextlook.scenes.limits import fits_memory
 
 UNSPLIT = "all"  # the name of the only split of data that came without any
 
@@ -111,3 +111,14 @@ def evenly_spaced(total: int, most: int | None) -> list[int]:
     """At most `most` indices, spread out, since data is often sorted by class."""
     count = total if most is None else min(total, most)
     return [index * total // count for index in range(count)]
+
+
+MAX_CLASSES = 32_768
+
+
+def check_classes(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise UsageError(
+            f"The data has {count:,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Check that the labels are classes, not names or measurements."
+        )

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core import seeds
+from nextlook.core.files import atomic_write, make_folder
 from nextlook.data.dataset import UNSPLIT, Example, decode, fingerprint
-from nextlook.data.parts import set_aside
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
+from nextlook.data.splitting import set_aside
 from nextlook.errors import UsageError
-from nextlook.files import make_folder, write_whole
 
 Labelled = tuple[NDArray[np.uint8], NDArray[np.str_]]  # images (n, height, width[, channels]) and labels
 
@@ -47,7 +47,7 @@ def generate(task: str, out: Path, source: Path | None, copies: int, seed: int) 
     file = io.BytesIO()
     np.savez_compressed(file, **arrays)
     make_folder(out.parent)
-    write_whole(out, file.getvalue())
+    atomic_write(out, file.getvalue())
     return {name: len(labels) for name, (_, labels) in splits.items()}
 
 

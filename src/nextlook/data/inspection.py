@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.core.interfaces import LazyPixels
+from nextlook.core.progress import progress_bar
+from nextlook.core.scene import LazyPixels
 from nextlook.data.canvases import odd_channels
-from nextlook.data.conversions import Conversions
-from nextlook.data.dataset import Example, fingerprint, read_whole, require_finite, sorted_classes
-from nextlook.data.images import name_of
-from nextlook.data.limits import check_classes
+from nextlook.data.dataset import (
+    Example,
+    check_classes,
+    fingerprint,
+    read_whole,
+    require_finite,
+    sorted_classes,
+)
+from nextlook.data.formats.tables import origin_of
 from nextlook.data.parallel import in_parallel
-from nextlook.data.parts import straddling_groups
 from nextlook.data.problems import Problem
 from nextlook.data.readers import read_data
-from nextlook.data.tables import origin_of
+from nextlook.data.splitting import straddling_groups
 from nextlook.errors import UnreadableImageError
-from nextlook.progress import progress_bar
+from nextlook.scenes.conversions import Conversions
+from nextlook.scenes.images import name_of
 
 
 @dataclass(frozen=True, kw_only=True)

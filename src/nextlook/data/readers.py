@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.data import tables
-from nextlook.data.arrays import from_arrays, from_items, read_npz
-from nextlook.data.cifar import find_cifar, read_cifar
 from nextlook.data.dataset import UNSPLIT, Example, Splits, split_name
-from nextlook.data.folders import read_folders
-from nextlook.data.idx import is_idx_images, read_idx
+from nextlook.data.formats import tables
+from nextlook.data.formats.arrays import from_arrays, from_items, read_npz
+from nextlook.data.formats.cifar import find_cifar, read_cifar
+from nextlook.data.formats.folders import read_folders
+from nextlook.data.formats.idx import is_idx_images, read_idx
+from nextlook.data.formats.parquet import read_parquet
+from nextlook.data.formats.svhn import read_svhn
 from nextlook.data.listing import visible_entries
-from nextlook.data.parquet import read_parquet
 from nextlook.data.problems import Report, warn_of
-from nextlook.data.svhn import read_svhn
 from nextlook.errors import UsageError
 
 _FORMATS = (
@@ -106,3 +106,14 @@ def _parquet_files(entries: list[Path]) -> list[Path]:
     return files or [
         file for entry in entries if entry.is_dir() for file in sorted(entry.glob("[!.]*.parquet"))
     ]
+
+
+def plot_path(out: str | os.PathLike[str] | None, data: Any) -> Path | None:
+    """Checked before the work begins."""
+    if out is None:
+        return None
+    out = Path(out)
+    if out.suffix.lower() != ".png" or out.is_dir():
+        raise UsageError(f"Cannot write {out}. Give a file name that ends in .png.")
+    refuse_inside_data(out, data)
+    return out

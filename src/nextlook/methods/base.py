@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Agent, First, Policy, Sensor
+from nextlook.core.schema import Schema
 from nextlook.core.seeds import Seeds
-from nextlook.schema import Schema
 
 Preset = Literal["cpu", "paper"]
 

@@ -13,10 +13,10 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from nextlook.core.schema import Schema
 from nextlook.errors import UsageError, first_line
 from nextlook.nn.layers import evaluating
 from nextlook.nn.pretrained import open_pretrained
-from nextlook.schema import Schema
 
 Source = str | os.PathLike[str] | nn.Module
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nextlook.core.interfaces import Scene, Sensor
+from nextlook.core.interfaces import Sensor
+from nextlook.core.scene import Scene
 from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.retina import cell_map

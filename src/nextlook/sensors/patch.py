@@ -1,4 +1,4 @@
-"""The square patch."""
+"""The square patch, the whole scene as one, and the base of sensors that read beyond their square."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.geometry import Box, Geometry
-from nextlook.core.interfaces import LazyPixels, Pixels, Scene, Sensor
+from nextlook.core.interfaces import Sensor
+from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.scenes.resample import area_weights, resample, resize_batch
 from nextlook.sensors.preprocessing import Preprocessing
-from nextlook.sensors.resample import area_weights, resample
 
 
 def squares(canvases: Tensor, corners: Tensor, side: int) -> Tensor:
@@ -73,3 +74,33 @@ class PatchSensor(Sensor):
         rows = area_weights(window.top, window.height, geometry.height, size[0])
         columns = area_weights(window.left, window.width, geometry.width, size[1])
         return self.preprocessing.conform(resample(crop, rows, columns), crop.dtype)
+
+
+class WholeSensor(PatchSensor):
+    """Glimpses (height, width, channels) of a geometry that is `whole`."""
+
+    def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
+        """The canvases may be finer than this sensor's own."""
+        resized = resize_batch(canvases, self.geometry.height, self.geometry.width)
+        return resized[:, None].expand(-1, positions.shape[1], -1, -1, -1)
+
+
+class WideSensor(PatchSensor):
+    """Lays each read on a blank canvas, and leaves the rest to a subclass's `cut`.
+
+    Beyond the scene's edge it sees the training images' mean, which is zero once normalised.
+    """
+
+    @property
+    def working_bytes(self) -> int:
+        return 12 * self.geometry.height * self.geometry.width * self.channels
+
+    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+        geometry = self.geometry
+        canvases = np.zeros((len(crops), geometry.height, geometry.width, self.channels), np.float32)
+        windows = map(Box._make, geometry.windows(positions).tolist())
+        for canvas, crop, window, size in zip(canvases, crops, windows, sizes.tolist(), strict=True):
+            canvas[window.slices] = self._on_canvas(crop, window, size)
+        device = self.mean.device
+        partly_known = self.normalise(torch.from_numpy(canvases).to(device))
+        return self.cut(partly_known, torch.from_numpy(positions).to(device)[:, None])[:, 0]

@@ -6,19 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
-from nextlook.core.interfaces import Pixels
+from nextlook.core.scene import Pixels
+from nextlook.core.schema import Schema
 from nextlook.errors import UnreadableImageError
-from nextlook.schema import Schema
+from nextlook.scenes.conversions import white_of
 
 _LUMA = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
 _FLOAT_RANGE = (-1.0, 2.0)  # room for noise and ringing around 0 to 1, but not for 0 to 255
-
-
-def white_of(dtype: np.dtype[Any]) -> float | None:
-    """The value that conventionally means white in this type, where there is one."""
-    if dtype.kind in "bf":
-        return 1.0
-    return float(np.iinfo(dtype).max) if dtype.kind == "u" and dtype.itemsize <= 2 else None
 
 
 def to_training_units(values: NDArray[np.float32], dtype: np.dtype[Any], white: float | None) -> Pixels:

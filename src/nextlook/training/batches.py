@@ -11,7 +11,7 @@ from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Agent
 from nextlook.core.seeds import derive
 from nextlook.data.augment import augmented, jittered
-from nextlook.data.parts import shuffled
+from nextlook.data.splitting import shuffled
 from nextlook.errors import UsageError
 from nextlook.methods.base import Batch, CachedGlimpses, Settings
 from nextlook.sensors.backbone import BackboneSensor

@@ -12,9 +12,9 @@ from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from nextlook.config import ModelConfig
 from nextlook.errors import UsageError
-from nextlook.storage import check_version, prefixed, serialised, unprefixed
+from nextlook.model.config import ModelConfig
+from nextlook.model.storage import check_version, prefixed, serialised, unprefixed
 from nextlook.training.options import Options
 from nextlook.training.schedule import Plateau
 

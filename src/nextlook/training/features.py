@@ -12,10 +12,10 @@ from torch import Tensor
 
 from nextlook.core import seeds
 from nextlook.core.geometry import Grid
-from nextlook.data import shelf
-from nextlook.data.parts import shuffled
+from nextlook.core.progress import Show
+from nextlook.data import store
+from nextlook.data.splitting import shuffled
 from nextlook.errors import UsageError
-from nextlook.progress import Show
 from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.prepare import Prepared
 
@@ -37,7 +37,7 @@ class Features:
 
     def of(self, rows: NDArray[np.int64]) -> Tensor:
         """(rows, positions, width)"""
-        return torch.from_numpy(shelf.gathered(self.content, self.starts[rows], np.float32, self.width))
+        return torch.from_numpy(store.gathered(self.content, self.starts[rows], np.float32, self.width))
 
     def fit(self, sensor: BackboneSensor) -> None:
         sample = self.of(np.arange(min(len(self), _STATISTICS_IMAGES)))[:, :8].flatten(0, 1)
@@ -56,11 +56,11 @@ class Encoding:
         self._fingerprints = data.parts["train"][self._order]
         self._kept_at = time.monotonic()
 
-    def claimed_shelf(self) -> AbstractContextManager[shelf.Shelf]:
-        return shelf.claimed_shelf(self._shelf_name(), [])
+    def claimed_store(self) -> AbstractContextManager[store.ArrayStore]:
+        return store.claimed_store(self._store_name(), [])
 
     def run(
-        self, kept: shelf.Shelf, images: int, fewest: int, most: int, spent: Callable[[], float]
+        self, kept: store.ArrayStore, images: int, fewest: int, most: int, spent: Callable[[], float]
     ) -> Features:
         """`fewest` positions of up to `images` images, and then more of each, until `spent()` reaches 1."""
         cells = self._cells(images, most)
@@ -69,7 +69,7 @@ class Encoding:
 
         def encoded(columns: slice, at_least: int) -> int:
             """Of how many images those positions are then at hand."""
-            rows, places = np.nonzero(shelf.rows_of(kept.index, keys[:, columns]) < 0)
+            rows, places = np.nonzero(store.rows_of(kept.index, keys[:, columns]) < 0)
             places += columns.start
             for at in range(0, len(rows), _CHUNK):
                 if spent() >= 1 and rows[at] >= at_least:
@@ -83,7 +83,7 @@ class Encoding:
         count, positions = encoded(slice(0, fewest), least), fewest
         while count == images and positions < most and encoded(slice(positions, positions + 1), 0) == images:
             positions += 1
-        starts = kept.index["start"][shelf.rows_of(kept.index, keys[:count, :positions])]
+        starts = kept.index["start"][store.rows_of(kept.index, keys[:count, :positions])]
         return Features(
             self._order[:count], cells[:count, :positions], starts, kept.mapped(), self._sensor.features
         )
@@ -95,7 +95,11 @@ class Encoding:
         return torch.cat([each.argsort(stable=True)[:, :count].clone() for each in lots]).numpy()
 
     def _add(
-        self, kept: shelf.Shelf, rows: NDArray[np.int64], cells: NDArray[np.int64], keys: NDArray[np.int64]
+        self,
+        kept: store.ArrayStore,
+        rows: NDArray[np.int64],
+        cells: NDArray[np.int64],
+        keys: NDArray[np.int64],
     ) -> None:
         sensor = self._sensor
         canvases = sensor.normalise(self._data.training_canvases(self._order[rows]).to(sensor.centre.device))
@@ -108,14 +112,14 @@ class Encoding:
             kept.keep()
             self._kept_at = time.monotonic()
 
-    def _shelf_name(self) -> object:
+    def _store_name(self) -> object:
         """All that features depend on, beside the image and the cell. A user's code cannot be told."""
         config, geometry, fitted = self._sensor.config, self._sensor.geometry, self._data.config.preprocessing
         if config.kind == "module" or self._data.config.sensor:
             return None
         is_padded = geometry.footprint > geometry.glimpse or geometry.retina  # with the training images' mean
         units = fitted if is_padded or config.mean is None else (fitted.white, fitted.channels)
-        # The classes keep runs on other data from waiting for this shelf.
+        # The classes keep runs on other data from waiting for this store.
         return config.digest, config.side, config.mean, geometry, units, self._data.config.classes
 
 

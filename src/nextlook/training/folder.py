@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from nextlook import storage
-from nextlook.data.parts import Parts
+from nextlook.core.files import atomic_write
+from nextlook.data.splitting import SplitRecord
 from nextlook.errors import UsageError, warn
-from nextlook.files import write_whole
 from nextlook.methods.registry import find_method
+from nextlook.model import storage
 from nextlook.training.checkpoint import Checkpoint, read_checkpoint
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -57,9 +57,9 @@ def seed_of_run(out: Path) -> int:
     return read_checkpoint(out / CHECKPOINT).options.seed if (out / CHECKPOINT).exists() else 0
 
 
-def write_run(out: Path, checkpoint: Checkpoint, parts: Parts) -> None:
+def write_run(out: Path, checkpoint: Checkpoint, parts: SplitRecord) -> None:
     """The checkpoint comes first: the other files can be made again from it."""
-    write_whole(out / CHECKPOINT, checkpoint.to_bytes())
+    atomic_write(out / CHECKPOINT, checkpoint.to_bytes())
     weights = checkpoint.best_weights or checkpoint.weights
     calibrated = _calibrated_weights(out)
     if calibrated is None or storage.serialised(calibrated) != storage.serialised(weights):
@@ -67,7 +67,7 @@ def write_run(out: Path, checkpoint: Checkpoint, parts: Parts) -> None:
         if calibrated is not None:
             (out / storage.RELIABILITY_PLOT).unlink(missing_ok=True)
             warn(f"The weights in {out} have changed, so their calibration is gone. Calibrate them again.")
-    write_whole(out / METRICS, "".join(json.dumps(row) + "\n" for row in checkpoint.state.metrics).encode())
+    atomic_write(out / METRICS, "".join(json.dumps(row) + "\n" for row in checkpoint.state.metrics).encode())
 
 
 def _calibrated_weights(out: Path) -> dict[str, Tensor] | None:

@@ -9,13 +9,13 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from nextlook.config import check_steps
+from nextlook.core.files import read_text
 from nextlook.core.geometry import MAX_HEXAGONS, MAX_SCALES, Geometry
+from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
-from nextlook.files import read_text
 from nextlook.methods.base import Preset, Settings, Workload
 from nextlook.methods.registry import DEFAULT_METHOD, METHODS, find_method
-from nextlook.schema import Schema
+from nextlook.model.config import check_steps
 from nextlook.sensors.retina import disc_pixels
 from nextlook.training.precision import Precision
 

@@ -9,18 +9,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.config import ModelConfig, StopConfig, sensor_name
 from nextlook.core.geometry import Geometry
+from nextlook.core.progress import Show
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.canvases import Canvases, default_canvas, fit_preprocessing, odd_channels
-from nextlook.data.dataset import UNSPLIT, Example, Splits, evenly_spaced, sorted_classes
-from nextlook.data.images import name_of
-from nextlook.data.limits import check_classes
-from nextlook.data.parts import PARTS, Parts, set_aside, shuffled, straddling_groups
+from nextlook.data.dataset import UNSPLIT, Example, Splits, check_classes, evenly_spaced, sorted_classes
 from nextlook.data.problems import UNREADABLE, Report, warn_of
+from nextlook.data.splitting import SPLITS, SplitRecord, set_aside, shuffled, straddling_groups
 from nextlook.errors import UsageError, listed, warn
+from nextlook.model.config import ModelConfig, StopConfig, sensor_name
 from nextlook.nn.backbone import Backbone
-from nextlook.progress import Show
+from nextlook.scenes.images import name_of
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training.options import Options
 
@@ -45,7 +44,7 @@ class Prepared:
     config: ModelConfig
     train: Images
     validation: Images  # shuffled, so that any first few are a fair sample
-    parts: Parts
+    parts: SplitRecord
     digest: str  # changes with any image, label or split
     backbone: Backbone | None = None
     sensor_kind: type[PatchSensor] | None = None  # a user's own
@@ -154,7 +153,7 @@ def _assign_parts(
     labels, groups = [examples[place].label for place in pool], [examples[place].group for place in pool]
     made = set_aside(fingerprints[pool], labels, wanted, options.seed_of_split, groups)
     members |= {name: pool[np.isin(fingerprints[pool], part)] for name, part in made.items()}
-    return {name: members.get(name, pool[:0]) for name in PARTS}
+    return {name: members.get(name, pool[:0]) for name in SPLITS}
 
 
 def _common_channels(canvases: Canvases, examples: list[Example]) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nextlook.schema import Schema
+from nextlook.core.schema import Schema
 
 VALIDATION_SHARE = 0.02  # of a budget in minutes: the most that one validation takes
 ENCODING_SHARE = 0.85  # of a budget in minutes: the most that a backbone's features take

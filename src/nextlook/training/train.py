@@ -1,26 +1,27 @@
 """`nextlook.train`."""
 
 import os
+import signal
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from nextlook.config import sensor_name
+from nextlook.core.files import claimed
+from nextlook.core.progress import progress_bar
+from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
-from nextlook.data.tables import origin_of
 from nextlook.errors import UsageError, listed, warn
-from nextlook.files import claimed
-from nextlook.model import Model
+from nextlook.model.config import sensor_name
+from nextlook.model.model import Model
 from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
-from nextlook.progress import progress_bar
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training import folder
 from nextlook.training.checkpoint import Checkpoint
 from nextlook.training.distributed import Ranks, joined
-from nextlook.training.interrupts import deferred_interrupt
 from nextlook.training.options import Options, merged, read_config
 from nextlook.training.precision import check_precision
 from nextlook.training.prepare import Prepared, prepare
@@ -245,3 +246,23 @@ def _summary(prepared: Prepared, ranks: Ranks) -> str:
     counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.parts.items() if len(images))
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
     return f"{len(config.classes)} classes; images: {counts}.\nTraining {what}: {config.reads}."
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C sets the event. A second one interrupts at once."""
+    pressed = threading.Event()
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield pressed
+        return
+
+    def defer(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, previous)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -14,17 +14,17 @@ from threading import Event
 import torch
 
 from nextlook.analysis.scoring import Case, Scorer
+from nextlook.core.progress import Show
 from nextlook.core.seeds import derive
 from nextlook.errors import NextlookError, warn
 from nextlook.methods.base import Stage
 from nextlook.methods.registry import find_method
-from nextlook.model import Model
-from nextlook.progress import Show
+from nextlook.model.model import Model
 from nextlook.sensors.backbone import BackboneSensor
-from nextlook.training.averaging import Averages
 from nextlook.training.batches import VALIDATION, WEIGHTS, Batches, CanvasBatches, FeatureBatches
 from nextlook.training.checkpoint import Checkpoint, RunState
 from nextlook.training.distributed import ALONE, Ranks
+from nextlook.training.ema import EMA
 from nextlook.training.features import Encoding
 from nextlook.training.gradients import Gradients
 from nextlook.training.optimiser import Optimiser
@@ -77,7 +77,7 @@ class Trainer:
         if earlier:
             self._agent.load_state_dict(earlier.weights)
             self._optimiser.restore(earlier.optimiser)
-            self._averages.restore(earlier.averages)
+            self._ema.restore(earlier.averages)
         self._began = began - self._state.seconds
         self._now = self._saved_at = self._next_validation_at = self._state.seconds
         self._interrupted = Event()
@@ -165,9 +165,9 @@ class Trainer:
             return 1.0 if interrupted.is_set() else self._seconds() / allowed
 
         encoding = Encoding(self._data, sensor, options.seed, show)
-        with encoding.claimed_shelf() as shelf:
+        with encoding.claimed_store() as store:
             self._began += self._seconds() - began  # a wait for another run is not this one's time
-            features = encoding.run(shelf, images, fewest, most, spent)
+            features = encoding.run(store, images, fewest, most, spent)
         if state.encoded:
             self._began += self._seconds() - began
         elif not interrupted.is_set():
@@ -195,7 +195,7 @@ class Trainer:
         norm = torch.nn.utils.clip_grad_norm_(stage.trains.parameters(), most, foreach=True)
         self._require_finite("loss", terms["loss"] + norm.item())
         self._optimiser.step(self._learning_rate)
-        self._averages.update(state.batches - state.earlier_stages_batches)
+        self._ema.update(state.batches - state.earlier_stages_batches)
         for name, value in terms.items():
             state.sums[name] = state.sums.get(name, 0.0) + value
         state.summed_batches += 1
@@ -223,7 +223,7 @@ class Trainer:
             ),
             **{name: total / state.summed_batches for name, total in state.sums.items()},
         }
-        self._averages.swap()
+        self._ema.swap()
         self._share_weights()
         state.metrics.append(row | self._validate(stage))
         state.sums, state.summed_batches = {}, 0
@@ -233,7 +233,7 @@ class Trainer:
             state.plateau, state.validation_images = Plateau(), None
             self._begin_stage()
         else:
-            self._averages.swap()
+            self._ema.swap()
         self._save()
         if self._budget.seconds is not None:
             self._next_validation_at = self._now + _TRAINING_PER_VALIDATION * (self._now - began)
@@ -301,14 +301,14 @@ class Trainer:
                 weights,
                 self._best_weights,
                 optimiser,
-                self._averages.tensors,
+                self._ema.tensors,
             )
         )
 
     def _begin_stage(self) -> None:
         stage = self._stages[min(self._state.stage, len(self._stages) - 1)]
         self._optimiser = Optimiser(stage, self._settings)
-        self._averages = Averages(stage.trains, self._settings.averaging)
+        self._ema = EMA(stage.trains, self._settings.averaging)
 
     def _require_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
 from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid
-from nextlook.core.information import information_gain
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
-from nextlook.core.policies import ban_revisits, random_start
+from nextlook.core.policies import ban_revisits, information_gain, random_start
 from nextlook.errors import UsageError
 from nextlook.methods.expac.content import EVERY_CELL, Cells, Content
 from nextlook.methods.expac.decoders import Decoder
-from nextlook.methods.expac.interpolation import interpolate_gain
 from nextlook.methods.expac.posterior import FlowPosterior
 from nextlook.methods.expac.settings import MAX_SAMPLES
 from nextlook.nn.layers import evaluating
@@ -140,3 +139,23 @@ class SampledGainPolicy(Policy):
             return None
         chunks = [predicted for _, predicted in self.imagine(situation.state, situation.step_seeds, count)]
         return torch.cat(chunks).unflatten(0, (-1, count))
+
+
+def interpolate_gain(gain: Tensor, coarse: Grid, fine: Grid) -> Tensor:
+    """Bicubic values (batch, fine cells) of a map (batch, coarse cells).
+
+    Each coarse cell keeps its value at its own position, also where the last stride is a short one.
+    """
+
+    def coordinates(wanted: Tensor, known: Tensor) -> Tensor:
+        return torch.from_numpy(np.interp(wanted.cpu(), known.cpu(), np.linspace(-1, 1, len(known))))
+
+    points = torch.cartesian_prod(coordinates(fine.tops, coarse.tops), coordinates(fine.lefts, coarse.lefts))
+    values = grid_sample(
+        gain.view(1, -1, *coarse.geometry.grid_shape),
+        points.flip(-1).to(gain)[None, None],
+        mode="bicubic",
+        padding_mode="border",
+        align_corners=True,
+    )
+    return values[0, :, 0].clamp(min=0)  # cubics undershoot beside a peak, and a gain is never negative

@@ -6,14 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from nextlook.core.information import information_gain
 from nextlook.core.interfaces import Sensor
-from nextlook.core.policies import ban_revisits
+from nextlook.core.policies import ban_revisits, information_gain
 from nextlook.methods.base import Batch, Loss
 from nextlook.methods.gain.observer import PoolingObserver
 from nextlook.methods.gain.policy import LearnedGainPolicy
 from nextlook.methods.gain.settings import GainSettings
-from nextlook.sensors.resample import resize_batch
+from nextlook.scenes.resample import resize_batch
 
 THUMBNAIL_SIDE = 4
 

@@ -7,8 +7,7 @@ from nextlook.methods.base import Method, Stage
 from nextlook.methods.gain.loss import THUMBNAIL_SIDE, GainLoss
 from nextlook.methods.gain.observer import PoolingObserver
 from nextlook.methods.gain.policy import GainHead, LearnedGainPolicy
-from nextlook.methods.gain.settings import GainSettings
-from nextlook.methods.gain.sizing import preset
+from nextlook.methods.gain.settings import GainSettings, preset
 
 
 def build(settings: GainSettings, sensor: Sensor, classes: int) -> Agent:

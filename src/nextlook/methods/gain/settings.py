@@ -1,8 +1,16 @@
-"""The settings of `gain`. docs/gain.md describes them."""
+"""The settings of `gain`, and its size and regularisation from the budget and the data.
+
+Rates are nominal and never measured, so that one command builds the same model on every machine.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from nextlook.methods.base import Settings
+from nextlook.core.geometry import Geometry
+from nextlook.methods.base import Preset, Settings, Workload, backbone_training
 
 
 class GainSettings(Settings):
@@ -21,3 +29,87 @@ class GainSettings(Settings):
     gain_weight: PositiveFloat = 3.0
     distillation: float = Field(default=0.0, ge=0, le=1)
     thumbnail_weight: NonNegativeFloat = 1.0
+
+
+_FEW_IMAGES = 2_000  # below this, smaller batches keep an epoch at several updates
+_PASSES_TO_MEMORISE = 30, 120  # regularisation rises from the first to the second
+_MOST_KNOT_INTERVALS = 7
+
+
+@dataclass(frozen=True)
+class _Size:
+    glimpses_per_second: int  # in training, on two cores
+    fewest_glimpses: int  # that training must take for this size to beat the one before
+    fewest_images: int
+    settings: dict[str, Any]
+
+
+def _layers(
+    filters: tuple[int, ...], encoder: int, features: int, hidden: int, policy: int
+) -> dict[str, Any]:
+    return {
+        "filters": filters,
+        "encoder_width": encoder,
+        "features": features,
+        "hidden": hidden,
+        "policy_width": policy,
+    }
+
+
+_SIZES = (
+    _Size(45_000, 0, 0, _layers((24,), 96, 256, 128, 64)),
+    _Size(28_000, 10_000_000, 5_000, _layers((48,), 128, 384, 192, 128)),
+    _Size(
+        16_000,
+        25_000_000,
+        20_000,
+        _layers((64, 96), 192, 640, 256, 128) | {"batch_size": 512, "learning_rate": 6e-3},
+    ),
+)
+# Cached features are soon memorised, and a model that is sure of every label has no gains left to learn from.
+_WITH_BACKBONE = _layers((), 1, 256, 128, 64) | {
+    "learning_rate": 2e-3,
+    "exploration": 0.8,
+    "distillation": 0.5,
+}
+
+
+def preset(_: Preset, workload: Workload) -> dict[str, Any]:
+    """The presets differ only in their default budgets, which the workload already holds."""
+    if workload.has_backbone:
+        return {
+            **_WITH_BACKBONE,
+            **backbone_training(workload),
+            "weight_decay": round(min(3, max(0.2, 4_000 / workload.images)), 2),
+            "knot_spacing": _knot_spacing(workload.geometry),
+        }
+    size = [
+        size
+        for size in _SIZES
+        if _glimpses(workload, size) >= size.fewest_glimpses and workload.images >= size.fewest_images
+    ][-1]
+    passes = _glimpses(workload, size) / (workload.steps * workload.images)
+    low, high = _PASSES_TO_MEMORISE
+    risk = round(min(1, max(0, math.log(passes / low, high / low))), 1)
+    return {
+        "knot_spacing": _knot_spacing(workload.geometry),
+        "learning_rate": 8e-3,
+        "hold": 0.4,
+        "weight_decay": round(0.05 + 0.15 * risk, 3),
+        "shift": 1 / 16 if risk > 0.5 else 1 / 32,
+        "jitter": 0.25 * risk if workload.channels == 3 else 0.0,  # other channels are often measurements
+        "distillation": 0.5 * risk,
+        **size.settings,
+        **({"batch_size": 64, "learning_rate": 4e-3} if workload.images < _FEW_IMAGES else {}),
+    }
+
+
+def _knot_spacing(geometry: Geometry) -> int:
+    span = max(geometry.height, geometry.width) - geometry.glimpse
+    return max(geometry.stride, geometry.glimpse // 2, math.ceil(span / _MOST_KNOT_INTERVALS))
+
+
+def _glimpses(workload: Workload, size: _Size) -> float:
+    """How many the budget trains on."""
+    by_time = 60 * (workload.minutes or math.inf) * size.glimpses_per_second
+    return min(by_time, (workload.epochs or math.inf) * workload.images * workload.steps)

@@ -4,9 +4,8 @@ from nextlook.core.geometry import Geometry
 from nextlook.core.interfaces import Agent, Sensor
 from nextlook.core.policies import RandomPolicy
 from nextlook.methods.base import Method, Stage
-from nextlook.methods.ram.controllers import GistController, StateController
 from nextlook.methods.ram.losses import RandomLoss, ReinforceLoss
-from nextlook.methods.ram.policy import GaussianPolicy
+from nextlook.methods.ram.policy import GaussianPolicy, GistController, StateController
 from nextlook.methods.ram.settings import (
     GramSettings,
     RamSettings,
@@ -17,8 +16,7 @@ from nextlook.methods.ram.settings import (
 )
 from nextlook.methods.recurrent import build_observer
 from nextlook.nn.recurrent import RecurrentObserver
-from nextlook.sensors.patch import PatchSensor
-from nextlook.sensors.whole import WholeSensor
+from nextlook.sensors.patch import PatchSensor, WholeSensor
 
 
 def build_ram(settings: RamSettings, sensor: Sensor, classes: int) -> Agent:

@@ -11,8 +11,8 @@ from nextlook.core.policies import FixedPolicy, ban_revisits
 from nextlook.methods.base import Batch, Loss
 from nextlook.methods.rbm.connections import Connections
 from nextlook.methods.rbm.controller import Controller
-from nextlook.methods.rbm.front import Preprocessor
 from nextlook.methods.rbm.generative import Generative, categorical_sample, running_states
+from nextlook.methods.rbm.inputs import Preprocessor
 from nextlook.methods.rbm.machine import ThirdOrderRbm
 from nextlook.methods.rbm.settings import RbmSettings
 

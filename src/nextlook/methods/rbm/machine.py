@@ -7,7 +7,7 @@ from torch.nn.functional import softplus
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Observer, Sensor
 from nextlook.methods.rbm.connections import Factored
-from nextlook.methods.rbm.front import front_for
+from nextlook.methods.rbm.inputs import input_layer_for
 from nextlook.methods.rbm.marginal import class_evidence
 from nextlook.methods.rbm.settings import RbmSettings
 from nextlook.nn.boltzmann import small_weights, visible_energy
@@ -27,7 +27,7 @@ class ThirdOrderRbm(Observer):
     def __init__(self, settings: RbmSettings, sensor: Sensor, classes: int) -> None:
         super().__init__()
         self.grid = Grid(sensor.geometry)
-        self.front = front_for(settings, sensor)
+        self.front = input_layer_for(settings, sensor)
         self.filters = _unit_gain(settings.factors, self.front.units)  # F
         self.pooling = _unit_gain(settings.hidden, settings.factors) if settings.pooling else None  # P
         self.gate_logits = nn.Parameter(_first_gate_logits(settings, self.grid))  # (cells, D)

@@ -8,7 +8,7 @@ from nextlook.core.policies import FixedPolicy
 from nextlook.errors import UsageError, listed
 from nextlook.methods.base import Method, Stage
 from nextlook.methods.rbm.controller import Controller, untrained_scorer
-from nextlook.methods.rbm.front import Preprocessor
+from nextlook.methods.rbm.inputs import Preprocessor
 from nextlook.methods.rbm.losses import RbmLosses
 from nextlook.methods.rbm.machine import ThirdOrderRbm
 from nextlook.methods.rbm.settings import RbmSettings, preset

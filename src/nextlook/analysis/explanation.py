@@ -1,0 +1,80 @@
+"""`nextlook.explain`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+
+from nextlook.core.files import atomic_write, make_folder
+from nextlook.core.interfaces import First
+from nextlook.core.seeds import given_or_drawn
+from nextlook.core.trace import Trace
+from nextlook.errors import UnreadableImageError, UsageError
+from nextlook.model.model import Model
+from nextlook.plots import layout, page
+from nextlook.plots.panels import COMPLETIONS, Explained, picture_of
+from nextlook.scenes.images import name_of, open_scene
+
+MAX_STEPS_DRAWN = 256
+
+_WRITERS = {".png": layout.sheet, ".gif": layout.animation, ".html": page.explanation_page}
+
+
+def explain(
+    model: Model,
+    *images: Any,
+    out: str | os.PathLike[str],
+    seed: int | None = None,
+    stop_at: float | None = None,
+    first: First | None = None,
+    interpolate: bool = False,
+) -> list[Trace]:
+    """Draw each step of an episode on each image, and return the traces.
+
+    Args:
+        model: A trained model.
+        images: Anything that `Model.look` takes.
+        out: A `.png` file for a sheet, a `.gif` file for an animation, or an `.html` file to step through.
+        seed, stop_at, first, interpolate: As for `Model.look`. All images get the same seed.
+    """
+    out = Path(out)
+    _check_request(model, images, out)
+    seed = given_or_drawn(seed)
+    config, explanations = model._config, []
+    for number, image in enumerate(images, start=1):
+        name = name_of(image, number)
+        try:
+            scene = open_scene(image)
+            trace = model.look(
+                scene,
+                seed=seed,
+                stop_at=stop_at,
+                first=first,
+                interpolate=interpolate,
+                completions=COMPLETIONS,
+            )
+            picture = picture_of(scene)
+        except UnreadableImageError as error:
+            raise UnreadableImageError(f"{name}: {error}") from None
+        explanations.append(Explained(name, trace, picture, config.geometry, config.preprocessing.white))
+    with matplotlib.style.context("default"):  # a user's own style could hide text, or send names to TeX
+        content = _WRITERS[out.suffix.lower()](explanations)
+    make_folder(out.parent)
+    atomic_write(out, content)
+    return [explained.trace for explained in explanations]
+
+
+def _check_request(model: Model, images: tuple[Any, ...], out: Path) -> None:
+    if out.suffix.lower() not in _WRITERS or out.is_dir():
+        raise UsageError(f"Cannot write {out}. Give a file name that ends in {' or '.join(_WRITERS)}.")
+    if not images:
+        raise UsageError("There is nothing to explain. Give at least one image.")
+    if len(images) * model.steps > MAX_STEPS_DRAWN:
+        raise UsageError(
+            f"{len(images)} image(s) of {model.steps} glimpses are more than the {MAX_STEPS_DRAWN} glimpses "
+            "that one file holds. Give fewer images."
+        )
+    paths = [Path(image) for image in images if isinstance(image, str | os.PathLike)]
+    if out.exists() and any(path.exists() and path.samefile(out) for path in paths):
+        raise UsageError(f"{out} is one of the images. Choose another --out.")

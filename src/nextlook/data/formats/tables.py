@@ -1,0 +1,164 @@
+"""Labels from tables, with optional splits and groups."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among, split_name
+from nextlook.data.formats.finder import Finder
+from nextlook.data.formats.folders import has_class_folders
+from nextlook.data.formats.sheets import NoLabelsError, Sheet, read_sheet
+from nextlook.data.problems import Problem, Report
+from nextlook.errors import UsageError, listed, warn
+
+SUFFIXES = (".csv", ".tsv")
+
+
+class Tabled(Splits):
+    origin: str  # the tables, and the columns that were used
+
+
+def origin_of(splits: Splits) -> str | None:
+    return splits.origin if isinstance(splits, Tabled) else None
+
+
+def read_table(path: Path, report: Report) -> Splits:
+    finder = Finder(path.parent)
+    if (sheet := read_sheet(path, finder)) is None:
+        raise UsageError(f"No row of {path} names an image. Put the table in the folder above its images.")
+    return _read({UNSPLIT: [sheet]}, finder, report, owns_root=False)
+
+
+def read_tables_in(root: Path, paths: list[Path], report: Report) -> Splits | None:
+    """By the folder's one table of labels, or its one for each split. `None` if it has none."""
+    finder, sheets, faults = Finder(root), [], []
+    for path in paths:
+        try:
+            sheets.append(read_sheet(path, finder))
+        except NoLabelsError as fault:
+            faults.append(fault)
+    usable = [sheet for sheet in sheets if sheet is not None]
+    if not usable and not has_class_folders(root):
+        names = listed(path.name for path in paths)
+        raise faults[0] if faults else UsageError(f"No row of {names} names an image in {root}. Check them.")
+    if usable and not _outweigh_folders(usable, finder) and has_class_folders(root):
+        names = listed(sheet.path.name for sheet in usable)
+        warn(
+            f"The class folders give the labels, not {names}. To use a table, give it in place of the folder."
+        )
+        return None
+    for error in faults:
+        warn(f"Passed over a table. {error}")
+    if not usable:
+        return None
+    chosen = _by_split(root, usable)
+    if others := [each.path.name for each in usable if not any(each in some for some in chosen.values())]:
+        warn(f"Passed over tables of {root}: {listed(others)}. To use one, give it in place of the folder.")
+    return _read(chosen, finder, report, owns_root=True)
+
+
+def _outweigh_folders(sheets: list[Sheet], finder: Finder) -> bool:
+    """A table of credits, or of a few predictions, does not."""
+    rows = sum(len(sheet.rows) for sheet in sheets if sheet.has_label_heading)
+    return 2 * rows > len(finder.files) or any(sheet.path.stem.lower() == "labels" for sheet in sheets)
+
+
+def _by_split(root: Path, sheets: list[Sheet]) -> dict[str, list[Sheet]]:
+    named: dict[str, list[Sheet]] = {}
+    for sheet in sheets:
+        if sheet.path.stem.lower() == "labels":
+            return {UNSPLIT: [sheet]}
+        if name := split_among(re.split(r"[\W_]", sheet.path.stem)):
+            named.setdefault(name, []).append(sheet)
+    if len(sheets) == 1:
+        return {UNSPLIT: sheets}
+    if not named:
+        names = listed(sheet.path.name for sheet in sheets)
+        raise UsageError(f"{root} has several tables of labels: {names}. Give one in place of the folder.")
+    return named
+
+
+def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report, *, owns_root: bool) -> Splits:
+    rows: dict[Path, dict[tuple[str, Example], str]] = {}  # for each file, what is said of it, and where
+    unmatched: list[Problem] = []
+    for name, some in sheets.items():
+        for sheet in some:
+            for where, split, example in _rows(sheet, name, finder, unmatched):
+                rows.setdefault(example.source, {}).setdefault((split, example), where)
+    splits = Tabled()
+    splits.origin = "; ".join(str(sheet) for some in sheets.values() for sheet in some)
+    for file, said in rows.items():
+        if len(said) > 1:
+            unmatched.append(Problem(str(file), f"Its rows disagree: {listed(said.values())}."))
+        else:
+            split, example = next(iter(said))
+            splits.setdefault(split, []).append(example)
+    report("row(s) of labels", unmatched)
+    mentioned, folders = {*map(str, rows), *(each.path for each in unmatched)}, {each.parent for each in rows}
+    unlisted = [
+        file for file in finder.files if (owns_root or file.parent in folders) and str(file) not in mentioned
+    ]
+    report("unlabelled image(s)", [Problem(str(file), "No row of the table names it.") for file in unlisted])
+    _warn_of_doubtful_labels([example for examples in splits.values() for example in examples])
+    return _with_groups_together(splits)
+
+
+def _rows(
+    sheet: Sheet, default_split: str, finder: Finder, unmatched: list[Problem]
+) -> Iterator[tuple[str, str, Example]]:
+    # pandas writes whole numbers as 1.0 once any is missing.
+    are_floats = all(re.fullmatch(r"(-?\d+\.0)?", sheet.cell(cells, "label")) for _, cells in sheet.rows)
+    for line, cells in sheet.rows:
+        name, label, given, group = (sheet.cell(cells, role) for role in ("file", "label", "split", "group"))
+        where = f"line {line} of {sheet.path.name}"
+        label = label.removesuffix(".0") if are_floats else label
+        if "\n" in label or "\r" in label:
+            raise UsageError(
+                f"A label in {sheet.path} runs over several lines, to line {line}. Close its quote."
+            )
+        split = split_name(given) if given else default_split
+        files = finder.find(name, split, label)
+        if len(files) != 1:
+            fault = f"may mean {listed(files, 3)}" if files else "matches no image file"
+            unmatched.append(Problem(name or str(sheet.path), f"The name on {where} {fault}."))
+        elif not label:
+            unmatched.append(Problem(str(files[0]), f"The label on {where} is empty."))
+        elif split is None:
+            raise UsageError(
+                f"Line {line} of {sheet.path} has the split '{given}'. Use train, validation or test, "
+                "or leave it empty."
+            )
+        else:
+            if split == UNSPLIT and "split" not in sheet.columns:
+                above = (folder for folder in finder.folders(files[0]) if folder != label.casefold())
+                split = split_among(above) or UNSPLIT
+            yield where, split, Example(files[0], class_name(label), class_name(group) or None)
+
+
+def _warn_of_doubtful_labels(examples: list[Example]) -> None:
+    spellings: dict[str, set[str]] = {}
+    for example in examples:
+        spellings.setdefault(example.label.casefold(), set()).add(example.label)
+    if alike := [" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1]:
+        warn(f"These labels differ only in case, and count as different classes: {listed(alike)}.")
+    folders = {each.source: each.source.parent.name.casefold() for each in examples}
+    if misfiled := [
+        each.source
+        for each in examples
+        if folders[each.source] in spellings and folders[each.source] != each.label.casefold()
+    ]:
+        warn(
+            f"The table's labels count, but {len(misfiled):,} image(s) lie in another class's folder: "
+            f"{listed(misfiled, 3)}."
+        )
+
+
+def _with_groups_together(splits: Splits) -> Splits:
+    """A row without a split joins its group's, or else the training images."""
+    if set(splits) <= {UNSPLIT}:
+        return splits
+    unsplit = splits.pop(UNSPLIT, [])
+    split_of = {example.group: name for name in splits for example in splits[name] if example.group}
+    for example in unsplit:
+        splits.setdefault(split_of.get(example.group or "", "train"), []).append(example)
+    return splits

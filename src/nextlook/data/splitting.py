@@ -1,0 +1,131 @@
+"""Which image goes to training, validation, calibration or test."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextlook.core.seeds import splitmix
+from nextlook.data.dataset import UNSPLIT, Splits
+
+SPLITS = ("train", "validation", "calibration", "test")
+CALIBRATED = "calibrated"  # recorded beside those: the images that `calibrate` used, from wherever
+
+SplitRecord = dict[str, NDArray[np.int64]]  # a part's name to its images' fingerprints
+
+# For each part that can be set aside: its share of the images, and the most that it takes.
+_SHARES = {"validation": (0.1, 2_000), "test": (0.15, 10_000), "calibration": (0.05, 2_000)}
+_FEWEST_FOR_CALIBRATION = 2_000  # with fewer images, the part would be too small to guarantee anything
+_FEWEST_LEFT_TO_TRAIN = 2  # a class
+
+
+def set_aside(
+    fingerprints: NDArray[np.int64],
+    labels: Sequence[str],
+    wanted: Collection[str],
+    seed: int,
+    groups: Sequence[str | None] = (),
+) -> SplitRecord:
+    """Split images, class by class, into "train" and the `wanted` parts.
+
+    The outcome depends on content and seed alone, not on order. Copies of an image stay together, and so
+    does a group.
+    """
+    label_of: dict[int, str] = {}
+    for image, label in zip(fingerprints.tolist(), labels, strict=True):
+        label_of[image] = min(label, label_of.get(image, label))
+    shares = {
+        name: min(share, most / len(label_of))
+        for name, (share, most) in _SHARES.items()
+        if name in wanted and (name != "calibration" or len(label_of) >= _FEWEST_FOR_CALIBRATION)
+    }
+    order = shuffled(np.array(sorted(label_of)), seed).tolist()
+    if any(groups):
+        parts = _by_bundles(_bundles(fingerprints.tolist(), groups, order), label_of, shares)
+    else:
+        parts = _by_images(order, label_of, shares)
+    return {name: np.array(sorted(parts.get(name, [])), dtype=np.int64) for name in ("train", *wanted)}
+
+
+def shuffled(values: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
+    """Non-negative `values` in an order that depends on nothing but them and the seed."""
+    return values[np.argsort(splitmix(seed, values), kind="stable")]
+
+
+def straddling_groups(splits: Splits) -> dict[str, list[str]]:
+    """The groups that the data itself puts in several splits, with those."""
+    found: dict[str, set[str]] = {}
+    for name, examples in splits.items():
+        for group in filter(None, {example.group for example in examples}):
+            found.setdefault(group, set()).add("train" if name == UNSPLIT else name)
+    return {group: sorted(names) for group, names in sorted(found.items()) if len(names) > 1}
+
+
+def _by_images(
+    order: list[int], label_of: Mapping[int, str], shares: Mapping[str, float]
+) -> dict[str, list[int]]:
+    by_class: dict[str, list[int]] = {}
+    for image in order:
+        by_class.setdefault(label_of[image], []).append(image)
+    parts: dict[str, list[int]] = {name: [] for name in ("train", *shares)}
+    for images in by_class.values():
+        total = len(images)
+        for name, share in shares.items():
+            count = min(max(1, round(share * total)), max(0, len(images) - _FEWEST_LEFT_TO_TRAIN))
+            parts[name] += images[:count]
+            del images[:count]
+        parts["train"] += images
+    return parts
+
+
+def _bundles(images: list[int], groups: Sequence[str | None], order: list[int]) -> list[list[int]]:
+    """The images that must stay together: a group, and any group that shares a copy with it."""
+    leader = {image: image for image in order}
+
+    def root(image: int) -> int:
+        while leader[image] != image:
+            leader[image] = leader[leader[image]]
+            image = leader[image]
+        return image
+
+    first_of: dict[str, int] = {}
+    for image, group in zip(images, groups, strict=True):
+        if group:
+            lower, higher = sorted((root(image), root(first_of.setdefault(group, image))))
+            leader[higher] = lower
+    # Each stands at its root's place in the order, so a large one is no likelier to come first.
+    bundles: dict[int, list[int]] = {image: [] for image in order if root(image) == image}
+    for image in order:
+        bundles[root(image)].append(image)
+    return list(bundles.values())
+
+
+def _by_bundles(
+    bundles: list[list[int]], label_of: Mapping[int, str], shares: Mapping[str, float]
+) -> dict[str, list[int]]:
+    """A part takes each bundle that brings its classes nearer to their shares, and then any that it lacks."""
+    totals, left = Counter(label_of.values()), Counter(label_of.values())
+    free = {place: Counter(map(label_of.__getitem__, bundle)) for place, bundle in enumerate(bundles)}
+    parts: dict[str, list[int]] = {name: [] for name in shares}
+    for number, (name, share) in enumerate(shares.items()):
+        has: Counter[str] = Counter()
+        smallest_first = sorted(free, key=lambda place: len(bundles[place]))
+        for place, fills_gaps in [
+            *((each, False) for each in free),
+            *((each, True) for each in smallest_first),
+        ]:
+            counts = free.get(place)
+            if not counts or any(left[label] - counts[label] < _FEWEST_LEFT_TO_TRAIN for label in counts):
+                continue
+            if parts[name] and len(free) <= len(shares) - number:  # one for each later part, and training
+                break
+            wants = {label: share * totals[label] - has[label] for label in counts}
+            nearer = sum(
+                (abs(want) - abs(want - counts[label])) / totals[label] for label, want in wants.items()
+            )
+            if nearer > 0 or (fills_gaps and not all(has[label] for label in counts)):
+                parts[name] += bundles[place]
+                has.update(counts)
+                left.subtract(free.pop(place))
+    return {**parts, "train": [image for place in free for image in bundles[place]]}

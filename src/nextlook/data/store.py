@@ -1,0 +1,190 @@
+"""The cache's storage: arrays on disk, each under a 63-bit key, and read through a memory map.
+
+A store is a file that only grows, and an index that is replaced whole once what it names is on disk. So a
+killed run leaves nothing half-made, and a run that has mapped the file is not disturbed by the next.
+"""
+
+import io
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from nextlook.core.files import atomic_write
+from nextlook.errors import NextlookError, UsageError, warn
+
+VARIABLE = "NEXTLOOK_CACHE"
+
+_VERSION = 1  # part of every name, so raise it with any change to how images are decoded or kept
+_ARRAYS, _INDEX = ".shelf", ".shelf-index"
+_UNUSED_SECONDS = 30 * 24 * 3600
+_TOLERATED_WASTE = 1 << 28  # bytes
+_ALIGNMENT = 8
+
+Index = NDArray[np.void]  # a row for each array: its "key", its "start" and "end" in bytes, and any facts
+Fields = list[tuple[str, str]]  # of those facts
+
+
+def key_of(*parts: object) -> int:
+    digest = blake2b(digest_size=8)
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else ascii(part).encode() + b"\0")
+    return int.from_bytes(digest.digest(), "little") >> 1
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get(VARIABLE) or user_cache_path("nextlook")).expanduser()
+
+
+def index_of(name: object, fields: Fields) -> Index:
+    """That of a store, which is empty if the store is missing or damaged. It needs no claim."""
+    row, stem = np.dtype([("key", "i8"), ("start", "i8"), ("end", "i8"), *fields]), _stem(name)
+    with suppress(OSError, ValueError, EOFError):
+        index = np.load(stem.with_suffix(_INDEX), allow_pickle=False)
+        if index.dtype == row and index["end"].max() <= stem.with_suffix(_ARRAYS).stat().st_size:
+            return index
+    return np.zeros(0, row)
+
+
+def rows_of(index: Index, keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The row of each key, or −1."""
+    if not len(index):
+        return np.full(keys.shape, -1)
+    order = index["key"].argsort()
+    rows = order[np.searchsorted(index["key"], keys, sorter=order).clip(max=len(index) - 1)]
+    return np.where(index["key"][rows] == keys, rows, -1)
+
+
+def gathered(content: NDArray[np.uint8], starts: NDArray[np.int64], dtype: Any, count: int) -> NDArray[Any]:
+    """Copies (..., count) of the arrays that begin at `starts` (...)."""
+    windows = np.lib.stride_tricks.sliding_window_view(content, count * np.dtype(dtype).itemsize)
+    return windows[starts].view(dtype)
+
+
+class ArrayStore:
+    def __init__(self, file: IO[bytes], index: Index, index_path: Path | None) -> None:
+        self._file, self._index_path = file, index_path
+        self._index, self._count = index, len(index)
+        self._kept = len(index)
+        self._end = int(index["end"].max(initial=0))
+        file.truncate(self._end)  # of what a killed run left
+
+    @property
+    def index(self) -> Index:
+        return self._index[: self._count]
+
+    def require_room(self, size: int) -> None:
+        folder = tempfile.gettempdir() if self._index_path is None else self._index_path.parent
+        if size > (free := shutil.disk_usage(folder).free):
+            raise UsageError(
+                f"The cache needs at least {size / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f}. "
+                f"Lower --size, or set {'TMPDIR' if self._index_path is None else VARIABLE} to a larger disk."
+            )
+
+    def add(self, key: int, array: NDArray[Any], *facts: object) -> None:
+        content = array.tobytes()
+        content += bytes(-len(content) % _ALIGNMENT)
+        self._file.write(content)
+        if self._count == len(self._index):
+            self._index = np.concatenate([self._index, np.zeros(self._count // 2 + 64, self._index.dtype)])
+        self._index[self._count] = key, self._end, self._end + len(content), *facts
+        self._count, self._end = self._count + 1, self._end + len(content)
+
+    def keep(self) -> None:
+        """Make what was added last beyond this run."""
+        self._file.flush()
+        if self._index_path is not None and self._count > self._kept:
+            os.fsync(self._file.fileno())
+            np.save(saved := io.BytesIO(), self.index)
+            atomic_write(self._index_path, saved.getvalue())
+            self._kept = self._count
+
+    def mapped(self) -> NDArray[np.uint8]:
+        """The file's bytes, which stay valid after the store is closed."""
+        self.keep()
+        return np.asarray(np.memmap(self._file, mode="r")) if self._end else np.zeros(0, np.uint8)
+
+
+@contextmanager
+def claimed_store(
+    name: object, fields: Fields, in_use: NDArray[np.int64] | None = None
+) -> Iterator[ArrayStore]:
+    """The store of that name, for this run alone, or with `None` a temporary one.
+
+    It is emptied first if most of it is not among the keys `in_use`.
+    """
+    try:
+        with ExitStack() as stack:
+            if name is None or not _claim(_stem(name), stack):
+                file = stack.enter_context(tempfile.TemporaryFile())
+                yield ArrayStore(file, index_of(None, fields), None)
+                return
+            stem, index = _stem(name), index_of(name, fields)
+            if not len(index) or (in_use is not None and _is_mostly_waste(index, in_use)):
+                index = index[:0]
+                _remove(stem)
+            store = ArrayStore(
+                stack.enter_context(stem.with_suffix(_ARRAYS).open("a+b")), index, stem.with_suffix(_INDEX)
+            )
+            os.utime(stem.with_suffix(_ARRAYS))
+            _remove_unused()
+            try:
+                yield store
+            except KeyboardInterrupt:
+                store.keep()
+                raise
+    except OSError as error:
+        raise NextlookError(
+            f"Could not write the cache: {error.strerror}. Make room, or set {VARIABLE} to another folder."
+        ) from error
+
+
+def _stem(name: object) -> Path:
+    return cache_folder() / f"{key_of(_VERSION, name):016x}"
+
+
+def _claim(stem: Path, stack: ExitStack) -> bool:
+    lock = FileLock(stem.with_suffix(".lock"))
+    try:
+        stem.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds copies of users' images
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            print("Waiting for another run that is reading the same images.", file=sys.stderr)
+            lock.acquire()
+    except OSError as error:
+        warn(f"Nothing is cached, since {stem.parent} is not writable: {error.strerror}. Set {VARIABLE}.")
+        return False
+    stack.callback(lock.release)
+    return True
+
+
+def _is_mostly_waste(index: Index, in_use: NDArray[np.int64]) -> bool:
+    sizes = index["end"] - index["start"]
+    waste = sizes[~np.isin(index["key"], in_use)].sum()
+    return bool(waste > max(_TOLERATED_WASTE, sizes.sum() / 2))
+
+
+def _remove(stem: Path) -> None:
+    """The index goes first, so that it never names what is not there."""
+    for suffix in (_INDEX, _ARRAYS):
+        stem.with_suffix(suffix).unlink(missing_ok=True)
+
+
+def _remove_unused() -> None:
+    for path in cache_folder().glob(f"{'[0-9a-f]' * 16}{_ARRAYS}"):
+        with suppress(OSError):  # which includes a store that is claimed
+            if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
+                with FileLock(path.with_suffix(".lock"), timeout=0):
+                    _remove(path)

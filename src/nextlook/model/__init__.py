@@ -1,0 +1,1 @@
+"""A trained model, its config, its folder, and an episode's file."""

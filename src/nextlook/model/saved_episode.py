@@ -1,0 +1,92 @@
+"""An episode's file: its terms and boxes as JSON, and its glimpses as tensors, in one safetensors file."""
+
+import json
+from pathlib import Path
+
+from pydantic import Field, PositiveInt
+from safetensors import SafetensorError, safe_open
+
+from nextlook.core.episode import Read
+from nextlook.core.files import atomic_write, make_folder
+from nextlook.core.geometry import Box
+from nextlook.core.options import EpisodeOptions
+from nextlook.core.schema import Schema
+from nextlook.errors import UsageError
+from nextlook.model import storage
+
+EPISODE_VERSION = 1
+_KEY = "nextlook episode"
+
+
+class Opening(Schema):
+    """All that an episode begins from."""
+
+    size: tuple[PositiveInt, PositiveInt]
+    seed: int = Field(ge=0, lt=2**64)
+    terms: EpisodeOptions
+
+
+class _SavedRead(Schema):
+    box: Box
+    position: tuple[int, int]
+    has_failed: bool
+    departures: tuple[str, ...]
+
+
+class _SavedEpisode(Schema):
+    format_version: int = EPISODE_VERSION
+    model: str  # its digest
+    opening: Opening
+    reads: tuple[_SavedRead, ...]
+
+
+def write_episode(path: Path, model: str, opening: Opening, reads: list[Read]) -> None:
+    if path.exists() and _metadata(path) is None:
+        raise UsageError(f"{path} exists, and is not a saved episode. Choose another path.")
+    entries = tuple(
+        _SavedRead(
+            box=read.box, position=read.position, has_failed=read.glimpse is None, departures=read.departures
+        )
+        for read in reads
+    )
+    glimpses = {str(number): read.glimpse for number, read in enumerate(reads) if read.glimpse is not None}
+    text = _SavedEpisode(model=model, opening=opening, reads=entries).model_dump_json()
+    make_folder(path.parent)
+    atomic_write(path, storage.serialised(glimpses, {_KEY: text}))
+
+
+def read_episode(path: Path, model: str) -> tuple[Opening, list[Read]]:
+    if (text := _metadata(path)) is None:
+        raise UsageError(f"{path} is missing, damaged or no episode. Give a file that `Episode.save` wrote.")
+    try:
+        values = json.loads(text)
+        version = int(values["format_version"])
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(f"The episode in {path} is damaged. Start a new one.") from None
+    storage.check_version(version, EPISODE_VERSION, path)
+    try:
+        saved = _SavedEpisode.parse(values)
+        with safe_open(path, "pt") as file:
+            glimpses = [
+                None if read.has_failed else file.get_tensor(str(number)).clone()
+                for number, read in enumerate(saved.reads)
+            ]
+    except (UsageError, SafetensorError) as error:
+        raise UsageError(f"The episode in {path} is damaged. Start a new one. {error}") from None
+    if saved.model != model:
+        raise UsageError(
+            f"The episode in {path} began with other weights, policy or calibration. "
+            "Resume it with the model that began it."
+        )
+    return saved.opening, [
+        Read(read.box, read.position, glimpse, read.departures)
+        for read, glimpse in zip(saved.reads, glimpses, strict=True)
+    ]
+
+
+def _metadata(path: Path) -> str | None:
+    try:
+        with safe_open(path, "pt") as file:
+            return (file.metadata() or {}).get(_KEY)
+    except (OSError, SafetensorError):
+        return None

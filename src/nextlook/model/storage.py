@@ -1,0 +1,147 @@
+"""A model's folder: `config.json` and `model.safetensors`.
+
+Two files cannot change by one rename, so both are first staged under hidden names, the weights before
+the config. Renaming the weights commits the save. A staged config without staged weights therefore
+belongs to the weights in place, and a reader prefers it.
+"""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from nextlook.core.files import atomic_write
+from nextlook.data.splitting import CALIBRATED, SPLITS, SplitRecord
+from nextlook.errors import UsageError, first_line
+from nextlook.model.config import FORMAT_VERSION, ModelConfig
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+RELIABILITY_PLOT = "reliability.png"  # which the command `calibrate` leaves beside them
+_STAGED_CONFIG = ".config.json.next"
+_STAGED_WEIGHTS = ".model.safetensors.next"
+
+
+def write_model(folder: Path, config: ModelConfig, weights: Mapping[str, Tensor], parts: SplitRecord) -> None:
+    """The caller must have claimed the folder."""
+    tensors = prefixed("weights", weights) | prefixed("parts", {k: torch.tensor(v) for k, v in parts.items()})
+    text = json.dumps(config.model_dump(mode="json"), indent=2) + "\n"
+    _settle(folder)
+    try:
+        atomic_write(folder / _STAGED_WEIGHTS, serialised(tensors))
+        atomic_write(folder / _STAGED_CONFIG, text.encode())
+        (folder / _STAGED_WEIGHTS).replace(folder / WEIGHTS)
+    finally:
+        _settle(folder)
+
+
+def is_calibrated(folder: Path) -> bool:
+    stop = (_config_values(_current_config(folder)) or {}).get("stop")
+    return isinstance(stop, dict) and stop.get("calibration") is not None
+
+
+def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecord]:
+    """The config, the weights, and the record of which image was in which part."""
+    config_path = _current_config(folder)
+    for path in (config_path, folder / WEIGHTS):
+        if not path.is_file():
+            raise UsageError(
+                f"{folder} is not a model: it has no {path.name}. Give the folder that `train` wrote."
+            )
+    values = _config_values(config_path)
+    if values is None:
+        raise UsageError(f"{config_path} is damaged, or not nextlook's. Restore it, or train again.")
+    check_version(values["format_version"], FORMAT_VERSION, folder)
+    try:
+        config = ModelConfig.parse(values)
+        tensors = safetensors.torch.load((folder / WEIGHTS).read_bytes())
+    except (UsageError, SafetensorError) as error:
+        raise UsageError(f"The model in {folder} is damaged; restore it, or train again. {error}") from None
+    recorded = unprefixed("parts", tensors)
+    parts = {name: recorded.get(name, torch.zeros(0, dtype=torch.long)).numpy() for name in SPLITS}
+    if CALIBRATED in recorded:
+        parts[CALIBRATED] = recorded[CALIBRATED].numpy()
+    return config, unprefixed("weights", tensors), parts
+
+
+def holds_model(folder: Path) -> bool:
+    return (folder / WEIGHTS).exists() or _current_config(folder).exists()
+
+
+def refuse_foreign_files(folder: Path) -> None:
+    """Other programs use the same two file names."""
+    if holds_model(folder) and _config_values(_current_config(folder)) is None:
+        raise UsageError(
+            f"{folder} holds a {CONFIG} or {WEIGHTS} that is not nextlook's. Choose another folder."
+        )
+
+
+def check_version(found: int, known: int, path: Path) -> None:
+    if found > known:
+        raise UsageError(
+            f"{path} has format version {found}, and this nextlook reads up to {known}. Upgrade it."
+        )
+
+
+def serialised(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return safetensors.torch.save(
+        {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata
+    )
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def unprefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    start = f"{prefix}."
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
+
+
+def _current_config(folder: Path) -> Path:
+    is_committed = (folder / _STAGED_CONFIG).exists() and not (folder / _STAGED_WEIGHTS).exists()
+    return folder / (_STAGED_CONFIG if is_committed else CONFIG)
+
+
+def _settle(folder: Path) -> None:
+    """Finish a committed save, or discard an uncommitted one."""
+    if _current_config(folder).name == _STAGED_CONFIG:
+        (folder / _STAGED_CONFIG).replace(folder / CONFIG)
+    (folder / _STAGED_CONFIG).unlink(missing_ok=True)
+    (folder / _STAGED_WEIGHTS).unlink(missing_ok=True)
+
+
+def _config_values(path: Path) -> dict[str, Any] | None:
+    try:
+        values = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return values if isinstance(values, dict) and isinstance(values.get("format_version"), int) else None
+
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def model_folder(source: str | os.PathLike[str]) -> Path:
+    """A string like "owner/name" is a Hub name, unless there is a folder "owner"."""
+    if not isinstance(source, str) or not _HUB_NAME.fullmatch(source) or Path(source).parent.exists():
+        return Path(source)
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError:
+        raise UsageError(
+            f"There is no folder {source}. To load it from the Hugging Face Hub, install `nextlook[hub]`."
+        ) from None
+    try:
+        return Path(snapshot_download(source, allow_patterns=[CONFIG, WEIGHTS]))
+    except Exception as error:  # which kinds it raises depends on its version and its HTTP client
+        raise UsageError(
+            f"There is no folder {source}, and the Hugging Face Hub did not give it: {first_line(error)}"
+        ) from None

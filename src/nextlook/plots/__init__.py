@@ -1,0 +1,1 @@
+"""Arrays and traces in, figures and pages out."""

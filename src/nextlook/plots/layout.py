@@ -1,0 +1,101 @@
+"""Explanations as a sheet (PNG) and as an animation (GIF)."""
+
+import io
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from nextlook.plots import panels
+from nextlook.plots.panels import Explained
+
+Panel = Callable[[Axes, Explained, int], None]
+
+_DOTS_PER_INCH = 110
+_PANEL, _GAP, _HEADING = 1.6, 0.32, 0.62  # inches
+_STEP_MILLISECONDS, _LAST_MILLISECONDS = 1100, 2800
+
+
+def sheet(explanations: Sequence[Explained]) -> bytes:
+    """A PNG with a block for each image and, in each block, a column for each step."""
+    columns = 1 + max(explained.trace.steps for explained in explanations)
+    blocks = [_block(explained, columns) for explained in explanations]
+    file = io.BytesIO()
+    Image.fromarray(np.concatenate(blocks)).save(file, "PNG")
+    return file.getvalue()
+
+
+def animation(explanations: Sequence[Explained]) -> bytes:
+    """A GIF with a frame for each step of each image."""
+    columns = max(len(_panels(explained)) for explained in explanations)
+    frames, durations = [], []
+    for explained in explanations:
+        steps = explained.trace.steps
+        frames += [_frame(explained, step, columns) for step in range(steps)]
+        durations += [_STEP_MILLISECONDS] * (steps - 1) + [_LAST_MILLISECONDS]
+    file = io.BytesIO()
+    frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return file.getvalue()
+
+
+def _panels(explained: Explained) -> dict[str, Panel]:
+    """In the order of events within a step."""
+    imagined: dict[str, Panel] = {"Imagined": panels.draw_completions} if explained.has_completions else {}
+    unit = explained.trace.score_unit
+    scores: dict[str, Panel] = {} if unit is None else {panels.map_name(unit): panels.draw_scores}
+    return imagined | scores | {"Seen so far": panels.draw_seen, "Belief": panels.draw_belief}
+
+
+def _block(explained: Explained, columns: int) -> np.ndarray:
+    trace, rows = explained.trace, _panels(explained)
+    label = panels.shortened(trace.label, 30)
+    verdict = f"{label} ({trace.probability:.1%}) from {trace.area[-1]:.0%} of the scene"
+    page = _Page(len(rows), columns, f"{panels.shortened(explained.name, 50)}: {verdict}, seed {trace.seed}")
+    reference = page.axes(0, 0)
+    reference.set_title("For reference", fontsize=9)
+    panels.draw_scene(reference, explained)
+    for step in range(trace.steps):
+        for row, (name, draw) in enumerate(rows.items()):
+            axes = page.axes(row, step + 1)
+            draw(axes, explained, step)
+            if row == 0:
+                axes.set_title(f"Glimpse {step + 1}", fontsize=9)
+            if step == 0:
+                axes.set_ylabel(name, fontsize=9)
+    return page.pixels()
+
+
+def _frame(explained: Explained, step: int, columns: int) -> Image.Image:
+    heading = f"{panels.shortened(explained.name, 40)}: glimpse {step + 1} of {explained.trace.steps}"
+    page = _Page(1, columns, heading)
+    for column, (name, draw) in enumerate(_panels(explained).items()):
+        axes = page.axes(0, column)
+        draw(axes, explained, step)
+        axes.set_title(name, fontsize=9)
+    # Each frame has its own palette, and this method keeps thin outlines and text in their colours.
+    return Image.fromarray(page.pixels()).quantize(method=Image.Quantize.MAXCOVERAGE)
+
+
+class _Page:
+    """A grid of square panels under a heading. It needs neither pyplot nor a display."""
+
+    def __init__(self, rows: int, columns: int, heading: str) -> None:
+        self._width, self._height = _GAP + columns * (_PANEL + _GAP), _HEADING + rows * (_PANEL + _GAP)
+        self._figure = Figure((self._width, self._height), dpi=_DOTS_PER_INCH)
+        corner = _GAP / self._width, 1 - 0.12 / self._height
+        self._figure.text(*corner, heading, fontsize=10, weight="bold", va="top", parse_math=False)
+
+    def axes(self, row: int, column: int) -> Axes:
+        left = _GAP + column * (_PANEL + _GAP)
+        bottom = self._height - _HEADING - row * (_PANEL + _GAP) - _PANEL
+        width, height = self._width, self._height
+        return self._figure.add_axes((left / width, bottom / height, _PANEL / width, _PANEL / height))
+
+    def pixels(self) -> np.ndarray:
+        """(height, width, 3)"""
+        canvas = FigureCanvasAgg(self._figure)
+        canvas.draw()
+        return np.asarray(canvas.buffer_rgba())[..., :3].copy()

@@ -1,0 +1,199 @@
+"""The panels of an explanation. Each draws one step of a trace, in the scene's own coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.patches import Ellipse, Patch, Rectangle
+from numpy.typing import ArrayLike, NDArray
+
+from nextlook.core.geometry import Box, Geometry
+from nextlook.core.scene import Scene
+from nextlook.core.trace import Trace
+from nextlook.plots.seen import seen_through
+from nextlook.scenes.resample import resize
+
+COMPLETIONS = 4  # drawn two by two
+_MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
+
+_CHOSEN = "#ff7f0e"
+_LEADING, _OTHER = "#9ecae1", "#d9d9d9"
+_UNSEEN = (0.78, 0.82, 0.88)  # bluish, so that no grey pixel passes for it
+_LONGEST_SIDE = 512
+_CLASSES_SHOWN = 5
+_NAME_LENGTH = 18
+
+
+@dataclass(frozen=True)
+class Explained:
+    """A trace, with what is needed to draw it."""
+
+    name: str
+    trace: Trace
+    picture: NDArray[np.float32]  # (height, width, 3) from 0 to 1, perhaps smaller than the scene
+    geometry: Geometry
+    white: float | None  # of the completions
+
+    @property
+    def has_completions(self) -> bool:
+        return any(samples is not None for samples in self.trace.completions)
+
+    def seen(self, step: int) -> NDArray[np.float32]:
+        """The picture as the reads up to this step show it."""
+        trace = self.trace
+        positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
+        return seen_through(self.geometry, positions, self.picture, _UNSEEN, trace.gist_size)
+
+    def imagined(self, step: int) -> NDArray[np.float32] | None:
+        """A picture of the scenes imagined from the glimpses before this step's, two by two."""
+        if (samples := self.trace.completions[step]) is None:
+            return None
+        _, height, width, _ = samples.shape
+        sheet = np.ones((2, height + 1, 2, width + 1, 3), dtype=np.float32)
+        for index, sample in enumerate(_as_rgb(samples, 255 if self.white == 255 else None)):
+            sheet[index // 2, :height, index % 2, :width] = sample
+        return sheet.reshape(2 * height + 2, 2 * width + 2, 3)[:-1, :-1]
+
+    def box(self, position: ArrayLike, scale: int = 0) -> Box:
+        """What one scale of a glimpse covers in the scene."""
+        return Box._make(self.geometry.boxes(np.array(position), np.array(self.trace.size), scale).tolist())
+
+
+def picture_of(scene: Scene, longest_side: int = _LONGEST_SIDE) -> NDArray[np.float32]:
+    """A scene as a small RGB picture. Anything but bytes is stretched over its own range."""
+    scale = min(1.0, longest_side / max(scene.shape[:2]))
+    height, width = (max(1, round(side * scale)) for side in scene.shape[:2])
+    # Resampling would spread a NaN, which is allowed where no glimpse falls, over the whole picture.
+    if isinstance(scene, np.ndarray) and scene.dtype.kind == "f":
+        scene = np.nan_to_num(scene, posinf=0, neginf=0)
+    shrunk = np.nan_to_num(resize(scene, height, width), posinf=0, neginf=0)
+    return _as_rgb(shrunk, 255 if scene.dtype == np.uint8 else None)
+
+
+def shortened(text: str, most: int) -> str:
+    text = "".join(letter if letter.isprintable() else "?" for letter in text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
+
+
+def shown_classes(trace: Trace) -> NDArray[np.int64]:
+    """The same classes at every step: the last step's leader, and its strongest rivals at any time."""
+    strength = trace.probabilities.max(axis=0)
+    strength[trace.probabilities[-1].argmax()] = 2
+    return np.argsort(-strength, kind="stable")[:_CLASSES_SHOWN]
+
+
+def map_name(unit: str) -> str:
+    return "Score per cost" if unit.endswith(" per cost") else _MAP_NAMES.get(unit, "Score")
+
+
+def score_range(scores: NDArray[np.float32], unit: str | None) -> tuple[float, float]:
+    """The ends of a map's colour scale."""
+    allowed = scores[np.isfinite(scores)]
+    lowest = 0 if unit in ("nats", "nats per cost") else float(allowed.min())
+    return lowest, max(float(allowed.max()), lowest + 1e-6)
+
+
+def draw_scene(axes: Axes, explained: Explained) -> None:
+    """The whole scene, which the model never saw, with the glimpses numbered. A preliminary read is 0."""
+    trace = explained.trace
+    _show(axes, explained.picture, trace)
+    numbered = [(0, position) for position in trace.preliminary_positions]
+    for number, position in [*numbered, *enumerate(trace.positions, start=1)]:
+        box = explained.box(position)
+        _outline(axes, explained, position, width=1, is_dashed=not number)
+        label = {"facecolor": _CHOSEN, "linewidth": 0, "pad": 1}
+        axes.text(box.left, box.top, str(number), fontsize=7, ha="left", va="top", bbox=label)
+
+
+def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
+    """Each part of the scene, as sharp as the sharpest read that has covered it."""
+    trace, geometry = explained.trace, explained.geometry
+    _show(axes, explained.seen(step), trace)
+    for position in trace.preliminary_positions:
+        _outline(axes, explained, position, width=1, is_dashed=True)
+    for scale in range(geometry.scales):
+        _outline(axes, explained, trace.positions[step], scale, width=0.7 if scale else 2)
+
+
+def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
+    """The map that chose this step's glimpse, on a colour scale of its own."""
+    trace = explained.trace
+    scores = trace.scores[step]
+    _show(axes, np.full((1, 1, 3), 0.95, dtype=np.float32), trace)
+    _outline(axes, explained, trace.positions[step])
+    if scores is None or trace.score_centres is None:
+        axes.set_xlabel("chosen at random", fontsize=8)
+        return
+    rows, columns = map(cell_edges, trace.score_centres, trace.size)
+    allowed = np.ma.masked_invalid(scores)
+    is_gain = trace.score_unit == "nats"
+    lowest, highest = score_range(scores, trace.score_unit)
+    colours = colormaps["viridis"].with_extremes(bad=_UNSEEN)
+    mesh = axes.pcolormesh(columns, rows, allowed, cmap=colours, vmin=lowest, vmax=highest)
+    bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((0, -0.08, 1, 0.05)), orientation="horizontal")
+    ends = ["0", f"{highest:.2g} nats"] if is_gain else [f"{lowest:.3g}", f"{highest:.3g}"]
+    bar.set_ticks([lowest, highest], labels=ends, fontsize=8)
+    bar.ax.tick_params(length=0)
+    for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=True):
+        label.set(horizontalalignment=side)
+
+
+def draw_belief(axes: Axes, explained: Explained, step: int) -> None:
+    trace = explained.trace
+    shown, belief = shown_classes(trace), trace.probabilities[step]
+    colours = [_LEADING if index == belief.argmax() else _OTHER for index in shown]
+    axes.barh(range(len(shown)), belief[shown], color=colours)
+    for row, index in enumerate(shown):
+        name = shortened(trace.classes[index], _NAME_LENGTH)
+        axes.text(0.03, row, name, va="center", fontsize=8, parse_math=False)
+        axes.text(0.98, row, f"{belief[index]:.0%}", va="center", ha="right", fontsize=8)
+    axes.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6), xticks=[], yticks=[])
+
+
+def draw_completions(axes: Axes, explained: Explained, step: int) -> None:
+    if (sheet := explained.imagined(step)) is None:
+        axes.set(xticks=[], yticks=[], frame_on=False)
+        axes.text(0.5, 0.5, "nothing seen yet", ha="center", va="center", fontsize=8)
+    else:
+        _show(axes, sheet, explained.trace)
+
+
+def _as_rgb(values: NDArray[np.float32], white: float | None) -> NDArray[np.float32]:
+    """Values (..., channels) as colours (..., 3). Other than three channels are averaged to grey."""
+    if values.shape[-1] != 3:
+        values = values.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
+    low, high = (0, white) if white else (values.min(), values.max())
+    return ((values - low) / (high - low or 1)).clip(0, 1)
+
+
+def _show(axes: Axes, picture: NDArray[np.float32], trace: Trace) -> None:
+    height, width = trace.size
+    axes.imshow(picture, extent=(0, width, height, 0))
+    axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
+
+
+def _outline(
+    axes: Axes,
+    explained: Explained,
+    position: ArrayLike,
+    scale: int = 0,
+    width: float = 2,
+    is_dashed: bool = False,
+) -> None:
+    box = explained.box(position, scale)
+    centre = box.left + box.width / 2, box.top + box.height / 2
+    sides = box.width, box.height
+    shape: Patch = (
+        Ellipse(centre, *sides) if explained.geometry.retina else Rectangle((box.left, box.top), *sides)
+    )
+    shape.set(fill=False, color=_CHOSEN, lw=width, ls="--" if is_dashed else "-", zorder=3, clip_on=False)
+    axes.add_patch(shape)
+
+
+def cell_edges(centres: NDArray[np.float64], side: int) -> NDArray[np.float64]:
+    """The borders of cells around `centres`, along a side of the scene."""
+    if len(centres) == 1:
+        return np.array([0.0, side])
+    between = (centres[:-1] + centres[1:]) / 2
+    return np.array([2 * centres[0] - between[0], *between, 2 * centres[-1] - between[-1]])

@@ -1,1 +1,0 @@
-"""Pictures drawn from traces, and the public functions that draw them."""

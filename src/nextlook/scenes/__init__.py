@@ -1,0 +1,1 @@
+"""One image: decoding it, its levels, and resampling it."""

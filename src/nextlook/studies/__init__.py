@@ -1,0 +1,1 @@
+"""Many models under one protocol: comparisons, and the papers' experiments."""

@@ -1,0 +1,60 @@
+"""What one model did on each image under one policy, and the folder that keeps such records."""
+
+import io
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextlook.core.files import atomic_write, make_folder
+
+_VERSION = 1  # part of every key, so a release that changes the record measures again
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcomes:
+    indices: NDArray[np.int64]  # (images,), in their split
+    labels: NDArray[np.int64]  # (images,), among the model's classes
+    predictions: NDArray[np.int64]  # (images, steps)
+    positions: NDArray[np.int64]  # (images, steps, 2)
+    area: NDArray[np.float64]  # (steps,), the mean
+    # (images, steps, 2), each gain map's greatest value and its number of peaks; NaN where there was no map.
+    peaks: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 0, 2), np.float32))
+    seconds: float = 0.0  # in the loop
+    collapse: str = ""  # the warning, if any
+
+    @property
+    def is_right(self) -> NDArray[np.bool_]:
+        """(images, steps)"""
+        return self.predictions == self.labels[:, None]
+
+
+def digest(*parts: object) -> str:
+    hashed = blake2b(digest_size=16)
+    for part in parts:
+        hashed.update(part if isinstance(part, bytes) else repr(part).encode())
+    return hashed.hexdigest()
+
+
+@dataclass(frozen=True)
+class ScoreCache:
+    """Outcomes on disk, under a digest of all that they depend on."""
+
+    folder: Path
+
+    def get(self, key: tuple[object, ...], measure: Callable[[], Outcomes]) -> Outcomes:
+        path = self.folder / f"{digest(_VERSION, *key)}.npz"
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                return Outcomes(**{name: each if each.ndim else each.item() for name, each in arrays.items()})
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+            pass
+        outcomes, file = measure(), io.BytesIO()
+        np.savez_compressed(file, **vars(outcomes))
+        make_folder(self.folder)
+        atomic_write(path, file.getvalue())
+        return outcomes

@@ -1,0 +1,102 @@
+"""What a comparison trains and scores."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from nextlook.analysis.cases import check_limit
+from nextlook.errors import UsageError, listed
+from nextlook.methods.base import Settings
+from nextlook.methods.registry import METHODS
+from nextlook.model.storage import read_model
+from nextlook.training.options import Options, merged, read_config
+
+MOST_SEEDS = 100
+
+# Presets would differ in these, so a comparison gives every method the same.
+_PINNED = {name: Settings.model_fields[name].default for name in ("shift", "flip", "jitter", "first")}
+_NEVER_PER_METHOD = ("minutes", "epochs", "seed", "split_seed", "calibration")
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A method to train with `options`, or else the `folders` of models already trained, one a seed."""
+
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    folders: Sequence[Path] = ()
+    is_analysed: bool = True  # or only its accuracy is measured
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str  # "compare", or an experiment's
+    title: str
+    entrants: Sequence[Entrant]
+    shared: Mapping[str, Any]  # the options that every trained entrant starts from
+    seeds: int = 1
+    limit: int | None = None  # on the test images
+    skips_known_images: bool = False  # those in any part of the first model's data
+
+    def __post_init__(self) -> None:
+        check_limit(self.limit)
+        if not 1 <= self.seeds <= MOST_SEEDS:
+            raise UsageError(f"The number of seeds must be from 1 to {MOST_SEEDS}, not {self.seeds}.")
+        if not self.entrants:
+            raise UsageError("There is nothing to compare. Give --methods, such as gain,ram, or --model.")
+        for entrant in self.entrants:  # so that no mistake waits behind hours of training
+            for folder in entrant.folders:
+                read_model(folder)
+            if not entrant.folders:
+                self._check(entrant)
+
+    @property
+    def seed(self) -> int:
+        """That of the split, of the test episodes, and of the first run of each method."""
+        return Options.parse({"seed": self.shared.get("seed", 0)}).seed
+
+    def options_of(self, entrant: Entrant, seed: int) -> dict[str, Any]:
+        has_backbone = "backbone" in {**self.shared, **entrant.options}
+        pinned = {"split_seed": self.seed, "settings": _PINNED | ({"shift": 0} if has_backbone else {})}
+        return {**merged(merged(pinned, self.shared), entrant.options), "seed": seed}
+
+    def _check(self, entrant: Entrant) -> None:
+        try:
+            Options.parse(self.options_of(entrant, self.seed))
+        except UsageError as error:
+            raise UsageError(f"For '{entrant.name}': {error}") from None
+
+
+def shared_and_tables(config: Path | None, flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options for all, and the config's tables. Each of those holds the options of one name."""
+    given = read_config(config)
+    tables = {name: value for name, value in given["settings"].items() if isinstance(value, Mapping)}
+    given["settings"] = {name: value for name, value in given["settings"].items() if name not in tables}
+    for name, table in tables.items():
+        if name not in METHODS and "method" not in table:
+            raise UsageError(f"The config's [{name}] is not a method. Mend its name, or give it a 'method'.")
+        if unfair := [key for key in _NEVER_PER_METHOD if key in table]:
+            raise UsageError(f"All methods share {listed(unfair)}. Move that out of the config's [{name}].")
+    return merged(given, read_config(flags)), tables
+
+
+def name_of_path(path: Path) -> str:
+    """Its last part, as text that any file can hold."""
+    return path.resolve().name.encode(errors="replace").decode()
+
+
+def entrants_of(methods: str, tables: Mapping[str, Any], folders: Sequence[Path]) -> list[Entrant]:
+    """`methods` lists methods, or tables that name theirs, with commas between."""
+    names = list(dict.fromkeys(filter(None, map(str.strip, methods.split(",")))))
+    if unfit := [name for name in names if not re.fullmatch(r"\w[\w.+-]*", name)]:
+        raise UsageError(f"'{unfit[0]}' is not a method's name. Give a trained model as --model.")
+    entrants = [Entrant(name, read_config({"method": name, **tables.get(name, {})})) for name in names]
+    for folder in folders:
+        stem = name_of_path(folder)
+        candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        names.append(next(name for name in candidates if name not in names))
+        entrants.append(Entrant(names[-1], folders=[folder]))
+    return entrants

@@ -1,0 +1,106 @@
+"""The files that report a comparison."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import matplotlib.style
+import numpy as np
+
+from nextlook.analysis.cases import Selection
+from nextlook.core.files import atomic_write, make_folder
+from nextlook.data.dataset import evenly_spaced
+from nextlook.plots import layout, page
+from nextlook.plots.explorer import explorer_data
+from nextlook.plots.panels import COMPLETIONS, Explained, picture_of
+from nextlook.studies.comparison import charts, tables
+from nextlook.studies.comparison.corpus import Corpus
+from nextlook.studies.comparison.evidence import Evidence
+from nextlook.studies.comparison.measuring import Contender
+from nextlook.studies.comparison.results import Comparison
+
+PAGE = "report.html"
+FIGURES = "figures"
+REPORT_FILES = (PAGE, FIGURES, "summary.csv", "curves.csv", "predictions.csv")
+
+_EXPLORED = 60  # images, spread over the classes
+_EXTRA_MISTAKES = 5  # for each method, so that a good one has some to show
+_LONGEST_SIDE = 160
+_MOST_STEPS_ON_A_SHEET = 16
+_IMAGES_ON_A_SHEET = 3
+
+
+def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Corpus, test: Selection) -> None:
+    contenders = [seeds[0] for seeds in evidence.contenders.values()]
+    explored = replace(test, indices=_explored(contenders))
+    episodes = _replayed(contenders, corpus, explored)
+    drawn = charts.charts_of(results)
+    figures = {f"{chart.name}.png": charts.figure_of(chart, results.title) for chart in drawn}
+    with matplotlib.style.context("default"):
+        for name, each in episodes.items():
+            if each[0].trace.score_unit and each[0].trace.steps <= _MOST_STEPS_ON_A_SHEET:
+                few = [each[index] for index in evenly_spaced(len(each), _IMAGES_ON_A_SHEET)]
+                figures[f"episodes-{name}.png"] = layout.sheet(few)
+    make_folder(out / FIGURES)
+    for name, content in figures.items():
+        atomic_write(out / FIGURES / name, content)
+    rows = tables.summary_rows(results), tables.curve_rows(results), _prediction_rows(evidence, corpus, test)
+    for name, table in zip(REPORT_FILES[2:], rows, strict=True):
+        atomic_write(out / name, tables.as_csv(table))
+    labels = [explored.examples[index].label for index in explored.indices]
+    data = {"charts": list(map(asdict, drawn)), "explorer": explorer_data(episodes, labels)}
+    content = page.render(
+        results.title,
+        data,
+        results=results,
+        colours=charts.colours_of(results),
+        behind=_against_the_best(results, evidence),
+    )
+    atomic_write(out / PAGE, content)
+
+
+def _explored(contenders: list[Contender]) -> list[int]:
+    """Images of every class in turn, whatever the models made of them, and a few mistakes of each model."""
+    first = contenders[0].views["own"]
+    rank_in_class = np.zeros(len(first.labels), int)
+    for label in np.unique(first.labels):
+        rank_in_class[first.labels == label] = range((first.labels == label).sum())
+    chosen = first.indices[np.argsort(rank_in_class, kind="stable")[:_EXPLORED]].tolist()
+    for contender in contenders:
+        own = contender.views["own"]
+        mistakes = own.indices[~own.is_right[:, -1]]
+        if np.isin(mistakes, chosen).sum() < _EXTRA_MISTAKES:
+            chosen += mistakes[evenly_spaced(len(mistakes), _EXTRA_MISTAKES)].tolist()
+    return [*dict.fromkeys(chosen)]
+
+
+def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) -> dict[str, list[Explained]]:
+    """The episodes that were scored, played again from their seeds. Scoring ignores calibration."""
+    episodes: dict[str, list[Explained]] = {contender.name: [] for contender in contenders}
+    for case in explored.cases(contenders[0].model, expects_overlap=True):
+        name, picture = corpus.name(explored, case.index), picture_of(case.scene, _LONGEST_SIDE)
+        for contender in contenders:
+            config = contender.model._config
+            trace = contender.model._uncalibrated().look(case.scene, seed=case.seed, completions=COMPLETIONS)
+            episodes[contender.name].append(
+                Explained(name, trace, picture, config.geometry, config.preprocessing.white)
+            )
+    return episodes
+
+
+def _prediction_rows(evidence: Evidence, corpus: Corpus, test: Selection) -> Iterator[tables.Row]:
+    contenders = [contender for seeds in evidence.contenders.values() for contender in seeds]
+    yield "image", "label", *(f"{each.name}, seed {each.seed}" for each in contenders)
+    answers = [
+        np.array(each.model.classes, object)[each.views["own"].predictions[:, -1]] for each in contenders
+    ]
+    for index, *row in zip(contenders[0].views["own"].indices.tolist(), *answers, strict=True):
+        yield corpus.name(test, index), test.examples[index].label, *row
+
+
+def _against_the_best(results: Comparison, evidence: Evidence) -> dict[str, tuple[float, float, float]]:
+    """Each method's last accuracy minus that of the best one that takes glimpses, with its interval."""
+    best = max(results.methods, key=lambda each: (not each.reads_whole, each.accuracy[-1])).name
+    last = {name: evidence.accuracy(name).over(slice(-1, None)) for name in evidence.contenders}
+    behind = {name: each - last[best] for name, each in last.items() if name != best}
+    return {name: (each.values[0], *each.interval[0]) for name, each in behind.items()}

@@ -1,0 +1,74 @@
+"""What a comparison's `results.json` holds. docs/compare.md describes it."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from nextlook.studies.driver import Claim
+
+Interval = tuple[float, float]
+
+
+class Curve(BaseModel):
+    """Each list has an entry for each glimpse."""
+
+    images: int
+    accuracy: list[float]
+    interval: list[Interval]
+    area: list[float]
+
+
+class Difference(BaseModel):
+    """In accuracy: the first's minus the second's, on the same images."""
+
+    first: str
+    second: str
+    difference: list[float]
+    interval: list[Interval]
+
+
+class BySamples(BaseModel):
+    """The accuracy at one P of EXPAC, averaged over glimpses."""
+
+    samples: int
+    accuracy: float
+    interval: Interval
+
+
+class Run(Curve):
+    name: str
+    seed: int
+    images_per_second: float
+    training_seconds: float | None  # unknown for a model without its metrics
+    epochs: float | None
+
+
+class Summary(Curve):
+    """Means over a method's seeds."""
+
+    name: str
+    method: str
+    seeds: list[int]
+    reads_whole: bool
+    parameters: int
+    images_per_second: float
+    training_seconds: float | None
+    epochs: float | None
+    views: dict[str, Curve]
+    advantages: list[Difference]  # of its own policy over other views
+    by_samples: list[BySamples]
+    gain_peak: list[float | None]  # the mean of the gain maps' greatest value, in nats
+    several_peaks: list[float | None]  # the share of those maps with more than one peak
+    notes: list[str]
+
+
+class Comparison(BaseModel):
+    format_version: int = 1
+    experiment: str
+    title: str
+    recipe: dict[str, Any]  # whatever must stay the same for finished runs to be kept
+    protocol: list[str] = Field(default_factory=list)
+    runs: list[Run] = Field(default_factory=list)
+    methods: list[Summary] = Field(default_factory=list)
+    differences: list[Difference] = Field(default_factory=list)
+    claims: list[Claim] = Field(default_factory=list)

@@ -1,0 +1,107 @@
+"""The EXPAC paper's comparisons, one for each data set."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nextlook.data.readers import read_data
+from nextlook.errors import UsageError
+from nextlook.studies.comparison.compare import compare, model_folder, read_results
+from nextlook.studies.comparison.plan import Entrant, Plan
+from nextlook.studies.comparison.results import Comparison
+from nextlook.studies.papers.expac_claims import claims
+from nextlook.training.options import merged, read_config
+
+_ALL = ("gain", "expac", "ram", "gram", "random", "cnn", "soft-attention")
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "expac-gaussian": {"flow_layers": 0},
+    "expac-np": {"objective": "neural-process"},
+    "expac-np-pvae": {"objective": "both"},
+}
+_GAUSSIAN = ("expac-gaussian",)
+
+
+@dataclass(frozen=True)
+class _Study:
+    data_set: str
+    classes: int
+    shows_digits: bool
+    minutes: float  # a method, at the `cpu` preset
+    methods: tuple[str, ...] = _ALL
+    ablations: tuple[str, ...] = (*_ABLATIONS,)
+    cpu_methods: tuple[str, ...] | None = None  # if fewer than at the `paper` preset
+
+
+STUDIES = {
+    "expac-mnist": _Study("MNIST", 10, True, 5, (*_ALL[:2], "expac-pixels", *_ALL[2:])),
+    "expac-svhn": _Study("SVHN", 10, True, 10),
+    "expac-cifar10": _Study("CIFAR-10", 10, False, 10),
+    "expac-cifar100": _Study(
+        "CIFAR-100", 100, False, 10, ablations=_GAUSSIAN, cpu_methods=("gain", "expac", "random", "cnn")
+    ),
+    "expac-cinic10": _Study("CINIC-10", 10, False, 10, ablations=_GAUSSIAN),
+}
+
+
+def reproduce_expac(
+    name: str,
+    out: Path,
+    data: Path | None,
+    flags: Mapping[str, Any],
+    *,
+    seeds: int = 1,
+    limit: int | None = None,
+    models: Path | None = None,
+    device: str = "cpu",
+) -> Comparison:
+    """`flags` are training options. `models`, the folder of an `expac-cifar10`, stands in for training."""
+    study = STUDIES[name]
+    if data is None:
+        raise UsageError(f"'{name}' needs {study.data_set}. Give it as --data.")
+    is_paper = flags.get("preset") == "paper"
+    defaults = {} if is_paper else {"minutes": study.minutes}
+    shared = merged(read_config({**defaults, "flip": not study.shows_digits}), flags)
+    if models is None:
+        plan = Plan(name, study.data_set, _entrants(study, is_paper), shared, seeds, limit)
+    elif seeds != 1:
+        raise UsageError("With --models nothing is trained, and all their seeds count. Leave out --seeds.")
+    elif name == "expac-cinic10":
+        title = "CIFAR-10's models on the other images of CINIC-10"
+        plan = Plan(name, title, _trained(models), shared, limit=limit, skips_known_images=True)
+    else:
+        raise UsageError("Only 'expac-cinic10' scores another experiment's models. Leave out --models.")
+    found = len({example.label for examples in read_data(data).values() for example in examples})
+    if found != study.classes:
+        raise UsageError(f"{study.data_set} has {study.classes} classes, and this has {found}. Check --data.")
+    return compare(plan, data, out, device, partial(claims, study.data_set, study.shows_digits))
+
+
+def _entrants(study: _Study, is_paper: bool) -> list[Entrant]:
+    methods = study.methods if is_paper else study.cpu_methods or study.methods
+    # As in the paper, GRAM chooses its first glimpse from its gist.
+    own_first = {"gram": {"first": "learned"}}
+    ablated = "expac-pixels" if is_paper and "expac-pixels" in methods else "expac"
+    return [
+        *(Entrant(name, read_config({"method": name, **own_first.get(name, {})})) for name in methods),
+        *(
+            Entrant(name, read_config({"method": ablated, **_ABLATIONS[name]}), is_analysed=False)
+            for name in study.ablations
+        ),
+    ]
+
+
+def _trained(folder: Path) -> list[Entrant]:
+    results = read_results(folder, "expac-cifar10")
+    if results is None or not results.claims:
+        raise UsageError(f"{folder} holds no finished 'expac-cifar10'. Run that first, with it as --out.")
+    return [
+        Entrant(
+            each.name,
+            folders=[model_folder(folder, each.name, seed) for seed in each.seeds],
+            is_analysed=each.name not in _ABLATIONS,
+        )
+        for each in results.methods
+        if each.name not in _ABLATIONS or each.name in _GAUSSIAN
+    ]

@@ -1,0 +1,96 @@
+"""Larochelle and Hinton's third experiment, on FER2013: their own faces are not public."""
+
+from itertools import pairwise
+
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from nextlook.data.dataset import Splits
+from nextlook.errors import UsageError, listed
+from nextlook.methods.rbm.inputs import Preprocessor
+from nextlook.methods.rbm.machine import ThirdOrderRbm
+from nextlook.studies.driver import Claim
+from nextlook.studies.papers.base import Bench, Data, Experiment, Job, Outcome, grey_squares, pixel_vectors
+from nextlook.studies.papers.results import Run, ranking
+from nextlook.studies.papers.svm import linear_svm, rbf_svm
+
+CONFIG = {
+    "method": "rbm",
+    "preset": "paper",
+    "epochs": 60,
+    "patience": 15,
+    "sensor": "fovea",
+    "glimpse": 24,  # a disc of 448 pixels, which is 19% of the image
+    "stride": 4,  # 7×7 positions
+    "steps": 6,
+    "preprocessing": 250,
+    "hidden": 250,
+    "factors": 250,
+    "pooling": False,
+    "gates": "topographic",
+    "cost": "hybrid",
+    "generative_weight": 0.001,
+    "optimiser": "adam",  # with the paper's SGD, ten passes barely beat the commonest class
+    "learning_rate": 0.002,
+    "gate_multiple": 10,
+    "pretraining_share": 0.04,
+    "averaging": 0.998,
+}
+
+_SPLITS = ("train", "validation", "test")
+
+
+def read(splits: Splits) -> Data:
+    if missing := [name for name in _SPLITS if name not in splits]:
+        raise UsageError(f"FER2013 has three splits, and this lacks: {listed(missing)}. Check --data.")
+    return {name: grey_squares(splits[name], 48, "FER2013") for name in _SPLITS}
+
+
+def jobs(bench: Bench) -> list[Job]:
+    seed = bench.seed
+
+    def halved(images: Tensor) -> Tensor:
+        return pixel_vectors(avg_pool2d(images.movedim(-1, 1), 2))
+
+    def on_every_position() -> Outcome:
+        agent = bench.trained("controller", CONFIG, seed)._agent.cpu()
+        sensor, machine = agent.sensor, agent.observer
+        assert isinstance(machine, ThirdOrderRbm)
+        front = machine.front
+        assert isinstance(front, Preprocessor)
+
+        def hidden_units(images: Tensor) -> Tensor:
+            glimpses = sensor.cut(sensor.normalise(images), machine.grid.positions[None])
+            return front.pretrained(front.flattened(glimpses)).sigmoid().flatten(1)
+
+        return linear_svm(bench.features(hidden_units))
+
+    # The paper's figures are for other faces, so none stands beside these.
+    return [
+        Job("controller", seed, lambda: bench.tested("controller", CONFIG, seed)),
+        Job("random", seed, lambda: bench.tested("controller", CONFIG, seed, policy="random")),
+        Job("rbf-svm", seed, lambda: rbf_svm(bench.features(pixel_vectors))),
+        Job("rbf-svm-half", seed, lambda: rbf_svm(bench.features(halved))),
+        Job("linear-svm-49", seed, on_every_position),
+    ]
+
+
+def claims(runs: list[Run]) -> list[Claim]:
+    accuracy = {run.name: run.accuracy for run in runs}
+    own = accuracy["controller"]
+
+    def against(name: str, fixations: int) -> int:
+        return ranking(own[fixations - 1], accuracy[name][-1], runs[0].images)
+
+    svms = {"rbf-svm": "the SVM on whole images", "rbf-svm-half": "the SVM at half resolution"}
+    verdicts = {
+        "Accuracy rises with every fixation.": all(before < after for before, after in pairwise(own)),
+        **{f"Three fixations match {svm}.": against(name, 3) >= 0 for name, svm in svms.items()},
+        **{f"Five fixations beat {svm}.": against(name, 5) > 0 for name, svm in svms.items()},
+        "Six fixations match the linear SVM on all 49 positions.": against("linear-svm-49", 6) >= 0,
+        "Six fixations by the controller beat six at random (not in the paper).": against("random", 6) > 0,
+    }
+    return [Claim(text=text, holds=holds) for text, holds in verdicts.items()]
+
+
+RBM_FACES = Experiment("Facial expressions in FER2013", "FER2013", read, jobs, claims)
