@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test install format
+.PHONY: demo test seeds install format
 
 demo: install
 	$(BIN)/nextlook demo
@@ -13,6 +13,9 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+seeds: install
+	for seed in 0 1 2 3 4 5 6 7 8 9; do $(BIN)/pytest -m learns --training-seed $$seed || exit 1; done
 
 format: install
 	$(BIN)/ruff check --fix-only .

@@ -9,6 +9,7 @@ from pathlib import Path
 import nextlook
 from nextlook.analysis.cases import select
 from nextlook.data.readers import read_data
+from nextlook.model.model import classifier_of
 
 
 def main() -> None:
@@ -18,7 +19,9 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=1000)
     given = parser.parse_args()
     model = nextlook.load(given.model)
-    cases = list(select(model, read_data(given.data), None, given.images, 0).cases(model))
+    cases = list(
+        select(classifier_of(model), read_data(given.data), None, given.images, 0).cases(classifier_of(model))
+    )
     with tempfile.TemporaryDirectory() as folder:
         nextlook.export(model, folder)
         runner = runpy.run_path(str(Path(folder, "runner.py")))["Runner"](folder)

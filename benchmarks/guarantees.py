@@ -9,19 +9,18 @@ from nextlook.analysis.calibration import Beliefs, Promises, fit_values
 from nextlook.analysis.calibration_data import share_out
 from nextlook.analysis.cases import select
 from nextlook.analysis.guarantees import stopping_steps
-from nextlook.analysis.scoring import Scorer
 from nextlook.core.calibration import in_label_set, tempered
 from nextlook.data.dataset import Splits
 from nextlook.data.readers import read_data
+from nextlook.model.model import classifier_of
 
 
 def play(model: nextlook.Model, splits: Splits, *parts: str) -> Beliefs:
-    plain = model._uncalibrated()
-    scorer, probabilities, labels = Scorer(plain._agent, plain.classes, plain.steps), [], []
+    plain, probabilities, labels = classifier_of(model).with_calibration(None), [], []
     for part in parts:
-        for batch in scorer.batches(select(plain, splits, part, None, 0).cases(plain, True), 256):
-            probabilities += [trace.probabilities for trace in scorer.play(batch)]
-            labels += [case.label for case in batch]
+        for case, trace in plain.episodes(select(plain, splits, part, None, 0).cases(plain, True)):
+            probabilities.append(trace.probabilities)
+            labels.append(case.label)
     return Beliefs(np.array(probabilities), np.array(labels))
 
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from nextlook.analysis.scoring import Case, Scorer
-from nextlook.core.interfaces import Agent
 from nextlook.core.progress import quietly
+from nextlook.methods.base import Method
+from nextlook.model.classifier import Case, Classifier
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared
 from nextlook.training.trainer import Trainer
@@ -42,7 +42,7 @@ def multiply() -> int:
     return 2 * MATRIX_SIDE**3
 
 
-def training(prepared: Prepared, options: Options) -> tuple[Work, Agent]:
+def training(prepared: Prepared, options: Options) -> tuple[Work, Method]:
     """A batch of the method's last stage, and the agent that it trains."""
     trainer = Trainer(prepared, options, torch.device("cpu"), None, quietly)
 
@@ -53,15 +53,15 @@ def training(prepared: Prepared, options: Options) -> tuple[Work, Agent]:
     return train, trainer._agent
 
 
-def inference(agent: Agent, prepared: Prepared, batch_size: int) -> Work:
+def inference(agent: Method, prepared: Prepared, batch_size: int) -> Work:
     """A batch of whole episodes, from pixels to traces."""
     images = prepared.train.canvases
     cases = [Case(images[index % len(images)], 0, seed=index) for index in range(batch_size)]
-    scorer = Scorer(agent, list(prepared.config.classes), prepared.config.stop.steps)
+    classifier = Classifier(prepared.config, agent, prepared.splits)
 
     def classify() -> int:
         agent.eval()
-        return len(scorer.play(cases))
+        return len(classifier.play(cases))
 
     return classify
 

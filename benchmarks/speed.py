@@ -69,7 +69,7 @@ def report_growth(sample: Sample, options: Options) -> bool:
     """Whether time and memory grow no faster than the images and the positions."""
     few = sample[0][:SAMPLE], sample[1][:SAMPLE]
     fine = options.model_copy(update={"stride": 1})
-    positions = [each.geometry_for(few[0].shape[1:3]).positions for each in (options, fine)]
+    positions = [each.grid([few[0].shape[1:3]]).positions for each in (options, fine)]
     before = in_a_fresh_process(train_and_evaluate, few, options)
     is_linear = True
     for name, factor, job in (
@@ -111,8 +111,10 @@ def main() -> None:
 
     def sized(method: str) -> Options:
         options = Options(method=method, minutes=10)
-        geometry = options.geometry_for(few[0].shape[1:3])
-        settings = options.settings_for(geometry, few[0].shape[3], len(set(sample[1])), len(examples))
+        layout = METHODS[method].layout(options, [few[0].shape[1:3]])
+        settings = options.settings_for(
+            METHODS[method], *layout, few[0].shape[3], len(set(sample[1])), len(examples)
+        )
         return Options(method=method, epochs=1000, settings=settings.model_dump())
 
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")

@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from nextlook.training import batches, trainer
+
 from toys import COMPARED, HOSTILE_CLASSES, corner_images, run, tiny_tables, train_tiny, write_folders
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
@@ -11,6 +13,22 @@ settings.load_profile("quick")
 
 torch.set_num_threads(1)  # the models are tiny, and threads only slow them
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts by ignoring Ctrl-C
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--training-seed", type=int, default=0, help="changes every run's first weights and batches"
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _another_training(request):
+    """It shifts what each derived seed is for, and so leaves splits and episodes as they are."""
+    shift = 10 * request.config.getoption("--training-seed")
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in ((trainer, "WEIGHTS"), (batches, "ORDER"), (batches, "BATCH")):
+            patch.setattr(module, name, getattr(module, name) + shift)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

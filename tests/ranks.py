@@ -17,7 +17,7 @@ from torch import nn
 
 import nextlook
 from nextlook.analysis.scoring import Scorer
-from nextlook.methods.base import Batch, Loss, Stage
+from nextlook.methods.base import Loss, Stage
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer
 from nextlook.training.distributed import joined
@@ -65,7 +65,7 @@ def run(patch, data=DATA, config=None, method="expac", **options):
         model = train_tiny(data, config, method, **options)
     except (nextlook.NextlookError, KeyboardInterrupt) as error:
         return {"batches": batches, "error": f"{type(error).__name__}: {error}"}
-    return {"batches": batches, "weights": digest(model._agent.state_dict().values())}
+    return {"batches": batches, "weights": digest(model._classifier.agent.state_dict().values())}
 
 
 def on_rank_one(patch, batches, action):
@@ -83,9 +83,9 @@ def gradient(ranks):
     """Of a line's squared error on five points."""
     line = nn.Linear(1, 1)
     nn.init.ones_(line.weight), nn.init.zeros_(line.bias)
-    stage = Stage("line", 1, lambda batch: Loss(line(batch.canvases).square().mean(), {}), line, None)
+    stage = Stage("line", lambda points: Loss(line(points).square().mean()), line)
     own = torch.arange(5.0)[ranks.rank :: ranks.size, None]
-    terms = Gradients(stage, ranks).compute(Batch(own, own, torch.Generator()), len(own) / 5)
+    terms = Gradients(stage, ranks).compute(own, len(own) / 5)
     return [terms["loss"], line.weight.grad.item(), line.bias.grad.item()]
 
 
@@ -96,7 +96,7 @@ def uneven_parts(patch, out):
 
 def images(patch, out):
     trained, scored = [], []
-    watch(patch, Prepared, "training_canvases", lambda _, places: trained.extend(places.tolist()))
+    watch(patch, Prepared, "training_canvases", lambda _, places, __: trained.extend(places.tolist()))
     watch(patch, Scorer, "add", lambda _, batch: scored.extend(case.seed for case in batch))
     # Only rank 0's folder is used, as when the machines share no disk.
     run(patch, SPLIT, method="gain", epochs=1, out=out / "unused" if RANK else out)

@@ -18,6 +18,7 @@ from nextlook.core.geometry import Grid
 from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
 from nextlook.nn import backbone as backbones
+from nextlook.training.batches import FeatureBatch
 from nextlook.training.features import Encoding
 from nextlook.training.folder import last_metrics
 from nextlook.training.options import Options
@@ -50,6 +51,7 @@ def encoded(monkeypatch):
     return found
 
 
+@pytest.mark.learns
 def test_a_module_is_learned_from_and_left_as_it_was(data, tmp_path):
     module = convolutions()
     model = trained(data, module, epochs=20, out=tmp_path)
@@ -96,18 +98,15 @@ def test_cached_features_are_those_of_inference_and_a_subset_is_fair(data, dino,
     np.testing.assert_allclose(encoded[-1].movedim(0, -1), expected, atol=1e-5)
 
 
-def test_training_looks_only_where_features_are_cached(data, monkeypatch):
-    glimpses, are_cached = nextlook.methods.base.Batch.glimpses, []
-
-    def checked(batch, sensor, positions):
-        are_cached.append((positions[:, :, None] == batch.encoded.positions[:, None]).all(-1).any(-1).all())
-        return glimpses(batch, sensor, positions)
-
-    monkeypatch.setattr(nextlook.methods.base.Batch, "glimpses", checked)
-    for method in ("gain", "random"):
-        trained(data, convolutions(), {"cached_positions": 3}, method)
-    assert are_cached
-    assert all(are_cached)
+def test_a_position_that_is_not_cached_is_refused():
+    cached, features = torch.tensor([[[0, 0], [4, 8]]] * 2), torch.arange(12.0).view(2, 2, 3)
+    shared = {"sensor": None, "labels": torch.zeros(2), "sizes": None, "generator": torch.Generator()}
+    batch = FeatureBatch(**shared, positions=cached, features=features, dropout=0)
+    assert batch.glimpses(torch.tensor([[[4, 8]], [[0, 0]]])).tolist() == [[[3, 4, 5]], [[6, 7, 8]]]
+    with pytest.raises(UsageError, match="not encoded"):
+        batch.glimpses(torch.tensor([[[4, 8]], [[4, 0]]]))
+    with pytest.raises(UsageError, match="whole images"):
+        batch.whole()
 
 
 def test_a_second_run_encodes_only_its_validation(data, dino, encoded):
@@ -123,7 +122,7 @@ def test_a_second_run_encodes_only_its_validation(data, dino, encoded):
 def test_a_glimpse_is_resized_to_whole_patches_and_grey_is_taken(data, dino, given, side):
     with pytest.warns(NextlookWarning, match="only"):
         model = trained((data[0][:8, ..., 0], data[1][:8]), dino, given, epochs=1)
-    assert model._config.backbone.side == side
+    assert model._classifier.config.backbone.side == side
 
 
 @pytest.mark.parametrize("stop_at", [100, 650])

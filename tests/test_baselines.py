@@ -6,12 +6,10 @@ from torch.distributions import Normal
 
 import nextlook
 from nextlook import Box, UsageError
-from nextlook.methods.base import Batch
 from nextlook.methods.ram.losses import discounted, reinforce
-from nextlook.methods.registry import METHODS
 from nextlook.scenes.resample import resize, resize_batch
 
-from toys import batch, build, corner_images, pointed_images, train_tiny
+from toys import batch, batch_of, build, corner_images, pointed_images, train_tiny
 
 
 def reached(method, term, **changes):
@@ -62,15 +60,15 @@ def test_the_papers_reward_is_one_for_a_right_answer_at_the_end():
 @pytest.mark.parametrize("method", ["ram", "gram"])
 def test_inference_takes_the_mean_that_training_explores_around(method, data):
     model = train_tiny(data, method=method, first="learned")
-    loss = METHODS[method].stages(model._config.typed_settings(), model._agent, 3)[0].loss
-    canvases = model._agent.sensor.normalise(torch.from_numpy(data[0][:4]))
-    few = Batch(canvases, torch.zeros(4, dtype=torch.long), torch.Generator())
-    played = loss.play(few, loss._gists(few), torch.zeros(4, 3, 2))
+    agent = model._classifier.method
+    few = batch_of(agent.sensor, agent.sensor.normalise(torch.from_numpy(data[0][:4])), torch.zeros(4).long())
+    played = agent.stages()[0].loss.play(few, torch.zeros(4, 3, 2)).positions
     for seed in (0, 1):
         assert [model.look(image, seed=seed).positions.tolist() for image in data[0][:4]] == played.tolist()
 
 
 @pytest.mark.parametrize(("method", "steps"), [("ram", 2), ("gram", 1)])
+@pytest.mark.learns
 def test_reinforce_learns_to_follow_a_pointer(method, steps):
     data = pointed_images(600)
     model = train_tiny(data, {"steps": steps}, method, epochs=30, first="learned")
@@ -99,6 +97,7 @@ def test_a_first_glimpse_that_was_never_learned_is_refused(data):
 
 
 @pytest.mark.parametrize("method", ["cnn", "soft-attention"])
+@pytest.mark.learns
 def test_a_whole_image_baseline_reads_everything_once(method, tmp_path):
     data = corner_images(200, 12, 90)
     model = train_tiny(data, method=method, epochs=15, out=tmp_path, scales=2)

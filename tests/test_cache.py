@@ -43,7 +43,7 @@ def decodes(monkeypatch):
 
 def assert_current(root, show=quietly):
     examples = read_data(root)["all"]
-    decoded = cache.ImageCache(examples).decoded(12, 16, show)
+    decoded = cache.ImageCache(examples).decoded((12, 16), show)
     for place, example in enumerate(examples):
         np.testing.assert_array_equal(decoded.canvases[place], pixels := read_image(example.source))
         assert decoded.fingerprints[place] == fingerprint(pixels)
@@ -122,28 +122,28 @@ def test_what_is_stale_or_long_unused_is_removed(root, folder, monkeypatch):
     (folder / "mine.shelf").touch()
     for path in folder.iterdir():
         os.utime(path, (0, 0))
-    cache.ImageCache(read_data(root)["all"]).decoded(3, 4, quietly)
+    cache.ImageCache(read_data(root)["all"]).decoded((3, 4), quietly)
     assert sum(path.stat().st_size for path in folder.glob("*.shelf")) == 8 * 40
     assert (folder / "mine.shelf").exists()
 
 
 def test_images_that_would_not_fit_the_disk_are_refused_undecoded(root, decodes):
     with pytest.raises(nextlook.UsageError, match="cache needs at least"):
-        cache.ImageCache(read_data(root)["all"]).decoded(10**8, 10**8, quietly)
+        cache.ImageCache(read_data(root)["all"]).decoded((10**8, 10**8), quietly)
     assert not decodes
 
 
 def test_mixed_types_and_channels_stack_on_one_scale():
     grey = IMAGES[0][..., :1]
     sources = [grey, grey.repeat(3, -1), grey.astype(np.uint16) * 257, grey / 255, IMAGES[1]]
-    canvases = cache.ImageCache([Example(each, "a") for each in sources]).decoded(12, 16, quietly).canvases
+    canvases = cache.ImageCache([Example(each, "a") for each in sources]).decoded((12, 16), quietly).canvases
     stacked = canvases.stacked(np.arange(5), 3, canvases.white).numpy()
     np.testing.assert_allclose(stacked / 257, [*[sources[1]] * 4, IMAGES[1]], rtol=1e-6)
 
 
 def test_statistics_are_those_of_all_the_pixels(monkeypatch):
     monkeypatch.setattr("nextlook.data.canvases._STATISTICS_CHUNK", 1700)
-    canvases = cache.ImageCache([Example(each, "a") for each in IMAGES]).decoded(12, 16, quietly).canvases
+    canvases = cache.ImageCache([Example(each, "a") for each in IMAGES]).decoded((12, 16), quietly).canvases
     fitted = fit_preprocessing(canvases, 3, 255)
     np.testing.assert_allclose(fitted.mean, IMAGES.mean(axis=(0, 1, 2)), rtol=1e-6)
     np.testing.assert_allclose(fitted.deviation, IMAGES.std(axis=(0, 1, 2)), rtol=1e-6)

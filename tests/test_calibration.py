@@ -17,6 +17,7 @@ from nextlook.analysis.calibration_data import find_pool, share_out
 from nextlook.core.calibration import in_label_set, tempered
 from nextlook.data.dataset import fingerprint
 from nextlook.data.readers import read_data
+from nextlook.model.classifier import Case
 from nextlook.sensors.patch import PatchSensor
 
 from toys import corner_images, run, train_tiny, write_folders
@@ -111,28 +112,31 @@ def test_the_shares_are_disjoint_and_large_enough_or_refused(validated, count, m
 
 def test_only_images_without_a_say_in_the_model_are_used_and_each_once(plain, data, fresh):
     images, labels = (np.concatenate([old, new, new]) for old, new in zip(data, fresh, strict=True))
-    pool = find_pool(plain, read_data((images, labels)), None, 0)
+    pool = find_pool(plain._classifier, read_data((images, labels)), None, 0)
     assert sorted(pool.fresh) == sorted(map(fingerprint, fresh[0]))
-    assert sorted(pool.validation) == sorted(plain._parts["validation"])
-    assert not len(find_pool(plain, read_data({"train": data, "test": fresh}), None, 0).fresh)
-    assert len(find_pool(plain, read_data({"train": data, "test": fresh}), "test", 0).fresh) == 300
+    assert sorted(pool.validation) == sorted(plain._classifier.splits["validation"])
+    assert not len(find_pool(plain._classifier, read_data({"train": data, "test": fresh}), None, 0).fresh)
+    assert (
+        len(find_pool(plain._classifier, read_data({"train": data, "test": fresh}), "test", 0).fresh) == 300
+    )
 
 
 def test_the_part_that_training_set_aside_is_found():
     data = corner_images(2000)
     model = train_tiny(data, method="gain", epochs=1)
     fitted = nextlook.calibrate(model, data, max_loss=0.1)
-    assert fitted._config.stop.calibration.images == (200, 100, 0)
+    assert fitted._classifier.config.stop.calibration.images == (200, 100, 0)
     assert nextlook.evaluate(fitted, data).images == 300
 
 
+@pytest.mark.learns
 def test_stopping_changes_no_glimpse_and_stopped_images_are_read_no_further(plain, calibrated, monkeypatch):
     images, reads, sense = corner_images(40, seed=2)[0], [], PatchSensor.sense
     full = [plain.look(image, seed=seed) for seed, image in enumerate(images)]
     monkeypatch.setattr(PatchSensor, "sense", lambda *given: reads.append(len(given[1])) or sense(*given))
-    traces = calibrated._look_at(images, range(40), calibrated._terms())
+    traces = calibrated._classifier.play([Case(image, 0, seed) for seed, image in enumerate(images)])
     assert sum(reads) == sum(trace.steps for trace in traces) < 0.8 * 40 * plain.steps
-    temperatures = calibrated._config.stop.calibration.temperatures
+    temperatures = calibrated._classifier.config.stop.calibration.temperatures
     for trace, whole in zip(traces, full, strict=True):
         assert trace.boxes == whole.boxes[: trace.steps]
         expected = tempered(whole.probabilities, temperatures)[: trace.steps]
@@ -146,7 +150,7 @@ def test_stopping_changes_no_glimpse_and_stopped_images_are_read_no_further(plai
 
 def test_an_episode_is_undecided_if_the_budget_runs_out_first(calibrated, data):
     trace = calibrated.look(data[0][0], seed=0, steps=1, forbidden=[Box(0, 12, 4, 4)])
-    assert trace.probability < calibrated._config.stop.calibration.thresholds[0]
+    assert trace.probability < calibrated._classifier.config.stop.calibration.thresholds[0]
     assert (trace.stop_reason, trace.undecided, trace.label in trace.classes) == ("budget", True, True)
 
 
@@ -197,7 +201,7 @@ def test_repeating_the_models_own_option_is_no_lapse_but_no_promise_is_no_guaran
     assert nextlook.evaluate(calibrated, unseen, first="random").stopped.guaranteed == 1
     tempered_only = nextlook.calibrate(plain, fresh)
     assert nextlook.evaluate(tempered_only, unseen).stopped.guaranteed == 0
-    assert len(tempered_only._parts["calibrated"]) == 60
+    assert len(tempered_only._classifier.splits["calibrated"]) == 60
 
 
 def test_a_group_counts_once(plain, fresh, tmp_path):
@@ -208,6 +212,7 @@ def test_a_group_counts_once(plain, fresh, tmp_path):
         nextlook.calibrate(plain, tmp_path / "labels.csv", coverage=0.9)
 
 
+@pytest.mark.learns
 def test_the_command_saves_what_eval_and_predict_then_use(plain, fresh, photos, tmp_path):
     plain.save(folder := tmp_path / "model")
     new = write_folders(tmp_path / "new", *fresh)

@@ -11,7 +11,6 @@ from sklearn import metrics
 
 import nextlook
 from nextlook.core.seeds import derive
-from nextlook.scenes import limits
 from nextlook.training import train as training
 
 from toys import corner_images, run, train_tiny, write_folders
@@ -62,7 +61,7 @@ def test_check_reports_what_is_there_and_every_problem(messy):
 
 def test_training_skips_what_is_unreadable_unless_strict(messy, tmp_path):
     with pytest.warns(nextlook.NextlookWarning) as warned:
-        assert len(train_tiny(messy, method="random")._parts["train"]) == 6
+        assert len(train_tiny(messy, method="random")._classifier.splits["train"]) == 6
     assert any(
         "Skipped 2 unreadable" in str(each.message) and "cut.png" in str(each.message) for each in warned
     )
@@ -71,7 +70,7 @@ def test_training_skips_what_is_unreadable_unless_strict(messy, tmp_path):
 
 
 def test_too_many_classes_are_refused(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_CLASSES", 7)
+    monkeypatch.setattr("nextlook.data.dataset.MAX_CLASSES", 7)
     for command in (nextlook.check, nextlook.train):
         with pytest.raises(nextlook.UsageError, match="8 classes, and the limit is 7"):
             command((IMAGES, np.arange(8)))
@@ -118,4 +117,4 @@ def test_resuming_keeps_the_canvas_when_a_stray_file_would_change_it(tmp_path, m
     monkeypatch.setattr(training, "prepare", lambda *given: prepared.append(prepare(*given)) or prepared[0])
     with pytest.warns(nextlook.NextlookWarning):
         nextlook.train(root, out=tmp_path / "run", resume=True)
-    assert prepared[0].train.canvases.height == 24
+    assert prepared[0].train.canvases.size[0] == 24

@@ -77,9 +77,14 @@ def test_every_figure_is_the_one_that_eval_gives(comparison):
 
 def test_methods_share_their_split_augmentation_and_first_glimpses(comparison, data):
     models = [nextlook.load(comparison[1] / "models" / f"{name}-seed-0") for name in COMPARED]
-    assert len({tuple(model._parts["test"]) for model in models}) == 1
+    assert len({tuple(model._classifier.splits["test"]) for model in models}) == 1
     assert (
-        len({tuple(model._config.settings[key] for key in ("shift", "jitter", "flip")) for model in models})
+        len(
+            {
+                tuple(model._classifier.config.settings[key] for key in ("shift", "jitter", "flip"))
+                for model in models
+            }
+        )
         == 1
     )
     firsts = {tuple(model.look(data[0][0], seed=3).positions[0]) for model in models if model.steps > 1}
@@ -126,7 +131,7 @@ def test_a_broken_comparison_goes_on_without_repeating_anything(quick, tmp_path,
     play = measuring._play
     monkeypatch.setattr(driver, "train", train)
     monkeypatch.setattr(
-        measuring, "_play", lambda *arguments: played.append(arguments[-1]) or play(*arguments)
+        measuring, "_play", lambda *arguments: played.append(arguments[2]) or play(*arguments)
     )
     assert quick("random,cnn").exit_code == 130
     (before,) = results_in(tmp_path / "out")["runs"]
@@ -174,7 +179,7 @@ def test_seeds_share_the_split_and_are_averaged(quick, tmp_path):
     quick("random", "--seeds", 2, "--config", tiny_tables(tmp_path / "seeded.json", seed="4"))
     results = results_in(tmp_path / "out")
     one, other = (nextlook.load(tmp_path / "out" / "models" / f"random-seed-{seed}") for seed in (4, 5))
-    assert np.array_equal(one._parts["test"], other._parts["test"])
+    assert np.array_equal(one._classifier.splits["test"], other._classifier.splits["test"])
     assert [each["seed"] for each in results["runs"]] == results["methods"][0]["seeds"] == [4, 5]
     mean = np.mean([each["accuracy"] for each in results["runs"]], axis=0)
     assert results["methods"][0]["accuracy"] == pytest.approx(mean)
@@ -248,16 +253,17 @@ def test_seeds_that_disagree_widen_the_interval():
     assert low < 0.53 < narrow_low < 0.6 < narrow_high < 0.67 < high
 
 
+@pytest.mark.learns
 def test_occlusion_equals_painting_the_boxes_in_the_mean_colour(model, data):
     judge, images = train_tiny(data, method="cnn", epochs=8), corner_images(24, seed=1)
-    selection = select(model, read_data(images), None, None, 0)
-    episodes = measuring._play(model, model._agent.policy, selection, "")
-    covered = occluded(judge, selection, episodes, model._config.geometry)
+    selection = select(model._classifier, read_data(images), None, None, 0)
+    episodes = measuring._play(model._classifier, selection, "", progress=False)
+    covered = occluded(judge._classifier, selection, episodes, model._classifier.space)
     for image, positions, answers in zip(images[0], episodes.positions, covered.predictions, strict=True):
         painted = image.astype(np.float32) / 255
         expected = [judge.look(painted).probabilities.argmax()]
         for top, left in positions:
-            painted[Box(top, left, 4, 4).slices] = np.array(judge._config.preprocessing.mean) / 255
+            painted[Box(top, left, 4, 4).slices] = np.array(judge._classifier.config.preprocessing.mean) / 255
             expected.append(judge.look(painted).probabilities.argmax())
         assert answers.tolist() == expected
     assert covered.is_right[:, 0].mean() > covered.is_right[:, -1].mean()

@@ -23,7 +23,7 @@ def test_a_model_learns_on_the_gpu_and_agrees_with_itself_on_the_cpu(data, tmp_p
     method, config = KINDS[kind]
     model = train_tiny(data, config, method=method, epochs=25, device="cuda", out=tmp_path)
     assert nextlook.evaluate(model, data).accuracy[-1] > 0.9
-    has_gains = model._agent.policy.unit == "nats"
+    has_gains = model._classifier.agent.policy.unit == "nats"
     assert not has_gains or nextlook.audit(model, data).chosen.overall.glimpses > 0
     on_gpu, on_cpu = (
         nextlook.load(tmp_path, device=device).look(data[0][0], seed=0, interpolate=has_gains)

@@ -12,10 +12,11 @@ import pytest
 
 import nextlook
 from nextlook import UsageError
-from nextlook.analysis.scoring import Case, Scorer
+from nextlook.analysis.scoring import Scorer
 from nextlook.core.progress import quietly
 from nextlook.core.seeds import derive
 from nextlook.data.readers import read_data
+from nextlook.model.classifier import Case
 from nextlook.training.batches import VALIDATION
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.distributed import ALONE
@@ -78,7 +79,7 @@ def validation_seeds(images):
 def test_the_ranks_hold_the_same_weights_after_every_batch_and_as_saved(root, kind):
     run = agreed(root, kind)
     assert len({weights for _, weights in run["batches"]}) == 10
-    assert run["weights"] == digest(nextlook.load(root / kind)._agent.state_dict().values())
+    assert run["weights"] == digest(nextlook.load(root / kind)._classifier.agent.state_dict().values())
     assert {row["world_size"] for row in metrics(root / kind)} == {2}
 
 
@@ -90,7 +91,7 @@ def test_uneven_parts_give_the_whole_batchs_gradient(root):
 
 def test_an_epoch_and_a_validation_each_take_every_image_once(root):
     first, second = seen(root, "images")
-    images = len(nextlook.load(root / "images")._parts["train"])
+    images = len(nextlook.load(root / "images")._classifier.splits["train"])
     assert sorted(first["trained"] + second["trained"]) == list(range(images))
     assert sorted(first["scored"] + second["scored"]) == validation_seeds(301)
     assert (len(first["scored"]), len(second["scored"])) == (151, 150)
@@ -100,7 +101,7 @@ def test_an_epoch_and_a_validation_each_take_every_image_once(root):
 def test_validation_totals_are_those_of_one_process(root):
     options = read_checkpoint(root / "images" / "checkpoint.safetensors").options
     images, model = prepare(read_data(SPLIT), options, quietly).validation, nextlook.load(root / "images")
-    scorer = Scorer(model._agent, model.classes, model.steps)
+    scorer = Scorer(model._classifier)
     labels = enumerate(images.labels.tolist())
     scorer.add([Case(images.canvases[at], label, derive(0, VALIDATION, at)) for at, label in labels])
     (row,) = metrics(root / "images")

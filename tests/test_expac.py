@@ -14,8 +14,8 @@ import nextlook
 from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.loop import Loop
+from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import information_gain
-from nextlook.core.stopping import StopAtBudget
 from nextlook.methods.expac import policy as policy_module
 from nextlook.methods.expac.content import FeatureContent, PixelContent, Seen, masked_log_likelihood
 from nextlook.methods.expac.decoders import ConvDecoder
@@ -42,7 +42,7 @@ def test_batched_gain_equals_a_loop_over_positions_and_samples(method, decoder, 
     for image, state in enumerate(states[:, None]):
         before = Categorical(logits=observer.log_belief(state))
         for sample in range(policy.samples):
-            z, _ = policy.posterior(state, seeds.normal(seeds.splitmix(step_seeds[image], sample), 3))
+            z, _ = policy.posterior(state, seeds.seeded_normal(seeds.splitmix(step_seeds[image], sample), 3))
             imagined = policy.decoder(z)
             for cell, (top, left) in enumerate(policy.grid.positions.tolist()):
                 if method == "expac":
@@ -107,7 +107,7 @@ def test_training_episodes_follow_the_policy_that_inference_runs(method):
     agent, stages = build(method)
     losses, images = stages["joint"].loss.__self__, batch().canvases
     guided = agent.with_policy(agent.policy.variant(samples=1))
-    loop = Loop(guided, [StopAtBudget(3)], ["a", "b", "c"], [(9, 12)] * 6, batch().seeds())
+    loop = Loop(guided, 3, ["a", "b", "c"], [(9, 12)] * 6, batch().seeds(), EpisodeOptions())
     expected = [[[box.top, box.left] for box in trace.boxes] for trace in loop.run(images.numpy())]
     assert losses._own_positions(batch()).tolist() == expected
 
@@ -235,6 +235,7 @@ def test_each_glimpse_is_the_peak_of_its_map_and_only_pixels_may_revisit(model, 
             assert np.isinf(trace.scores[step]).sum() == (step if bans else 0)
 
 
+@pytest.mark.learns
 def test_the_policy_learns_where_the_class_shows(method, data):
     trained = train_tiny(data, method=method, epochs=60)
     fresh = corner_images(200, seed=1)
@@ -245,9 +246,9 @@ def test_the_policy_learns_where_the_class_shows(method, data):
 @pytest.mark.filterwarnings("ignore:There are only")
 def test_the_paper_preset_trains_at_the_papers_sizes(method):
     trained = nextlook.train(corner_images(12, 10, 10), method=method, preset="paper", steps=2, epochs=2)
-    settings = trained._config.settings
+    settings = trained._classifier.config.settings
     assert (settings["class_weight"], settings["samples"], settings["learning_rate"]) == (500, 20, 1e-3)
-    assert trained._config.geometry.stride == (4 if method == "expac" else 1)
+    assert trained._classifier.space.stride == (4 if method == "expac" else 1)
     assert len(trained.look(np.zeros((10, 10, 3), np.uint8)).boxes) == 2
 
 

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from nextlook import NextlookWarning, UsageError
 from nextlook.cli.main import app
+from nextlook.core.geometry import Geometry
 from nextlook.studies.papers import pretrained_net, rbm_bars, rbm_faces, rbm_mnist, svm
 from nextlook.studies.papers.reproduce import reproduce
 from nextlook.studies.papers.results import Run, ranking
@@ -102,7 +103,7 @@ def test_the_bar_task_runs_from_the_command_line_and_keeps_finished_runs(tmp_pat
     assert [run["accuracy"] for run in json.loads((tmp_path / "results.json").read_text())["runs"]] == [
         run["accuracy"] for run in results["runs"]
     ]
-    with pytest.raises(UsageError, match="other --epochs"):
+    with pytest.raises(UsageError, match="differ in: --epochs"):
         reproduce("rbm-bars", tmp_path, None, 3, 0, "cpu")
 
 
@@ -117,7 +118,7 @@ def test_the_mnist_experiment_splits_in_order_and_fixates_at_9_and_19(tmp_path, 
     found = [(run.name, run.images, len(run.accuracy)) for run in results.runs]
     assert found == [("hybrid-sequential", 45, 4), ("hybrid", 45, 4), ("rbf-svm", 45, 1), ("rbm-net", 45, 1)]
     config = read_checkpoint(tmp_path / "out" / "hybrid-seed-0" / "checkpoint.safetensors").config
-    assert (config.geometry.glimpse_shape, config.settings["cost"]) == ((98,), "hybrid")
+    assert (Geometry(**config.geometry).glimpse_shape, config.settings["cost"]) == ((98,), "hybrid")
     assert (np.array(config.settings["fixations"]) + 3).tolist() == [[9, 9], [9, 19], [19, 9], [19, 19]]
 
 

@@ -14,7 +14,7 @@ from toys import assert_same_trace, corner_images, train_tiny
 def explained(model, data):
     scene = data[0][0].repeat(2, axis=0).repeat(3, axis=1)
     return panels.Explained(
-        "scene", model.look(scene, seed=0), panels.picture_of(scene), model._config.geometry, 255
+        "scene", model.look(scene, seed=0), panels.picture_of(scene), model._classifier.space, 255
     )
 
 
@@ -45,7 +45,7 @@ def test_a_wider_scale_is_shown_no_sharper_than_it_was_seen(data):
     traces = (model.look(scene, seed=seed) for seed in range(99))
     trace = next(trace for trace in traces if trace.boxes[0] == (2, 2, 8, 8))
     picture = panels.picture_of(scene)
-    explained = panels.Explained("scene", trace, picture, model._config.geometry, 255)
+    explained = panels.Explained("scene", trace, picture, model._classifier.space, 255)
     shown = drawn(panels.draw_seen, explained, 0).images[0].get_array()
     np.testing.assert_array_equal(shown[4:8, 4:8], picture[4:8, 4:8])
     np.testing.assert_allclose(shown[2:4, 2:4], np.tile(picture[2:4, 2:4].mean((0, 1)), (2, 2, 1)), atol=1e-5)

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 import nextlook
-from nextlook import UsageError, parts
+from nextlook import NextlookWarning, UsageError, parts
 from nextlook.sklearn import GlimpseClassifier
 
 from toys import TINY, assert_same_trace, corner_images, same_weights, save_dino, train_tiny
@@ -27,11 +27,13 @@ def gain(data):
     return train_tiny(data, method="gain", stride=2, epochs=8)
 
 
+@pytest.mark.learns
 def test_the_classifier_is_cross_validated(data):
     classifier = GlimpseClassifier(config=TINY["gain"], epochs=12)
     assert cross_val_score(classifier, *data, cv=2).min() > 0.9
 
 
+@pytest.mark.learns
 def test_the_classifier_keeps_its_labels_and_their_order(data):
     rows, labels = data[0].reshape(200, -1), np.where(data[1] == "dark", "10", "9")
     classifier = GlimpseClassifier(image_shape=(12, 16, 3), config=TINY["gain"], epochs=12, random_state=1)
@@ -45,7 +47,7 @@ def test_the_classifier_keeps_its_labels_and_their_order(data):
         assert fitted.predict(rows).dtype == given.dtype
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     np.testing.assert_allclose(fitted.predict_proba(rows[::-7]), probabilities[::-7], atol=1e-5)
-    assert not len(fitted.model_._parts["test"])
+    assert not len(fitted.model_._classifier.splits["test"])
     with pytest.raises(UsageError, match="image_shape"):
         GlimpseClassifier().fit(rows, labels)
 
@@ -55,12 +57,14 @@ def test_one_image_is_not_taken_for_many(data):
         GlimpseClassifier(config=TINY["gain"], epochs=1).fit(*data).predict(data[0][0])
 
 
+@pytest.mark.learns
 def test_the_classifier_takes_paths(photos):
     paths = sorted(photos.glob("*/*.png"))
     labels = [path.parent.name for path in paths]
     assert GlimpseClassifier(config=TINY["gain"], epochs=12).fit(paths, labels).score(paths, labels) > 0.9
 
 
+@pytest.mark.learns
 def test_a_users_policy_leads_everywhere_and_saving_keeps_the_trained_one(gain, data, tmp_path):
     led, image = gain.with_policy(KeepApart), data[0][0]
     trace = led.look(image, seed=0)
@@ -69,12 +73,13 @@ def test_a_users_policy_leads_everywhere_and_saving_keeps_the_trained_one(gain, 
     assert nextlook.evaluate(led, data).accuracy[-1] < nextlook.evaluate(gain, data).accuracy[-1]
     for name in ("why.png", "why.html"):
         assert_same_trace(nextlook.explain(led, image, out=tmp_path / name, seed=0)[0], trace)
-    nextlook.calibrate(led, corner_images(60, seed=1), coverage=0.9).save(tmp_path / "model")
+    with pytest.warns(NextlookWarning, match="KeepApart is not saved"):
+        nextlook.calibrate(led, corner_images(60, seed=1), coverage=0.9).save(tmp_path / "model")
     assert same_weights(nextlook.load(tmp_path / "model"), gain)
     assert nextlook.load(tmp_path / "model").look(image).lapsed == ["policy"]
     assert nextlook.load(tmp_path / "model", policy=KeepApart).look(image).guaranteed
     with pytest.raises(UsageError, match="subclass"):
-        gain.with_policy(KeepApart(gain._config.geometry))
+        gain.with_policy(KeepApart(gain._classifier.space))
 
 
 class Scripted(parts.Policy):
@@ -105,7 +110,7 @@ def test_a_guarantee_is_for_one_setting_of_a_users_policy(gain, data, tmp_path):
 def test_a_users_sensor_shares_no_cached_features(photos, tmp_path):
     options = {"method": "gain", "backbone": save_dino(tmp_path / "dino"), "epochs": 1}
     square, disc = train_tiny(photos, **options), train_tiny(photos, sensor=RoundAperture, **options)
-    assert not torch.equal(square._agent.sensor.centre, disc._agent.sensor.centre)
+    assert not torch.equal(square._classifier.agent.sensor.centre, disc._classifier.agent.sensor.centre)
 
 
 def test_a_users_sensor_trains_and_must_be_passed_again(data, tmp_path):
@@ -116,7 +121,7 @@ def test_a_users_sensor_trains_and_must_be_passed_again(data, tmp_path):
     assert_same_trace(
         nextlook.load(tmp_path, sensor=RoundAperture).look(image, seed=0), model.look(image, seed=0)
     )
-    sensor, positions = model._agent.sensor, np.array([[4, 8]])
+    sensor, positions = model._classifier.agent.sensor, np.array([[4, 8]])
     cut = sensor.cut(sensor.normalise(torch.tensor(image)[None]), torch.tensor(positions)[None])[0]
     torch.testing.assert_close(sensor.sense([image[4:8, 8:12]], positions, np.array([[12, 16]])), cut)
     with pytest.raises(UsageError, match="sensor=RoundAperture"):

@@ -3,29 +3,29 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import nextlook
-from nextlook import NextlookWarning, UsageError
-from nextlook.analysis.collapse import sameness
+from nextlook import NextlookWarning, UsageError, parts
 from nextlook.analysis.fixed_order import best_fixed_policy, greedy_order
-from nextlook.core.geometry import Grid
-from nextlook.core.loop import Loop
+from nextlook.analysis.scoring import sameness
+from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import FixedPolicy
-from nextlook.core.stopping import StopAtBudget
 from nextlook.data.readers import read_data
+from nextlook.model.classifier import Case
 
-from toys import corner_images, pointed_images, train_tiny
+from toys import corner_images, pointed_images
 
 
 def play(model, policy, images):
-    sizes, seeds = [image.shape[:2] for image in images], range(len(images))
-    rules = [StopAtBudget(len(policy.order))]
-    return Loop(model._agent.with_policy(policy), rules, model.classes, sizes, seeds).run(images)
+    cases = [Case(image, 0, seed) for seed, image in enumerate(images)]
+    return model._classifier.led_by(policy).play(cases, EpisodeOptions(steps=len(policy.order)))
 
 
 def test_the_order_is_the_greedy_one_by_brute_force(model, data):
     images, labels = data[0][:16], np.arange(16) % 2
-    grid, expected = Grid(model._config.geometry), []
+    grid, expected = Grid(model._classifier.space), []
 
     def likelihood(position):
         traces = play(model, FixedPolicy([*expected, position]), images)
@@ -39,12 +39,16 @@ def test_the_order_is_the_greedy_one_by_brute_force(model, data):
                 (each for each in map(tuple, grid.positions.tolist()) if each not in expected), key=likelihood
             )
         )
-    canvases = model._agent.sensor.normalise(torch.from_numpy(images))
-    assert greedy_order(model._agent, canvases, torch.from_numpy(labels), None, grid.positions, 3) == expected
+    canvases = model._classifier.agent.sensor.normalise(torch.from_numpy(images))
+    assert (
+        greedy_order(model._classifier.agent, canvases, torch.from_numpy(labels), None, grid.positions, 3)
+        == expected
+    )
 
 
+@pytest.mark.learns
 def test_a_fixed_order_follows_the_shared_first_glimpse_and_never_repeats_it(model, data):
-    policy = best_fixed_policy(model, read_data(data), "random", 0)
+    policy = best_fixed_policy(model._classifier, read_data(data), "random", 0)
     order = policy.order.tolist()
     assert order[0] == [0, 12]
     for seed, trace in enumerate(play(model, policy, data[0][:40])):
@@ -55,7 +59,9 @@ def test_a_fixed_order_follows_the_shared_first_glimpse_and_never_repeats_it(mod
 
 def test_test_images_have_no_say_in_the_order(model, data):
     orders = [
-        best_fixed_policy(model, read_data({"validation": data, "test": test}), "learned", 0).order.tolist()
+        best_fixed_policy(
+            model._classifier, read_data({"validation": data, "test": test}), "learned", 0
+        ).order.tolist()
         for test in (data, (data[0][:, ::-1, ::-1], data[1]))
     ]
     assert orders[0] == orders[1]
@@ -63,31 +69,83 @@ def test_test_images_have_no_say_in_the_order(model, data):
         nextlook.evaluate(model, corner_images(9, seed=5), policy="fixed")
 
 
+class Remembers(parts.Observer):
+    """The state is the mean of the pointer and of each corner, or 0 while unseen. Nothing is learned."""
+
+    def __init__(self):
+        super().__init__()
+        self.sureness = nn.Parameter(torch.tensor(3.0))
+
+    def start(self, batch):
+        return torch.zeros(batch, 3)
+
+    def update(self, state, glimpses, positions):
+        top, left = positions.unbind(dim=-1)
+        is_seen = torch.stack([left < 8, (left == 8) & (top == 0), (left == 8) & (top == 8)], dim=-1)
+        return glimpses.mean(dim=(1, 2)).sign().where(is_seen, state)
+
+    def log_belief(self, state):
+        pointer, top, bottom = state.unbind(dim=-1)
+        logit = self.sureness * ((1 + pointer) * top + (1 - pointer) * bottom)
+        return torch.stack([-logit, logit], dim=-1).log_softmax(dim=-1)
+
+
+class Follows(parts.Policy):
+    """Reads the pointer, and then the corner that it points to."""
+
+    first = "learned"
+
+    def choose(self, situation, observer, sensor):
+        corner = torch.where(situation.state[:, :1] > 0, torch.tensor([0, 8]), torch.tensor([8, 8]))
+        return parts.Choice(corner * situation.step)
+
+
+class Scripted(parts.Method):
+    def build(self):
+        self.observer, self.policy = Remembers(), Follows()
+
+    def stages(self):
+        return [parts.Stage("idle", lambda _: parts.Loss(0 * self.observer.sureness), self)]
+
+
+class Stares(parts.Policy):
+    def choose(self, situation, observer, sensor):
+        return parts.Choice(torch.tensor([[0, 8]] * len(situation.state)))
+
+
+def scripted(method):
+    options = {"glimpse": 4, "stride": 4, "steps": 2, "epochs": 1, "progress": False}
+    return nextlook.train(pointed_images(600), method=method, **options)
+
+
 def test_a_fixed_order_loses_where_adapting_matters_and_such_a_policy_raises_no_warning():
-    data = pointed_images(600)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", NextlookWarning)
-        model = train_tiny(data, {"steps": 2}, "ram", epochs=30, first="learned")
-        own, fixed = (nextlook.evaluate(model, data, policy=policy) for policy in ("own", "fixed"))
-    assert fixed.first == "learned"
-    assert fixed.accuracy[-1] < 0.9 < own.accuracy[-1]
+    with warnings.catch_warnings(action="error", category=NextlookWarning):
+        model = scripted(Scripted)
+        own, fixed = (nextlook.evaluate(model, pointed_images(600), policy=each) for each in ("own", "fixed"))
+    assert (own.accuracy[-1], fixed.first) == (1, "learned")
+    assert fixed.accuracy[-1] == pytest.approx(0.75, abs=0.12)
 
 
 def test_a_policy_that_always_looks_at_one_corner_is_called_collapsed():
-    data = corner_images(400)
+    class Collapsed(Scripted):
+        def build(self):
+            self.observer, self.policy = Remembers(), Stares()
+            self.policy.first = "learned"
+
     with pytest.warns(NextlookWarning, match="collapsed"):
-        model = train_tiny(data, {"steps": 2}, "gain", epochs=10)
+        model = scripted(Collapsed)
     with pytest.warns(NextlookWarning, match="collapsed: 100%"):
-        nextlook.evaluate(model, data)
+        nextlook.evaluate(model, pointed_images(600))
 
 
 def test_sameness_allows_for_the_first_glimpse_and_for_small_moves():
+    space = Geometry(height=30, width=50, glimpse=8, stride=4)
     firsts = [(0, 4 * (index % 10)) for index in range(100)]
     order = [(0, 0), (0, 8), (0, 16)]
     positions = np.array([[first, *[each for each in order if each != first][:2]] for first in firsts])
-    assert sameness(positions, True, 2) == 1
+    assert sameness(positions, True, space) == 1
     positions[::3] += 1
-    assert sameness(positions, True, 2) == 1
+    assert sameness(positions, True, space) == 1
     positions[3::10, 1] = 20
-    assert sameness(positions, True, 2) == 1 - 10 / 160
-    assert sameness(positions[:, :1], True, 2) is sameness(positions[:9], True, 2) is None
+    assert sameness(positions, True, space) == 1 - 10 / 160
+    assert sameness(positions[:, :1], True, space) is sameness(positions[:9], True, space) is None

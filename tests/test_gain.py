@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -11,13 +12,12 @@ import nextlook
 from nextlook import Box, NextlookError, UsageError
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.data.generators import bars
-from nextlook.methods.base import Batch
 from nextlook.methods.gain.encoder import Encoder
 from nextlook.methods.gain.knots import Knots
-from nextlook.methods.registry import find_method
+from nextlook.methods.gain.method import Gain
 from nextlook.training.options import Options
 
-from toys import corner_images, train_tiny
+from toys import batch_of, corner_images, train_tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
 
@@ -27,12 +27,14 @@ def train_gain(data, config=None, **options):
 
 
 def loss_and_batch(model, images, progress, **settings):
-    config, agent = model._config, model._agent
-    settings = config.typed_settings().model_copy(update=settings)
-    (stage,) = find_method("gain").stages(settings, agent, model.steps)
-    canvases = agent.sensor.normalise(torch.from_numpy(images))
-    labels = torch.zeros(len(images), dtype=torch.long)
-    return stage.loss, Batch(canvases, labels, torch.Generator().manual_seed(0), progress)
+    agent = model._classifier.method
+    (stage,) = agent.stages()
+    loss = replace(stage.loss, settings=agent.settings.model_copy(update=settings))
+    canvases, labels = (
+        agent.sensor.normalise(torch.from_numpy(images)),
+        torch.zeros(len(images), dtype=torch.long),
+    )
+    return loss, batch_of(agent.sensor, canvases, labels, progress=progress)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +83,7 @@ def test_the_encoder_reads_every_pixel_of_any_glimpse(side, filters):
 
 
 def test_the_state_ignores_order_and_repeats_and_broadcasts_over_candidates(model):
-    observer = model._agent.observer
+    observer = model._classifier.agent.observer
     glimpses = torch.randn(3, 1, 4, 4, 3, generator=torch.Generator().manual_seed(0))
     positions = torch.tensor([[[0, 0]], [[4, 8]], [[7, 3]]])
 
@@ -96,6 +98,7 @@ def test_the_state_ignores_order_and_repeats_and_broadcasts_over_candidates(mode
     torch.testing.assert_close(side_by_side, torch.cat([after(0, 1), after(0, 2)]), atol=1e-4, rtol=0)
 
 
+@pytest.mark.learns
 def test_the_map_is_the_mutual_information_of_a_tiny_world():
     """The left pixel is the label one time in four, and blank otherwise; the middle one is noise.
 
@@ -116,7 +119,7 @@ def test_the_map_is_the_mutual_information_of_a_tiny_world():
 def test_the_size_follows_the_budget_and_the_data_and_a_setting_wins():
     def settings(images, channels=3, **options):
         geometry = Geometry(height=32, width=32, glimpse=8, stride=4)
-        return Options(**options).settings_for(geometry, channels, 10, images)
+        return Options(**options).settings_for(Gain, geometry, 7, channels, 10, images)
 
     short, middling, long = (settings(50_000, minutes=minutes) for minutes in (1, 10, 60))
     assert short.features < middling.features < long.features == settings(50_000, epochs=200).features
@@ -140,12 +143,14 @@ def test_distillation_mixes_the_last_belief_into_the_earlier_targets(data):
     assert totals[1] - totals[0] == pytest.approx(0.25 * float(change) / model.steps, abs=1e-5)
 
 
+@pytest.mark.learns
 def test_it_looks_at_the_only_telling_corner(model):
     fresh = corner_images(100, seed=1)
     assert nextlook.evaluate(model, fresh).accuracy[1] == 1
     assert nextlook.evaluate(model, fresh, policy="random").accuracy[1] < 0.75
 
 
+@pytest.mark.learns
 def test_a_learned_first_glimpse_is_an_option_and_is_reported(model):
     fresh = corner_images(100, seed=1)
     learned, standard = nextlook.evaluate(model, fresh, first="learned"), nextlook.evaluate(model, fresh)
@@ -160,6 +165,7 @@ def test_interpolating_keeps_the_first_glimpse_and_the_grids_scores(model, data)
     np.testing.assert_allclose(fine.scores[1][::4, ::4], plain.scores[1], atol=1e-6)
 
 
+@pytest.mark.learns
 def test_only_planning_reads_the_bar_tasks_symbol(bar_models):
     centre, image = Box(5, 5, 5, 5), bars()[0][0]
     assert nextlook.evaluate(bar_models[1], bars(), split="all").accuracy == [0.5, 1]
@@ -169,6 +175,7 @@ def test_only_planning_reads_the_bar_tasks_symbol(bar_models):
     assert nextlook.evaluate(bar_models[0], bars(), split="all").accuracy[1] < 0.75
 
 
+@pytest.mark.learns
 def test_the_audit_of_a_planner_leaves_the_later_gains_out(bar_models):
     overall = nextlook.audit(bar_models[1], bars(), split="all").chosen.overall
     assert [overall.predicted, overall.kl, overall.fall] == pytest.approx([math.log(2) / 2] * 3, abs=0.08)
@@ -184,6 +191,7 @@ def test_training_plays_the_episodes_that_the_loop_does(bar_models):
         np.testing.assert_allclose(trace.probabilities, log_beliefs[1:].detach().exp(), atol=1e-4)
 
 
+@pytest.mark.learns
 def test_a_diverged_run_says_so(data):
     with pytest.raises(NextlookError, match="diverged"):
         train_gain(data, {"learning_rate": 1e30})

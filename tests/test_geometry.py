@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from nextlook import Box, UsageError
 from nextlook.core import seeds
-from nextlook.core.geometry import Geometry, Grid, union_areas
+from nextlook.core.boxes import union_areas
+from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.scenes.resample import resize
 from nextlook.sensors.multiscale import MultiScaleSensor
 from nextlook.sensors.patch import PatchSensor
-from nextlook.sensors.preprocessing import Preprocessing
 
 sides = st.integers(1, 24)
 
@@ -98,7 +99,7 @@ def test_the_first_position_comes_from_splitmix64():
 
 
 def test_noise_is_standard_normal_and_independent_across_seeds():
-    noise = seeds.normal(np.arange(4, dtype=np.uint64), 50_000)
+    noise = seeds.seeded_normal(np.arange(4, dtype=np.uint64), 50_000)
     assert noise.mean(dim=1).abs().max() < 0.02
     torch.testing.assert_close(noise.cov(), torch.eye(4), atol=0.03, rtol=0)
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import nextlook
 from nextlook import Box, UsageError
-from nextlook.core.geometry import Geometry, box_centres
-from nextlook.core.misreads import on_canvas, overlap
+from nextlook.core.boxes import box_centres, overlap
+from nextlook.core.geometry import Geometry
+from nextlook.core.misreads import resampled
 from nextlook.scenes.resample import resize
 
 from toys import assert_same_trace, corner_images, train_tiny
@@ -56,6 +57,7 @@ def test_each_choice_is_the_best_gain_per_cost(gain, image):
 
 
 @pytest.mark.parametrize("method", ["gain", "expac", "rbm"])
+@pytest.mark.learns
 def test_dear_travel_is_shorter(models, image, method):
     free, dear = (
         sum(models[method].look(image, seed=seed, travel_cost=cost).travel for seed in range(10))
@@ -166,7 +168,9 @@ def test_a_larger_box_or_finer_pixels_change_nothing(data, image, options):
 def test_any_box_is_resampled_as_training_resamples(height, width, top, left):
     geometry = Geometry(height=8, width=10, glimpse=4, stride=1)
     scene = np.random.default_rng(0).random((height, width, 2), np.float32)
-    pixels = on_canvas(scene, Box(0, 0, height, width), np.array([top, left]), geometry, (height, width))
+    pixels = resampled(
+        scene, Box(0, 0, height, width), geometry.pixel_edges(np.array([top, left]), (height, width))
+    )
     np.testing.assert_allclose(pixels, resize(scene, 8, 10)[top : top + 4, left : left + 4], atol=1e-5)
 
 

@@ -124,7 +124,9 @@ def test_random_glimpses_share_the_first_one_and_never_revisit(model):
 def test_its_own_data_is_scored_on_the_recorded_test_part_in_any_format(model, data, photos, recwarn):
     for source in (data, photos):
         result = nextlook.evaluate(model, source)
-        assert (result.split, result.images) == ("test", len(model._parts["test"])) == ("test", 30)
+        assert (
+            (result.split, result.images) == ("test", len(model._classifier.splits["test"])) == ("test", 30)
+        )
     assert not recwarn.list
 
 
@@ -133,6 +135,7 @@ def test_overlap_with_the_training_images_is_warned_of(model, data):
         assert nextlook.evaluate(model, (data[0][:50], data[1][:50])).images == 50
 
 
+@pytest.mark.learns
 def test_a_limit_spreads_over_data_sorted_by_class(model):
     light = np.full((20, 12, 16, 3), 218, dtype=np.uint8)
     result = nextlook.evaluate(model, (light, ["dark"] * 10 + ["light"] * 10), limit=10)

@@ -18,7 +18,6 @@ EXTRAS = [
     "onnxruntime",
     "pillow_heif",
     "pyarrow",
-    "scipy",
     "sklearn",
     "transformers",
 ]

@@ -44,6 +44,7 @@ def test_only_torchs_own_layers_leave_float32():
     assert torch.equal(types[0], small(maps))
 
 
+@pytest.mark.learns
 def test_a_model_learns_in_bfloat16_and_is_saved_in_float32(data, photos, tmp_path):
     (tmp_path / "tiny.json").write_text(json.dumps(TINY["gain"]))
     flags = "--out", tmp_path / "run", "--config", tmp_path / "tiny.json", "--epochs", 12

@@ -4,15 +4,13 @@ import torch
 
 import nextlook
 from nextlook import UsageError
-from nextlook.core.geometry import union_areas
-from nextlook.methods.base import Batch
+from nextlook.core.boxes import union_areas
 from nextlook.methods.rbm.losses import RbmLosses
-from nextlook.methods.rbm.method import stages
 from nextlook.model.config import ModelConfig
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training.optimiser import Optimiser
 
-from toys import corner_images, train_tiny
+from toys import batch_of, corner_images, train_tiny
 
 FIXED = {"fixations": [(0, 0), (4, 8), (0, 12)]}
 
@@ -33,13 +31,16 @@ def untrained(**settings):
             "settings": {"hidden": 6, "factors": 5, **settings},
         }
     )
-    agent, typed = config.build(), config.typed_settings()
-    return agent, RbmLosses(agent.sensor, agent.observer, agent.policy, typed, steps=3)
+    agent = config.build()
+    return agent, RbmLosses(agent.observer, agent.policy, agent.settings, steps=3)
 
 
 def batch(size=8):
     generator = torch.Generator().manual_seed(0)
-    return Batch(torch.randn(size, 12, 16, 1, generator=generator), torch.arange(size) % 2, generator)
+    sensor = untrained()[0].sensor
+    return batch_of(
+        sensor, torch.randn(size, 12, 16, 1, generator=generator), torch.arange(size) % 2, generator
+    )
 
 
 def reached(agent, scalar):
@@ -48,6 +49,7 @@ def reached(agent, scalar):
     return {name for name, each in agent.named_parameters() if each.grad is not None and each.grad.any()}
 
 
+@pytest.mark.learns
 def test_the_controller_finds_the_corner_that_tells_the_class(model, data):
     assert nextlook.evaluate(model, data).accuracy[0] > 0.95
     assert nextlook.evaluate(model, data, policy="random").accuracy[0] < 0.75
@@ -61,6 +63,7 @@ def test_the_controller_finds_the_corner_that_tells_the_class(model, data):
         {"first": "random", "sensor": "retina", "hexagons": 5, "periphery": 2},
     ],
 )
+@pytest.mark.learns
 def test_each_form_learns(data, config):
     assert nextlook.evaluate(train_tiny(data, config, "rbm", epochs=25), data).accuracy[-1] > 0.9
 
@@ -73,6 +76,7 @@ def test_the_centre_is_read_and_counted_but_is_no_step(model, data):
     assert model.look(data[0][0], first="random").kinds == ["glimpse"] * 3
 
 
+@pytest.mark.learns
 def test_the_centre_guides_the_first_choice_and_is_then_forgotten(model, data):
     scene = data[0][0].copy()
     before = model.look(scene)
@@ -102,7 +106,7 @@ def test_training_draws_from_the_boltzmann_distribution_without_repeats():
     agent, losses = untrained()
     scores = torch.linspace(-3, 0, 12)
     agent.policy.scorer.bias.data.copy_(scores)
-    positions, predicted = losses.play(batch(8_000))
+    positions, predicted = losses.play(agent.policy, batch(8_000))
     cells = agent.policy.grid.cells(positions)
     torch.testing.assert_close(cells[:, 0].bincount() / 8_000, scores.softmax(0), atol=0.015, rtol=0)
     assert cells.sort().values.diff().all()
@@ -114,7 +118,7 @@ def test_the_terms_are_those_of_the_steps_played(cost):
     agent, losses = untrained(cost=cost)
     agent.policy.scorer.bias.data.copy_(torch.linspace(-2, 0, 12))
     images, machine = batch(), agent.observer
-    positions, predicted = losses.play(batch())
+    positions, predicted = losses.play(agent.policy, batch())
     state, truth = machine.start(8), []
     for position in positions.unbind(dim=1):
         state = machine.update(state, agent.sensor.cut(images.canvases, position[:, None])[:, 0], position)
@@ -141,7 +145,7 @@ def test_each_term_reaches_only_its_own_parameters():
         "observer.visible_bias"
     }
     assert reached(agent, terms["controller_error"]) == {"policy.scorer.weight", "policy.scorer.bias"}
-    assert reached(agent, losses.pretraining(batch()).total) == pretrained
+    assert reached(agent, losses.pretraining(agent.observer.front, batch()).total) == pretrained
 
 
 def test_gates_and_the_controller_learn_at_their_own_rates():
@@ -150,7 +154,7 @@ def test_gates_and_the_controller_learn_at_their_own_rates():
     for parameter in agent.parameters():
         parameter.data.zero_()
         parameter.grad = torch.ones_like(parameter)
-    Optimiser(stages(losses.settings, agent, 3)[-1], losses.settings).step(0.1)
+    Optimiser(agent.stages()[-1], losses.settings).step(0.1)
     moved = [agent.observer.filters, agent.observer.gate_logits, agent.policy.scorer.weight]
     assert [-each[0, 0].item() for each in moved] == pytest.approx([0.1, 10, 0.001])
 
@@ -181,7 +185,7 @@ def test_binary_units_get_fractions_of_white():
 def test_a_random_first_glimpse_is_uniform_in_training():
     agent, losses = untrained(first="random")
     agent.policy.scorer.bias.data[0] = 50
-    cells = agent.policy.grid.cells(losses.play(batch(1_200))[0])
+    cells = agent.policy.grid.cells(losses.play(agent.policy, batch(1_200))[0])
     assert cells[:, 0].bincount().min() > 60
     assert (cells[:, :2] == 0).any(dim=1).all()
 

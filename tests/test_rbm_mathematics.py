@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from torch.nn.functional import one_hot, softplus
 
 from nextlook.core.geometry import Geometry
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.methods.rbm import marginal
 from nextlook.methods.rbm.generative import Generative
 from nextlook.methods.rbm.machine import ThirdOrderRbm
 from nextlook.methods.rbm.settings import RbmSettings
 from nextlook.nn.boltzmann import PlainRbm
 from nextlook.sensors.patch import PatchSensor
-from nextlook.sensors.preprocessing import Preprocessing
 
 HIDDEN, UNITS, CLASSES = 3, 2, 3
 POSITIONS, CELLS = torch.tensor([[1, 2], [0, 1]]), (5, 1)

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 import nextlook
 from nextlook import UsageError
-from nextlook.core.geometry import Box, Geometry, Grid, Retina
+from nextlook.core.boxes import Box
+from nextlook.core.geometry import Geometry, Grid, Retina
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.plots.seen import seen_through
 from nextlook.scenes.resample import resize
-from nextlook.sensors.preprocessing import Preprocessing
 from nextlook.sensors.retina import UNSEEN, RetinaSensor, cell_map, disc_pixels
 
 from toys import train_tiny
@@ -87,9 +88,11 @@ def test_an_explanation_shows_the_values_that_the_retina_gave():
     expected, cells = np.full_like(picture, 9), cell_map(PAPERS, 7)
     expected[2:29, 4:31][cells != UNSEEN] = glimpse[cells[cells != UNSEEN]]
     np.testing.assert_allclose(
-        seen_through(geometry, np.array([[12, 14]]), picture, (9,) * 3), expected, atol=1e-5
+        seen_through(geometry, np.array([[12, 14]]), picture.shape[:2], picture, (9,) * 3),
+        expected,
+        atol=1e-5,
     )
-    later = seen_through(geometry, np.array([[12, 14], [5, 5]]), picture, (9,) * 3)
+    later = seen_through(geometry, np.array([[12, 14], [5, 5]]), picture.shape[:2], picture, (9,) * 3)
     np.testing.assert_array_equal(later[14:17, 16:19], picture[14:17, 16:19])
 
 

@@ -77,7 +77,10 @@ def test_each_method_has_a_saved_model_in_the_current_format():
 def test_a_saved_model_is_two_files_and_keeps_its_split(model, model_folder):
     assert {path.name for path in model_folder.glob("[!.]*")} == {"config.json", "model.safetensors"}
     loaded = nextlook.load(model_folder)
-    assert all(np.array_equal(loaded._parts[name], images) for name, images in model._parts.items())
+    assert all(
+        np.array_equal(loaded._classifier.splits[name], images)
+        for name, images in model._classifier.splits.items()
+    )
 
 
 def test_a_kill_at_any_point_of_a_save_leaves_one_whole_model(model, pixel_model, tmp_path, monkeypatch):

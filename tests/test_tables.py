@@ -1,16 +1,18 @@
 """Labels from tables, and groups."""
 
 import shutil
+import warnings
 from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
 import nextlook
 from nextlook import NextlookWarning, UsageError
+from nextlook.core.files import read_text
 from nextlook.data.dataset import fingerprint
 from nextlook.data.readers import read_data
 from nextlook.data.splitting import set_aside
@@ -170,7 +172,7 @@ def test_groups_are_split_near_the_shares_of_each_class(is_mixed):
 def test_training_keeps_groups_whole_and_refuses_a_straddling_one(data, photos, tmp_path):
     rows = [f"{photos}/{label}/{at:03}.png,{label},slide {at // 10}" for at, label in enumerate(data[1])]
     (table := tmp_path / "labels.csv").write_text("\n".join(["file,label,slide", *rows]))
-    for part in train_tiny(table, method="random", epochs=1)._parts.values():
+    for part in train_tiny(table, method="random", epochs=1)._classifier.splits.values():
         assert set(np.isin(list(map(fingerprint, data[0])), part).reshape(20, 10).sum(axis=1)) <= {0, 10}
     table.write_text(
         "\n".join(["file,label,slide,split", f"{rows[0]},test", *(f"{row},train" for row in rows[1:])])
@@ -233,3 +235,16 @@ def test_three_groups_make_three_parts(seed):
     groups = ["a"] * 400 + ["b"] * 80 + ["c"] * 6
     parts = set_aside(np.arange(486), ["x", "y"] * 243, ("validation", "test"), seed, groups)
     assert sorted(map(len, parts.values())) == [6, 80, 400]
+
+
+@given(st.data(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+def test_text_reads_back_in_each_encoding(tmp_path_factory, drawn, encoding):
+    letters = "aZ7 ,;éüß€–" if encoding == "cp1252" else st.characters(categories=["L", "N", "P", "S"])
+    text = "file,label\n" + ",".join(drawn.draw(st.lists(st.text(letters, min_size=1), max_size=4)))
+    (path := tmp_path_factory.mktemp("text") / "labels.csv").write_bytes(text.encode(encoding))
+    assume(
+        encoding != "cp1252" or "\ufffd" in path.read_bytes().decode(errors="replace")
+    )  # or it is UTF-8 too
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert read_text(path) == text
+    assert len(caught) == (encoding == "cp1252")

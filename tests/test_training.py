@@ -94,7 +94,7 @@ def test_the_model_keeps_the_average_of_the_weights_and_training_never_sees_it(d
     monkeypatch.setattr(Optimiser, "step", step_and_record)
     model = train_tiny(data, {"averaging": 0.75}, "rbm", epochs=1)
     expected = torch.stack(biases[:4]).mean(dim=0).lerp(biases[4], 0.25)
-    torch.testing.assert_close(model._agent.observer.label_bias, expected)
+    torch.testing.assert_close(model._classifier.agent.observer.label_bias, expected)
     for averaging in (0.75, 0):
         train_tiny(data, {"averaging": averaging}, "rbm", epochs=2)
     assert len(biases) == 25
@@ -110,7 +110,9 @@ def test_a_run_ends_once_validation_has_long_ceased_to_improve(data, tmp_path):
 
 def test_the_calibration_part_can_be_left_to_training():
     many = corner_images(2_000, 4, 12)
-    parts = [train_tiny(many, {"calibration": each}, "rbm", epochs=1)._parts for each in (True, False)]
+    parts = [
+        train_tiny(many, {"calibration": each}, "rbm", epochs=1)._classifier.splits for each in (True, False)
+    ]
     assert [(len(each["train"]), len(each["calibration"])) for each in parts] == [(1_400, 100), (1_500, 0)]
 
 
@@ -152,6 +154,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(data, tmp_path, 
     assert same_weights(train_tiny(data, out=tmp_path, epochs=4, resume=True), train_tiny(data, epochs=4))
 
 
+@pytest.mark.learns
 def test_the_best_validation_weights_are_kept_not_the_last(data, tmp_path, monkeypatch):
     joint, calls = ExpacLosses.joint, count()
 
@@ -204,7 +207,7 @@ def test_the_seed_decides_the_model_and_order_and_format_do_not(data, photos):
 def test_test_images_choose_nothing(data):
     first, second = (train_tiny({"train": data, "test": corner_images(20, seed=seed)}) for seed in (1, 2))
     assert same_weights(first, second)
-    assert first._config == second._config
+    assert first._classifier.config == second._classifier.config
 
 
 def test_a_run_is_replaced_only_when_asked(data, tmp_path):
@@ -258,8 +261,8 @@ def test_mixed_sizes_depths_and_a_broken_file_train(tmp_path):
     write_folders(tmp_path, mixed, labels)
     (tmp_path / "dark" / "broken.png").write_text("not a picture")
     with pytest.warns(NextlookWarning, match=r"Skipped 1 unreadable.*broken\.png"):
-        config = train_tiny(tmp_path)._config
-    assert (config.geometry.height, config.geometry.width, config.preprocessing.channels) == (12, 16, 3)
+        config = train_tiny(tmp_path)._classifier.config
+    assert (config.geometry["height"], config.geometry["width"], config.preprocessing.channels) == (12, 16, 3)
     assert np.array(config.preprocessing.mean) / config.preprocessing.white == pytest.approx(0.5, abs=0.02)
 
 

@@ -10,9 +10,11 @@ from typer.testing import CliRunner
 import nextlook
 from nextlook.cli.main import app
 from nextlook.core.geometry import Geometry
-from nextlook.methods.base import Batch
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.methods.registry import METHODS
 from nextlook.model.config import ModelConfig
+from nextlook.sensors.patch import PatchSensor
+from nextlook.training.batches import CanvasBatch
 from nextlook.training.options import Options, read_config
 
 _SHARED = {"glimpse": 4, "stride": 4, "steps": 3, "batch_size": 32, "learning_rate": 0.01, "shift": 0}
@@ -101,7 +103,7 @@ def save_dino(folder, seed=0):
 
 
 def same_weights(first, second):
-    one, other = first._agent.state_dict(), second._agent.state_dict()
+    one, other = first._classifier.agent.state_dict(), second._classifier.agent.state_dict()
     return one.keys() == other.keys() and all(torch.equal(one[name], other[name]) for name in one)
 
 
@@ -114,18 +116,19 @@ def assert_same_trace(first, second, tolerance=0.0):
             np.testing.assert_allclose(one, other, rtol=0, atol=tolerance)
 
 
+_UNITS = {"white": 1, "mean": (0, 0), "deviation": (1, 1)}
 GEOMETRY = Geometry(height=9, width=12, glimpse=4, stride=4)
 
 
 def build(method, **changes):
     """An agent whose weights and statistics are all away from their first values, and its stages."""
     options = Options.parse(read_config(TINY[method] | changes))
-    settings = options.settings_for(GEOMETRY, channels=2, classes=3, images=100)
+    settings = options.settings_for(METHODS[method], GEOMETRY, 3, channels=2, classes=3, images=100)
     config = ModelConfig(
         method=method,
         classes=("a", "b", "c"),
-        geometry=GEOMETRY,
-        preprocessing={"white": 1, "mean": (0, 0), "deviation": (1, 1)},
+        geometry=GEOMETRY.model_dump(),
+        preprocessing=_UNITS,
         stop={"steps": 3},
         settings=dict(settings),
     )
@@ -134,9 +137,21 @@ def build(method, **changes):
     for value in agent.state_dict().values():
         if value.is_floating_point():
             value += 0.1 * torch.randn_like(value)
-    return agent, {stage.name: stage for stage in METHODS[method].stages(settings, agent, 3)}
+    return agent, {stage.name: stage for stage in agent.stages()}
+
+
+def batch_of(sensor, canvases, labels, generator=None, progress=0.0):
+    return CanvasBatch(
+        sensor=sensor,
+        canvases=canvases,
+        labels=labels,
+        sizes=np.array([canvases.shape[1:3]] * len(canvases)),
+        generator=generator or torch.Generator().manual_seed(0),
+        progress=progress,
+    )
 
 
 def batch():
-    generator = torch.Generator().manual_seed(0)
-    return Batch(torch.randn(6, 9, 12, 2, generator=generator), torch.arange(6) % 3, generator)
+    """For the agents of `build`."""
+    generator, sensor = torch.Generator().manual_seed(0), PatchSensor(GEOMETRY, Preprocessing(**_UNITS))
+    return batch_of(sensor, torch.randn(6, 9, 12, 2, generator=generator), torch.arange(6) % 3, generator)

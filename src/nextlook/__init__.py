@@ -10,19 +10,24 @@ if TYPE_CHECKING:
     from nextlook.analysis.calibration import calibrate
     from nextlook.analysis.evaluation import Evaluation, evaluate
     from nextlook.analysis.explanation import explain
+    from nextlook.core.boxes import Box
     from nextlook.core.episode import Episode
-    from nextlook.core.geometry import Box
+    from nextlook.core.options import EpisodeOptions
     from nextlook.core.trace import Trace
     from nextlook.data.inspection import Check, check
     from nextlook.deploy.export import export
     from nextlook.model.model import Model, load
+    from nextlook.studies.comparison.compare import compare
+    from nextlook.studies.comparison.results import Comparison
     from nextlook.training.train import train
 
 __all__ = [
     "Audit",
     "Box",
     "Check",
+    "Comparison",
     "Episode",
+    "EpisodeOptions",
     "Evaluation",
     "Model",
     "NextlookError",
@@ -32,6 +37,7 @@ __all__ = [
     "audit",
     "calibrate",
     "check",
+    "compare",
     "evaluate",
     "explain",
     "export",
@@ -42,15 +48,18 @@ __all__ = [
 # Imported on first use, so that `nextlook --help` does not wait for torch.
 _HOMES = {
     "Audit": "analysis.audit",
-    "Box": "core.geometry",
+    "Box": "core.boxes",
     "Check": "data.inspection",
+    "Comparison": "studies.comparison.results",
     "Episode": "core.episode",
+    "EpisodeOptions": "core.options",
     "Evaluation": "analysis.evaluation",
     "Model": "model.model",
     "Trace": "core.trace",
     "audit": "analysis.audit",
     "calibrate": "analysis.calibration",
     "check": "data.inspection",
+    "compare": "studies.comparison.compare",
     "evaluate": "analysis.evaluation",
     "explain": "analysis.explanation",
     "export": "deploy.export",
@@ -60,10 +69,12 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("parts", "sklearn"):
+        return import_module(f"nextlook.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'nextlook' has no attribute {name!r}")
     return getattr(import_module(f"nextlook.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "parts"]

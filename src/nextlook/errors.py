@@ -5,11 +5,20 @@ from collections.abc import Iterable
 
 
 class NextlookError(Exception):
-    """Something went wrong, and the message says what."""
+    """Something went wrong, and the message says what.
+
+    >>> issubclass(UsageError, NextlookError)
+    True
+    """
 
 
 class UsageError(NextlookError, ValueError):
-    """The input or the options are at fault. The message names the cause and the mend."""
+    """The input or the options are at fault. The message names the cause and the mend.
+
+    >>> model.look(images[0], steps=9)
+    Traceback (most recent call last):
+    nextlook.errors.UsageError: This model takes from 1 to 3 glimpses, not 9.
+    """
 
 
 class UnreadableImageError(UsageError):
@@ -17,7 +26,13 @@ class UnreadableImageError(UsageError):
 
 
 class NextlookWarning(UserWarning):
-    """The work goes on, but the result deserves a second look."""
+    """The work goes on, but the result deserves a second look.
+
+    >>> with warnings.catch_warnings(action="error", category=NextlookWarning):
+    ...     nextlook.evaluate(model, (images, labels), split="train")  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    nextlook.errors.NextlookWarning: The scored images overlap the model's own: ...
+    """
 
 
 def warn(message: str) -> None:

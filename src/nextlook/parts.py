@@ -1,19 +1,55 @@
-"""What a policy or a sensor of your own is built from. See docs/extending.md."""
+"""What a method, a policy, a sensor or a space of your own is built from. See docs/extending.md."""
 
 from nextlook.core.geometry import Geometry, Grid
-from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
-from nextlook.core.policies import best_unvisited, random_start
+from nextlook.core.interfaces import Choice, First, Observer, Policy, PreliminaryRead, Sensor, Situation
+from nextlook.core.policies import (
+    FixedPolicy,
+    RandomPolicy,
+    ban_revisits,
+    best_unvisited,
+    information_gain,
+    random_start,
+)
+from nextlook.core.seeds import seeded_normal, splitmix
+from nextlook.core.space import Space
+from nextlook.methods.base import Loss, Method, Settings, Stage, Workload
+from nextlook.methods.batch import Batch, Rollout, rollout
+from nextlook.methods.layout import LayoutOptions, Preset, Sizes
 from nextlook.sensors.patch import PatchSensor
+from nextlook.sensors.region import RegionSensor
+from nextlook.training.contract import check_method
 
 __all__ = [
+    "Batch",
     "Choice",
+    "First",
+    "FixedPolicy",
     "Geometry",
     "Grid",
+    "LayoutOptions",
+    "Loss",
+    "Method",
     "Observer",
     "PatchSensor",
     "Policy",
+    "PreliminaryRead",
+    "Preset",
+    "RandomPolicy",
+    "RegionSensor",
+    "Rollout",
     "Sensor",
+    "Settings",
     "Situation",
+    "Sizes",
+    "Space",
+    "Stage",
+    "Workload",
+    "ban_revisits",
     "best_unvisited",
+    "check_method",
+    "information_gain",
     "random_start",
+    "rollout",
+    "seeded_normal",
+    "splitmix",
 ]

@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.analysis.scoring import Case, Scorer
 from nextlook.core.seeds import derive
 from nextlook.data.dataset import class_name, fingerprint
 from nextlook.errors import UsageError
+from nextlook.methods.registry import MethodSource
+from nextlook.model.classifier import Case
+from nextlook.model.model import classifier_of
 from nextlook.scenes.images import open_scene
 from nextlook.training.train import train
 
@@ -38,13 +40,16 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
         model_: The trained `nextlook.Model`. Its classes are the labels as text.
+
+    >>> GlimpseClassifier(epochs=1, steps=3).fit(images, labels).predict_proba(images[:5]).shape
+    (5, 2)
     """
 
     def __init__(
         self,
         *,
         image_shape: tuple[int, ...] | None = None,
-        method: str | None = None,
+        method: MethodSource | None = None,
         minutes: float | None = None,
         epochs: int | None = None,
         glimpse: int | None = None,
@@ -93,9 +98,8 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise UsageError(
                 f"X has shape {X.shape}, and in `fit` it had four axes. For one image, pass X[None]."
             )
-        scorer = Scorer(model._agent, model.classes, model.steps)
-        batches = scorer.batches(self._cases(X), 256)
-        beliefs = [trace.probabilities[-1] for batch in batches for trace in scorer.play(batch)]
+        episodes = classifier_of(model).with_calibration(None).episodes(self._cases(X))
+        beliefs = [trace.probabilities[-1] for _, trace in episodes]
         columns = [model.classes.index(class_name(label)) for label in self.classes_.tolist()]
         ordered = np.array(beliefs, dtype=np.float64).reshape(-1, len(columns))[:, columns]
         return ordered / ordered.sum(axis=1, keepdims=True)

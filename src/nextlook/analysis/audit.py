@@ -1,4 +1,4 @@
-"""What a gain map predicted, beside what the glimpses then gained.
+"""`nextlook.audit`: what a gain map predicted, beside what the glimpses then gained.
 
 A map predicts the mean KL from the belief before a glimpse to the belief after. That is information about
 the label only while beliefs are calibrated, and then the true label's cross-entropy falls by as much.
@@ -12,20 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.analysis.cases import Selection, select
-from nextlook.analysis.scoring import Scorer
+from nextlook.core.boxes import box_centres
 from nextlook.core.files import atomic_write, make_folder
-from nextlook.core.geometry import Geometry, Grid
-from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
-from nextlook.core.policies import RandomPolicy
+from nextlook.core.geometry import Grid
+from nextlook.core.interfaces import Choice, Observer, Policy, PreliminaryRead, Sensor, Situation
+from nextlook.core.options import EpisodeOptions, options_among
+from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.progress import Show, progress_bar
+from nextlook.core.space import Space
+from nextlook.core.stopping import budget_of
 from nextlook.core.trace import Trace
 from nextlook.data.readers import plot_path, read_data
 from nextlook.errors import UsageError
-from nextlook.model.model import Model
+from nextlook.model.classifier import Classifier
+from nextlook.model.model import Model, classifier_of
 from nextlook.plots.audit import audit_plot
 
 _EDGES = 2.0 ** np.arange(-10, 3.5, 0.5)  # between the bins of predicted gain, in nats
-_BATCH = 256
 _FEWEST_DRAWN = 30  # glimpses in a bin; with fewer, the error bar itself is unreliable
 
 
@@ -49,7 +52,12 @@ class Gains:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
-    """Gains at the positions that the model chose, and at random ones, which check the rest of its maps."""
+    """Gains at the positions that the model chose, and at random ones, which check the rest of its maps.
+
+    >>> found = nextlook.audit(model, (images, labels))
+    >>> sum(each.glimpses for each in found.random.bins) == found.random.overall.glimpses
+    True
+    """
 
     split: str
     images: int
@@ -57,45 +65,55 @@ class Audit:
     random: Gains
 
 
-def measure_gains(model: Model, selection: Selection, show: Show) -> Audit:
-    geometry, own = model._config.geometry, model._agent.policy
+def measure_gains(model: Classifier, selection: Selection, options: EpisodeOptions, show: Show) -> Audit:
+    own = chosen_variant(model.agent.policy, first=options.first, interpolate=options.interpolate)
     if own.unit != "nats":
-        raise UsageError(f"'{model.method}' predicts no information gain, so there is nothing to audit.")
-    if model.steps == 1 and own.first == "random":
+        raise UsageError(
+            f"'{model.config.method}' predicts no information gain, so there is nothing to audit."
+        )
+    if budget_of(options, model.steps) == 1 and own.first == "random":
         raise UsageError("The model's only glimpse is random, so it has no map to check. Raise --steps.")
-    leaders = own, RandomPolicy(geometry)
-    scorers = [
-        Scorer(model._agent.with_policy(_Annotated(leader, own.one_step)), model.classes, model.steps)
-        for leader in leaders
+    model, options = model.with_calibration(None), replace(options, first=None, interpolate=False)
+    runs = [
+        (model.led_by(_Annotated(own, own.one_step)), options, _Tally()),
+        # A random choice ignores costs.
+        (
+            model.led_by(_Annotated(RandomPolicy(model.space), own.one_step)),
+            replace(options, travel_cost=0),
+            _Tally(),
+        ),
     ]
-    tallies, prior = (_Tally(), _Tally()), _prior(model)
-    images = 0
-    for batch in scorers[0].batches(selection.cases(model), _BATCH):
-        for scorer, tally in zip(scorers, tallies, strict=True):
-            for case, trace in zip(batch, scorer.play(batch), strict=True):
-                tally.add(gains_of(trace, case.label, prior, geometry))
+    images, prior = 0, _prior(model)
+    for batch in runs[0][0].batches(selection.cases(model)):
+        for led, its_options, tally in runs:
+            for case, trace in zip(batch, led.play(batch, its_options), strict=True):
+                tally.add(gains_of(trace, case.label, prior, led.agent.score_space))
         images += len(batch)
         show("Scoring", images / selection.count)
-    chosen, random = (tally.gains() for tally in tallies)
+    chosen, random = (tally.gains() for _, _, tally in runs)
     return Audit(split=selection.split, images=images, chosen=chosen, random=random)
 
 
-def gains_of(trace: Trace, label: int, prior: NDArray[np.float32], geometry: Geometry) -> NDArray[np.float64]:
+def gains_of(trace: Trace, label: int, prior: NDArray[np.float32], space: Space) -> NDArray[np.float64]:
     """The prediction, the KL and the fall in cross-entropy (glimpses, 3) of each glimpse that had a map."""
-    beliefs = np.vstack([prior, trace.probabilities]).astype(np.float64)
+    beliefs, size = np.vstack([prior, trace.probabilities]).astype(np.float64), np.array([trace.size])
     change = np.diff(np.log(beliefs.clip(min=np.finfo(np.float32).tiny)), axis=0)
-    cells = -(-trace.positions // geometry.stride)
-    return np.array(
-        [
-            (scores[tuple(cells[step])], beliefs[step + 1] @ change[step], change[step, label])
-            for step, scores in enumerate(trace.scores)
-            if scores is not None
-        ]
-    )
+    costs = np.ones(trace.steps)
+    if trace.travel_cost:  # the maps then hold gains per cost
+        centres = box_centres(trace.route)
+        travel = np.linalg.norm(np.diff(centres, axis=0, prepend=centres[:1]), axis=1)[-trace.steps :]
+        costs = trace.read_cost * space.costs(trace.positions, size) + trace.travel_cost * travel
+    gains = []
+    for step, (scores, position) in enumerate(zip(trace.scores, trace.positions, strict=True)):
+        if scores is not None:
+            is_taken = (space.candidates(trace.positions[None, :step], size)[0] == position).all(axis=-1)
+            predicted = scores.ravel()[is_taken].max(initial=-np.inf) * costs[step]
+            gains.append((predicted, beliefs[step + 1] @ change[step], change[step, label]))
+    return np.reshape([each for each in gains if np.isfinite(each[0])], (-1, 3))
 
 
-def _prior(model: Model) -> NDArray[np.float32]:
-    observer = model._agent.observer
+def _prior(model: Classifier) -> NDArray[np.float32]:
+    observer = model.agent.observer
     return observer.log_belief(observer.start(1))[0].detach().exp().cpu().numpy()
 
 
@@ -104,7 +122,11 @@ class _Annotated(Policy):
 
     def __init__(self, leader: Policy, scorer: Policy) -> None:
         super().__init__()
-        self.leader, self.scorer = leader, scorer
+        self.leader, self.scorer, self.unit = leader, scorer, scorer.unit
+
+    @property
+    def preliminary(self) -> PreliminaryRead | None:
+        return self.scorer.preliminary
 
     @property
     def score_grid(self) -> Grid | None:
@@ -127,7 +149,8 @@ class _Tally:
         np.add.at(self._sums, np.digitize(gains[:, 0], _EDGES), gains[:, None] ** np.arange(3)[:, None])
 
     def gains(self) -> Gains:
-        filled = [sums for sums in self._sums if sums[0, 0]]
+        if not (filled := [sums for sums in self._sums if sums[0, 0]]):
+            raise UsageError("Every episode ended before a map chose a glimpse. Stop later, or forbid less.")
         return Gains(overall=_means(self._sums.sum(axis=0)), bins=list(map(_means, filled)))
 
 
@@ -150,17 +173,23 @@ def audit(
     limit: int | None = None,
     seed: int = 0,
     progress: bool = False,
+    options: EpisodeOptions | None = None,
 ) -> Audit:
     """Compare a model's predicted gains with the realised KL and the fall in true-label cross-entropy.
 
     Args:
         model: A trained model. If it plans, only the next glimpse's part of each score is checked.
         out: A `.png` file for the plot. Without it nothing is written.
-        data, split, limit, seed, progress: As for `evaluate`.
+        data, split, limit, seed, progress, options: As for `evaluate`. A calibrated stop rule is ignored.
+
+    >>> nextlook.audit(model, (images, labels)).chosen.overall.glimpses  # of 30 images, after a random first
+    60
     """
-    out = plot_path(out, data)
+    options, classifier, out = options_among(locals()), classifier_of(model), plot_path(out, data)
     with progress_bar(progress) as show:
-        result = measure_gains(model, select(model, read_data(data), split, limit, seed), show)
+        result = measure_gains(
+            classifier, select(classifier, read_data(data), split, limit, seed), options, show
+        )
     if out is not None:
         panels = {
             "At the chosen positions": _drawn(result.chosen),

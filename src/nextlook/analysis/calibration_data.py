@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.analysis import guarantees
-from nextlook.analysis.cases import select
+from nextlook.analysis.cases import select, warn_if_overlap_is_unknown
 from nextlook.core.progress import quietly
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import Example, Splits
 from nextlook.data.splitting import shuffled
 from nextlook.errors import UsageError, warn
-from nextlook.model.model import Model
+from nextlook.model.classifier import Classifier
 
 _FEWEST_FOR_TEMPERATURES = 30
 _MOST_FOR_TEMPERATURES = 5_000
@@ -30,13 +30,14 @@ class Pool:
     fresh: Images  # those that had no say in the model
 
 
-def find_pool(model: Model, splits: Splits, split: str | None, seed: int) -> Pool:
+def find_pool(model: Classifier, splits: Splits, split: str | None, seed: int) -> Pool:
     """Without a split, test images are left alone, so that they can still judge the result."""
-    parts = model._parts
+    record = model.splits
     if split is None:
         offered = [example for name, examples in splits.items() if name != "test" for example in examples]
     else:
         offered = select(model, splits, split, None, seed).examples
+    warn_if_overlap_is_unknown(model, offered)
     is_offered = set(map(id, offered))
     others = [
         example for examples in splits.values() for example in examples if id(example) not in is_offered
@@ -44,11 +45,11 @@ def find_pool(model: Model, splits: Splits, split: str | None, seed: int) -> Poo
     examples = offered + others
     found = ImageCache(examples).fingerprints(quietly)
     index_of = {image: index for index, image in reversed(list(enumerate(found.tolist())))}
-    used = np.concatenate([parts[name] for name in ["train", "validation"] + ["test"] * (split is None)])
+    used = np.concatenate([record[name] for name in ["train", "validation"] + ["test"] * (split is None)])
     unseen = np.setdiff1d(found[: len(offered)], np.append(used, UNKNOWN))
     if unreadable := int((found[: len(offered)] == UNKNOWN).sum()):
         warn(f"{unreadable:,} unreadable image(s) are left out. `nextlook check` lists them.")
-    validation = np.intersect1d(found, parts["validation"])
+    validation = np.intersect1d(found, record["validation"])
     groups = {image: examples[index].group for image, index in index_of.items()}
     fresh = _one_of_each_group(shuffled(unseen, seed), groups, used)
     return Pool(examples, index_of, shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES], fresh)

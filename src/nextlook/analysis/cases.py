@@ -8,15 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nextlook.analysis.scoring import Case
 from nextlook.core import seeds
+from nextlook.core.geometry import as_grid
 from nextlook.core.progress import quietly
 from nextlook.data.cache import UNKNOWN, ImageCache
-from nextlook.data.dataset import UNSPLIT, Example, Splits, decode, evenly_spaced, fingerprint, split_name
+from nextlook.data.dataset import (
+    UNSPLIT,
+    Example,
+    Splits,
+    decode,
+    evenly_spaced,
+    known_by_index,
+    split_name,
+)
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.data.splitting import CALIBRATED, SPLITS, SplitRecord
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
-from nextlook.model.model import Model
+from nextlook.model.classifier import Case, Classifier
 from nextlook.scenes.images import name_of
 from nextlook.scenes.resample import resize
 
@@ -38,7 +46,7 @@ class Selection:
     def thinned(self, most: int | None) -> "Selection":
         return replace(self, indices=[self.indices[place] for place in evenly_spaced(self.count, most)])
 
-    def cases(self, model: Model, expects_overlap: bool = False) -> Iterator[Case]:
+    def cases(self, model: Classifier, expects_overlap: bool = False) -> Iterator[Case]:
         """Decodes the images one by one, and ends by warning of those skipped or known to the model."""
         if unknown := {example.label for example in self.examples} - set(model.classes):
             raise UsageError(
@@ -48,20 +56,20 @@ class Selection:
         return _cases(model, self, expects_overlap)
 
 
-def select(model: Model, splits: Splits, split: str | None, limit: int | None, seed: int) -> Selection:
+def select(model: Classifier, splits: Splits, split: str | None, limit: int | None, seed: int) -> Selection:
     """At most `limit` images of a split, which by default is the test images."""
     check_limit(limit)
-    split, examples = _chosen_split(splits, split, model._parts)
+    split, examples = _chosen_split(splits, split, model.splits)
     return Selection(split, examples, evenly_spaced(len(examples), limit), seeds.given_or_drawn(seed))
 
 
-def canvases_of(model: Model, cases: Iterable[Case]) -> Tensor:
+def canvases_of(model: Classifier, cases: Iterable[Case]) -> Tensor:
     """Whole scenes (cases, height, width, channels) as training has them: resized and normalised."""
-    geometry, conform = model._config.geometry, model._config.preprocessing.conform
+    geometry, conform = as_grid(model.space, "A canvas"), model.config.preprocessing.conform
     resized = [
         conform(resize(case.scene, geometry.height, geometry.width), case.scene.dtype) for case in cases
     ]
-    return model._agent.sensor.normalise(torch.from_numpy(np.stack(resized)).to(model._agent.device))
+    return model.agent.sensor.normalise(torch.from_numpy(np.stack(resized)).to(model.agent.device))
 
 
 def check_limit(limit: int | None) -> None:
@@ -69,8 +77,8 @@ def check_limit(limit: int | None) -> None:
         raise UsageError(f"The limit must be at least 1, not {limit}.")
 
 
-def _chosen_split(splits: Splits, asked: str | None, parts: SplitRecord) -> tuple[str, list[Example]]:
-    """The data's own split of that name, or else its images in the part that the model recorded."""
+def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tuple[str, list[Example]]:
+    """The data's own split of that name, or else its images in the split that the model recorded."""
     name = "test" if asked is None else split_name(asked) or asked
     everything = [example for examples in splits.values() for example in examples]
     if name == UNSPLIT:
@@ -80,25 +88,25 @@ def _chosen_split(splits: Splits, asked: str | None, parts: SplitRecord) -> tupl
     if name not in SPLITS:
         raise UsageError(f"There is no split '{asked}'. Choose from: {', '.join((*SPLITS, UNSPLIT))}.")
     found = dict(enumerate(ImageCache(everything).fingerprints(quietly).tolist()))
-    recorded = set(parts[name].tolist())
+    recorded = set(record[name].tolist())
     in_part = [everything[index] for index, image in found.items() if image in recorded]
-    own = np.concatenate([parts[part] for part in SPLITS if part in parts])
+    own = np.concatenate([record[each] for each in SPLITS if each in record])
     is_own_data = set(found.values()) - {UNKNOWN} == set(own.tolist())
     if in_part and (asked is not None or is_own_data):
         return name, in_part
     if asked is not None:
         raise UsageError(
-            f"The data has no split '{asked}', nor the model's images of that part. Try '{UNSPLIT}'."
+            f"The data has no split '{asked}', nor the model's images of that split. Try '{UNSPLIT}'."
         )
     return ("validation", splits["validation"]) if "validation" in splits else (UNSPLIT, everything)
 
 
-def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterator[Case]:
+def _cases(model: Classifier, selection: Selection, expects_overlap: bool) -> Iterator[Case]:
     examples, indices = selection.examples, selection.indices
     class_index = {name: index for index, name in enumerate(model.classes)}
-    known = [*[CALIBRATED] * model.calibrated, "validation", "train"]
-    part_of = {image: part for part in known for image in model._parts.get(part, np.zeros(0)).tolist()}
-    preprocessing = model._config.preprocessing
+    known = [*[CALIBRATED] * (model.calibration is not None), "validation", "train"]
+    part_of = {image: part for part in known for image in model.splits.get(part, np.zeros(0)).tolist()}
+    preprocessing = model.config.preprocessing
     overlap: Counter[str | None] = Counter()
     skipped: list[Problem] = []
     for index, pixels in decode(examples, indices, skipped):
@@ -107,11 +115,13 @@ def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterato
         except UnreadableImageError as error:
             skipped.append(Problem(name_of(examples[index].source, index), str(error)))
             continue
-        overlap[part_of.get(fingerprint(pixels))] += 1
+        overlap[part_of.get(examples[index].identity(pixels))] += 1
         yield Case(pixels, class_index[examples[index].label], seeds.derive(selection.seed, index), index)
     if not overlap:
         raise UsageError(f"None of the {len(indices)} images could be used: {listed(skipped, 1)}")
     warn_of(UNREADABLE, skipped)
+    if not expects_overlap:
+        warn_if_overlap_is_unknown(model, examples)
     if not expects_overlap and (overlap["train"] or overlap["validation"]):
         warn(
             f"The scored images overlap the model's own: of {overlap.total()}, it was trained on "
@@ -119,3 +129,21 @@ def _cases(model: Model, selection: Selection, expects_overlap: bool) -> Iterato
         )
     if not expects_overlap and overlap[CALIBRATED]:
         warn(f"The model was calibrated on {overlap[CALIBRATED]} of these images, so they cannot test that.")
+
+
+def warn_if_overlap_is_unknown(model: Classifier, examples: list[Example]) -> None:
+    """Images are told apart by their pixels, unless those change from one read to the next."""
+    if not (known_by_index(examples) or model.config.known_by_index):
+        return
+    recorded = set(np.concatenate([*model.splits.values()]).tolist())
+    if all(example.index_key in recorded for example in examples):
+        warn(
+            "This data set's pixels change from one read to the next, so overlap can be checked "
+            "only by index. It has the labels of the model's own, in the same order, and is taken to be that."
+        )
+    else:
+        whose = "This data set's" if known_by_index(examples) else "The training images'"
+        warn(
+            f"{whose} pixels change from one read to the next, so overlap cannot be checked. "
+            "If the model was trained on any of these images, the result will flatter it."
+        )

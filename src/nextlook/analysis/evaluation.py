@@ -1,19 +1,21 @@
 """Score a model on a data set."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from nextlook.analysis.cases import select
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import ClassResult, ClassTally, Stopped, StopTally
-from nextlook.core.interfaces import First, Policy
-from nextlook.core.policies import RandomPolicy, check_first, chosen_variant
+from nextlook.core.interfaces import First
+from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule, options_among
+from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.progress import progress_bar
 from nextlook.data.dataset import Splits
 from nextlook.data.readers import read_data
 from nextlook.errors import UsageError, warn
-from nextlook.model.model import Model
+from nextlook.model.classifier import Classifier
+from nextlook.model.model import Model, classifier_of
 
 PolicyName = Literal["own", "random", "fixed"]
 
@@ -24,8 +26,11 @@ class Evaluation:
 
     `balanced_accuracy` is the mean accuracy of the classes that occur. `per_class` and `confusion` follow
     the last glimpse, in the order of the model's classes. A row of `confusion` is a true class, and a column
-    a predicted one; it is `None` for more than 1,000 classes. All these ignore stopping, and costs.
-    `stopped` is what a calibrated model achieves under its own rule and costs.
+    a predicted one; it is `None` for more than 1,000 classes. All these ignore stop rules, and the
+    costs of a calibration. `stopped` has the outcome under them, if there are any.
+
+    >>> nextlook.evaluate(model, (images, labels)).per_class['dark'].images
+    15
     """
 
     split: str
@@ -53,13 +58,14 @@ def evaluate(
     batch_size: int = 256,
     seed: int = 0,
     progress: bool = False,
+    options: EpisodeOptions | None = None,
 ) -> Evaluation:
     """Accuracy and area after each glimpse, from one episode an image.
 
     Args:
         model: A trained model.
         data: Anything that `train` takes.
-        split: A split of the data, or a part that training recorded. By default the test images.
+        split: A split of the data, or one that training recorded. By default the test images.
         policy: "random" runs the same model on random glimpses, from the same random first ones. "fixed"
             runs it on the best single order of positions, found on the validation images.
         first: "random" or "learned": who chooses the first glimpse. By default as in training.
@@ -69,24 +75,30 @@ def evaluate(
         batch_size: Changes only speed. It is capped to bound memory.
         seed: Each image's seed derives from this and the image's index.
         progress: Show a progress bar on standard error.
+        options: A budget, costs, forbidden regions or a stop rule for every episode.
+
+    >>> result = nextlook.evaluate(model, (images, labels))
+    >>> result.split, result.images, len(result.accuracy)
+    ('test', 30, 3)
     """
+    options, classifier = options_among(locals()), classifier_of(model)
     if batch_size < 1:
         raise UsageError(f"The batch size must be at least 1, not {batch_size}.")
     splits = read_data(data)
-    selection = select(model, splits, split, limit, seed)
-    cases = selection.cases(model)
-    leader = leading_policy(model, splits, seed, policy, first, samples=samples, interpolate=interpolate)
-    scorer = Scorer(model._agent.with_policy(leader), model.classes, model.steps)
-    is_usual = (policy, leader.first, samples, interpolate) == ("own", model._agent.policy.first, None, False)
-    tally, stops = ClassTally(model.classes, model.steps), StopTally()
+    selection = select(classifier, splits, split, limit, seed)
+    cases = selection.cases(classifier)
+    led = led_by_policy(
+        classifier, splits, seed, policy, options.first, samples=samples, interpolate=options.interpolate
+    )
+    options = replace(options, first=None, interpolate=False)  # the leading policy now has them
+    scorer = Scorer(led, options)
+    tally, stops = ClassTally(model.classes, scorer.steps), StopTally()
     with progress_bar(progress) as show:
-        for batch in scorer.batches(cases, batch_size):
-            for case, trace in zip(batch, scorer.add(batch), strict=True):
-                tally.add(case.label, trace.probabilities.argmax(axis=1))
-            if model.calibrated:
-                scenes, seeds = [case.scene for case in batch], [case.seed for case in batch]
-                traces = model._look_at(scenes, seeds, model._terms(), policy=None if is_usual else leader)
-                for case, trace in zip(batch, traces, strict=True):
+        for batch, traces in scorer.over(cases, batch_size):
+            for case, trace in zip(batch, traces, strict=True):
+                tally.add(case.label, scorer.by_step(trace.probabilities.argmax(axis=1)))
+            if model.calibrated or has_stop_rule(options) or costs_of(options) != Costs():
+                for case, trace in zip(batch, led.play(batch, options), strict=True):
                     stops.add(trace.classes[case.label], trace)
             show("Scoring", scorer.images / selection.count)
     if collapse := scorer.collapse:
@@ -94,7 +106,7 @@ def evaluate(
     return Evaluation(
         split=selection.split,
         images=scorer.images,
-        first=leader.first,
+        first=led.agent.policy.first,
         accuracy=scorer.accuracy,
         area=scorer.area,
         images_per_second=scorer.images / scorer.seconds,
@@ -105,17 +117,21 @@ def evaluate(
     )
 
 
-def leading_policy(
-    model: Model, splits: Splits, seed: int, policy: str = "own", first: First | None = None, **options: Any
-) -> Policy:
-    """The policy that `evaluate`'s options ask for."""
+def led_by_policy(
+    model: Classifier,
+    splits: Splits,
+    seed: int,
+    policy: str = "own",
+    first: First | None = None,
+    **variant: Any,
+) -> Classifier:
+    """The model under the policy that `evaluate`'s options ask for."""
     if policy not in get_args(PolicyName):
         raise UsageError(f"There is no policy '{policy}'. Choose 'own', 'random' or 'fixed'.")
+    own, random = model.agent.policy, RandomPolicy(model.space)
     if policy == "own":
-        return chosen_variant(model._agent.policy, first=first, **options)
-    random = RandomPolicy(model._config.geometry)
+        return model.led_by(chosen_variant(own, first=None if first == own.first else first, **variant))
     if policy == "random":
-        return chosen_variant(random, first=first, **options)
-    check_first(first)
-    chosen_variant(random, **options)  # a fixed order has no more options than it, and the search is slow
-    return best_fixed_policy(model, splits, first or model._agent.policy.first, seed)
+        return model.led_by(chosen_variant(random, first=first, **variant))
+    chosen_variant(random, **variant)  # a fixed order has no more options than it, and the search is slow
+    return model.led_by(best_fixed_policy(model, splits, first or own.first, seed))

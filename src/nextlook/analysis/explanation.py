@@ -8,10 +8,12 @@ import matplotlib.style
 
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.interfaces import First
+from nextlook.core.options import EpisodeOptions, options_among
 from nextlook.core.seeds import given_or_drawn
+from nextlook.core.stopping import budget_of
 from nextlook.core.trace import Trace
 from nextlook.errors import UnreadableImageError, UsageError
-from nextlook.model.model import Model
+from nextlook.model.model import Model, classifier_of
 from nextlook.plots import layout, page
 from nextlook.plots.panels import COMPLETIONS, Explained, picture_of
 from nextlook.scenes.images import name_of, open_scene
@@ -29,6 +31,7 @@ def explain(
     stop_at: float | None = None,
     first: First | None = None,
     interpolate: bool = False,
+    options: EpisodeOptions | None = None,
 ) -> list[Trace]:
     """Draw each step of an episode on each image, and return the traces.
 
@@ -36,28 +39,27 @@ def explain(
         model: A trained model.
         images: Anything that `Model.look` takes.
         out: A `.png` file for a sheet, a `.gif` file for an animation, or an `.html` file to step through.
-        seed, stop_at, first, interpolate: As for `Model.look`. All images get the same seed.
+        seed, stop_at, first, interpolate, options: As for `Model.look`. All images get the same seed.
+
+    >>> traces = nextlook.explain(model, images[0], images[1], out="why.png")
+    >>> len(traces), Path("why.png").exists()
+    (2, True)
     """
-    out = Path(out)
-    _check_request(model, images, out)
+    options, classifier, out = options_among(locals()), classifier_of(model), Path(out)
+    _check_request(budget_of(options, model.steps), images, out)
     seed = given_or_drawn(seed)
-    config, explanations = model._config, []
+    explanations = []
     for number, image in enumerate(images, start=1):
         name = name_of(image, number)
         try:
             scene = open_scene(image)
-            trace = model.look(
-                scene,
-                seed=seed,
-                stop_at=stop_at,
-                first=first,
-                interpolate=interpolate,
-                completions=COMPLETIONS,
-            )
+            trace = model.look(scene, seed=seed, completions=COMPLETIONS, options=options)
             picture = picture_of(scene)
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None
-        explanations.append(Explained(name, trace, picture, config.geometry, config.preprocessing.white))
+        explanations.append(
+            Explained(name, trace, picture, classifier.space, classifier.config.preprocessing.white)
+        )
     with matplotlib.style.context("default"):  # a user's own style could hide text, or send names to TeX
         content = _WRITERS[out.suffix.lower()](explanations)
     make_folder(out.parent)
@@ -65,14 +67,14 @@ def explain(
     return [explained.trace for explained in explanations]
 
 
-def _check_request(model: Model, images: tuple[Any, ...], out: Path) -> None:
+def _check_request(steps: int, images: tuple[Any, ...], out: Path) -> None:
     if out.suffix.lower() not in _WRITERS or out.is_dir():
         raise UsageError(f"Cannot write {out}. Give a file name that ends in {' or '.join(_WRITERS)}.")
     if not images:
         raise UsageError("There is nothing to explain. Give at least one image.")
-    if len(images) * model.steps > MAX_STEPS_DRAWN:
+    if len(images) * steps > MAX_STEPS_DRAWN:
         raise UsageError(
-            f"{len(images)} image(s) of {model.steps} glimpses are more than the {MAX_STEPS_DRAWN} glimpses "
+            f"{len(images)} image(s) of {steps} glimpses are more than the {MAX_STEPS_DRAWN} glimpses "
             "that one file holds. Give fewer images."
         )
     paths = [Path(image) for image in images if isinstance(image, str | os.PathLike)]

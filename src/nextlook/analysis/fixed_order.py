@@ -8,12 +8,12 @@ from torch import Tensor
 
 from nextlook.analysis.cases import canvases_of, select
 from nextlook.core import seeds
-from nextlook.core.geometry import Grid
+from nextlook.core.geometry import Grid, as_grid
 from nextlook.core.interfaces import Agent, First
 from nextlook.core.policies import FixedPolicy
 from nextlook.data.dataset import Splits
 from nextlook.errors import UsageError
-from nextlook.model.model import Model
+from nextlook.model.classifier import Classifier
 
 _MOST_IMAGES = 1_000
 _MOST_VALUES = 1 << 26  # of their canvases
@@ -21,9 +21,9 @@ _FEWEST_CANDIDATES = 100  # a finer grid is thinned, but not below this
 _BATCH = 256
 
 
-def best_fixed_policy(model: Model, splits: Splits, first: First, seed: int) -> FixedPolicy:
-    agent, geometry = model._agent, model._config.geometry
-    preprocessing, grid = model._config.preprocessing, Grid(geometry).to(agent.device)
+def best_fixed_policy(model: Classifier, splits: Splits, first: First, seed: int) -> FixedPolicy:
+    agent, geometry = model.agent, as_grid(model.space, "A fixed order")
+    preprocessing, grid = model.config.preprocessing, Grid(geometry).to(agent.device)
     fitting = max(1, _MOST_VALUES // (geometry.height * geometry.width * preprocessing.channels))
     try:
         selection = select(model, splits, "validation", min(_MOST_IMAGES, fitting), seed)

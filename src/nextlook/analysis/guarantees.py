@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-
-from nextlook.core.calibration import tempered
+from scipy.optimize import minimize_scalar
+from scipy.special import bdtr, log_softmax
 
 Probabilities = NDArray[np.float32]
 Labels = NDArray[np.int64]
@@ -16,15 +16,15 @@ _ODDS = np.exp(np.linspace(14, -4, 721))
 
 
 def fit_temperatures(probabilities: Probabilities, labels: Labels) -> NDArray[np.float64]:
-    """The temperatures (steps,) of least cross-entropy, by bisection on its slope."""
-    logs = np.log(probabilities.clip(min=np.finfo(np.float32).tiny))
-    truth = logs[np.arange(len(labels)), :, labels].mean(axis=0)
-    low, high = (np.full(probabilities.shape[1], bound) for bound in _TEMPERATURES)
-    for _ in range(20):
-        middle = np.sqrt(low * high)
-        is_too_sure = (tempered(probabilities, middle) * logs).sum(axis=-1).mean(axis=0) > truth
-        low, high = np.where(is_too_sure, middle, low), np.where(is_too_sure, high, middle)
-    return np.sqrt(low * high)
+    """The temperatures (steps,) of least cross-entropy."""
+
+    def cross_entropy(temperature: float, logs: NDArray[np.float64]) -> float:
+        return -log_softmax(logs / temperature, axis=-1)[np.arange(len(labels)), labels].mean()
+
+    by_step = np.log(probabilities.clip(min=np.finfo(np.float32).tiny), dtype=np.float64).swapaxes(0, 1)
+    return np.array(
+        [minimize_scalar(cross_entropy, bounds=_TEMPERATURES, args=(logs,)).x for logs in by_step]
+    )
 
 
 def stopping_steps(sureness: Probabilities, thresholds: NDArray[np.float32] | None) -> Labels:
@@ -41,10 +41,7 @@ def images_for_loss(max_loss: float, confidence: float) -> int:
 
 def most_harmed(images: int, max_loss: float, confidence: float) -> int:
     """The most harmed images that still refute a rate of `max_loss`, by the exact binomial test; or −1."""
-    counts = np.arange(images)
-    ratios = np.log((images - counts) / (counts + 1) * max_loss / (1 - max_loss))
-    log_mass = images * math.log1p(-max_loss) + np.concatenate([[0], ratios.cumsum()])
-    return int((np.logaddexp.accumulate(log_mass) <= math.log1p(-confidence)).sum()) - 1
+    return int((bdtr(np.arange(images + 1), images, max_loss) <= 1 - confidence).sum()) - 1
 
 
 def fit_thresholds(

@@ -1,31 +1,23 @@
-"""Run the loop over a stream of labelled scenes, and keep only running totals."""
+"""Play episodes on a stream of labelled scenes, and keep only running totals."""
 
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.analysis.collapse import collapse_message
-from nextlook.core.interfaces import Agent
-from nextlook.core.loop import Loop
-from nextlook.core.scene import Scene
-from nextlook.core.stopping import StopAtBudget
+from nextlook.core.options import EpisodeOptions, without_stopping
+from nextlook.core.space import Space
+from nextlook.core.stopping import budget_of
 from nextlook.core.trace import Trace
+from nextlook.model.classifier import Case, Classifier
 
-# Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
-_BATCH_BYTES = 64 << 20
-_MOST_EPISODES = 1024
 _MOST_KEPT = 50_000  # episodes whose positions are kept, to judge a collapse
-
-
-@dataclass(frozen=True)
-class Case:
-    scene: Scene
-    label: int
-    seed: int
-    index: int = 0  # in its split
+_FEWEST_JUDGED = 20
+_COLLAPSED = 0.95  # the share of glimpses at their step's usual position
+_SAME_PLACE = 0.25  # of a glimpse's side
 
 
 @dataclass(frozen=True)
@@ -34,17 +26,17 @@ class Totals:
 
     images: int
     sums: NDArray[np.float64]  # (3, steps)
-    positions: list[NDArray[np.int64]]  # each (episodes, steps, 2)
+    positions: list[NDArray[np.int64]]  # each (steps, axes)
 
 
 class Scorer:
-    """Accuracy, cross-entropy and area (steps,) after each glimpse, ignoring early stopping."""
+    """Accuracy, cross-entropy and area (steps,) after each glimpse. It ignores calibration and stop rules."""
 
-    def __init__(self, agent: Agent, classes: list[str], steps: int) -> None:
-        self._agent = agent
-        self._classes = classes
-        self._steps = steps
-        self._totals = np.zeros((3, steps))
+    def __init__(self, classifier: Classifier, options: EpisodeOptions | None = None) -> None:
+        self._classifier = classifier.with_calibration(None)
+        self._options = without_stopping(options or EpisodeOptions())
+        self.steps = budget_of(self._options, classifier.steps)
+        self._totals = np.zeros((3, self.steps))
         self._positions: list[NDArray[np.int64]] = []
         self.images = 0
         self.seconds = 0.0  # in the loop
@@ -63,8 +55,18 @@ class Scorer:
 
     @property
     def collapse(self) -> str | None:
-        """A warning, if the policy has collapsed."""
-        return collapse_message(self._agent, np.concatenate(self._positions))
+        """A warning, if the policy is meant to adapt, but looks at the same places in every image."""
+        policy, options = self._classifier.agent.policy, self._options
+        if not policy.is_adaptive or options.forbidden or not self._positions:
+            return None
+        share = sameness(np.array(self._positions), policy.first == "random", self._classifier.space)
+        if share is None or share < _COLLAPSED:
+            return None
+        return (
+            f"The policy has collapsed: {share:.0%} of its glimpses fall at the same positions for every "
+            "image. One order may suit this data, or training may have been too short. "
+            "Compare with --policy fixed."
+        )
 
     @property
     def totals(self) -> Totals:
@@ -76,37 +78,36 @@ class Scorer:
         self._totals = np.sum([part.sums for part in parts], axis=0)
         self._positions = [positions for part in parts for positions in part.positions]
 
-    def batches(self, cases: Iterable[Case], batch_size: int) -> Iterator[list[Case]]:
-        grid, sensor = self._agent.policy.score_grid, self._agent.sensor
-        geometry = sensor.geometry
-        positions = geometry.positions if grid is None else len(grid)
-        pixels = geometry.height * geometry.width if geometry.whole else geometry.scales * geometry.glimpse**2
-        # Generous allowances: copies of each step's map, and an encoder's activations for each glimpse pixel.
-        episode_bytes = 4 * (positions * (self._steps + 4) + pixels * 128)
-        episode_bytes += sensor.working_bytes
-        batch, size = [], 0
-        for case in cases:
-            batch.append(case)
-            size += case.scene.nbytes + episode_bytes
-            if len(batch) >= min(batch_size, _MOST_EPISODES) or size >= _BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
-
-    def play(self, batch: list[Case]) -> list[Trace]:
-        sizes, seeds = [case.scene.shape[:2] for case in batch], [case.seed for case in batch]
-        loop = Loop(self._agent, [StopAtBudget(self._steps)], self._classes, sizes, seeds)
-        return loop.run([case.scene for case in batch])
-
     def add(self, batch: list[Case]) -> list[Trace]:
         began = time.perf_counter()
-        traces = self.play(batch)
+        traces = self._classifier.play(batch, self._options)
         self.seconds += time.perf_counter() - began
         if self.images < _MOST_KEPT:
-            self._positions.append(np.array([trace.positions for trace in traces]))
+            self._positions += [trace.positions for trace in traces if trace.steps == self.steps]
         self.images += len(batch)
         for case, trace in zip(batch, traces, strict=True):
             truth = trace.probabilities[:, case.label].clip(min=np.finfo(np.float32).tiny)
-            self._totals += [trace.probabilities.argmax(axis=1) == case.label, -np.log(truth), trace.area]
+            figures = np.array([trace.probabilities.argmax(axis=1) == case.label, -np.log(truth), trace.area])
+            self._totals += self.by_step(figures.T).T
         return traces
+
+    def over(self, cases: Iterable[Case], batch_size: int = 256) -> Iterator[tuple[list[Case], list[Trace]]]:
+        """Add them all, a batch at a time."""
+        return ((batch, self.add(batch)) for batch in self._classifier.batches(cases, batch_size))
+
+    def by_step(self, values: NDArray[Any]) -> NDArray[Any]:
+        """(steps, ...), from those of an episode. One that ran out of allowed boxes keeps its last."""
+        return values[np.arange(self.steps).clip(max=len(values) - 1)]
+
+
+def sameness(positions: NDArray[np.int64], starts_at_random: bool, space: Space) -> float | None:
+    """The share of chosen positions (images, steps, axes) near their step's median, if there are enough."""
+    chosen = positions[:, int(starts_at_random) :]
+    if chosen.shape[1] == 0:
+        return None
+    usual = np.median(chosen, axis=0)
+    if starts_at_random:  # a ban on revisits shifts the order of an image that began at one of those places
+        chosen = chosen[(space.distances(positions[:, :1], usual) > _SAME_PLACE).all(axis=-1)]
+    if len(chosen) < _FEWEST_JUDGED:
+        return None
+    return float((space.distances(chosen, usual) <= _SAME_PLACE).mean())

@@ -61,7 +61,7 @@ class ClassTally:
 
 @dataclass(frozen=True, kw_only=True)
 class Stopped:
-    """Means over images, where each stopped. Without label sets, `coverage` and `set_size` are `None`."""
+    """Means over images, where each one stopped. Without label sets, `coverage` and `set_size` are `None`."""
 
     accuracy: float
     mean_glimpses: float
@@ -69,6 +69,7 @@ class Stopped:
     set_size: float | None
     undecided: float
     guaranteed: float  # the share of episodes that the promises hold for
+    cost: float = 0.0
 
 
 class StopTally:
@@ -80,6 +81,7 @@ class StopTally:
         values = {
             "accuracy": trace.label == label,
             "mean_glimpses": trace.steps,
+            "cost": trace.cost,
             "undecided": trace.undecided,
             "guaranteed": trace.guaranteed,
         }

@@ -32,6 +32,7 @@ from nextlook.cli.flags import (
     ModelFolder,
     MovedBackbone,
     Overwrite,
+    OwnMethod,
     Preset,
     Scales,
     Sensor,
@@ -67,7 +68,9 @@ def check(data: Data, as_json: AsJson = False) -> None:
 def train(
     data: Data,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
-    method: Annotated[str | None, Option(help=f"One of {METHOD_NAMES}. [default: gain]")] = None,
+    method: Annotated[
+        str | None, Option(help=f"One of {METHOD_NAMES}, or FILE.py:NAME for your own. [default: gain]")
+    ] = None,
     preset: Preset = None,
     minutes: Minutes = None,
     epochs: Epochs = None,
@@ -97,32 +100,9 @@ def train(
     ] = False,
 ) -> None:
     """Train a model. Ctrl-C keeps the work so far. Under torchrun, the processes share one run."""
+    nextlook.train(**locals())  # each flag is the argument of the same name
     from nextlook.training.distributed import is_leader
 
-    nextlook.train(
-        data,
-        out=out,
-        method=method,
-        preset=preset,
-        minutes=minutes,
-        epochs=epochs,
-        size=size,
-        glimpse=glimpse,
-        stride=stride,
-        scales=scales,
-        sensor=sensor,
-        steps=steps,
-        backbone=backbone,
-        first=first,
-        flip=flip,
-        seed=seed,
-        config=config,
-        device=device,
-        precision=precision,
-        resume=resume,
-        overwrite=overwrite,
-        strict=strict,
-    )
     if is_leader():
         print(f"The model is in {out}.")
 
@@ -142,12 +122,13 @@ def evaluate(
     batch_size: Annotated[int, Option(help="Changes only speed.")] = 256,
     seed: DataSeed = 0,
     backbone: MovedBackbone = None,
+    method: OwnMethod = None,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy and the area seen after each glimpse."""
     result = nextlook.evaluate(
-        nextlook.load(model, device=device, backbone=backbone),
+        nextlook.load(model, device=device, backbone=backbone, method=method),
         data,
         split=split,
         policy=policy,
@@ -184,6 +165,7 @@ def predict(
     first: First = None,
     interpolate: Interpolate = False,
     backbone: MovedBackbone = None,
+    method: OwnMethod = None,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
@@ -191,7 +173,10 @@ def predict(
     from nextlook.errors import UnreadableImageError
     from nextlook.scenes.images import open_scene
 
-    loaded, files = nextlook.load(model, device=device, backbone=backbone), _image_paths(images)
+    loaded, files = (
+        nextlook.load(model, device=device, backbone=backbone, method=method),
+        _image_paths(images),
+    )
     has_failed = False
     for path in files:
         try:
@@ -219,10 +204,14 @@ def explain(
     first: First = None,
     interpolate: Interpolate = False,
     backbone: MovedBackbone = None,
+    method: OwnMethod = None,
     device: Device = "cpu",
 ) -> None:
     """Draw, for each step, the gain map, the chosen box, the glimpses so far and the belief."""
-    loaded, files = nextlook.load(model, device=device, backbone=backbone), _image_paths(images)
+    loaded, files = (
+        nextlook.load(model, device=device, backbone=backbone, method=method),
+        _image_paths(images),
+    )
     traces = nextlook.explain(
         loaded, *files, out=out, seed=seed, stop_at=stop_at, first=first, interpolate=interpolate
     )
@@ -239,11 +228,12 @@ def audit(
     limit: Limit = None,
     seed: DataSeed = 0,
     backbone: MovedBackbone = None,
+    method: OwnMethod = None,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Check the gain maps against what the glimpses really gained."""
-    loaded = nextlook.load(model, device=device, backbone=backbone)
+    loaded = nextlook.load(model, device=device, backbone=backbone, method=method)
     result = nextlook.audit(loaded, data, out=out, split=split, limit=limit, seed=seed, progress=True)
     if as_json:
         print(json.dumps(asdict(result)))

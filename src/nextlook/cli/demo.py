@@ -14,6 +14,7 @@ from nextlook.cli.output import per_glimpse
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.data.dataset import UNSPLIT, evenly_spaced, fingerprint
 from nextlook.data.readers import read_data
+from nextlook.model.model import classifier_of
 from nextlook.scenes.images import read_image
 
 SAMPLE = Path(nextlook.__file__).parent / "data" / "sample"
@@ -46,7 +47,7 @@ def _new_folder() -> Path:
 
 def _write_test_digits(model: nextlook.Model, folder: Path) -> list[Path]:
     """A few digits that the model was not trained on, picked without regard to its answers."""
-    test = set(model._parts["test"].tolist())
+    test = set(classifier_of(model).splits["test"].tolist())
     unseen = [e for e in read_data(SAMPLE)[UNSPLIT] if fingerprint(read_image(e.source)) in test]
     make_folder(folder)
     paths = []

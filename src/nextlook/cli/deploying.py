@@ -7,7 +7,7 @@ from typer import Option
 
 import nextlook
 from nextlook.cli import output
-from nextlook.cli.flags import Data, DataSeed, Device, ModelFolder, MovedBackbone
+from nextlook.cli.flags import Data, DataSeed, Device, ModelFolder, MovedBackbone, OwnMethod
 
 
 def calibrate(
@@ -27,14 +27,16 @@ def calibrate(
     travel_cost: Annotated[float, Option(help="What one pixel of travel costs.")] = 0.0,
     seed: DataSeed = 0,
     backbone: MovedBackbone = None,
+    method: OwnMethod = None,
     device: Device = "cpu",
 ) -> None:
     """Calibrate the probabilities, a stop rule and sets of labels, and save them with the model."""
+    from nextlook.model.model import classifier_of
     from nextlook.model.storage import RELIABILITY_PLOT
 
     plot = model / RELIABILITY_PLOT
     calibrated = nextlook.calibrate(
-        nextlook.load(model, device=device, backbone=backbone),
+        nextlook.load(model, device=device, backbone=backbone, method=method),
         data,
         max_loss=max_loss,
         confidence=confidence,
@@ -47,8 +49,9 @@ def calibrate(
         progress=True,
     )
     calibrated.save(model)
-    assert calibrated._config.stop.calibration is not None
-    print(output.calibration(calibrated._config.stop.calibration))
+    fitted = classifier_of(calibrated).calibration
+    assert fitted is not None
+    print(output.calibration(fitted))
     print(f"The model in {model} is calibrated, and the plot is {plot}. `nextlook eval` tests it.")
 
 

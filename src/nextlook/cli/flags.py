@@ -55,4 +55,7 @@ Backbone = Annotated[
     Option(help="A pretrained network for each glimpse, such as facebook/dinov2-small, or a folder."),
 ]
 MovedBackbone = Annotated[str | None, Option(help="Where the model's backbone is now, if it has moved.")]
+OwnMethod = Annotated[
+    str | None, Option(metavar="FILE.py:NAME", help="The method of your own that the model was trained with.")
+]
 Seeds = Annotated[int, Option(help="How many times each method is trained, from --seed on.")]

@@ -1,11 +1,15 @@
 """What the commands print."""
 
+import io
 import json
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
+from rich.table import Table
+from rich.text import Text
 
 from nextlook.errors import listed
 
@@ -16,25 +20,29 @@ if TYPE_CHECKING:
     from nextlook.core.calibration import Calibration
     from nextlook.core.trace import Trace
     from nextlook.data.inspection import Check
-    from nextlook.studies.comparison.results import Comparison
+    from nextlook.studies.comparison.results import Comparison, Summary
     from nextlook.studies.driver import Claim
-    from nextlook.studies.papers.results import Results
+    from nextlook.studies.papers.results import Results, Run
 
 
 _MOST_PRINTED = 20  # classes; a wider matrix fits no terminal
 
 
-def _table(rows: Sequence[Sequence[object]]) -> str:
-    """The first column is set to the left, and the others to the right."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        first, *rest = (
-            (cell, " " * (width - cell_len(cell))) for cell, width in zip(row, widths, strict=True)
-        )
-        lines.append("  ".join([first[0] + first[1], *(gap + cell for cell, gap in rest)]).rstrip())
-    return "\n".join(lines)
+def _table(header: Sequence[object], rows: Iterable[Sequence[object]], first: JustifyMethod = "left") -> str:
+    """The columns after the first are set to the right. No cell is wrapped, or read as markup."""
+
+    def cells(row: Sequence[object]) -> list[Text]:
+        return [Text(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row]
+
+    table = Table(box=None, pad_edge=False)
+    for number, title in enumerate(cells(header)):
+        table.add_column(title, justify="right" if number else first)
+    for row in rows:
+        table.add_row(*cells(row))
+    Console(file=(text := io.StringIO()), width=sys.maxsize, color_system=None, force_jupyter=False).print(
+        table
+    )
+    return "\n".join(map(str.rstrip, text.getvalue().splitlines()))
 
 
 def check(result: "Check") -> str:
@@ -42,7 +50,7 @@ def check(result: "Check") -> str:
     counts = [[name, *(split[name] for split in result.splits.values())] for name in result.classes]
     lines = [f"{result.images:,} readable images of {len(result.classes):,} classes{groups}.", ""]
     lines[1:1] = [f"Labels: {result.tables}"] if result.tables else []
-    lines += [_table([["Class", *result.splits], *counts]), ""]
+    lines += [_table(["Class", *result.splits], counts), ""]
     for title, tally in (
         ("Sizes", result.sizes),
         ("Channels", result.formats),
@@ -66,43 +74,43 @@ def per_class(result: "Evaluation") -> str:
         shares = ("" if share is None else f"{share:.1%}" for share in (each.accuracy, each.precision))
         title = f"{number + 1:2}. {name}" if matrix else name
         rows.append([title, each.images, *shares, *(["", *matrix[number]] if matrix else [])])
-    return _table(rows)
+    return _table(rows[0], rows[1:])
 
 
 def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:
     """A table of fractions, with a row for each glimpse."""
-    lines = ["  ".join(["Glimpse", *columns])]
-    for step, row in enumerate(zip(*columns.values(), strict=True), start=1):
-        cells = (f"{value:{len(name)}.1%}" for name, value in zip(columns, row, strict=True))
-        lines.append("  ".join([f"{step:7}", *cells]))
-    return "\n".join(lines)
+    rows = enumerate(zip(*columns.values(), strict=True), start=1)
+    return _table(["Glimpse", *columns], ([step, *map("{:.1%}".format, row)] for step, row in rows), "right")
 
 
-def mean_gains(rows: Mapping[str, "MeanGain"]) -> str:
-    lines = ["Positions  Predicted  Realised KL  Fall in cross-entropy"]
-    for name, mean in rows.items():
-        lines.append(f"{name:9}  {mean.predicted:9.3f}  {mean.kl:11.3f}  {mean.fall:21.3f}")
-    return "\n".join(lines)
+def mean_gains(means: Mapping[str, "MeanGain"]) -> str:
+    rows = (
+        [name, *map("{:.3f}".format, (each.predicted, each.kl, each.fall))] for name, each in means.items()
+    )
+    return _table(["Positions", "Predicted", "Realised KL", "Fall in cross-entropy"], rows)
 
 
 def results(results: "Results") -> str:
-    width = max(len(run.name) for run in results.runs)
-    lines = [f"{'Run':{width}}  Seed  Accuracy      95% interval   Paper"]
-    for run in results.runs:
-        (low, high), paper = run.interval[-1], "" if run.paper is None else f"{run.paper:.2%}"
-        figures = f"{run.accuracy[-1]:8.2%}  {f'{low:.2%} to {high:.2%}':>16}  {paper:>6}"
-        lines.append(f"{run.name:{width}}  {run.seed:4}  {figures}".rstrip())
-    return "\n".join(lines + _verdicts(results.claims))
+    rows = (
+        [run.name, str(run.seed), *_last(run), f"{run.paper:.2%}" if run.paper else ""]
+        for run in results.runs
+    )
+    return "\n".join(
+        [_table(["Run", "Seed", "Accuracy", "95% interval", "Paper"], rows), *_verdicts(results.claims)]
+    )
 
 
 def comparison(results: "Comparison", out: Path) -> str:
-    width = max(len("Method"), *(len(each.name) for each in results.methods))
-    lines = [f"{'Method':{width}}  Accuracy       95% interval  Area  Images a second"]
-    for each in results.methods:
-        low, high = each.interval[-1]
-        figures = f"{each.accuracy[-1]:8.2%}  {f'{low:.2%} to {high:.2%}':>17}  {each.area[-1]:4.0%}"
-        lines.append(f"{each.name:{width}}  {figures}  {each.images_per_second:15,.0f}")
-    return "\n".join([*lines, *_verdicts(results.claims), f"The report is {out / 'report.html'}."])
+    rows = (
+        [each.name, *_last(each), f"{each.area[-1]:.0%}", round(each.images_per_second)]
+        for each in results.methods
+    )
+    table = _table(["Method", "Accuracy", "95% interval", "Area", "Images a second"], rows)
+    return "\n".join([table, *_verdicts(results.claims), f"The report is {out / 'report.html'}."])
+
+
+def _last(run: "Run | Summary") -> tuple[str, str]:
+    return f"{run.accuracy[-1]:.2%}", "{:.2%} to {:.2%}".format(*run.interval[-1])
 
 
 def _verdicts(claims: "list[Claim]") -> list[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+import nextlook
 from nextlook.cli import output
 from nextlook.cli.flags import (
     METHOD_NAMES,
@@ -43,9 +44,18 @@ Experiment = Literal[
 def compare(
     data: Data,
     out: Annotated[Path, Option(help="A folder for the models, the results and the report.")],
-    methods: Annotated[str, Option(metavar="A,B", help=f"Any of {METHOD_NAMES}.")] = "",
+    methods: Annotated[
+        str, Option(metavar="A,B", help=f"Any of {METHOD_NAMES}, or FILE.py:NAME for your own.")
+    ] = "",
     model: Annotated[
         list[Path] | None, Option(help="A model that is already trained. Repeat it for more.")
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE.py:NAME",
+            help="One more method of your own. If a --model has it, it only opens that.",
+        ),
     ] = None,
     preset: Preset = None,
     minutes: Minutes = None,
@@ -65,30 +75,9 @@ def compare(
     device: Device = "cpu",
 ) -> None:
     """Train methods with the same split and budget, and write a report. If stopped, it goes on from there."""
-    from nextlook.studies.comparison.compare import compare
-    from nextlook.studies.comparison.plan import Plan, entrants_of, name_of_path, shared_and_tables
-
-    flags = {
-        "preset": preset,
-        "minutes": minutes,
-        "epochs": epochs,
-        "size": size,
-        "glimpse": glimpse,
-        "stride": stride,
-        "scales": scales,
-        "sensor": sensor,
-        "steps": steps,
-        "backbone": backbone,
-        "flip": flip,
-        "seed": seed,
-    }
-    shared, tables = shared_and_tables(
-        config, {name: value for name, value in flags.items() if value is not None}
-    )
-    plan = Plan(
-        "compare", name_of_path(data), entrants_of(methods, tables, model or []), shared, seeds, limit
-    )
-    print(output.comparison(compare(plan, data, out, device), out))
+    arguments = dict(locals())
+    arguments.update(models=arguments.pop("model") or (), method=method or ())
+    print(output.comparison(nextlook.compare(**arguments), out))
 
 
 def reproduce(

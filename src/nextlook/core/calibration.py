@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from nextlook.core.options import EpisodeOptions
+from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule
 from nextlook.core.schema import Schema
 
 _TINY = np.finfo(np.float32).tiny
@@ -35,7 +35,7 @@ class Calibration(Schema):
     coverage: float | None = Field(default=None, gt=0, lt=1)
     set_floor: float | None = Field(default=None, ge=0, le=1)  # the least probability in a label set
     images: tuple[int, int, int]  # that fitted the temperatures, the thresholds and the floor
-    policy: str | None = None  # what tells a user's own from any other
+    policy: str | None = None  # the identity of a user's own
     read_cost: PositiveFloat = 1.0
     travel_cost: NonNegativeFloat = 0.0
     smallest: tuple[PositiveInt, PositiveInt]  # the least height and width among the scenes
@@ -45,16 +45,20 @@ class Calibration(Schema):
     def has_promises(self) -> bool:
         return (self.max_loss, self.coverage) != (None, None)
 
-    def lapses(self, terms: EpisodeOptions, size: Any) -> list[str]:
+    @property
+    def costs(self) -> Costs:
+        return Costs(self.read_cost, self.travel_cost)
+
+    def lapses(self, options: EpisodeOptions, size: Any) -> list[str]:
         """How an episode, on a scene of this size, departs from those that the promises were made for."""
         # Choices depend on the two costs only through their ratio.
-        ratios = terms.travel_cost / terms.read_cost, self.travel_cost / self.read_cost
-        skips_rule = not terms.stop_early and self.thresholds is not None
+        ratios = (costs.travel / costs.read for costs in (costs_of(options, self.costs), self.costs))
+        skips_rule = not options.stop_early and self.thresholds is not None
         departures = {
-            "budget": terms.steps not in (None, len(self.temperatures)),
-            "stop rule": skips_rule or (terms.stop_at, terms.min_gain) != (None, None),
+            "budget": options.steps not in (None, len(self.temperatures)),
+            "stop rule": skips_rule or has_stop_rule(options),
             "costs": not math.isclose(*ratios),
-            "forbidden regions": bool(terms.forbidden),
+            "forbidden regions": bool(options.forbidden),
             "resolution": not all(self.smallest[axis] <= size[axis] <= self.largest[axis] for axis in (0, 1)),
         }
         return [name for name, departs in departures.items() if departs]

@@ -1,118 +1,123 @@
-"""Turns a policy's wish into a choice that a real sensor can afford and reach. It suits any policy."""
+"""Turns a policy's wish into a choice that a real sensor can afford and reach, in any space."""
 
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.geometry import Box, Grid, box_centres
+from nextlook.core.boxes import Box, box_centres
 from nextlook.core.interfaces import Agent, Choice
-from nextlook.core.options import EpisodeOptions
+from nextlook.core.options import EpisodeOptions, costs_of
+from nextlook.core.space import Floats, Ints
 from nextlook.errors import UsageError
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class _Places:
+    """Positions (n, axes) in a scene of some size."""
+
+    positions: Ints
+    size: Ints
+    centres: Floats  # (n, 2), of their boxes
+    is_free: Mask  # (n,): it exists, and touches nothing forbidden
 
 
 class Constraints:
-    """Chooses by score per cost among the allowed positions or, without scores, the nearest allowed one."""
+    """An allowed choice stands, unless travel has a cost and the policy has scores to weigh against it.
 
-    def __init__(self, agent: Agent, terms: EpisodeOptions, sizes: NDArray[np.int64]) -> None:
-        if terms.min_gain is not None and agent.policy.unit != "nats":
+    Any other gives way to the allowed candidate with the best score per cost or, without scores, the nearest.
+    """
+
+    def __init__(self, agent: Agent, options: EpisodeOptions, sizes: Ints) -> None:
+        if options.min_gain is not None and agent.policy.unit != "nats":
             raise UsageError("This policy does not predict its gain, so it cannot stop at a least gain.")
-        self._agent, self._terms, self._sizes = agent, terms, sizes
-        self._regions = np.array(terms.forbidden, dtype=np.int64).reshape(-1, 4)
-        self._bans: dict[int, list[tuple[NDArray[np.int64], float]]] = {}  # a position, and how far around
-        self._reach: dict[tuple[int, ...], tuple[NDArray[Any], NDArray[Any]]] = {}  # by the scene's size
+        self._agent, self._sizes, self._min_gain, self._costs = (
+            agent,
+            sizes,
+            options.min_gain,
+            costs_of(options),
+        )
+        self._regions = np.array(options.forbidden, dtype=np.int64).reshape(-1, 4)
+        self._bans: dict[int, list[tuple[Ints, bool]]] = {}  # by episode; whether its surroundings are too
+        self._latest: _Places | None = None  # a grid offers the same candidates at every step
 
     @property
     def is_needed(self) -> bool:
-        terms = self._terms
-        return bool(terms.travel_cost or terms.forbidden or self._bans or terms.min_gain is not None)
+        return bool(self._costs.travel or len(self._regions) or self._bans or self._min_gain is not None)
 
     @property
     def unit(self) -> str | None:
-        """Of the steered scores."""
+        """Of the scores that `apply` gives."""
         unit = self._agent.policy.unit
-        return f"{unit} per cost" if unit and self._terms.travel_cost else unit
+        return f"{unit} per cost" if unit and self._costs.travel else unit
 
-    def ban(self, episode: int, position: Tensor, around: float = 0) -> None:
-        """Never again ask for this position (2,), nor for any within `around` canvas pixels of it."""
+    def ban(self, episode: int, position: Tensor, *, around: bool = False) -> None:
+        """Never again ask for this position (axes,), nor with `around` for any centred inside its glimpse."""
         self._bans.setdefault(episode, []).append((position.cpu().numpy(), around))
 
-    def steer(
+    def apply(
         self, choice: Choice, running: list[int], last_reads: list[Box | None], history: Tensor
     ) -> tuple[Choice, list[str | None]]:
         """The choice to act on and, for each running episode, a reason to stop instead, if there is one."""
-        grid = self._grid
-        cells = grid.positions.cpu().numpy()
-        positions = choice.positions.cpu().numpy().copy()
-        scores = None if choice.scores is None else choice.scores.flatten(1).cpu().numpy().copy()
+        positions, read = choice.positions.cpu().numpy().copy(), history.cpu().numpy()
+        maps = None if choice.scores is None else choice.scores.cpu().numpy().copy()
         reasons: list[str | None] = [None] * len(running)
         for row, episode in enumerate(running):
-            centres, is_free = self._reachable(cells, episode)
-            is_allowed = is_free & ~self._is_banned(cells, episode)
-            if scores is not None:
-                allowed = np.where(is_allowed, scores[row], -np.inf)
-                ranking = scores[row] = self._worth(allowed, centres, last_reads[row])
-            elif self._allows(positions[row], episode):
+            size = self._sizes[episode]
+            stands = self._allowed(self._places(positions[row, None], size), episode)[0]
+            if stands and maps is None:
                 continue
+            candidates, is_unread = self._agent.score_space.open_candidates(read[row, None], size[None])
+            places = self._cached_places(candidates[0], size)
+            is_allowed = self._allowed(places, episode)
+            if maps is None:
+                nearness = -np.square(places.positions - positions[row]).sum(axis=1)
+                ranking = np.where(is_allowed & is_unread[0], nearness, -np.inf)
             else:
-                is_allowed &= ~grid.visited(history[row, None])[0].cpu().numpy()
-                ranking = np.where(is_allowed, -np.square(cells - positions[row]).sum(axis=1), -np.inf)
-            positions[row] = cells[ranking.argmax()]
-            if ranking.max() == -np.inf:
+                scores = np.where(is_allowed, maps[row].ravel(), -np.inf)
+                ranking = self._per_cost(scores, places, last_reads[row])
+                maps[row].flat = ranking if self._costs.travel else scores
+            best = ranking.max()
+            if best > -np.inf and (self._costs.travel or not stands):
+                positions[row] = places.positions[ranking.argmax()]
+            if best == -np.inf and not stands:
                 reasons[row] = "blocked"
-            elif scores is not None and history.shape[1] and self._gains_too_little(ranking.max()):
+            elif maps is not None and read.shape[1] and self._min_gain is not None and best < self._min_gain:
                 reasons[row] = "gain"
-        maps = None if scores is None else torch.from_numpy(scores).unflatten(1, grid.geometry.grid_shape)
-        return replace(choice, positions=torch.from_numpy(positions).to(history.device), scores=maps), reasons
+        steered = None if maps is None else torch.from_numpy(maps)
+        return replace(choice, positions=history.new_tensor(positions), scores=steered), reasons
 
-    @cached_property
-    def _grid(self) -> Grid:
-        agent = self._agent
-        return agent.policy.score_grid or Grid(agent.sensor.geometry).to(agent.device)
-
-    def _worth(self, scores: NDArray[Any], centres: NDArray[Any], last_read: Box | None) -> NDArray[Any]:
-        """Scores (cells,) per cost, once costs differ between positions."""
-        terms, is_open = self._terms, np.isfinite(scores)
-        if not terms.travel_cost or not is_open.any():
-            return scores
-        if self._agent.policy.unit != "nats":  # other scores have no natural zero
+    def _per_cost(self, scores: Floats, places: _Places, last_read: Box | None) -> Floats:
+        is_open = np.isfinite(scores)
+        if self._agent.policy.unit != "nats" and is_open.any():  # other scores have no natural zero
             scores = scores - scores[is_open].min()
-        distance = 0 if last_read is None else np.linalg.norm(centres - box_centres(last_read), axis=1)
-        return scores / (terms.read_cost + terms.travel_cost * distance)
+        distance = 0 if last_read is None else np.linalg.norm(places.centres - box_centres(last_read), axis=1)
+        reads = self._agent.sensor.space.costs(places.positions, places.size)
+        return scores / (self._costs.read * reads + self._costs.travel * distance)
 
-    def _gains_too_little(self, best: float) -> bool:
-        terms = self._terms
-        per_cost = best if terms.travel_cost else best / terms.read_cost
-        return terms.min_gain is not None and per_cost < terms.min_gain
+    def _cached_places(self, positions: Ints, size: Ints) -> _Places:
+        latest = self._latest
+        if not (latest and np.array_equal(latest.size, size) and np.array_equal(latest.positions, positions)):
+            latest = self._latest = self._places(positions, size)
+        return latest
 
-    def _reachable(self, cells: NDArray[Any], episode: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The centres (cells, 2) of the cells' boxes, and which (cells,) touch nothing forbidden."""
-        size = tuple(self._sizes[episode].tolist())
-        if size not in self._reach:
-            boxes = self._boxes(cells, episode)
-            self._reach = {size: (box_centres(boxes), self._are_free(boxes))}  # one size bounds the memory
-        return self._reach[size]
-
-    def _allows(self, position: NDArray[Any], episode: int) -> bool:
-        is_free = self._are_free(self._boxes(position[None], episode))
-        return bool(is_free[0] and not self._is_banned(position[None], episode)[0])
-
-    def _boxes(self, positions: NDArray[Any], episode: int) -> NDArray[Any]:
-        return self._agent.sensor.boxes(positions, np.broadcast_to(self._sizes[episode], positions.shape))
-
-    def _are_free(self, boxes: NDArray[Any]) -> NDArray[np.bool_]:
+    def _places(self, positions: Ints, size: Ints) -> _Places:
+        sensor, sizes = self._agent.sensor, np.broadcast_to(size, (len(positions), 2))
+        boxes, is_free = sensor.boxes(positions, sizes), sensor.space.contains(positions, sizes)
         starts, ends = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
-        are_free = np.ones(len(boxes), dtype=bool)
-        for region in self._regions:
-            are_free &= ~((starts < region[:2] + region[2:]) & (ends > region[:2])).all(axis=1)
-        return are_free
+        regions = self._regions[None]
+        for some in np.array_split(regions, 1 + regions.size * len(boxes) // (1 << 22), axis=1):
+            touches = (starts[:, None] < some[..., :2] + some[..., 2:]) & (ends[:, None] > some[..., :2])
+            is_free = is_free & ~touches.all(axis=-1).any(axis=1)
+        return _Places(positions, size, box_centres(boxes), is_free)
 
-    def _is_banned(self, positions: NDArray[Any], episode: int) -> NDArray[np.bool_]:
-        is_banned = np.zeros(len(positions), dtype=bool)
+    def _allowed(self, places: _Places, episode: int) -> Mask:
+        is_allowed = places.is_free
         for position, around in self._bans.get(episode, []):
-            is_banned |= np.abs(positions - position).max(axis=1) <= around
-        return is_banned
+            distances = self._agent.sensor.space.distances(places.positions, position)
+            is_allowed = is_allowed & (distances >= 0.5 if around else distances > 0)
+        return is_allowed

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from nextlook.core import misreads
-from nextlook.core.geometry import Box
+from nextlook.core.boxes import Box, as_box, overlap
 from nextlook.core.loop import Loop
-from nextlook.core.options import as_box
 from nextlook.core.scene import Pixels
 from nextlook.core.trace import Trace
 from nextlook.errors import UsageError
@@ -24,7 +23,7 @@ class Read:
     """All that an episode keeps of one read. Its reads, replayed, restore it."""
 
     box: Box
-    position: tuple[int, int]
+    position: tuple[int, ...]
     glimpse: Tensor | None  # `None` if it failed
     departures: tuple[str, ...] = ()
 
@@ -33,6 +32,13 @@ class Episode:
     """One scene, read a box at a time. `Model.start` makes it. A refused call changes nothing.
 
     Any number of episodes may share a model across threads, but each belongs to one thread at a time.
+
+    >>> episode = model.start(height=12, width=16, seed=0)
+    >>> while not episode.done:
+    ...     box = episode.next()
+    ...     episode.observe(box, images[0][box.slices])
+    >>> episode.trace.boxes == model.look(images[0], seed=0).boxes
+    True
     """
 
     def __init__(
@@ -71,17 +77,18 @@ class Episode:
         if box != asked and not self._has_asked:
             raise UsageError(f"The episode has not asked for {box}. Call `next` before each `observe`.")
         sensor, position = self._loop.sensor, self._loop.positions[0].cpu().numpy()
+        space = sensor.space
         misreads.check_inside(box, size)
         if not resample:
-            misreads.check_shape(box, crop, sensor.geometry, size)
+            misreads.check_shape(box, crop, np.diff(space.pixel_edges(position, size)[0])[0], size)
         is_rescaled = crop.shape[:2] != (box.height, box.width)
-        holds_asked = misreads.overlap(box, asked) == asked.height * asked.width
+        holds_asked = overlap(box, asked) == asked.height * asked.width
         if holds_asked and not is_rescaled:
             crop = crop[asked._replace(top=asked.top - box.top, left=asked.left - box.left).slices]
         else:
-            position = misreads.position_of(box, asked, position, sensor.geometry, size)
-            crop = misreads.on_canvas(crop, box, position, sensor.geometry, size)
-            size = sensor.geometry.height, sensor.geometry.width
+            position = misreads.position_of(box, asked, position, space, size)
+            crop = misreads.resampled(crop, box, space.pixel_edges(position, size))
+            size = space.canvas or size  # the crop is now in the canvas's pixels
         glimpse = sensor.sense([crop], position[None], np.array([size]))[0]
         departures = ("resolution",) * is_rescaled + ("another box",) * (not holds_asked)
         self._replay(Read(box, tuple(position.tolist()), glimpse, departures))

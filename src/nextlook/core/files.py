@@ -1,11 +1,12 @@
 """Reading text, and writes that either happen whole or leave what was there."""
 
-import codecs
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from charset_normalizer import from_bytes
 from filelock import FileLock, Timeout
 
 from nextlook.errors import NextlookError, UsageError, warn
@@ -32,14 +33,14 @@ def atomic_write(path: Path, content: bytes) -> None:
 
 def read_text(path: Path) -> str:
     """A file as editors and spreadsheets save it: UTF-8 or UTF-16, or else Windows-1252."""
-    content = path.read_bytes()
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        if b"\0" not in content:  # or it is no text at all, which its parser will say
-            warn(f"{path} is not UTF-8, so it is read as Windows-1252. If names look odd, save it as UTF-8.")
-        return content.decode("cp1252", errors="replace")
+    readings = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
+    # Nearly any bytes are Windows-1252, and on a short table its ranking can put that above valid UTF-8.
+    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if text is None:
+        raise UsageError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    if text.encoding == "cp1252":
+        warn(f"{path} is not UTF-8, so it is read as Windows-1252. If names look odd, save it as UTF-8.")
+    return str(text)
 
 
 def make_folder(folder: Path) -> None:

@@ -1,38 +1,26 @@
-"""The canvas, its grid of positions, and the boxes that they cover in a scene.
+"""The grid: a canvas that is stretched over every scene, and the positions on it.
 
-A *position* is the (top, left) corner of a glimpse's finest scale, in whole canvas pixels.
+A position in this space is the (top, left) corner of a glimpse's finest scale, in whole canvas pixels.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from functools import lru_cache
+from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from nextlook.core.boxes import Box, box_centres
 from nextlook.core.schema import Schema
+from nextlook.core.space import Floats, Ints, Space
 from nextlook.errors import UsageError
 
 MAX_POSITIONS = 65_536
 MAX_SCALES = 6
 MAX_HEXAGONS = 256
 MAX_RETINA_SIDE = 512
-
-
-class Box(NamedTuple):
-    """A rectangle in whole pixels of the upright source image."""
-
-    top: int
-    left: int
-    height: int
-    width: int
-
-    @property
-    def slices(self) -> tuple[slice, slice]:
-        """`image[box.slices]` is the box's pixels."""
-        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
 
 
 class Retina(Schema):
@@ -43,8 +31,15 @@ class Retina(Schema):
     periphery: NonNegativeInt  # how far the hexagons reach beyond the square
 
 
-class Geometry(Schema):
-    """A model's canvas, which is stretched over every scene, and its glimpses in canvas pixels."""
+class Geometry(Space):
+    """A model's canvas, which is stretched over every scene, and its glimpses in canvas pixels.
+
+    >>> geometry = Geometry(height=28, width=32, glimpse=8, stride=4)
+    >>> geometry.grid_shape
+    (6, 7)
+    >>> geometry.boxes(np.array([4, 12]), np.array([280, 320])).tolist()
+    [40, 120, 80, 80]
+    """
 
     height: PositiveInt
     width: PositiveInt
@@ -152,9 +147,87 @@ class Geometry(Schema):
         end = -(-(corner + extent) * sizes // canvas)
         return np.concatenate([start, end - start], axis=-1)
 
+    def candidates(self, history: Ints, sizes: Ints) -> Ints:
+        return _cells(self)[None]
+
+    def contains(self, positions: Ints, sizes: Ints) -> NDArray[np.bool_]:
+        """A position may also lie between those of the grid."""
+        last = self.height - self.glimpse, self.width - self.glimpse
+        return np.logical_and.reduce((positions >= 0) & (positions <= last), axis=-1)
+
+    def shapes(self, positions: Ints, sizes: Ints) -> Ints:
+        return self.windows(positions)[..., 2:]
+
+    def distances(self, positions: Ints, others: Ints | Floats) -> Floats:
+        return abs(positions - others).max(axis=-1) / self.glimpse
+
+    @property
+    def canvas(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    def describe(self, steps: int) -> str:
+        canvas = f"on a {self.height}×{self.width} canvas"
+        if self.whole:
+            return f"whole images {canvas}"
+        glimpse = f"{self.glimpse}×{self.glimpse}" + f"×{self.scales} scales" * (self.scales > 1)
+        if retina := self.retina:
+            glimpse = f"{retina.fovea} pixels" + f" and {retina.hexagons} hexagons" * bool(retina.hexagons)
+        return f"{steps} glimpses of {glimpse} at stride {self.stride} {canvas}"
+
+    def map_shape(self, history: Ints, sizes: Ints) -> tuple[int, int]:
+        return self.grid_shape
+
+    def map_centres(self, size: tuple[int, int]) -> tuple[Floats, Floats]:
+        (tops, lefts), half = _lines(self), self.glimpse / 2
+        return (tops + half) * size[0] / self.height, (lefts + half) * size[1] / self.width
+
+    def pixel_edges(self, position: Ints, size: tuple[int, int]) -> tuple[Floats, Floats]:
+        """They lie a little inside the box, which is rounded outwards."""
+        top, left, height, width = self.windows(position)
+        rows, columns = top + np.arange(height + 1), left + np.arange(width + 1)
+        return rows * size[0] / self.height, columns * size[1] / self.width
+
+    def position_of(self, box: Box, asked: Ints, size: tuple[int, int]) -> Ints:
+        if self.whole:
+            return asked
+        canvas = np.array(self.canvas)
+        shift = (box_centres(box) - box_centres(self.boxes(asked, np.array(size)))) * canvas / size
+        return np.rint(asked + shift).astype(np.int64).clip(0, canvas - self.glimpse)
+
+    def check_steps(self, steps: int) -> None:
+        if steps > self.positions:
+            raise UsageError(
+                f"{steps} steps are more than the {self.positions} position(s) that a glimpse of "
+                f"{self.glimpse} pixels has at stride {self.stride} on the "
+                f"{self.height}×{self.width} canvas. Lower --steps, --stride or --glimpse."
+            )
+
+
+def _lines(geometry: Geometry) -> tuple[Ints, Ints]:
+    """The tops (rows,) and the lefts (columns,) of the grid."""
+    tops, lefts = (
+        (np.arange(count) * geometry.stride).clip(max=side - geometry.glimpse)
+        for count, side in zip(geometry.grid_shape, geometry.canvas, strict=True)
+    )
+    return tops, lefts
+
+
+@lru_cache(maxsize=8)
+def _cells(geometry: Geometry) -> Ints:
+    cells = np.stack(np.meshgrid(*_lines(geometry), indexing="ij"), axis=-1).reshape(-1, 2)
+    cells.flags.writeable = False
+    return cells
+
 
 class Grid(nn.Module):
-    """A geometry's positions as tensors. A *cell* is an index into `positions`, row by row."""
+    """A geometry's positions as tensors. A *cell* is an index into `positions`, row by row.
+
+    >>> grid = Grid(Geometry(height=8, width=10, glimpse=4, stride=4))
+    >>> grid.positions.tolist()
+    [[0, 0], [0, 4], [0, 6], [4, 0], [4, 4], [4, 6]]
+    >>> grid.cells(torch.tensor([4, 6]))
+    tensor(5)
+    """
 
     tops: Tensor  # (rows,)
     lefts: Tensor  # (columns,)
@@ -163,10 +236,7 @@ class Grid(nn.Module):
     def __init__(self, geometry: Geometry) -> None:
         super().__init__()
         self.geometry = geometry
-        tops, lefts = (
-            (torch.arange(count) * geometry.stride).clamp(max=side - geometry.glimpse)
-            for count, side in zip(geometry.grid_shape, (geometry.height, geometry.width), strict=True)
-        )
+        tops, lefts = map(torch.from_numpy, _lines(geometry))
         self.register_buffer("tops", tops, persistent=False)
         self.register_buffer("lefts", lefts, persistent=False)
         self.register_buffer("positions", torch.cartesian_prod(tops, lefts), persistent=False)
@@ -193,28 +263,13 @@ class Grid(nn.Module):
 
     def centres(self, height: int, width: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Where the rows and the columns of glimpses are centred in a scene of this size."""
-        half = self.geometry.glimpse / 2
-        return (
-            (self.tops.cpu().numpy() + half) * height / self.geometry.height,
-            (self.lefts.cpu().numpy() + half) * width / self.geometry.width,
+        return self.geometry.map_centres((height, width))
+
+
+def as_grid(space: Space, what: str) -> Geometry:
+    """For `what`, which works on a grid alone."""
+    if not isinstance(space, Geometry):
+        raise UsageError(
+            f"{what} needs a model that looks at a grid, and this one has a {type(space).__name__}."
         )
-
-
-def box_centres(boxes: ArrayLike) -> NDArray[np.float64]:
-    """The middles (..., 2) of boxes (..., 4)."""
-    corners, extents = np.split(np.asarray(boxes), 2, axis=-1)
-    return corners + extents / 2
-
-
-def union_areas(boxes: Sequence[Box]) -> NDArray[np.int64]:
-    """The pixels covered by the first box, the first two, and so on, without a scene-sized mask."""
-    rows = sorted({edge for box in boxes for edge in (box.top, box.top + box.height)})
-    columns = sorted({edge for box in boxes for edge in (box.left, box.left + box.width)})
-    first_seen = np.full((len(rows) - 1, len(columns) - 1), len(boxes))
-    for step, (top, left, height, width) in reversed(list(enumerate(boxes))):
-        first_seen[
-            rows.index(top) : rows.index(top + height), columns.index(left) : columns.index(left + width)
-        ] = step
-    added = np.zeros(len(boxes) + 1, dtype=np.int64)
-    np.add.at(added, first_seen, np.outer(np.diff(rows), np.diff(columns)))
-    return added[:-1].cumsum()
+    return space

@@ -2,25 +2,33 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Scene
 from nextlook.core.seeds import Seeds, splitmix
+from nextlook.core.space import Ints, Space
 from nextlook.errors import UsageError, listed
 
 First = Literal["random", "learned"]  # who chooses the first glimpse
 
 
 class Sensor(nn.Module, ABC):
-    """Turns a position into a box, and a box's pixels into a glimpse. Nothing else touches a scene."""
+    """Turns a position into a box, and a box's pixels into a glimpse. Nothing else touches a scene.
 
-    geometry: Geometry
+    `PatchSensor` has an example.
+    """
+
+    space: Space
+    geometry: Geometry  # the same, where the space is a grid
+    preprocessing: Preprocessing
     channels: int
     features: int = 0  # above 0, a glimpse is that many features from a backbone
 
@@ -33,9 +41,9 @@ class Sensor(nn.Module, ABC):
         """What `sense` needs for each read, beyond the read and its glimpse."""
         return 0
 
-    @abstractmethod
     def boxes(self, positions: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
-        """The boxes (batch, 4) to read for positions (batch, 2) in scenes of sizes (batch, 2)."""
+        """The boxes (batch, 4) to read for positions (batch, axes) in scenes of sizes (batch, 2)."""
+        return self.space.boxes(positions, sizes)
 
     @abstractmethod
     def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
@@ -58,7 +66,23 @@ class Sensor(nn.Module, ABC):
 
 
 class Observer(nn.Module, ABC):
-    """Folds glimpses into a state, and reads class probabilities from it."""
+    """Folds glimpses into a state, and reads class probabilities from it.
+
+    >>> class Votes(Observer):
+    ...     "Each glimpse adds its logits."
+    ...     def __init__(self, pixels, classes):
+    ...         super().__init__()
+    ...         self.logits = nn.Linear(pixels, classes)
+    ...     def start(self, batch):
+    ...         return self.logits.bias.new_zeros(batch, self.logits.out_features)
+    ...     def update(self, state, glimpses, positions):
+    ...         return state + self.logits(glimpses.flatten(-3))
+    ...     def log_belief(self, state):
+    ...         return state.log_softmax(dim=-1)
+    >>> observer = Votes(pixels=64, classes=4)
+    >>> observer.log_belief(observer.start(1)).exp()
+    tensor([[0.2500, 0.2500, 0.2500, 0.2500]])
+    """
 
     @abstractmethod
     def start(self, batch: int) -> Tensor:
@@ -75,14 +99,21 @@ class Observer(nn.Module, ABC):
 
 @dataclass(frozen=True)
 class Situation:
-    """All that a policy may know."""
+    """All that a policy may know.
+
+    >>> Situation(torch.zeros(1, 16), history=torch.tensor([[[0, 4], [8, 8]]]), seeds=np.uint64([7])).step
+    2
+    """
 
     state: Tensor  # (batch, ...), the observer's
-    history: Tensor  # (batch, steps so far, 2), positions
+    history: Tensor  # (batch, steps so far, axes), positions
     seeds: Seeds  # (batch,), one for each episode
     completions: int = 0  # how many imagined scenes to hand back, where the policy has any
     # (batch, ...), the policy's own: what its last choice left, or at first its preliminary read's glimpses.
     memory: Tensor | None = None
+    sizes: Ints = field(default_factory=lambda: np.zeros((0, 2), np.int64))  # (batch, 2), of the scenes
+    # (batch, axes), where any preliminary read was made: a real sensor may not reach the place asked for.
+    preliminary: Tensor | None = None
 
     @property
     def step(self) -> int:
@@ -96,24 +127,45 @@ class Situation:
 
 @dataclass(frozen=True)
 class Choice:
-    """Where to look, and why."""
+    """Where to look, and why.
 
-    positions: Tensor  # (batch, 2)
-    scores: Tensor | None = None  # (batch, rows, columns) over the policy's grid; −inf where banned
+    >>> Choice(positions=torch.tensor([[0, 4]])).scores is None  # a policy need not give its reasons
+    True
+    """
+
+    positions: Tensor  # (batch, axes)
+    # (batch, rows, columns) over the policy's grid, or else (batch, candidates); −inf where banned.
+    scores: Tensor | None = None
     completions: Tensor | None = None  # (batch, samples, height, width, channels), normalised
     memory: Tensor | None = None  # (batch, ...), for the next choice
 
 
 @dataclass(frozen=True)
 class PreliminaryRead:
-    """A read that comes before the first step, and that the observer never gets."""
+    """A read that comes before the first step, and that the observer never gets.
 
-    position: Tensor  # (2,)
+    >>> class Peeking(RandomPolicy):
+    ...     preliminary = PreliminaryRead(torch.tensor([4, 4]))
+    >>> model.with_policy(Peeking).look(images[0]).kinds
+    ['preliminary', 'glimpse', 'glimpse', 'glimpse']
+    """
+
+    position: Tensor  # (axes,)
     gist: Sensor | None = None  # reads the whole scene coarsely, in place of the model's own sensor
 
 
 class Policy(nn.Module, ABC):
-    """Chooses the next position."""
+    """Chooses the next position. It keeps nothing about an episode on `self`: that goes in `Choice.memory`.
+
+    >>> class RowByRow(Policy):
+    ...     def __init__(self, geometry):
+    ...         super().__init__()
+    ...         self.grid = Grid(geometry)
+    ...     def choose(self, situation, observer, sensor):
+    ...         return Choice(self.grid.positions[situation.step].repeat(len(situation.state), 1))
+    >>> model.with_policy(RowByRow).look(images[0]).positions.tolist()
+    [[0, 0], [0, 4], [0, 8]]
+    """
 
     unit: str | None = None  # of its scores
     first: First = "random"
@@ -121,7 +173,7 @@ class Policy(nn.Module, ABC):
 
     @property
     def score_grid(self) -> Grid | None:
-        """The positions that its score maps cover."""
+        """The positions that its score maps cover. Without one, they follow the space's candidates."""
         return None
 
     @property
@@ -159,16 +211,25 @@ class StopRule(ABC):
 class Agent(nn.Module):
     """The parts of a model that hold tensors."""
 
-    def __init__(self, sensor: Sensor, observer: Observer, policy: Policy) -> None:
+    observer: Observer
+    policy: Policy
+
+    def __init__(self, sensor: Sensor) -> None:
         super().__init__()
         self.sensor = sensor
-        self.observer = observer
-        self.policy = policy
 
     @property
     def device(self) -> torch.device:
         return next(self.observer.parameters()).device
 
+    @property
+    def score_space(self) -> Space:
+        """The space whose candidates the policy scores. An interpolated map has a finer one."""
+        grid = self.policy.score_grid
+        return self.sensor.space if grid is None else grid.geometry
+
     def with_policy(self, policy: Policy) -> "Agent":
         """The same sensor and observer, shared and not copied, led by another policy."""
-        return Agent(self.sensor, self.observer, policy.to(self.device))
+        agent = Agent(self.sensor)
+        agent.observer, agent.policy = self.observer, policy.to(self.device)
+        return agent

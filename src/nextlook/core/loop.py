@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nextlook.core.boxes import Box
 from nextlook.core.calibration import Calibration, tempered
 from nextlook.core.constraints import Constraints
-from nextlook.core.geometry import Box
-from nextlook.core.interfaces import Agent, Choice, Sensor, Situation, StopRule
+from nextlook.core.interfaces import Agent, Choice, Sensor, Situation
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import check_choice
 from nextlook.core.recorder import Recorder
 from nextlook.core.scene import Scene
+from nextlook.core.stopping import stop_rules
 from nextlook.core.trace import Trace
 from nextlook.errors import UsageError
 
@@ -22,37 +23,39 @@ from nextlook.errors import UsageError
 class Loop:
     """A batch of episodes, stepped by `propose` and `observe`. It holds no scene.
 
-    An episode ends at the first of `rules` that stops it, and then leaves the batch.
+    An episode ends at the first rule that stops it, and then leaves the batch.
     """
 
     def __init__(
         self,
         agent: Agent,
-        rules: Sequence[StopRule],
+        budget: int,
         classes: list[str],
         sizes: Sequence[tuple[int, int]],
         seeds: Sequence[int],
-        completions: int = 0,
-        terms: EpisodeOptions | None = None,
+        options: EpisodeOptions,
         calibration: Calibration | None = None,
+        completions: int = 0,
     ) -> None:
-        terms = terms or EpisodeOptions()
         self._agent = agent
-        self._rules = rules
-        self._may_stop_early = len(rules) > 1 or terms.min_gain is not None
+        self._rules = rules = stop_rules(options, calibration, budget)
+        self._may_stop_early = len(rules) > 1 or options.min_gain is not None
         self._sizes = np.array(sizes, dtype=np.int64)
         self._seeds = np.array(seeds, dtype=np.uint64)
         self._completions = completions
         self._calibration = calibration
-        self._recorder = Recorder(agent, classes, sizes, seeds, terms, calibration)
-        self._constraints = Constraints(agent, terms, self._sizes)
+        self._recorder = Recorder(agent, classes, sizes, seeds, options, calibration)
+        self._constraints = Constraints(agent, options, self._sizes)
         self._pending: tuple[Choice, list[Box]] | None = None
         self._preliminary = agent.policy.preliminary  # until it is read
+        self._preliminary_positions: Tensor | None = None  # where it then was
         self.running = np.arange(len(sizes))  # the episodes that have not stopped
         self._state = agent.observer.start(len(sizes))
         self._memory: Tensor | None = None  # the policy's
-        self._history = torch.zeros(len(sizes), 0, 2, dtype=torch.long, device=agent.device)
-        if terms.forbidden and self._awaits_gist:
+        self._history = torch.zeros(
+            len(sizes), 0, agent.sensor.space.axes, dtype=torch.long, device=agent.device
+        )
+        if options.forbidden and self._awaits_gist:
             raise UsageError("This model begins with a gist of the whole scene, so nothing can be forbidden.")
         self._drop_stuck()
         if len(self.running) < len(sizes):
@@ -73,7 +76,7 @@ class Loop:
 
     @property
     def positions(self) -> Tensor:
-        """Those (running, 2) of the proposed boxes."""
+        """Those (running, axes) of the proposed boxes."""
         return self._decide()[0].positions
 
     @property
@@ -95,10 +98,10 @@ class Loop:
         """Take in glimpses (running, ...), which may come from other positions than the proposed ones."""
         choice, running, observer = self._decide()[0], self.running.tolist(), self._agent.observer
         self._pending = None
-        self._recorder.add_reads(running, boxes)
+        self._recorder.add_reads(running, positions, boxes)
         if self._preliminary is not None:
             self._recorder.add_preliminary(running, positions)
-            self._memory, self._preliminary = glimpses, None
+            self._memory, self._preliminary, self._preliminary_positions = glimpses, None, positions
             self._drop_stuck()
             return
         if positions is not choice.positions:
@@ -116,12 +119,12 @@ class Loop:
         """These reads gave nothing. They are paid for, and no box centred in one is asked for again."""
         running = self.running.tolist()
         self._pending = None
-        self._recorder.add_reads(running, boxes, have_failed=True)
+        self._recorder.add_reads(running, positions, boxes, have_failed=True)
         if self._awaits_gist:
             self._drop(["blocked"] * len(running))
             return
         for episode, position in zip(running, positions, strict=True):
-            self._constraints.ban(episode, position, around=(self.sensor.geometry.glimpse - 1) / 2)
+            self._constraints.ban(episode, position, around=True)
         self._drop_stuck()
 
     def depart(self, *departures: str) -> None:
@@ -151,10 +154,13 @@ class Loop:
     def _choose(self) -> Choice:
         if self._preliminary is not None:
             return Choice(self._preliminary.position.repeat(len(self.running), 1))
-        agent, seeds = self._agent, self._seeds[self.running]
-        situation = Situation(self._state, self._history, seeds, self._completions, self._memory)
+        agent, seeds, sizes = self._agent, self._seeds[self.running], self._sizes[self.running]
+        preliminary = self._preliminary_positions
+        situation = Situation(
+            self._state, self._history, seeds, self._completions, self._memory, sizes, preliminary
+        )
         choice = agent.policy.choose(situation, agent.observer, agent.sensor)
-        check_choice(choice, agent.policy, agent.sensor.geometry, len(seeds))
+        check_choice(choice, agent, situation)
         return choice
 
     def _belief(self) -> Tensor:
@@ -174,11 +180,11 @@ class Loop:
         self._drop(reasons)
 
     def _drop_stuck(self) -> None:
-        """Steer the next choice now: whether an episode is over depends on what is left to choose."""
+        """Constrain the next choice now: whether an episode is over depends on what is left to choose."""
         while self._constraints.is_needed and not (self._pending or self.done or self._awaits_gist):
             running = self.running.tolist()
             last_reads = list(map(self._recorder.last_read, running))
-            choice, reasons = self._constraints.steer(self._choose(), running, last_reads, self._history)
+            choice, reasons = self._constraints.apply(self._choose(), running, last_reads, self._history)
             if any(reasons):
                 self._drop(reasons)
             else:
@@ -195,3 +201,5 @@ class Loop:
         self._state, self._history = self._state[goes_on], self._history[goes_on]
         if self._memory is not None:
             self._memory = self._memory[goes_on]
+        if self._preliminary_positions is not None:
+            self._preliminary_positions = self._preliminary_positions[goes_on]

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.geometry import Box, Geometry, box_centres
+from nextlook.core.boxes import Box, overlap
 from nextlook.core.scene import Pixels
+from nextlook.core.space import Floats, Ints, Space
 from nextlook.errors import UsageError
 
 _LEAST_COVERED = 0.25  # of a glimpse; beyond that, it would be mostly made up
@@ -17,13 +18,16 @@ def check_inside(box: Box, size: tuple[int, int]) -> None:
         raise UsageError(f"{box} reaches outside the {size[0]}×{size[1]} scene. Pass just the part inside.")
 
 
-def check_shape(box: Box, pixels: Pixels, geometry: Geometry, size: tuple[int, int]) -> None:
-    """The box at another scale passes, but not the usual slips: turned, nearly right, or the whole scene."""
+def check_shape(box: Box, pixels: Pixels, pitch: float, size: tuple[int, int]) -> None:
+    """The box at another scale passes, but not the usual slips: turned, nearly right, or the whole scene.
+
+    A pixel that the model wants is `pitch` of the scene's high.
+    """
     height, width = pixels.shape[:2]
     if (height, width) == (box.height, box.width):
         return
     is_in_proportion = 2 * abs(height * box.width - width * box.height) < box.height + box.width  # rounding
-    is_too_coarse = (height + 1) * size[0] <= box.height * geometry.height
+    is_too_coarse = round((height + 1) * pitch, 6) <= box.height
     is_nearly_right = max(abs(height - box.height), abs(width - box.width)) <= 2
     is_slip = is_too_coarse or is_nearly_right or (height, width) in (size, (box.width, box.height))
     if is_slip or not is_in_proportion:
@@ -33,22 +37,11 @@ def check_shape(box: Box, pixels: Pixels, geometry: Geometry, size: tuple[int, i
         )
 
 
-def overlap(one: Box, other: Box) -> int:
-    """The number of pixels in both."""
-    height = min(one.top + one.height, other.top + other.height) - max(one.top, other.top)
-    width = min(one.left + one.width, other.left + other.width) - max(one.left, other.left)
-    return max(0, height) * max(0, width)
-
-
-def position_of(
-    box: Box, asked: Box, position: NDArray[np.int64], geometry: Geometry, size: tuple[int, int]
-) -> NDArray[np.int64]:
-    """The position (2,) to use, when `box` came in place of the one asked for at `position`."""
-    canvas = np.array([geometry.height, geometry.width])
-    if overlap(box, asked) < asked.height * asked.width and not geometry.whole:
-        shift = (box_centres(box) - box_centres(asked)) * canvas / size
-        position = np.rint(position + shift).astype(np.int64).clip(0, canvas - geometry.glimpse)
-    needed = Box._make(geometry.boxes(position, np.array(size)).tolist())
+def position_of(box: Box, asked: Box, position: Ints, space: Space, size: tuple[int, int]) -> Ints:
+    """The position (axes,) to use, when `box` came in place of the one asked for at `position`."""
+    if overlap(box, asked) < asked.height * asked.width:
+        position = space.position_of(box, position, size)
+    needed = Box._make(space.boxes(position, np.array(size)).tolist())
     if overlap(box, needed) < _LEAST_COVERED * needed.height * needed.width:
         raise UsageError(
             f"{box} covers less than a quarter of a {needed.height}×{needed.width} glimpse. "
@@ -57,15 +50,11 @@ def position_of(
     return position
 
 
-def on_canvas(
-    pixels: Pixels, box: Box, position: NDArray[np.int64], geometry: Geometry, size: tuple[int, int]
-) -> Pixels:
-    """The canvas's pixels for a position, from those of any box. Its edges fill in what it lacks."""
-    window, canvas = geometry.windows(position), (geometry.height, geometry.width)
+def resampled(pixels: Pixels, box: Box, wanted: tuple[Floats, Floats]) -> Pixels:
+    """The pixels between the `wanted` row and column edges, from those of any box. Its edges fill any gap."""
     values = pixels.astype(np.float32)
     for axis in (0, 1):
-        in_scene = (window[axis] + np.arange(window[axis + 2] + 1)) * size[axis] / canvas[axis]
-        edges = (in_scene - box[axis]) * pixels.shape[axis] / box[axis + 2]
+        edges = (wanted[axis] - box[axis]) * pixels.shape[axis] / box[axis + 2]
         values = np.moveaxis(np.tensordot(_shares(edges, pixels.shape[axis]), values, (1, axis)), 0, axis)
     if pixels.dtype.kind in "bf":
         return values

@@ -1,13 +1,14 @@
 """What a user may set for one episode."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from nextlook.core.geometry import Box
+from nextlook.core.boxes import Box, as_box
 from nextlook.core.interfaces import First
 from nextlook.errors import UsageError
 
@@ -16,7 +17,26 @@ MAX_FORBIDDEN = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeOptions:
-    """`Model.look` describes each."""
+    """How an episode may read, and when it stops. `Model.look` and every verb take it as `options`.
+
+    Attributes:
+        first: "random" or "learned": who chooses the first glimpse. By default as in training.
+        interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
+        steps: A smaller budget of glimpses than the model's.
+        stop_at: Stop once a class is this probable, in place of a calibrated rule. It promises nothing.
+        min_gain: Stop once no glimpse promises this many nats per cost, in place of a calibrated rule.
+        stop_early: If false, take every glimpse, whatever a calibrated rule says.
+        read_cost: What one read costs. By default 1, or as in calibration.
+        travel_cost: What one pixel between two boxes' centres costs. By default 0, or as in calibration.
+            A policy with a score map then chooses by score per cost.
+        forbidden: Boxes that no read may touch.
+
+    >>> options = EpisodeOptions(steps=2, forbidden=[Box(0, 0, 12, 8)])
+    >>> [box.left >= 8 for box in model.look(images[0], options=options).boxes]
+    [True, True]
+    >>> len(nextlook.evaluate(model, (images, labels), options=options).accuracy)
+    2
+    """
 
     first: First | None = None
     interpolate: bool = False
@@ -24,38 +44,58 @@ class EpisodeOptions:
     stop_at: float | None = None
     min_gain: float | None = None
     stop_early: bool = True
-    read_cost: float = 1.0
-    travel_cost: float = 0.0
-    forbidden: tuple[Box, ...] = ()
+    read_cost: float | None = None
+    travel_cost: float | None = None
+    forbidden: Sequence[Box] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "forbidden", _as_regions(self.forbidden))
         _check_amount("The cost of a read", self.read_cost, may_be_zero=False)
         _check_amount("The cost of travel", self.travel_cost)
+        _check_amount("The least gain", self.min_gain)
+        if self.first not in (None, *get_args(First)):
+            raise UsageError(f"The first glimpse is 'random' or 'learned', not {self.first!r}.")
         if not isinstance(self.stop_at, Real | None):
             raise UsageError(f"The probability to stop at must be a number, not {self.stop_at!r}.")
-        if self.min_gain is not None:
-            _check_amount("The least gain", self.min_gain)
-        if not self.stop_early and (self.stop_at, self.min_gain) != (None, None):
+        if not self.stop_early and has_stop_rule(self):
             raise UsageError("An episode that takes every glimpse cannot also stop early. Ask for just one.")
         for name, value in vars(self).items():
-            if isinstance(value, np.generic):  # so that the terms can be saved
+            if isinstance(value, np.generic):  # so that the options can be saved
                 object.__setattr__(self, name, value.item())
 
 
-def as_box(values: Any) -> Box:
-    try:
-        sides = tuple(values)
-    except TypeError:
-        sides = ()
-    if len(sides) != 4 or not all(isinstance(side, Integral) and abs(int(side)) < 2**31 for side in sides):
-        raise UsageError(f"A box is four whole numbers (top, left, height, width), not {values!r}.")
-    box = Box(*map(int, sides))
-    if min(box.height, box.width) < 1:
-        raise UsageError(f"{box} is empty. Its height and width must be at least 1.")
-    return box
+class Costs(NamedTuple):
+    read: float = 1.0
+    travel: float = 0.0  # of a pixel
 
 
-def as_regions(regions: Any) -> tuple[Box, ...]:
+def costs_of(options: EpisodeOptions, usual: Costs | None = None) -> Costs:
+    """Those that are left out are the `usual` ones."""
+    pairs = zip((options.read_cost, options.travel_cost), usual or Costs(), strict=True)
+    return Costs(*(default if given is None else given for given, default in pairs))
+
+
+def has_stop_rule(options: EpisodeOptions) -> bool:
+    return (options.stop_at, options.min_gain) != (None, None)
+
+
+def without_stopping(options: EpisodeOptions) -> EpisodeOptions:
+    return replace(options, stop_at=None, min_gain=None, stop_early=False)
+
+
+def options_among(arguments: Mapping[str, Any]) -> EpisodeOptions:
+    """A call's `options`, overridden by each argument that names an option and is not its default."""
+    options = arguments["options"]
+    if not isinstance(options, EpisodeOptions | None):
+        raise UsageError(f"`options` must be a `nextlook.EpisodeOptions`, not {type(options).__name__}.")
+    usual = vars(EpisodeOptions())
+    given = vars(EpisodeOptions(**{name: arguments[name] for name in usual if name in arguments}))
+    return replace(
+        options or EpisodeOptions(), **{name: given[name] for name in usual if given[name] != usual[name]}
+    )
+
+
+def _as_regions(regions: Any) -> tuple[Box, ...]:
     try:
         regions = list(regions)
     except TypeError:
@@ -68,5 +108,7 @@ def as_regions(regions: Any) -> tuple[Box, ...]:
 
 
 def _check_amount(name: str, value: Any, may_be_zero: bool = True) -> None:
+    if value is None:
+        return
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf or not (value or may_be_zero):
         raise UsageError(f"{name} must be {'0 or more' if may_be_zero else 'above 0'}, not {value!r}.")

@@ -1,89 +1,119 @@
-"""What grid policies share, and the simplest of them."""
+"""What policies share, and the simplest of them."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nextlook.core import seeds
-from nextlook.core.geometry import Geometry, Grid
-from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
+from nextlook.core.geometry import Grid
+from nextlook.core.interfaces import Agent, Choice, First, Observer, Policy, Sensor, Situation
+from nextlook.core.space import Space
 from nextlook.errors import UsageError
 
 
 def random_start(grid: Grid, situation: Situation) -> Choice:
-    """The first position of the standard protocol. All policies share it, so their results pair up."""
+    """The first position of the standard protocol. All policies share it, so their results pair up.
+
+    >>> grid = Grid(Geometry(height=28, width=28, glimpse=8, stride=4))
+    >>> random_start(grid, Situation(torch.zeros(2, 1), torch.zeros(2, 0, 2), np.uint64([0, 1]))).positions
+    tensor([[ 4,  4],
+            [ 0, 20]])
+    """
     return Choice(grid.positions[seeds.first_cells(situation.seeds, len(grid))])
-
-
-def check_first(first: object) -> None:
-    if first not in (None, *get_args(First)):
-        raise UsageError(f"The first glimpse is 'random' or 'learned', not {first!r}.")
 
 
 def chosen_variant(policy: Policy, **options: Any) -> Policy:
     """The policy under a user's options, of which `None` and `False` mean that they were left out."""
-    check_first(options.get("first"))
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     return policy.variant(**given) if given else policy
 
 
-def check_choice(choice: object, policy: Policy, geometry: Geometry, batch: int) -> None:
+def check_choice(choice: object, agent: Agent, situation: Situation) -> None:
     """A policy may be a user's own, and its boxes may go to real hardware."""
-    name, positions = type(policy).__name__, choice.positions if isinstance(choice, Choice) else None
-    if not isinstance(positions, Tensor) or (positions.dtype, positions.shape) != (torch.long, (batch, 2)):
-        raise UsageError(f"{name} must give a `Choice` whose positions are int64, of shape (batch, 2).")
-    last = geometry.height - geometry.glimpse, geometry.width - geometry.glimpse
-    values = positions.cpu().numpy()
-    if values.min() < 0 or (values > last).any():
-        raise UsageError(f"{name} chose a position off the canvas. They run from (0, 0) to {last}.")
-    assert isinstance(choice, Choice)
-    grid = policy.score_grid
-    if choice.scores is not None and (
-        grid is None or choice.scores.shape != (batch, *grid.geometry.grid_shape)
+    name, space, batch = type(agent.policy).__name__, agent.sensor.space, len(situation.seeds)
+    if not (
+        isinstance(choice, Choice)
+        and isinstance(choice.positions, Tensor)
+        and (choice.positions.dtype, choice.positions.shape) == (torch.long, (batch, space.axes))
     ):
-        raise UsageError(f"{name}'s scores must have the shape (batch, rows, columns) of its `score_grid`.")
+        raise UsageError(
+            f"{name} must give a `Choice` whose positions are int64, of shape (batch, {space.axes})."
+        )
+    positions = choice.positions.cpu().numpy()
+    if not (exists := space.contains(positions, situation.sizes)).all():
+        raise UsageError(f"{name} chose {positions[~exists][0].tolist()}, which is no position of {space!r}.")
+    if choice.scores is not None:
+        shape = batch, *agent.score_space.map_shape(situation.history.cpu().numpy(), situation.sizes)
+        if choice.scores.shape != shape:
+            raise UsageError(
+                f"{name}'s scores must have the shape {shape}, of its `score_grid` or its candidates, "
+                f"not {tuple(choice.scores.shape)}."
+            )
 
 
 def ban_revisits(scores: Tensor, grid: Grid, history: Tensor) -> Tensor:
-    """Scores (batch, cells), with −inf at the positions (batch, steps, 2) already seen."""
+    """Scores (batch, cells), with −inf at the positions (batch, steps, 2) already seen.
+
+    >>> grid = Grid(Geometry(height=4, width=8, glimpse=4, stride=4))
+    >>> ban_revisits(torch.ones(1, 2), grid, history=torch.tensor([[[0, 0]]]))
+    tensor([[-inf, 1.]])
+    """
     return scores.masked_fill(grid.visited(history), -math.inf)
 
 
 def best_unvisited(scores: Tensor, grid: Grid, history: Tensor) -> Choice:
-    """The greedy choice by scores (batch, cells), with its map."""
+    """The greedy choice by scores (batch, cells), with its map.
+
+    >>> grid = Grid(Geometry(height=4, width=12, glimpse=4, stride=4))
+    >>> choice = best_unvisited(torch.tensor([[0.1, 0.9, 0.5]]), grid, history=torch.tensor([[[0, 4]]]))
+    >>> choice.positions, choice.scores
+    (tensor([[0, 8]]), tensor([[[0.1000,   -inf, 0.5000]]]))
+    """
     allowed = ban_revisits(scores, grid, history)
     return Choice(grid.positions[allowed.argmax(dim=-1)], allowed.unflatten(-1, grid.geometry.grid_shape))
 
 
 class RandomPolicy(Policy):
-    """Uniform over the grid's unvisited positions."""
+    """Uniform over the unread candidates of any space. On a grid, it begins as `random_start` does.
+
+    >>> first = [each.look(images[0], seed=0).boxes[0] for each in (model, model.with_policy(RandomPolicy))]
+    >>> first[0] == first[1]
+    True
+    """
 
     is_adaptive = False
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, space: Space) -> None:
         super().__init__()
-        self.grid = Grid(geometry)
+        self.space = space
 
     def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
+        candidates, is_open = self.space.open_candidates(situation.history.cpu().numpy(), situation.sizes)
         if situation.step == 0:
-            return random_start(self.grid, situation)
-        lots = seeds.uniform(situation.step_seeds, len(self.grid)).to(situation.history.device)
-        return Choice(self.grid.positions[ban_revisits(lots, self.grid, situation.history).argmax(dim=-1)])
+            rank = seeds.first_cells(situation.seeds, is_open.sum(axis=1)).numpy()
+            chosen = (is_open.cumsum(axis=1) <= rank[:, None]).sum(axis=1)
+        else:
+            chosen = (is_open * seeds.uniform(situation.step_seeds, is_open.shape[1]).numpy()).argmax(axis=1)
+        return Choice(situation.history.new_tensor(candidates[np.arange(len(chosen)), chosen]))
 
 
 class FixedPolicy(Policy):
     """The same positions, in the same order, for every scene.
 
     With `start_grid`, they follow a random first glimpse on it, and pass over the place where that fell.
+
+    >>> model.with_policy(lambda _: FixedPolicy([(0, 12), (8, 0), (4, 4)])).look(images[0]).positions.tolist()
+    [[0, 12], [8, 0], [4, 4]]
     """
 
     is_adaptive = False
-    order: Tensor  # (steps, 2)
+    order: Tensor  # (steps, axes)
 
-    def __init__(self, order: Sequence[tuple[int, int]], start_grid: Grid | None = None) -> None:
+    def __init__(self, order: Sequence[Sequence[int]], start_grid: Grid | None = None) -> None:
         super().__init__()
         self.register_buffer("order", torch.tensor(order), persistent=False)
         self.start_grid = start_grid
@@ -105,5 +135,11 @@ class FixedPolicy(Policy):
 
 
 def information_gain(log_after: Tensor, log_before: Tensor) -> Tensor:
-    """KL[after ‖ before] (...) in nats, from log-probabilities (..., classes), so underflow is harmless."""
+    """KL[after ‖ before] = Σ after · (log after − log before), in nats: what a gain map predicts.
+
+    It takes log-probabilities (..., classes), so underflow is harmless.
+
+    >>> information_gain(torch.tensor([0.9, 0.1]).log(), torch.tensor([0.5, 0.5]).log())
+    tensor(0.3681)
+    """
     return (log_after.exp() * (log_after - log_before)).sum(dim=-1)

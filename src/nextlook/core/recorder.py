@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nextlook.core.boxes import Box
 from nextlook.core.calibration import Calibration, in_label_set
-from nextlook.core.geometry import Box
 from nextlook.core.interfaces import Agent, Choice
-from nextlook.core.options import EpisodeOptions
+from nextlook.core.options import EpisodeOptions, costs_of
 from nextlook.core.trace import Trace
 
 
@@ -35,21 +35,23 @@ class Recorder:
         classes: list[str],
         sizes: Sequence[tuple[int, int]],
         seeds: Sequence[int],
-        terms: EpisodeOptions,
+        options: EpisodeOptions,
         calibration: Calibration | None,
     ) -> None:
-        self._agent, self._classes, self._terms, self._calibration = agent, classes, terms, calibration
+        self._agent, self._classes, self._options, self._calibration = agent, classes, options, calibration
         self._sizes = [(int(height), int(width)) for height, width in sizes]
-        self._seeds = seeds
-        grid, before = agent.policy.score_grid, agent.policy.preliminary
-        self._gist = None if before is None else before.gist
-        self._centres = {size: None if grid is None else grid.centres(*size) for size in set(self._sizes)}
+        self._size_array, self._seeds = np.array(self._sizes), seeds
+        self._reads = np.zeros(len(sizes))  # each counted at its own cost
+        policy, self._costs = agent.policy, costs_of(options)
+        self._gist = None if policy.preliminary is None else policy.preliminary.gist
+        has_maps = policy.score_grid is not None or policy.unit is not None
+        self._centres = {size: agent.score_space.map_centres(size) for size in set(self._sizes) if has_maps}
         self._steps: list[_Step] = []
         self._boxes: list[list[Box]] = [[] for _ in sizes]
         self._routes: list[list[Box]] = [[] for _ in sizes]
         self._failed: list[list[Box]] = [[] for _ in sizes]
-        self._preliminary: list[list[tuple[int, int]]] = [[] for _ in sizes]
-        self.departures: list[str] = []  # from the episodes of calibration, beyond what the terms show
+        self._preliminary: list[list[tuple[int, ...]]] = [[] for _ in sizes]
+        self.departures: list[str] = []  # from the episodes of calibration, beyond what the options show
         self.stop_reasons: dict[int, str] = {}
 
     @property
@@ -59,14 +61,19 @@ class Recorder:
     def last_read(self, episode: int) -> Box | None:
         return self._routes[episode][-1] if self._routes[episode] else None
 
-    def add_reads(self, running: list[int], boxes: list[Box], have_failed: bool = False) -> None:
+    def add_reads(
+        self, running: list[int], positions: Tensor, boxes: list[Box], have_failed: bool = False
+    ) -> None:
+        self._reads[running] += self._agent.sensor.space.costs(
+            positions.cpu().numpy(), self._size_array[running]
+        )
         for episode, box in zip(running, boxes, strict=True):
             self._routes[episode].append(box)
             (self._failed if have_failed else self._boxes)[episode].append(box)
 
     def add_preliminary(self, running: list[int], positions: Tensor) -> None:
-        for episode, (top, left) in zip(running, positions.tolist(), strict=True):
-            self._preliminary[episode].append((top, left))
+        for episode, position in zip(running, positions.tolist(), strict=True):
+            self._preliminary[episode].append(tuple(position))
 
     def add_step(self, running: list[int], choice: Choice, belief: Tensor) -> None:
         def rows(values: Tensor | None) -> list[Any]:
@@ -83,26 +90,27 @@ class Recorder:
         gist, calibration, size = self._gist, self._calibration, self._sizes[episode]
         probabilities = np.array([step.beliefs[row] for step, row in taken])
         reason = self.stop_reasons.get(episode)
-        lapsed = [] if calibration is None else self.departures + calibration.lapses(self._terms, size)
+        lapsed = [] if calibration is None else self.departures + calibration.lapses(self._options, size)
         return Trace(
             classes=self._classes,
             size=size,
             seed=int(self._seeds[episode]),
             boxes=list(self._boxes[episode]),
             preliminary_positions=[] if gist else list(self._preliminary[episode]),
-            gist_size=None if gist is None else (gist.geometry.height, gist.geometry.width),
+            gist_size=None if gist is None else gist.space.canvas,
             positions=np.array([step.positions[row] for step, row in taken]),
             probabilities=probabilities,
             scores=[step.scores[row] for step, row in taken],
             score_unit=score_unit,
-            score_centres=self._centres[size],
+            score_centres=self._centres.get(size),
             completions=[step.completions[row] for step, row in taken],
             stop_reason=reason,
             undecided=reason == "blocked" or (reason == "budget" and may_stop_early),
             route=list(self._routes[episode]),
             failed=list(self._failed[episode]),
-            read_cost=self._terms.read_cost,
-            travel_cost=self._terms.travel_cost,
+            reads=float(self._reads[episode]),
+            read_cost=self._costs.read,
+            travel_cost=self._costs.travel,
             calibrated=calibration is not None,
             label_set=None if reason is None else self._label_set(probabilities[-1]),
             lapsed=list(dict.fromkeys(lapsed)),

@@ -18,7 +18,11 @@ Seeds = NDArray[np.uint64]
 
 
 def splitmix(seeds: ArrayLike, index: ArrayLike) -> Seeds:
-    """Output number `index`, from 0, of SplitMix64 started at `seeds`. The two broadcast."""
+    """Output number `index`, from 0, of SplitMix64 started at `seeds`. The two broadcast.
+
+    >>> hex(splitmix(0, 0)[0])
+    '0xe220a8397b1dcdaf'
+    """
     steps = np.atleast_1d(np.asarray(index, dtype=np.uint64)) + np.uint64(1)
     z = np.asarray(seeds, dtype=np.uint64) + steps * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -33,9 +37,9 @@ def derive(seed: int, *path: int) -> int:
     return seed
 
 
-def first_cells(seeds: Seeds, cells: int) -> Tensor:
+def first_cells(seeds: Seeds, cells: ArrayLike) -> Tensor:
     """The cell (batch,) that each episode starts at."""
-    return torch.from_numpy((splitmix(seeds, 0) % np.uint64(cells)).astype(np.int64))
+    return torch.from_numpy((splitmix(seeds, 0) % np.asarray(cells, np.uint64)).astype(np.int64))
 
 
 def uniform(seeds: Seeds, count: int) -> Tensor:
@@ -44,8 +48,12 @@ def uniform(seeds: Seeds, count: int) -> Tensor:
     return (torch.from_numpy(bits.astype(np.float32)) + 0.5) / 2**23
 
 
-def normal(seeds: Seeds, count: int) -> Tensor:
-    """Standard normal draws (batch, count)."""
+def seeded_normal(seeds: Seeds, count: int) -> Tensor:
+    """Standard normal draws (batch, count), of which each row depends on its own seed alone.
+
+    >>> seeded_normal(np.uint64([5, 6]), 3)[1].equal(seeded_normal(np.uint64([6]), 3)[0])
+    True
+    """
     return torch.special.ndtri(uniform(seeds, count))
 
 

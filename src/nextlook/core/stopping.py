@@ -51,14 +51,18 @@ class StopWhenCalibrated(StopRule):
         return belief.amax(dim=-1) >= self.thresholds[steps - 1]
 
 
-def stop_rules(terms: EpisodeOptions, calibration: Calibration | None, budget: int) -> list[StopRule]:
+def budget_of(options: EpisodeOptions, most: int) -> int:
+    steps = most if options.steps is None else options.steps
+    if not isinstance(steps, Integral) or not 1 <= steps <= most:
+        raise UsageError(f"This model takes from 1 to {most} glimpses, not {steps!r}.")
+    return steps
+
+
+def stop_rules(options: EpisodeOptions, calibration: Calibration | None, budget: int) -> list[StopRule]:
     """A rule of the user's own replaces the calibrated one."""
-    steps = budget if terms.steps is None else terms.steps
-    if not isinstance(steps, Integral) or not 1 <= steps <= budget:
-        raise UsageError(f"This model takes from 1 to {budget} glimpses, not {steps!r}.")
     early: list[StopRule] = []
-    if terms.stop_at is not None:
-        early = [StopAtConfidence(terms.stop_at)]
-    elif calibration and calibration.thresholds and terms.stop_early and terms.min_gain is None:
+    if options.stop_at is not None:
+        early = [StopAtConfidence(options.stop_at)]
+    elif calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
         early = [StopWhenCalibrated(calibration.thresholds)]
-    return [*early, StopAtBudget(steps)]
+    return [*early, StopAtBudget(budget_of(options, budget))]

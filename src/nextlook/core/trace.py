@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.geometry import Box, box_centres, union_areas
+from nextlook.core.boxes import Box, box_centres, union_areas
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -20,12 +20,12 @@ class Trace:
         size: The scene's height and width.
         seed: Gives this trace again when passed to `Model.look`.
         boxes: Every read, in order.
-        preliminary_positions: The top and left of each preliminary read but a gist, in canvas pixels.
+        preliminary_positions: The position of each preliminary read but a gist.
         gist_size: The resolution of the gist, if any: a preliminary read of the whole scene.
-        positions: (steps, 2), the top and left of each glimpse's finest scale, in canvas pixels.
+        positions: (steps, axes). On a grid, the top and left of a glimpse's finest scale, in canvas pixels.
         probabilities: (steps, classes), the belief after each glimpse.
         scores: The map (rows, columns) that chose each glimpse, with −inf at banned positions.
-            `None` where there was none, as for the random first glimpse.
+            `None` where there was none, as for the random first glimpse. Off a grid, it is (candidates,).
         score_unit: What the maps measure: "nats" of gain, or the "log-probability" of the label.
             Where travel has a cost, " per cost" is added.
         score_centres: The scene coordinates of the maps' rows and of their columns.
@@ -36,6 +36,7 @@ class Trace:
         undecided: The budget or the allowed boxes ran out before a stop rule was satisfied.
         route: Every box that the sensor went to, in order, with those whose read failed.
         failed: The boxes whose read failed.
+        reads: How many reads were paid for. In a space whose reads differ in cost, each counts at its own.
         read_cost: What one read costs.
         travel_cost: What one pixel of travel costs.
         calibrated: Whether the model was calibrated, and so its probabilities.
@@ -44,13 +45,19 @@ class Trace:
         lapsed: How the episode departs from those of calibration: "policy", "budget", "stop rule", "costs",
             "forbidden regions", "resolution", "another box" or "failed read". Any of them voids its promises.
         guaranteed: The episode has ended, `calibrate` promised a loss or a coverage, and nothing has lapsed.
+
+    >>> trace = model.look(images[0], seed=0)
+    >>> trace.steps, trace.probabilities.shape, trace.stop_reason
+    (3, (3, 2), 'budget')
+    >>> trace.area.round(2).tolist()
+    [0.08, 0.17, 0.25]
     """
 
     classes: list[str] = field(repr=False)
     size: tuple[int, int]
     seed: int
     boxes: list[Box]
-    preliminary_positions: list[tuple[int, int]] = field(default_factory=list, repr=False)
+    preliminary_positions: list[tuple[int, ...]] = field(default_factory=list, repr=False)
     gist_size: tuple[int, int] | None = field(default=None, repr=False)
     positions: NDArray[np.int64] = field(repr=False)
     probabilities: NDArray[np.float32] = field(repr=False)
@@ -62,6 +69,7 @@ class Trace:
     undecided: bool = False
     route: list[Box] = field(default_factory=list, repr=False)
     failed: list[Box] = field(default_factory=list, repr=False)
+    reads: float | None = field(default=None, repr=False)
     read_cost: float = field(default=1.0, repr=False)
     travel_cost: float = field(default=0.0, repr=False)
     calibrated: bool = field(default=False, repr=False)
@@ -93,7 +101,8 @@ class Trace:
     @property
     def cost(self) -> float:
         """What the reads cost, failed ones too, and the travel between them."""
-        return self.read_cost * (len(self.boxes) + len(self.failed)) + self.travel_cost * self.travel
+        reads = len(self.boxes) + len(self.failed) if self.reads is None else self.reads
+        return self.read_cost * reads + self.travel_cost * self.travel
 
     @property
     def travel(self) -> float:

@@ -1,5 +1,6 @@
 """A data set's images, decoded once and kept in a store at a canvas's size."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from nextlook.core.progress import Show
 from nextlook.core.scene import Pixels
 from nextlook.data import store
 from nextlook.data.canvases import CANVAS_FIELDS, Canvases, canvas_facts, to_canvas
-from nextlook.data.dataset import Example, fingerprint, read_whole
+from nextlook.data.dataset import Example, read_whole
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
 from nextlook.errors import UnreadableImageError
@@ -39,23 +40,29 @@ class ImageCache:
     """A file counts as unchanged while its path, size and times are. Arrays are kept for one run only."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
+        self._examples = examples
         self._sources = [example.source for example in examples]
         self._home = _home(self._sources)
         stamps = range(len(examples)) if self._home is None else map(_stamp, self._sources)
         self._keys = np.fromiter(stamps, np.int64, len(examples))
 
-    def decoded(self, height: int, width: int, show: Show) -> Decoded:
+    def decoded(self, canvas: tuple[int, int] | None, show: Show) -> Decoded:
+        """Without a canvas, each image keeps its own size."""
+
         def read(place: int) -> tuple[Pixels, tuple[int, ...]] | Problem:
             try:
                 scene = read_whole(self._sources[place])
-                return to_canvas(scene, height, width), (fingerprint(scene), *scene.shape[:2])
+                return to_canvas(scene, *(canvas or scene.shape[:2])), (
+                    self._examples[place].identity(scene),
+                    *scene.shape[:2],
+                )
             except UnreadableImageError as error:
                 return Problem(name_of(self._sources[place], place), str(error))
 
-        problems, name = [], self._home and (self._home, height, width)
+        problems, name = [], self._home and (self._home, *(canvas or ["own size"]))
         with store.claimed_store(name, _SURVEY_FIELDS + CANVAS_FIELDS, self._keys) as kept:
             missing = np.flatnonzero(store.rows_of(kept.index, self._keys) < 0).tolist()
-            kept.require_room(len(missing) * height * width)
+            kept.require_room(len(missing) * math.prod(canvas or ()))
             for done, (place, outcome) in enumerate(zip(missing, in_parallel(read, missing), strict=True)):
                 if isinstance(outcome, Problem):
                     problems.append(outcome)
@@ -63,7 +70,7 @@ class ImageCache:
                     kept.add(self._keys[place], outcome[0], *outcome[1], *canvas_facts(outcome[0]))
                 show(_READING, done / len(missing))
             rows = _rows(kept.index, self._keys)
-            canvases = Canvases(kept.mapped(), rows, height, width)
+            canvases = Canvases(kept.mapped(), rows, canvas)
         self._remember(rows)
         return Decoded(rows["fingerprint"].copy(), canvases, problems)
 
@@ -73,7 +80,7 @@ class ImageCache:
         def read(place: int) -> tuple[int, ...] | Problem:
             try:
                 scene = read_whole(self._sources[place])
-                return fingerprint(scene), *scene.shape[:2]
+                return self._examples[place].identity(scene), *scene.shape[:2]
             except UnreadableImageError as error:
                 return Problem(name_of(self._sources[place], place), str(error))
 

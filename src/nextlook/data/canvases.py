@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,23 +10,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nextlook.core.preprocessing import Preprocessing, to_channels, to_training_units, white_of
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.data.dataset import require_finite
 from nextlook.data.store import Index, gathered
-from nextlook.scenes.conversions import white_of
 from nextlook.scenes.resample import resize
-from nextlook.sensors.preprocessing import Preprocessing, to_channels, to_training_units
 
 CANVAS_FIELDS = [("type", "S1"), ("channels", "i4"), ("white", "f8")]
 
 _STATISTICS_CHUNK = 1 << 18
-
-
-def default_canvas(sizes: Sequence[tuple[int, int]], longest: int) -> tuple[int, int]:
-    """The median size, scaled down to about `longest`² pixels if it has more."""
-    height, width = np.median(sizes, axis=0)
-    scale = min(1.0, longest / math.sqrt(height * width))
-    return max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def to_canvas(scene: Scene, height: int, width: int) -> Pixels:
@@ -60,16 +51,20 @@ class Canvases:
 
     content: NDArray[np.uint8]
     rows: Index
-    height: int
-    width: int
+    size: tuple[int, int] | None  # or each has its own
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, place: int) -> Pixels:
         row = self.rows[place]
-        shape = self.height, self.width, int(row["channels"])
+        shape = *(self.size or row[["height", "width"]].item()), int(row["channels"])
         return np.ndarray(shape, row["type"].decode(), self.content.data, int(row["start"]))
+
+    def sizes(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """(places, 2)"""
+        own = np.stack([self.rows[side][places] for side in ("height", "width")], axis=-1, dtype=np.int64)
+        return own if self.size is None else np.broadcast_to(self.size, own.shape)
 
     def among(self, places: NDArray[np.int64]) -> "Canvases":
         return replace(self, rows=self.rows[places])
@@ -82,7 +77,8 @@ class Canvases:
 
     def stacked(self, places: NDArray[np.int64], channels: int, white: float | None) -> Tensor:
         """Some (places, height, width, channels) in one format: bytes if they fit, else floats."""
-        rows, pixels = self.rows[places], self.height * self.width
+        height, width = self[places[0]].shape[:2]
+        rows, pixels = self.rows[places], height * width
         kinds = set(rows[["type", "channels"]].tolist())
         if kinds == {(b"B", channels)} and white == 255:
             stacked = gathered(self.content, rows["start"], np.uint8, pixels * channels)
@@ -96,12 +92,14 @@ class Canvases:
                 values = gathered(self.content, rows["start"][are_alike], dtype, pixels * count)
                 values = values.astype(np.float32, copy=False).reshape(-1, pixels, count)
                 stacked[are_alike] = to_channels(to_training_units(values, dtype, white), channels)
-        return torch.from_numpy(stacked.reshape(len(rows), self.height, self.width, channels))
+        return torch.from_numpy(stacked.reshape(len(rows), height, width, channels))
 
 
 def fit_preprocessing(canvases: Canvases, channels: int, white: float | None) -> Preprocessing:
     """Each channel's mean and deviation, from one pass over the canvases."""
-    chunks = math.ceil(len(canvases) * canvases.height * canvases.width * channels / _STATISTICS_CHUNK)
+    chunks = math.ceil(
+        len(canvases) * math.prod(canvases.size or [_STATISTICS_CHUNK]) * channels / _STATISTICS_CHUNK
+    )
     batches = np.array_split(np.arange(len(canvases)), min(chunks, len(canvases)))
     # Made beforehand: small arrays that are kept among the large ones would stop the heap from reusing those.
     (means, variances), counts = np.empty((2, len(batches), channels)), list(map(len, batches))

@@ -30,6 +30,11 @@ class Example:
     source: Any  # anything that `open_scene` takes; it is decoded when needed
     label: str
     group: str | None = None  # such as a patient, whose images must stay in one split
+    index_key: int | None = None  # in place of a fingerprint, if its pixels change from one read to the next
+
+    def identity(self, scene: Scene) -> int:
+        """From its pixels, as they were read."""
+        return fingerprint(scene) if self.index_key is None else self.index_key
 
 
 Splits = dict[str, list[Example]]
@@ -122,3 +127,7 @@ def check_classes(count: int) -> None:
             f"The data has {count:,} classes, and the limit is {MAX_CLASSES:,}. "
             "Check that the labels are classes, not names or measurements."
         )
+
+
+def known_by_index(examples: Iterable[Example]) -> bool:
+    return any(example.index_key is not None for example in examples)

@@ -13,7 +13,6 @@ from nextlook.data.canvases import odd_channels
 from nextlook.data.dataset import (
     Example,
     check_classes,
-    fingerprint,
     read_whole,
     require_finite,
     sorted_classes,
@@ -41,6 +40,9 @@ class Check:
         conversions: How many images each conversion applies to.
         duplicates: The paths of each set of images with the same pixels.
         problems: Each has a `path` and a `reason`.
+
+    >>> nextlook.check((images, labels)).sizes
+    {'12×16': 200}
     """
 
     images: int
@@ -72,6 +74,10 @@ def check(data: Any, *, progress: bool = False) -> Check:
     Args:
         data: Anything that `train` takes.
         progress: Show a progress bar on standard error.
+
+    >>> found = nextlook.check((images, labels))
+    >>> found.splits, found.problems
+    ({'all': {'dark': 100, 'light': 100}}, [])
     """
     problems: list[Problem] = []
     splits = read_data(data, lambda _, found: problems.extend(found))
@@ -115,7 +121,7 @@ def _inspect(place: int, split: str, example: Example) -> _Image | Problem:
         for piece in scene.pieces() if isinstance(scene, LazyPixels) else ():
             require_finite(piece)
         return _Image(
-            name, split, example, fingerprint(scene), scene.shape, scene.dtype.name, (*sorted(done),)
+            name, split, example, example.identity(scene), scene.shape, scene.dtype.name, (*sorted(done),)
         )
     except UnreadableImageError as error:
         return Problem(name, str(error))

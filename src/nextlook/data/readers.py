@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nextlook.data.dataset import UNSPLIT, Example, Splits, split_name
+from nextlook.data.dataset import UNSPLIT, Example, Splits, known_by_index, split_name
 from nextlook.data.formats import tables
-from nextlook.data.formats.arrays import from_arrays, from_items, read_npz
+from nextlook.data.formats.arrays import from_arrays, read_npz
 from nextlook.data.formats.cifar import find_cifar, read_cifar
 from nextlook.data.formats.folders import read_folders
 from nextlook.data.formats.idx import is_idx_images, read_idx
 from nextlook.data.formats.parquet import read_parquet
 from nextlook.data.formats.svhn import read_svhn
+from nextlook.data.formats.torch_dataset import from_items
 from nextlook.data.listing import visible_entries
 from nextlook.data.problems import Report, warn_of
+from nextlook.data.store import key_of
 from nextlook.errors import UsageError
 
 _FORMATS = (
@@ -67,6 +70,8 @@ def _read_mapping(data: Mapping[str, Any], report: Report) -> Splits:
         first, *others = read_data(value, report).values()
         if others:
             raise UsageError(f"The data given as '{key}' has splits of its own. Pass it alone.")
+        if known_by_index(first):  # two splits may have the same labels in the same order
+            first = [replace(each, index_key=key_of(each.index_key, key)) for each in first]
         splits.setdefault(name, []).extend(first)
     return splits
 

@@ -16,7 +16,9 @@ import torch
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.deploy.step import INPUTS, OUTPUTS, Step
 from nextlook.errors import UsageError, listed
-from nextlook.model.model import Model
+from nextlook.methods.gain.method import Gain
+from nextlook.model.classifier import Classifier
+from nextlook.model.model import Model, classifier_of
 
 EXPORT_VERSION = 1
 GRAPH, DESCRIPTION, RUNNER = "step.onnx", "export.json", "runner.py"
@@ -28,13 +30,16 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
     Args:
         model: Of the method `gain`, with neither a backbone nor parts of your own.
         out: A folder. An earlier export in it is replaced.
+
+    >>> nextlook.export(model, "exported")
+    >>> sorted(path.name for path in Path("exported").iterdir())
+    ['export.json', 'runner.py', 'step.onnx']
     """
-    out = Path(out)
-    _check_request(model, out)
-    step = Step(copy.deepcopy(model._agent).cpu()).eval()
+    out, classifier = Path(out), classifier_of(model)
+    step = Step(copy.deepcopy(_exportable(classifier, out)).cpu()).eval()
     graph = _graph(step)
     # The runner checks this digest, so a write that fails halfway cannot pair old weights with new names.
-    description = _description(model, step) | {"graph": hashlib.sha256(graph).hexdigest()}
+    description = _description(classifier, step) | {"graph": hashlib.sha256(graph).hexdigest()}
     contents = {
         DESCRIPTION: (json.dumps(description) + "\n").encode(),
         GRAPH: graph,
@@ -45,18 +50,19 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
         atomic_write(out / name, content)
 
 
-def _check_request(model: Model, out: Path) -> None:
-    config = model._config
-    if model.method != "gain":
-        raise UsageError(f"Only `gain` models can be exported, and this one is `{model.method}`.")
+def _exportable(model: Classifier, out: Path) -> Gain:
+    config = model.config
+    if type(model.method) is not Gain:
+        raise UsageError(f"Only `gain` models can be exported, and this one is `{model.config.method}`.")
     calibration = config.stop.calibration
-    if config.backbone or config.sensor or model._own_policy or (calibration and calibration.policy):
+    if config.backbone or config.sensor or model.leader or (calibration and calibration.policy):
         raise UsageError("A model with a backbone, or with parts of your own, cannot be exported.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise UsageError("Exporting needs onnx and onnxscript. Install `nextlook[export]`.")
     present = [name for name in (GRAPH, DESCRIPTION, RUNNER) if (out / name).exists()]
     if present and not (DESCRIPTION in present and b'"nextlook_export"' in (out / DESCRIPTION).read_bytes()):
         raise UsageError(f"{out} holds {listed(present)}, but no export to replace. Choose another --out.")
+    return model.method
 
 
 def _graph(step: Step) -> bytes:
@@ -78,20 +84,20 @@ def _graph(step: Step) -> bytes:
 
 
 @torch.no_grad()
-def _description(model: Model, step: Step) -> dict[str, Any]:
-    config, policy, observer = model._config, step.policy, step.observer
+def _description(model: Classifier, step: Step) -> dict[str, Any]:
+    config, policy, observer = model.config, step.policy, step.observer
     first_scores = None
     if policy.first == "learned":
         blank, history = observer.start(1), torch.zeros(1, 0, 2, dtype=torch.long)
         log_belief = observer.log_belief(blank)
-        logits = policy.head(observer.summary(blank), log_belief, history)
+        logits = policy.head(blank, log_belief, history)
         first_scores = policy.scores(logits, log_belief)[0].tolist()
     return {
         "nextlook_export": EXPORT_VERSION,
         "classes": model.classes,
-        "canvas": [config.geometry.height, config.geometry.width],
-        "glimpse": config.geometry.glimpse,
-        "footprint": config.geometry.footprint,
+        "canvas": [step.sensor.geometry.height, step.sensor.geometry.width],
+        "glimpse": step.sensor.geometry.glimpse,
+        "footprint": step.sensor.geometry.footprint,
         "tops": policy.grid.tops.tolist(),
         "lefts": policy.grid.lefts.tolist(),
         "first_scores": first_scores,

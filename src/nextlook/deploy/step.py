@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from nextlook.core.interfaces import Agent
-from nextlook.methods.gain.observer import PoolingObserver
-from nextlook.methods.gain.policy import LearnedGainPolicy
-from nextlook.sensors.patch import PatchSensor
+from nextlook.methods.gain.method import Gain
 from nextlook.sensors.retina import UNSEEN, cell_map
 
 INPUTS = ["pixels", "position", "state"]
@@ -16,12 +13,9 @@ OUTPUTS = ["probabilities", "scores", "next_state"]
 class Step(nn.Module):
     """Its state is the pooled evidence, and the knots' coverage by the positions so far."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, method: Gain) -> None:
         super().__init__()
-        sensor, observer, policy = agent.sensor, agent.observer, agent.policy
-        assert isinstance(sensor, PatchSensor)
-        assert isinstance(observer, PoolingObserver)
-        assert isinstance(policy, LearnedGainPolicy)
+        sensor, observer, policy = method.sensor, method.observer, method.policy
         self.sensor, self.observer, self.policy = sensor, observer, policy
         self.sizes = [observer.sizes[0], len(policy.head.knots)]
 
@@ -32,9 +26,9 @@ class Step(nn.Module):
 
     def forward(self, pixels: Tensor, position: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From a read (footprint, footprint, channels) at a position (2,): the belief, and the next map."""
-        observer, head = self.observer, self.policy.head
+        observer, head, units = self.observer, self.policy.head, self.sensor.preprocessing
         pooled, coverage = state[None].split(self.sizes, dim=-1)
-        glimpse = self._glimpse((pixels - self.sensor.mean) / self.sensor.deviation)
+        glimpse = self._glimpse((pixels - pixels.new_tensor(units.mean)) / pixels.new_tensor(units.deviation))
         pooled = observer.pool(pooled, glimpse[None], position[None])
         coverage = coverage + head.knots.weights(position[None])
         summary = observer.summarise(pooled)

@@ -1,25 +1,38 @@
 """What a method is: parts for the loop, and stages for the trainer."""
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Literal
 
-import numpy as np
-import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from nextlook.core.geometry import Geometry, Grid
-from nextlook.core.interfaces import Agent, First, Policy, Sensor
+from nextlook.core.geometry import Geometry, as_grid
+from nextlook.core.interfaces import Agent, First, Observer, Policy, Sensor
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.schema import Schema
-from nextlook.core.seeds import Seeds
-
-Preset = Literal["cpu", "paper"]
+from nextlook.core.space import Space
+from nextlook.errors import UsageError
+from nextlook.methods.batch import Batch
+from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Preset, Sizes
+from nextlook.sensors.multiscale import MultiScaleSensor
+from nextlook.sensors.patch import PatchSensor, WholeSensor
+from nextlook.sensors.region import RegionSensor
+from nextlook.sensors.retina import RetinaSensor
 
 
 class Settings(Schema):
-    """What every method's settings hold. docs/training.md describes them."""
+    """What every method's settings hold. docs/training.md describes them.
+
+    A subclass adds the method's own. Users set any of them in `config`, and all are saved with the model.
+
+    >>> class Mine(Settings):
+    ...     width: int = 64
+    >>> Mine.parse({"widht": 32})
+    Traceback (most recent call last):
+    nextlook.errors.UsageError: Unknown setting 'widht'. Did you mean 'width'?
+    """
 
     batch_size: int = Field(256, ge=2)  # batch normalisation needs two
     optimiser: Literal["adam", "muon", "sgd"] = "muon"
@@ -39,20 +52,16 @@ class Settings(Schema):
     first: First = "random"
 
 
-EXPAC_PAPER_TRAINING = {  # its appendix B, which its baselines follow too
-    "batch_size": 64,
-    "optimiser": "adam",
-    "learning_rate": 1e-3,
-    "weight_decay": 0.0,
-    "schedule": "plateau",
-}
-
-
 @dataclass(frozen=True)
 class Workload:
-    """What a preset may fit itself to. The run ends when either budget is spent."""
+    """What a preset may fit itself to. The run ends when either budget is spent.
 
-    geometry: Geometry
+    >>> space = Geometry(height=8, width=8, glimpse=4, stride=2)
+    >>> Workload(space, steps=3, channels=1, classes=10, images=500, minutes=5, epochs=None).images
+    500
+    """
+
+    space: Space
     steps: int
     channels: int
     classes: int
@@ -61,101 +70,111 @@ class Workload:
     epochs: int | None
     has_backbone: bool = False
 
-
-def backbone_training(workload: Workload) -> dict[str, Any]:
-    """Learning from cached features is quick, and validation, which runs the backbone, is not."""
-    return {
-        "batch_size": 64,
-        "shift": 0,
-        "jitter": 0,
-        "feature_dropout": 0.5,
-        "enough_epochs": min(300, max(20, 12_000 // workload.images)),
-        "validate_every": 1_000,
-    }
-
-
-@dataclass(frozen=True)
-class CachedGlimpses:
-    """A backbone's features at the only positions where training can look at each image."""
-
-    positions: Tensor  # (batch, cached, 2)
-    glimpses: Tensor  # (batch, cached, features)
-    dropout: float
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Whole training images, and the only source of randomness that a loss may use."""
-
-    canvases: Tensor  # (batch, height, width, channels), augmented and normalised; empty if `encoded`
-    labels: Tensor  # (batch,)
-    generator: torch.Generator  # on the CPU, so that draws are the same on every device
-    progress: float = 0.0  # the fraction of the stage that is spent
-    encoded: CachedGlimpses | None = None
-
-    def glimpses(self, sensor: Sensor, positions: Tensor) -> Tensor:
-        """(batch, n, ...) at positions (batch, n, 2)."""
-        if (encoded := self.encoded) is None:
-            return sensor.cut(self.canvases, positions)
-        slots = (positions[:, :, None] == encoded.positions[:, None]).all(dim=-1).int().argmax(dim=-1)
-        glimpses = encoded.glimpses.take_along_dim(slots[..., None], dim=1)
-        return glimpses * (self.uniform(*glimpses.shape[1:]) >= encoded.dropout) / (1 - encoded.dropout)
-
-    def among_available(self, scores: Tensor, grid: Grid) -> Tensor:
-        """Scores (batch, cells), with −inf wherever `glimpses` cannot look."""
-        return (
-            scores if self.encoded is None else scores.where(grid.visited(self.encoded.positions), -math.inf)
-        )
-
-    def seeds(self) -> Seeds:
-        return torch.randint(2**62, (len(self.labels),), generator=self.generator).numpy().astype(np.uint64)
-
-    def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(len(self.labels), *shape, generator=self.generator).to(self.labels.device)
-
-    def random_positions(self, grid: Grid, count: int) -> Tensor:
-        """(batch, count, 2), without revisits."""
-        return grid.positions[self.among_available(self.uniform(len(grid)), grid).topk(count).indices]
-
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(len(self.labels), *shape, generator=self.generator).to(self.labels.device)
+    @property
+    def geometry(self) -> Geometry:
+        """The space, for a method on a grid."""
+        return as_grid(self.space, "`Workload.geometry`")
 
 
 @dataclass(frozen=True)
 class Loss:
+    """What a stage's loss gives for one batch.
+
+    `Method` has an example.
+    """
+
     total: Tensor  # the scalar to minimise
-    terms: Mapping[str, Tensor]  # scalars for the metrics file
+    terms: Mapping[str, Tensor] = field(default_factory=dict)  # scalars for the metrics file
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A share of the budget that is spent on one loss."""
+    """A share of the budget that is spent on one loss. The last stage's best weights are kept.
+
+    `Method` has an example.
+    """
 
     name: str
-    share: float
     loss: Callable[[Batch], Loss]
     trains: nn.Module  # everything outside it is frozen
-    validation_policy: Policy
-    rates: Mapping[Tensor, float] = field(default_factory=dict)  # for some parameters, a multiple of the rate
+    _: KW_ONLY
+    share: float = 1.0  # the last stage takes whatever is left
+    validation_policy: Policy | None = None  # in place of the method's own
+    rate: float = 1.0  # its multiple of the learning rate
+    rates: Mapping[Tensor, float] = field(default_factory=dict)  # for some parameters, a further multiple
     # The steps whose validation picks the weights.
     judged_steps: slice = field(default_factory=lambda: slice(None))
-    rate: float = 1.0  # its multiple of the learning rate
 
 
-SettingsT = TypeVar("SettingsT", bound=Settings)
+class Method(Agent, ABC):
+    """A way of looking and of learning to: a torch module with an observer, a policy and stages of training.
 
+    A subclass writes `build` and `stages`. They may use `settings`, `sensor`, and the numbers of `classes`
+    and `steps`. Every parameter and buffer on `self` is saved. docs/extending.md has more.
 
-@dataclass(frozen=True)
-class Method(Generic[SettingsT]):
-    settings: type[SettingsT]
-    # (preset, workload) to the settings that differ from the class's defaults.
-    preset: Callable[[Preset, Workload], dict[str, Any]]
-    # (settings, sensor, classes) to untrained parts.
-    build: Callable[[SettingsT, Sensor, int], Agent]
-    # (settings, agent, steps) to the stages, in order.
-    stages: Callable[[SettingsT, Agent, int], list[Stage]]
-    # Presets whose default stride is not half a glimpse.
-    strides: Mapping[Preset, int]
-    takes_scales: bool = False
-    takes_backbone: bool = False  # so its losses see images only through `Batch.glimpses`
-    reads_whole: bool = False  # in one step, so the options about glimpses do not apply
+    >>> from nextlook import parts
+    >>> class Votes(parts.Observer):
+    ...     def __init__(self, values, classes):
+    ...         super().__init__()
+    ...         self.logits = nn.Linear(values, classes)
+    ...     def start(self, batch):
+    ...         return self.logits.bias.expand(batch, -1)
+    ...     def update(self, state, glimpses, positions):
+    ...         return state + self.logits(glimpses.flatten(-3))
+    ...     def log_belief(self, state):
+    ...         return state.log_softmax(dim=-1)
+    >>> class RandomVotes(parts.Method):
+    ...     def build(self):
+    ...         self.observer = Votes(np.prod(self.sensor.glimpse_shape), self.classes)
+    ...         self.policy = parts.RandomPolicy(self.sensor.space)
+    ...     def stages(self):
+    ...         return [parts.Stage("classifier", self.loss, trains=self)]
+    ...     def loss(self, batch):
+    ...         last = parts.rollout(self.observer, self.policy, batch, self.steps).states[-1]
+    ...         return parts.Loss(nn.functional.nll_loss(self.observer.log_belief(last), batch.labels))
+    >>> nextlook.train((images, labels), method=RandomVotes, epochs=1, steps=3, progress=False)
+    Model(method='RandomVotes', classes=2, steps=3)
+    """
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    space_class: ClassVar[type[Space]] = Geometry  # of what `layout` gives
+    takes_scales: ClassVar[bool] = False  # whether its observer takes the glimpses of --scales
+    takes_backbone: ClassVar[bool] = False  # and features, so that its losses never ask for whole images
+
+    def __init__(self, settings: Settings, sensor: Sensor, classes: int, steps: int) -> None:
+        super().__init__(sensor)
+        self.settings, self.classes, self.steps = settings, classes, steps
+        self.build()
+        for name, kind in (("observer", Observer), ("policy", Policy)):
+            if not isinstance(getattr(self, name, None), kind):
+                raise UsageError(
+                    f"{type(self).__name__}.build must set `self.{name}` to a `parts.{kind.__name__}`."
+                )
+
+    @abstractmethod
+    def build(self) -> None:
+        """Set `self.observer` and `self.policy`, untrained, and any other module that training needs."""
+
+    @abstractmethod
+    def stages(self) -> list[Stage]:
+        """In order."""
+
+    @classmethod
+    def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:
+        """The settings that depart from their class's defaults, for this preset, data and budget."""
+        return {}
+
+    @classmethod
+    def layout(cls, options: LayoutOptions, sizes: Sizes) -> tuple[Space, int]:
+        """The space and the steps of an episode, for scenes like these. By default, a grid."""
+        return options.grid(sizes), options.steps or GRID_STEPS
+
+    @classmethod
+    def sensor_for(cls, space: Space, preprocessing: Preprocessing) -> Sensor:
+        """By default the one that the space describes."""
+        if not isinstance(space, Geometry):
+            return RegionSensor(space, preprocessing)
+        if space.whole:
+            return WholeSensor(space, preprocessing)
+        kind = RetinaSensor if space.retina else MultiScaleSensor if space.scales > 1 else PatchSensor
+        return kind(space, preprocessing)

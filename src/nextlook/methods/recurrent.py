@@ -1,18 +1,15 @@
 """What EXPAC shares with its glimpse baselines, so that they differ in their policies alone."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Literal
 
-import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn.functional import nll_loss
 
-from nextlook.core.interfaces import Choice, Sensor, Situation
-from nextlook.methods.base import Batch, Settings, Workload
+from nextlook.core.interfaces import Sensor
+from nextlook.methods.base import Settings, Workload
 from nextlook.nn.encoders import ENCODERS, flat_encoder
-from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver
 
 CPU_TRAINING = {"learning_rate": 8e-3, "hold": 0.4}
@@ -49,28 +46,6 @@ def build_observer(settings: RecurrentSettings, sensor: Sensor, classes: int) ->
     return RecurrentObserver(
         sensor, encoder, settings.features, settings.hidden, settings.classifier_widths, classes
     )
-
-
-@torch.no_grad()
-def played(
-    sensor: Sensor,
-    observer: RecurrentObserver,
-    batch: Batch,
-    steps: int,
-    choose: Callable[[Situation], Choice],
-    memory: Tensor | None = None,
-) -> Tensor:
-    """Where (batch, steps, 2) `choose` looks in training images. It starts with `memory`."""
-    seeds = batch.seeds()
-    state, history = observer.start(len(seeds)), batch.labels.new_zeros(len(seeds), 0, 2)
-    with evaluating(observer):
-        for step in range(steps):
-            if step:
-                latest = history[:, -1:]
-                state = observer.update(state, sensor.cut(batch.canvases, latest)[:, 0], latest[:, 0])
-            choice = choose(Situation(state, history, seeds, memory=memory))
-            history, memory = torch.cat([history, choice.positions[:, None]], dim=1), choice.memory
-    return history
 
 
 def summed_cross_entropy(log_beliefs: Tensor, labels: Tensor) -> Tensor:

@@ -1,30 +1,116 @@
-"""Every method, by name."""
+"""The built-in methods by name, and a user's own by the code that they name."""
 
-from typing import Any
+import inspect
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 
-from nextlook.errors import UsageError
+from nextlook.errors import UsageError, first_line, listed
 from nextlook.methods.base import Method
-from nextlook.methods.expac.method import EXPAC, EXPAC_PIXELS
-from nextlook.methods.gain.method import GAIN
-from nextlook.methods.ram.method import GRAM, RAM, RANDOM
-from nextlook.methods.rbm.method import RBM
-from nextlook.methods.whole_image.method import CNN, SOFT_ATTENTION
+from nextlook.methods.expac.method import Expac, ExpacPixels
+from nextlook.methods.gain.method import Gain
+from nextlook.methods.ram.method import Gram, Ram, RandomGlimpses
+from nextlook.methods.rbm.method import Rbm
+from nextlook.methods.whole_image.method import WholeCnn, WholeSoftAttention
 
-METHODS: dict[str, Method[Any]] = {
-    "gain": GAIN,
-    "expac": EXPAC,
-    "expac-pixels": EXPAC_PIXELS,
-    "rbm": RBM,
-    "ram": RAM,
-    "gram": GRAM,
-    "random": RANDOM,
-    "cnn": CNN,
-    "soft-attention": SOFT_ATTENTION,
+MethodSource = str | type[Method]  # a built-in name, "FILE.py:NAME", "module:NAME", or a class
+
+METHODS: dict[str, type[Method]] = {
+    "gain": Gain,
+    "expac": Expac,
+    "expac-pixels": ExpacPixels,
+    "rbm": Rbm,
+    "ram": Ram,
+    "gram": Gram,
+    "random": RandomGlimpses,
+    "cnn": WholeCnn,
+    "soft-attention": WholeSoftAttention,
 }
 DEFAULT_METHOD = "gain"
 
 
-def find_method(name: str) -> Method[Any]:
+def built_in(name: str) -> type[Method]:
+    """It runs no code that `name` points to, so the name may come from a file."""
     if name not in METHODS:
-        raise UsageError(f"There is no method '{name}'. Choose from: {', '.join(METHODS)}.")
+        raise UsageError(
+            f"There is no method '{name}'. Choose from: {', '.join(METHODS)}. "
+            "Give one of your own as --method FILE.py:NAME."
+        )
     return METHODS[name]
+
+
+def find_method(source: MethodSource) -> type[Method]:
+    """For what the user typed or passed, and never for what a file holds."""
+    if isinstance(source, str) and ":" not in source:
+        return built_in(source)
+    found = _imported(source) if isinstance(source, str) else source
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise UsageError(
+            f"A method is a name, or a subclass of `nextlook.parts.Method`, and {source!r} is not."
+        )
+    if inspect.isabstract(found):
+        raise UsageError(f"{found.__name__} must also define: {listed(sorted(found.__abstractmethods__))}.")
+    if is_own(found) and found.__name__ in METHODS:
+        raise UsageError(f"'{found.__name__}' is a built-in method. Rename your class.")
+    return found
+
+
+def is_own(method: type[Method]) -> bool:
+    return method not in METHODS.values()
+
+
+def method_name(method: type[Method]) -> str:
+    return next((name for name, each in METHODS.items() if each is method), method.__name__)
+
+
+def _imported(source: str) -> object:
+    place, _, name = source.rpartition(":")
+    is_file = place.endswith(".py")
+    if is_file and not Path(place).is_file():
+        raise UsageError(f"There is no file {place}. Give the method as FILE.py:NAME.")
+    try:
+        with _importing_from(Path(place).resolve().parent if is_file else Path.cwd()):
+            module = (
+                _module_at(Path(place).resolve(), Path(place).read_bytes())
+                if is_file
+                else import_module(place)
+            )
+    except Exception as error:  # whatever the user's code raises
+        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
+        where = f" at line {lines[0]}" if lines else ""
+        raise UsageError(
+            f"Importing {place} failed{where}. {type(error).__name__}: {first_line(error)}"
+        ) from error
+    if not hasattr(module, name):
+        kinds = [
+            each for each in vars(module).values() if isinstance(each, type) and issubclass(each, Method)
+        ]
+        methods = listed(each.__name__ for each in kinds if not inspect.isabstract(each))
+        raise UsageError(f"{place} has no '{name}'. Its methods: {methods or 'none'}.")
+    return getattr(module, name)
+
+
+@cache
+def _module_at(path: Path, content: bytes) -> ModuleType:
+    """A file runs once, until its content changes."""
+    spec = spec_from_file_location(f"{path.stem}_{abs(hash((path, content))):x}", path)
+    assert spec is not None
+    module = sys.modules[spec.name] = module_from_spec(spec)  # dataclasses and pydantic look it up there
+    exec(compile(content, path, "exec"), vars(module))
+    return module
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """So that a file can import its neighbours, as it could if it were run as a script."""
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))

@@ -1,6 +1,7 @@
 """A model's description, which is what `config.json` holds."""
 
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,18 +9,16 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 
 from nextlook.core.calibration import Calibration
-from nextlook.core.geometry import Geometry
-from nextlook.core.interfaces import Agent
+from nextlook.core.geometry import Geometry, as_grid
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.schema import Schema
+from nextlook.core.space import Space
 from nextlook.errors import UsageError
-from nextlook.methods.base import Settings
-from nextlook.methods.registry import find_method
+from nextlook.methods.base import Method, Settings
+from nextlook.methods.registry import built_in, is_own, method_name
 from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.sensors.backbone import BackboneSensor
-from nextlook.sensors.multiscale import MultiScaleSensor
-from nextlook.sensors.patch import PatchSensor, WholeSensor
-from nextlook.sensors.preprocessing import Preprocessing
-from nextlook.sensors.retina import RetinaSensor
+from nextlook.sensors.patch import PatchSensor
 
 FORMAT_VERSION = 1
 
@@ -39,81 +38,77 @@ class StopConfig(Schema):
         return self
 
 
+@dataclass(frozen=True)
+class OwnCode:
+    """A user's own classes. A saved model holds just their names, so the user passes them again."""
+
+    method: type[Method] | None = None
+    sensor: type[PatchSensor] | None = None
+
+    def __post_init__(self) -> None:
+        kind = self.sensor
+        if kind is not None and not (isinstance(kind, type) and issubclass(kind, PatchSensor)):
+            raise UsageError(f"A sensor is a subclass of `nextlook.parts.PatchSensor`, not {kind!r}.")
+
+    @property
+    def sensor_name(self) -> str | None:
+        return None if self.sensor is None else self.sensor.__name__
+
+
 class ModelConfig(Schema):
     format_version: int = FORMAT_VERSION
     method: str
+    own_method: bool = False  # so `method` is the name of a user's class
     classes: tuple[str, ...] = Field(min_length=2)
-    geometry: Geometry
+    geometry: dict[str, Any]  # the fields of the method's space
     preprocessing: Preprocessing
     backbone: BackboneConfig | None = None
-    sensor: str | None = None  # the name of a user's own class, which they pass again to `load`
+    sensor: str | None = None  # the name of a user's own class
     stop: StopConfig
     settings: dict[str, Any]  # all of the method's, so that a later change of a default changes no model
+    known_by_index: bool = False  # some of its images, whose pixels changed from one read to the next
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        check_steps(self.stop.steps, self.geometry)
-        self.typed_settings()
+        if not self.own_method:
+            self.parsed_for(built_in(self.method))
         return self
 
-    @property
-    def reads(self) -> str:
-        """What an episode reads, in words."""
-        geometry = self.geometry
-        canvas = f"on a {geometry.height}×{geometry.width} canvas"
-        if geometry.whole:
-            return f"whole images {canvas}"
-        glimpse = f"{geometry.glimpse}×{geometry.glimpse}"
-        if geometry.scales > 1:
-            glimpse += f"×{geometry.scales} scales"
-        if retina := geometry.retina:
-            glimpse = f"{retina.fovea} pixels" + (
-                f" and {retina.hexagons} hexagons" if retina.hexagons else ""
+    def parsed_for(self, method: type[Method]) -> tuple[Space, Settings]:
+        space = method.space_class.parse(self.geometry)
+        if isinstance(space, Geometry):
+            space.check_steps(self.stop.steps)
+        return space, method.settings_class.parse(self.settings)
+
+    def method_class(self, given: type[Method] | None) -> type[Method]:
+        """The built-in one, or else the one that the user gave, which must have the right name."""
+        if given is not None and (method_name(given), is_own(given)) != (self.method, self.own_method):
+            raise UsageError(
+                f"The model's method was {self.method}, not {method_name(given)}. Change --method."
             )
-        through = "" if self.backbone is None else f", through {Path(self.backbone.name).name}"
-        return f"{self.stop.steps} glimpses of {glimpse} at stride {geometry.stride} {canvas}{through}"
+        if given is None and self.own_method:
+            raise UsageError(
+                f"This model was trained with a method of your own, and a model never names code to run. "
+                f"Add --method FILE.py:{self.method}, or in Python, method={self.method}."
+            )
+        return given or built_in(self.method)
 
-    def typed_settings(self) -> Settings:
-        return find_method(self.method).settings.parse(self.settings)
-
-    def check_sensor(self, kind: type[PatchSensor] | None) -> None:
-        if (given := sensor_name(kind)) == self.sensor:
-            return
-        if self.sensor is None:
-            raise UsageError(f"This model was not trained with {given}. Leave out `sensor`.")
-        raise UsageError(
-            f"This model was trained with a sensor of your own. Open it in Python, with "
-            f"`nextlook.load(folder, sensor={self.sensor})`."
-        )
-
-    def build(
-        self, seed: int = 0, backbone: Backbone | None = None, sensor_kind: type[PatchSensor] | None = None
-    ) -> Agent:
-        """The untrained parts. If they need a backbone, they cannot sense without it."""
-        inner = (sensor_kind or _sensor_kind(self.geometry))(self.geometry, self.preprocessing)
-        sensor = inner if self.backbone is None else BackboneSensor(inner, self.backbone, backbone)
+    def build(self, own: OwnCode | None = None, seed: int = 0, backbone: Backbone | None = None) -> Method:
+        """The untrained method. If it needs a backbone, it cannot sense without it."""
+        own = own or OwnCode()
+        method = self.method_class(own.method)
+        space, settings = self.parsed_for(method)
+        sensor = method.sensor_for(space, self.preprocessing)
+        if own.sensor is not None:
+            sensor = own.sensor(as_grid(space, "A sensor of your own"), self.preprocessing)
+        if self.backbone is not None:
+            sensor = BackboneSensor(sensor, self.backbone, backbone)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return find_method(self.method).build(self.typed_settings(), sensor, len(self.classes)).eval()
+            return method(settings, sensor, len(self.classes), self.stop.steps).eval()
 
-
-def sensor_name(kind: type[PatchSensor] | None) -> str | None:
-    if kind is not None and not (isinstance(kind, type) and issubclass(kind, PatchSensor)):
-        raise UsageError(f"A sensor is a subclass of `nextlook.parts.PatchSensor`, not {kind!r}.")
-    return None if kind is None else kind.__name__
-
-
-def _sensor_kind(geometry: Geometry) -> type[PatchSensor]:
-    if geometry.whole:
-        return WholeSensor
-    return RetinaSensor if geometry.retina else MultiScaleSensor if geometry.scales > 1 else PatchSensor
-
-
-def check_steps(steps: int, geometry: Geometry) -> None:
-    if steps > geometry.positions:
-        raise UsageError(
-            f"{steps} steps are more than the {geometry.positions} position(s) that a glimpse of "
-            f"{geometry.glimpse} pixels has at stride {geometry.stride} on the "
-            f"{geometry.height}×{geometry.width} canvas. Lower --steps, --stride or --glimpse."
-        )
+    def describe(self, space: Space) -> str:
+        """What an episode reads, in words."""
+        through = "" if self.backbone is None else f", through {Path(self.backbone.name).name}"
+        return space.describe(self.stop.steps) + through

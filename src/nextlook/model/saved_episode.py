@@ -1,4 +1,4 @@
-"""An episode's file: its terms and boxes as JSON, and its glimpses as tensors, in one safetensors file."""
+"""An episode's file: its options and boxes as JSON, and its glimpses as tensors, in one safetensors file."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import Field, PositiveInt
 from safetensors import SafetensorError, safe_open
 
+from nextlook.core.boxes import Box
 from nextlook.core.episode import Read
 from nextlook.core.files import atomic_write, make_folder
-from nextlook.core.geometry import Box
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
@@ -28,7 +28,7 @@ class Opening(Schema):
 
 class _SavedRead(Schema):
     box: Box
-    position: tuple[int, int]
+    position: tuple[int, ...]
     has_failed: bool
     departures: tuple[str, ...]
 
@@ -55,7 +55,8 @@ def write_episode(path: Path, model: str, opening: Opening, reads: list[Read]) -
     atomic_write(path, storage.serialised(glimpses, {_KEY: text}))
 
 
-def read_episode(path: Path, model: str) -> tuple[Opening, list[Read]]:
+def read_episode(path: Path) -> tuple[str, Opening, list[Read]]:
+    """The digest of the model that began it, and the episode."""
     if (text := _metadata(path)) is None:
         raise UsageError(f"{path} is missing, damaged or no episode. Give a file that `Episode.save` wrote.")
     try:
@@ -73,15 +74,14 @@ def read_episode(path: Path, model: str) -> tuple[Opening, list[Read]]:
             ]
     except (UsageError, SafetensorError) as error:
         raise UsageError(f"The episode in {path} is damaged. Start a new one. {error}") from None
-    if saved.model != model:
-        raise UsageError(
-            f"The episode in {path} began with other weights, policy or calibration. "
-            "Resume it with the model that began it."
-        )
-    return saved.opening, [
-        Read(read.box, read.position, glimpse, read.departures)
-        for read, glimpse in zip(saved.reads, glimpses, strict=True)
-    ]
+    return (
+        saved.model,
+        saved.opening,
+        [
+            Read(read.box, read.position, glimpse, read.departures)
+            for read, glimpse in zip(saved.reads, glimpses, strict=True)
+        ],
+    )
 
 
 def _metadata(path: Path) -> str | None:

@@ -29,9 +29,13 @@ _STAGED_CONFIG = ".config.json.next"
 _STAGED_WEIGHTS = ".model.safetensors.next"
 
 
-def write_model(folder: Path, config: ModelConfig, weights: Mapping[str, Tensor], parts: SplitRecord) -> None:
+def write_model(
+    folder: Path, config: ModelConfig, weights: Mapping[str, Tensor], splits: SplitRecord
+) -> None:
     """The caller must have claimed the folder."""
-    tensors = prefixed("weights", weights) | prefixed("parts", {k: torch.tensor(v) for k, v in parts.items()})
+    tensors = prefixed("weights", weights) | prefixed(
+        "parts", {k: torch.tensor(v) for k, v in splits.items()}
+    )
     text = json.dumps(config.model_dump(mode="json"), indent=2) + "\n"
     _settle(folder)
     try:
@@ -48,7 +52,7 @@ def is_calibrated(folder: Path) -> bool:
 
 
 def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecord]:
-    """The config, the weights, and the record of which image was in which part."""
+    """The config, the weights, and the record of which image was in which split."""
     config_path = _current_config(folder)
     for path in (config_path, folder / WEIGHTS):
         if not path.is_file():
@@ -65,10 +69,10 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecor
     except (UsageError, SafetensorError) as error:
         raise UsageError(f"The model in {folder} is damaged; restore it, or train again. {error}") from None
     recorded = unprefixed("parts", tensors)
-    parts = {name: recorded.get(name, torch.zeros(0, dtype=torch.long)).numpy() for name in SPLITS}
+    splits = {name: recorded.get(name, torch.zeros(0, dtype=torch.long)).numpy() for name in SPLITS}
     if CALIBRATED in recorded:
-        parts[CALIBRATED] = recorded[CALIBRATED].numpy()
-    return config, unprefixed("weights", tensors), parts
+        splits[CALIBRATED] = recorded[CALIBRATED].numpy()
+    return config, unprefixed("weights", tensors), splits
 
 
 def holds_model(folder: Path) -> bool:

@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from numpy.typing import NDArray
 from PIL import Image
 
+from nextlook.core.geometry import Geometry
 from nextlook.plots import panels
 from nextlook.plots.panels import Explained
 
@@ -37,36 +38,37 @@ def _model(name: str, episodes: Sequence[Explained], labels: Sequence[str | None
         "classes": trace.classes,
         "unit": trace.score_unit,
         "mapName": trace.score_unit and panels.map_name(trace.score_unit),
-        "isRound": episodes[0].geometry.retina is not None,
+        "isRound": episodes[0].is_round,
         "episodes": list(map(_episode, episodes, labels)),
     }
 
 
 def _episode(explained: Explained, label: str | None) -> dict[str, Any]:
-    trace, geometry = explained.trace, explained.geometry
+    trace, space = explained.trace, explained.space
     shown = panels.shown_classes(trace).tolist()
     if label is not None and (truth := trace.classes.index(label)) not in shown:
         shown.append(truth)
     # The page can cut plain patches out of the picture by itself.
-    is_plain = geometry.scales == 1 and geometry.retina is None and trace.gist_size is None
+    is_plain = (
+        isinstance(space, Geometry) and space.scales == 1 and space.retina is None and trace.gist_size is None
+    )
     steps = [
         {
             "box": explained.box(trace.positions[step]),
             "area": round(float(trace.area[step]), 4),
             "leader": int(belief.argmax()),
             "belief": [round(float(belief[index]), 4) for index in shown],
-            "map": _map(trace.scores[step], trace.score_unit),
+            "map": _map(explained.score_map(step), trace.score_unit),
             "seen": None if is_plain else _data_uri(explained.seen(step)),
             "imagined": None if (sheet := explained.imagined(step)) is None else _data_uri(sheet),
         }
         for step, belief in enumerate(trace.probabilities)
     ]
-    edges = map(panels.cell_edges, trace.score_centres or (), trace.size)
     return {
         "seed": str(trace.seed),  # JavaScript's numbers would round it
         "shown": shown,
         "preliminary": list(map(explained.box, trace.preliminary_positions)),
-        "edges": [each.round(2).tolist() for each in edges],
+        "edges": [each.round(2).tolist() for each in explained.map_edges] if trace.score_unit else [],
         "steps": steps,
     }
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from nextlook.core.geometry import box_centres
+from nextlook.core.boxes import box_centres
 from nextlook.core.trace import Trace
 from nextlook.plots.panels import shortened, shown_classes
 from nextlook.plots.png import png_of

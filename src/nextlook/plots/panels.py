@@ -1,5 +1,6 @@
 """The panels of an explanation. Each draws one step of a trace, in the scene's own coordinates."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse, Patch, Rectangle
 from numpy.typing import ArrayLike, NDArray
 
-from nextlook.core.geometry import Box, Geometry
+from nextlook.core.boxes import Box
+from nextlook.core.geometry import Geometry
 from nextlook.core.scene import Scene
+from nextlook.core.space import Space
 from nextlook.core.trace import Trace
-from nextlook.plots.seen import seen_through
+from nextlook.plots.seen import covered, seen_through
 from nextlook.scenes.resample import resize
 
 COMPLETIONS = 4  # drawn two by two
@@ -21,6 +24,7 @@ _CHOSEN = "#ff7f0e"
 _LEADING, _OTHER = "#9ecae1", "#d9d9d9"
 _UNSEEN = (0.78, 0.82, 0.88)  # bluish, so that no grey pixel passes for it
 _LONGEST_SIDE = 512
+_MAP_CELLS = 64  # along the longer side, where a space has no rows and columns of its own
 _CLASSES_SHOWN = 5
 _NAME_LENGTH = 18
 
@@ -32,7 +36,7 @@ class Explained:
     name: str
     trace: Trace
     picture: NDArray[np.float32]  # (height, width, 3) from 0 to 1, perhaps smaller than the scene
-    geometry: Geometry
+    space: Space
     white: float | None  # of the completions
 
     @property
@@ -43,7 +47,7 @@ class Explained:
         """The picture as the reads up to this step show it."""
         trace = self.trace
         positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
-        return seen_through(self.geometry, positions, self.picture, _UNSEEN, trace.gist_size)
+        return seen_through(self.space, positions, trace.size, self.picture, _UNSEEN, trace.gist_size)
 
     def imagined(self, step: int) -> NDArray[np.float32] | None:
         """A picture of the scenes imagined from the glimpses before this step's, two by two."""
@@ -57,7 +61,43 @@ class Explained:
 
     def box(self, position: ArrayLike, scale: int = 0) -> Box:
         """What one scale of a glimpse covers in the scene."""
-        return Box._make(self.geometry.boxes(np.array(position), np.array(self.trace.size), scale).tolist())
+        where = np.array(position), np.array(self.trace.size)
+        box = (
+            self.space.boxes(*where, scale) if isinstance(self.space, Geometry) else self.space.boxes(*where)
+        )
+        return Box._make(box.tolist())
+
+    @property
+    def scales(self) -> int:
+        return self.space.scales if isinstance(self.space, Geometry) else 1
+
+    @property
+    def is_round(self) -> bool:
+        return isinstance(self.space, Geometry) and self.space.retina is not None
+
+    @property
+    def map_edges(self) -> list[NDArray[np.float64]]:
+        """The borders of the rows and of the columns of `score_map`, in the scene."""
+        size, centres = self.trace.size, self.trace.score_centres
+        if centres is not None:
+            return list(map(_cell_edges, centres, size))
+        return [
+            np.linspace(0, side, 1 + math.ceil(min(side, _MAP_CELLS * side / max(size)))) for side in size
+        ]
+
+    def score_map(self, step: int) -> NDArray[np.float32] | None:
+        """(rows, columns). Off a grid, a cell has the best score of the candidates that cover it."""
+        trace, scores = self.trace, self.trace.scores[step]
+        if scores is None or trace.score_centres is not None:
+            return scores
+        size, cells = (
+            np.array([trace.size]),
+            np.full([len(each) - 1 for each in self.map_edges], -np.inf, np.float32),
+        )
+        boxes = self.space.boxes(self.space.candidates(trace.positions[None, :step], size)[0], size)
+        for row in scores.argsort()[np.isneginf(scores).sum() :]:
+            cells[covered(boxes[row], trace.size, cells.shape)] = scores[row]
+        return cells
 
 
 def picture_of(scene: Scene, longest_side: int = _LONGEST_SIDE) -> NDArray[np.float32]:
@@ -90,8 +130,8 @@ def map_name(unit: str) -> str:
 def score_range(scores: NDArray[np.float32], unit: str | None) -> tuple[float, float]:
     """The ends of a map's colour scale."""
     allowed = scores[np.isfinite(scores)]
-    lowest = 0 if unit in ("nats", "nats per cost") else float(allowed.min())
-    return lowest, max(float(allowed.max()), lowest + 1e-6)
+    lowest = 0 if unit in ("nats", "nats per cost") or not allowed.size else float(allowed.min())
+    return lowest, float(allowed.max(initial=lowest + 1e-6))
 
 
 def draw_scene(axes: Axes, explained: Explained) -> None:
@@ -108,24 +148,24 @@ def draw_scene(axes: Axes, explained: Explained) -> None:
 
 def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
     """Each part of the scene, as sharp as the sharpest read that has covered it."""
-    trace, geometry = explained.trace, explained.geometry
+    trace = explained.trace
     _show(axes, explained.seen(step), trace)
     for position in trace.preliminary_positions:
         _outline(axes, explained, position, width=1, is_dashed=True)
-    for scale in range(geometry.scales):
+    for scale in range(explained.scales):
         _outline(axes, explained, trace.positions[step], scale, width=0.7 if scale else 2)
 
 
 def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
     """The map that chose this step's glimpse, on a colour scale of its own."""
     trace = explained.trace
-    scores = trace.scores[step]
+    scores = explained.score_map(step)
     _show(axes, np.full((1, 1, 3), 0.95, dtype=np.float32), trace)
     _outline(axes, explained, trace.positions[step])
-    if scores is None or trace.score_centres is None:
+    if scores is None:
         axes.set_xlabel("chosen at random", fontsize=8)
         return
-    rows, columns = map(cell_edges, trace.score_centres, trace.size)
+    rows, columns = explained.map_edges
     allowed = np.ma.masked_invalid(scores)
     is_gain = trace.score_unit == "nats"
     lowest, highest = score_range(scores, trace.score_unit)
@@ -184,14 +224,12 @@ def _outline(
     box = explained.box(position, scale)
     centre = box.left + box.width / 2, box.top + box.height / 2
     sides = box.width, box.height
-    shape: Patch = (
-        Ellipse(centre, *sides) if explained.geometry.retina else Rectangle((box.left, box.top), *sides)
-    )
+    shape: Patch = Ellipse(centre, *sides) if explained.is_round else Rectangle((box.left, box.top), *sides)
     shape.set(fill=False, color=_CHOSEN, lw=width, ls="--" if is_dashed else "-", zorder=3, clip_on=False)
     axes.add_patch(shape)
 
 
-def cell_edges(centres: NDArray[np.float64], side: int) -> NDArray[np.float64]:
+def _cell_edges(centres: NDArray[np.float64], side: int) -> NDArray[np.float64]:
     """The borders of cells around `centres`, along a side of the scene."""
     if len(centres) == 1:
         return np.array([0.0, side])

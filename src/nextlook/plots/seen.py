@@ -1,9 +1,11 @@
 """A scene as a sensor's reads show it."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from nextlook.core.geometry import Box, Geometry, Retina
+from nextlook.core.boxes import Box
+from nextlook.core.geometry import Geometry, Retina
+from nextlook.core.space import Ints, Space
 from nextlook.scenes.resample import resize
 from nextlook.sensors.retina import UNSEEN, cell_map
 
@@ -11,21 +13,43 @@ Picture = NDArray[np.float32]  # (height, width, 3), of any size
 
 
 def seen_through(
-    geometry: Geometry,
+    space: Space,
     positions: NDArray[np.int64],
+    size: tuple[int, int],
     picture: Picture,
     unseen: tuple[float, ...],
     gist_size: tuple[int, int] | None = None,
 ) -> Picture:
-    """The picture where the reads at positions (reads, 2) cover it, each part as sharp as it was read."""
+    """The picture of a scene of this size where the reads (reads, axes) cover it, as sharp as they were."""
     seen = np.full_like(picture, unseen)
     if gist_size is not None:
         seen = resize(resize(picture, *gist_size), *picture.shape[:2])
-    if geometry.retina is None:
-        _paint_patches(seen, geometry, positions, picture)
+    if not isinstance(space, Geometry):
+        _paint_regions(
+            seen,
+            space.boxes(positions, np.array(size)),
+            space.shapes(positions, np.array(size)),
+            size,
+            picture,
+        )
+    elif space.retina is None:
+        _paint_patches(seen, space, positions, picture)
     else:
-        _paint_retinas(seen, geometry, geometry.retina, positions, picture)
+        _paint_retinas(seen, space, space.retina, positions, picture)
     return seen
+
+
+def covered(box: ArrayLike, size: tuple[int, int], shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """The pixels that a box in a scene of this size touches, in a picture of that shape."""
+    corner, extent = np.reshape(box, (2, 2))
+    start, end = corner * shape[:2] // size, -(-(corner + extent) * shape[:2] // size)
+    return slice(start[0], end[0]), slice(start[1], end[1])
+
+
+def _paint_regions(seen: Picture, boxes: Ints, shapes: Ints, size: tuple[int, int], picture: Picture) -> None:
+    for row in np.argsort(shapes[:, 0] / boxes[:, 2], kind="stable"):  # the sharpest last
+        part = picture[place := covered(boxes[row], size, picture.shape)]
+        seen[place] = resize(resize(part, *np.minimum(shapes[row], part.shape[:2])), *part.shape[:2])
 
 
 def _paint_patches(seen: Picture, geometry: Geometry, positions: NDArray[np.int64], picture: Picture) -> None:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 from PIL import UnidentifiedImageError
 
 from nextlook.core.scene import Pixels
@@ -43,10 +41,3 @@ def faults_explained() -> Iterator[None]:
         raise UnreadableImageError("The file is not an image in a known format.") from None
     except Exception as error:  # decoders raise many kinds on damaged files
         raise UnreadableImageError(f"The image cannot be decoded: {error}") from error
-
-
-def white_of(dtype: np.dtype[Any]) -> float | None:
-    """The value that conventionally means white in this type, where there is one."""
-    if dtype.kind in "bf":
-        return 1.0
-    return float(np.iinfo(dtype).max) if dtype.kind == "u" and dtype.itemsize <= 2 else None

@@ -2,6 +2,7 @@
 
 import io
 import os
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nextlook.core.geometry import Box
+from nextlook.core.boxes import Box
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes import conversions, pillow, tiff
@@ -30,12 +31,21 @@ class Encoded:
     origin: Path  # the file that holds it
 
 
+class Deferred(ABC):
+    """An image that is made when it is asked for, such as an item of a torch data set."""
+
+    @abstractmethod
+    def read(self) -> Any:
+        """Anything else that `open_scene` takes."""
+
+
 def open_scene(source: Any, done: Conversions | None = None) -> Scene:
     """A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor. The pixels' type is kept.
 
     A tiled TIFF stays on disk. `done` gets the names of the conversions made.
     """
     done = set() if done is None else done
+    source = source.read() if isinstance(source, Deferred) else source
     if isinstance(source, str | os.PathLike | Encoded):
         with faults_explained():
             source = _decode(source, done)

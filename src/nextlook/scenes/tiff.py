@@ -11,11 +11,12 @@ from typing import IO, Any
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
-from nextlook.core.geometry import Box
+from nextlook.core.boxes import Box
+from nextlook.core.preprocessing import white_of
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes import conversions
-from nextlook.scenes.conversions import Conversions, white_of
+from nextlook.scenes.conversions import Conversions
 from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.geometry import Box
+from nextlook.core.boxes import Box
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.scenes.conversions import faults_explained
 from nextlook.scenes.limits import check_decodable

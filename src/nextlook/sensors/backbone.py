@@ -11,7 +11,6 @@ from torch.nn.functional import pad
 from nextlook.core.interfaces import Sensor
 from nextlook.core.scene import Scene
 from nextlook.nn.backbone import Backbone, BackboneConfig
-from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.retina import cell_map
 
 
@@ -21,10 +20,11 @@ class BackboneSensor(Sensor):
     centre: Tensor  # (features,), over the training glimpses
     spread: Tensor
 
-    def __init__(self, inner: PatchSensor, config: BackboneConfig, backbone: Backbone | None) -> None:
+    def __init__(self, inner: Sensor, config: BackboneConfig, backbone: Backbone | None) -> None:
         super().__init__()
         self.inner, self.config, self.backbone = inner, config, backbone
-        self.geometry, self.channels = inner.geometry, inner.channels
+        self.space, self.geometry = inner.space, inner.geometry
+        self.preprocessing, self.channels = inner.preprocessing, inner.channels
         self.features = config.features * inner.geometry.scales
         self.register_buffer("centre", torch.zeros(self.features))
         self.register_buffer("spread", torch.ones(self.features))

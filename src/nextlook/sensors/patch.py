@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.geometry import Box, Geometry
-from nextlook.core.interfaces import Sensor
+from nextlook.core.boxes import Box
+from nextlook.core.geometry import Geometry
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.scenes.resample import area_weights, resample, resize_batch
-from nextlook.sensors.preprocessing import Preprocessing
+from nextlook.sensors.region import RegionSensor
 
 
 def squares(canvases: Tensor, corners: Tensor, side: int) -> Tensor:
@@ -22,22 +23,23 @@ def squares(canvases: Tensor, corners: Tensor, side: int) -> Tensor:
     return windows[images, corners[..., 0], corners[..., 1]]
 
 
-class PatchSensor(Sensor):
-    """Glimpses (glimpse, glimpse, channels) at the canvas's resolution."""
+class PatchSensor(RegionSensor):
+    """Glimpses (glimpse, glimpse, channels) at the canvas's resolution.
 
-    mean: Tensor  # (channels,)
-    deviation: Tensor  # (channels,)
+    In a subclass, `sense` serves episodes and `cut` serves training, so the two must agree.
+
+    >>> class Coarse(PatchSensor):
+    ...     def sense(self, crops, positions, sizes):
+    ...         return super().sense(crops, positions, sizes).round()
+    ...     def cut(self, canvases, positions):
+    ...         return super().cut(canvases, positions).round()
+    >>> nextlook.train((images, labels), sensor=Coarse, epochs=1, steps=3, progress=False)
+    Model(method='gain', classes=2, steps=3)
+    """
 
     def __init__(self, geometry: Geometry, preprocessing: Preprocessing) -> None:
-        super().__init__()
+        super().__init__(geometry, preprocessing)
         self.geometry = geometry
-        self.channels = preprocessing.channels
-        self.preprocessing = preprocessing
-        self.register_buffer("mean", torch.tensor(preprocessing.mean), persistent=False)
-        self.register_buffer("deviation", torch.tensor(preprocessing.deviation), persistent=False)
-
-    def boxes(self, positions: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
-        return self.geometry.boxes(positions, sizes)
 
     def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         geometry = self.geometry
@@ -52,16 +54,6 @@ class PatchSensor(Sensor):
             windows = map(Box._make, geometry.windows(positions).tolist())
             patches = np.stack(list(map(self._on_canvas, crops, windows, sizes.tolist())))
         return self.normalise(torch.from_numpy(patches).to(self.mean.device))
-
-    def normalise(self, canvases: Tensor) -> Tensor:
-        # Whole rows at a time: broadcasting over a few channels is several times slower.
-        mean, deviation = (values.repeat(canvases.shape[-2]) for values in (self.mean, self.deviation))
-        return (
-            canvases.flatten(-2).to(torch.float32, copy=True).sub_(mean).div_(deviation).view(canvases.shape)
-        )
-
-    def restore(self, canvases: Tensor) -> Tensor:
-        return canvases * self.deviation + self.mean
 
     def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
         return squares(canvases, positions, self.geometry.glimpse)

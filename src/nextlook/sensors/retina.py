@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from nextlook.core.geometry import Geometry, Retina
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.sensors.patch import WideSensor, squares
-from nextlook.sensors.preprocessing import Preprocessing
 
 UNSEEN = -1
 

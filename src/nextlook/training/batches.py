@@ -1,25 +1,80 @@
-"""What a loss is given: augmented canvases or, with a backbone, cached features."""
+"""Where a loss's glimpses come from: augmented canvases, a backbone's cached features, or whole scenes."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from nextlook.core.boxes import Box
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Agent
+from nextlook.core.scene import Scene
 from nextlook.core.seeds import derive
 from nextlook.data.augment import augmented, jittered
 from nextlook.data.splitting import shuffled
 from nextlook.errors import UsageError
-from nextlook.methods.base import Batch, CachedGlimpses, Settings
-from nextlook.sensors.backbone import BackboneSensor
+from nextlook.methods.base import Settings
+from nextlook.methods.batch import Batch
+from nextlook.scenes.resample import resize_batch
 from nextlook.training.distributed import Ranks
 from nextlook.training.features import Features
 from nextlook.training.prepare import Prepared
 
 WEIGHTS, ORDER, BATCH, VALIDATION = range(4)  # what a derived seed is for
+
+
+@dataclass(frozen=True, kw_only=True)
+class CanvasBatch(Batch):
+    canvases: Tensor  # (batch, height, width, channels), augmented and normalised
+
+    def glimpses(self, positions: Tensor) -> Tensor:
+        return self.sensor.cut(self.canvases, positions)
+
+    def whole(self, size: tuple[int, int] | None = None) -> Tensor:
+        return self.canvases if size is None else resize_batch(self.canvases, *size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureBatch(Batch):
+    positions: Tensor  # (batch, cached, 2), the only ones at which each image can be read
+    features: Tensor  # (batch, cached, features)
+    dropout: float
+
+    def glimpses(self, positions: Tensor) -> Tensor:
+        is_cached, slots = (positions[:, :, None] == self.positions[:, None]).all(dim=-1).max(dim=-1)
+        if not is_cached.all():
+            raise UsageError(
+                "The loss asks for a position that the backbone has not encoded. "
+                "Choose by `batch.among_available` or `batch.random_positions`."
+            )
+        glimpses = self.features.take_along_dim(slots[..., None], dim=1)
+        return glimpses * (self.uniform(*glimpses.shape[1:]) >= self.dropout) / (1 - self.dropout)
+
+    def among_available(self, scores: Tensor, grid: Grid) -> Tensor:
+        return scores.where(grid.visited(self.positions), -math.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SceneBatch(Batch):
+    """Reads as an episode does, so it suits any space."""
+
+    scenes: Sequence[Scene]
+
+    def glimpses(self, positions: Tensor) -> Tensor:
+        count = positions.shape[1]
+        flat, sizes = (
+            positions.expand(len(self), -1, -1).flatten(0, 1).cpu().numpy(),
+            self.sizes.repeat(count, 0),
+        )
+        boxes = map(Box._make, self.sensor.boxes(flat, sizes).tolist())
+        crops = [self.scenes[row // count][box.slices] for row, box in enumerate(boxes)]
+        return self.sensor.sense(crops, flat, sizes).unflatten(0, (-1, count))
 
 
 class Batches(ABC):
@@ -53,16 +108,41 @@ class Batches(ABC):
     @abstractmethod
     def _of(self, places: NDArray[np.int64], generator: torch.Generator, progress: float) -> Batch: ...
 
+    def _shared(
+        self, places: NDArray[np.int64], generator: torch.Generator, progress: float
+    ) -> dict[str, Any]:
+        """The fields of `Batch`, for these places among the training images."""
+        train = self._data.train
+        sizes = train.canvases.sizes(places)
+        labels = train.labels[places].to(self._agent.device)
+        return {
+            "sensor": self._agent.sensor,
+            "labels": labels,
+            "sizes": sizes,
+            "generator": generator,
+            "progress": progress,
+        }
 
-class CanvasBatches(Batches):
+
+class PixelBatches(Batches):
     def __init__(self, data: Prepared, agent: Agent, seed: int, settings: Settings) -> None:
         super().__init__(data, agent, seed, len(data.train), settings)
 
     def _of(self, places: NDArray[np.int64], generator: torch.Generator, progress: float) -> Batch:
-        settings, device = self._settings, self._agent.device
-        canvases = augmented(self._data.training_canvases(places), settings.shift, settings.flip, generator)
-        canvases = jittered(self._agent.sensor.normalise(canvases.to(device)), settings.jitter, generator)
-        return Batch(canvases, self._data.train.labels[places].to(device), generator, progress)
+        settings, shared, seed = (
+            self._settings,
+            self._shared(places, generator, progress),
+            generator.initial_seed(),
+        )
+        if self._data.space.canvas is None:
+            scenes = self._data.train.scenes(places, seed)
+            shared["sizes"] = np.array([each.shape[:2] for each in scenes])  # a data set may crop afresh
+            return SceneBatch(**shared, scenes=scenes)
+        canvases = augmented(
+            self._data.training_canvases(places, seed), settings.shift, settings.flip, generator
+        )
+        normalised = self._agent.sensor.normalise(canvases.to(self._agent.device))
+        return CanvasBatch(**shared, canvases=jittered(normalised, settings.jitter, generator))
 
 
 class FeatureBatches(Batches):
@@ -74,10 +154,10 @@ class FeatureBatches(Batches):
         self._grid = Grid(agent.sensor.geometry)
 
     def _of(self, places: NDArray[np.int64], generator: torch.Generator, progress: float) -> Batch:
-        features, sensor, device = self._features, self._agent.sensor, self._agent.device
-        assert isinstance(sensor, BackboneSensor)
-        positions = self._grid.positions[features.cells[places]].to(device)
-        glimpses = sensor.standardise(features.of(places).to(device))
-        encoded = CachedGlimpses(positions, glimpses, self._settings.feature_dropout)
-        labels = self._data.train.labels[features.images[places]].to(device)
-        return Batch(glimpses.new_empty(len(places), 0, 0, 0), labels, generator, progress, encoded)
+        features, device = self._features, self._agent.device
+        return FeatureBatch(
+            **self._shared(features.images[places], generator, progress),
+            positions=self._grid.positions[features.cells[places]].to(device),
+            features=features.sensor.standardise(features.of(places).to(device)),
+            dropout=self._settings.feature_dropout,
+        )

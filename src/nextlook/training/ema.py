@@ -1,23 +1,23 @@
-"""Exponentially decaying averages of a module's parameters."""
+"""The exponential moving average of a module's parameters."""
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 
 class EMA:
-    """With a decay of 0 it holds nothing, and does nothing."""
+    """Tensors by name, as a checkpoint keeps them. With a decay of 0 it holds nothing, and does nothing."""
 
     def __init__(self, module: nn.Module, decay: float) -> None:
         self._decay = decay
         self._parameters = dict(module.named_parameters()) if decay else {}
         self.tensors = {name: parameter.detach().clone() for name, parameter in self._parameters.items()}
 
-    @torch.no_grad()
     def update(self, earlier_updates: int) -> None:
         """A plain mean at first, so that the untrained weights do not linger."""
-        share = max(1 - self._decay, 1 / (earlier_updates + 1))
-        for name, parameter in self._parameters.items():
-            self.tensors[name].lerp_(parameter, share)
+        if self.tensors:
+            average = get_ema_multi_avg_fn(min(self._decay, earlier_updates / (earlier_updates + 1)))
+            average([*self.tensors.values()], [*self._parameters.values()], earlier_updates)
 
     @torch.no_grad()
     def swap(self) -> None:

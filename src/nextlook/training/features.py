@@ -30,16 +30,20 @@ class Features:
     cells: NDArray[np.int64]  # (images, positions)
     starts: NDArray[np.int64]  # (images, positions), in `content`
     content: NDArray[np.uint8]
-    width: int
+    sensor: BackboneSensor
 
     def __len__(self) -> int:
         return len(self.images)
 
     def of(self, rows: NDArray[np.int64]) -> Tensor:
-        """(rows, positions, width)"""
-        return torch.from_numpy(store.gathered(self.content, self.starts[rows], np.float32, self.width))
+        """(rows, positions, features)"""
+        return torch.from_numpy(
+            store.gathered(self.content, self.starts[rows], np.float32, self.sensor.features)
+        )
 
-    def fit(self, sensor: BackboneSensor) -> None:
+    def fit(self) -> None:
+        """Have the sensor standardise these."""
+        sensor = self.sensor
         sample = self.of(np.arange(min(len(self), _STATISTICS_IMAGES)))[:, :8].flatten(0, 1)
         spread, centre = torch.std_mean(sample, dim=0)
         sensor.centre.copy_(centre)
@@ -53,7 +57,7 @@ class Encoding:
         self._data, self._sensor, self._show = data, sensor, show
         self._grid = Grid(sensor.geometry).to(sensor.centre.device)
         self._order = _by_class_in_turns(data.train.labels.numpy(), seed)
-        self._fingerprints = data.parts["train"][self._order]
+        self._fingerprints = data.splits["train"][self._order]
         self._kept_at = time.monotonic()
 
     def claimed_store(self) -> AbstractContextManager[store.ArrayStore]:
@@ -84,9 +88,7 @@ class Encoding:
         while count == images and positions < most and encoded(slice(positions, positions + 1), 0) == images:
             positions += 1
         starts = kept.index["start"][store.rows_of(kept.index, keys[:count, :positions])]
-        return Features(
-            self._order[:count], cells[:count, :positions], starts, kept.mapped(), self._sensor.features
-        )
+        return Features(self._order[:count], cells[:count, :positions], starts, kept.mapped(), self._sensor)
 
     def _cells(self, images: int, count: int) -> NDArray[np.int64]:
         """(images, count), by each image's content alone, so that other runs find them in the cache."""
@@ -113,9 +115,17 @@ class Encoding:
             self._kept_at = time.monotonic()
 
     def _store_name(self) -> object:
-        """All that features depend on, beside the image and the cell. A user's code cannot be told."""
+        """All that features depend on, beside the image and the cell.
+
+        A user's code cannot be told, nor an image that is known by its index.
+        """
         config, geometry, fitted = self._sensor.config, self._sensor.geometry, self._data.config.preprocessing
-        if config.kind == "module" or self._data.config.sensor:
+        if (
+            config.kind == "module"
+            or self._data.config.sensor
+            or self._data.config.known_by_index
+            or self._data.config.own_method
+        ):
             return None
         is_padded = geometry.footprint > geometry.glimpse or geometry.retina  # with the training images' mean
         units = fitted if is_padded or config.mean is None else (fitted.white, fitted.channels)

@@ -9,8 +9,9 @@ from torch import Tensor
 from nextlook.core.files import atomic_write
 from nextlook.data.splitting import SplitRecord
 from nextlook.errors import UsageError, warn
-from nextlook.methods.registry import find_method
+from nextlook.methods.base import Method
 from nextlook.model import storage
+from nextlook.model.config import OwnCode
 from nextlook.training.checkpoint import Checkpoint, read_checkpoint
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -34,14 +35,12 @@ def earlier_run(out: Path, *, resume: bool, overwrite: bool) -> Checkpoint | Non
     )
 
 
-def has_finished(out: Path) -> bool:
+def has_finished(out: Path, method: type[Method]) -> bool:
     """Whether `out` holds a model that has no training left to do."""
     if not storage.holds_model(out) or not (out / CHECKPOINT).exists():
         return storage.holds_model(out)
     checkpoint = read_checkpoint(out / CHECKPOINT)
-    config = checkpoint.config
-    stages = find_method(config.method).stages(config.typed_settings(), config.build(), config.stop.steps)
-    return checkpoint.state.stage == len(stages)
+    return checkpoint.state.stage == len(checkpoint.config.build(OwnCode(method)).stages())
 
 
 def last_metrics(out: Path) -> dict[str, Any]:
@@ -57,13 +56,13 @@ def seed_of_run(out: Path) -> int:
     return read_checkpoint(out / CHECKPOINT).options.seed if (out / CHECKPOINT).exists() else 0
 
 
-def write_run(out: Path, checkpoint: Checkpoint, parts: SplitRecord) -> None:
+def write_run(out: Path, checkpoint: Checkpoint, splits: SplitRecord) -> None:
     """The checkpoint comes first: the other files can be made again from it."""
     atomic_write(out / CHECKPOINT, checkpoint.to_bytes())
     weights = checkpoint.best_weights or checkpoint.weights
     calibrated = _calibrated_weights(out)
     if calibrated is None or storage.serialised(calibrated) != storage.serialised(weights):
-        storage.write_model(out, checkpoint.config, weights, parts)
+        storage.write_model(out, checkpoint.config, weights, splits)
         if calibrated is not None:
             (out / storage.RELIABILITY_PLOT).unlink(missing_ok=True)
             warn(f"The weights in {out} have changed, so their calibration is gone. Calibrate them again.")

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from nextlook.methods.base import Batch, Stage
+from nextlook.errors import UsageError
+from nextlook.methods.base import Loss, Stage
+from nextlook.methods.batch import Batch
 from nextlook.training.distributed import Ranks
 
 
@@ -19,7 +21,8 @@ class _StageLoss(nn.Module):
         self._loss = stage.loss
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        loss = self._loss(batch)
+        if not isinstance(loss := self._loss(batch), Loss):
+            raise UsageError(f"A stage's loss must give a `parts.Loss`, not {type(loss).__name__}.")
         return loss.total, {name: term.detach() for name, term in loss.terms.items()}
 
 

@@ -1,5 +1,6 @@
 """From a data set to what the trainer works on."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from hashlib import blake2b
@@ -9,71 +10,104 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.geometry import Geometry
+from nextlook.core.geometry import Geometry, as_grid
 from nextlook.core.progress import Show
+from nextlook.core.scene import Scene
+from nextlook.core.space import Space
 from nextlook.data.cache import UNKNOWN, ImageCache
-from nextlook.data.canvases import Canvases, default_canvas, fit_preprocessing, odd_channels
-from nextlook.data.dataset import UNSPLIT, Example, Splits, check_classes, evenly_spaced, sorted_classes
+from nextlook.data.canvases import Canvases, fit_preprocessing, odd_channels, to_canvas
+from nextlook.data.dataset import (
+    UNSPLIT,
+    Example,
+    Splits,
+    check_classes,
+    evenly_spaced,
+    known_by_index,
+    read_whole,
+    sorted_classes,
+)
+from nextlook.data.formats.torch_dataset import Item
 from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.data.splitting import SPLITS, SplitRecord, set_aside, shuffled, straddling_groups
 from nextlook.errors import UsageError, listed, warn
-from nextlook.model.config import ModelConfig, StopConfig, sensor_name
+from nextlook.methods.base import Method
+from nextlook.methods.layout import Sizes
+from nextlook.methods.registry import built_in, is_own
+from nextlook.model.config import ModelConfig, OwnCode, StopConfig
 from nextlook.nn.backbone import Backbone
 from nextlook.scenes.images import name_of
-from nextlook.sensors.patch import PatchSensor
 from nextlook.training.options import Options
 
 _SIZE_SAMPLE = 101
 _TINY = 100
 _MAX_BATCH_VALUES = 1 << 30
 
-Members = dict[str, NDArray[np.int64]]  # a part's name to its places among the examples
+Members = dict[str, NDArray[np.int64]]  # a split's name to its places among the examples
 
 
 @dataclass(frozen=True)
 class Images:
     canvases: Canvases
     labels: Tensor  # (images,)
+    items: dict[int, Item]  # by place, those that come from a torch data set
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def scenes(self, places: NDArray[np.int64], seed: int) -> list[Scene]:
+        """A torch data set's are read afresh, with `seed` for their augmentation."""
+        return [
+            read_whole(replace(self.items[place], seed=seed)) if place in self.items else self.canvases[place]
+            for place in places.tolist()
+        ]
 
 
 @dataclass(frozen=True)
 class Prepared:
     config: ModelConfig
+    space: Space
     train: Images
     validation: Images  # shuffled, so that any first few are a fair sample
-    parts: SplitRecord
+    splits: SplitRecord
     digest: str  # changes with any image, label or split
-    backbone: Backbone | None = None
-    sensor_kind: type[PatchSensor] | None = None  # a user's own
+    own: OwnCode
+    backbone: Backbone | None
 
-    def with_sensor(self, kind: type[PatchSensor] | None) -> "Prepared":
-        geometry = self.config.geometry
-        if kind and (geometry.scales > 1 or geometry.retina or geometry.whole):
-            raise UsageError("A sensor of your own reads one square: not scales, a retina or whole images.")
-        config = self.config.model_copy(update={"sensor": sensor_name(kind)})
-        return replace(self, config=config, sensor_kind=kind)
-
-    def training_canvases(self, places: NDArray[np.int64]) -> Tensor:
-        """(places, height, width, channels), in the training images' units."""
-        preprocessing = self.config.preprocessing
-        return self.train.canvases.stacked(places, preprocessing.channels, preprocessing.white)
+    def training_canvases(self, places: NDArray[np.int64], seed: int | None = None) -> Tensor:
+        """(places, height, width, channels), in the training images' units. See `Images.scenes`."""
+        units, canvas = self.config.preprocessing, as_grid(self.space, "A canvas").canvas
+        if seed is None or not self.train.items:
+            return self.train.canvases.stacked(places, units.channels, units.white)
+        fresh = (to_canvas(scene, *canvas) for scene in self.train.scenes(places, seed))
+        return torch.from_numpy(
+            np.stack([units.conform(each.astype(np.float32), each.dtype) for each in fresh])
+        )
 
 
 def prepare(
-    splits: Splits, options: Options, show: Show, report: Report = warn_of, backbone: Backbone | None = None
+    splits: Splits,
+    options: Options,
+    show: Show,
+    report: Report = warn_of,
+    backbone: Backbone | None = None,
+    own: OwnCode | None = None,
+    earlier: ModelConfig | None = None,
 ) -> Prepared:
-    given = _given_parts(splits)
+    """A run that goes on keeps its `earlier` layout, since renaming a file can change the sample of sizes."""
+    own = own or OwnCode()
+    method, given = own.method or built_in(options.method), _given_splits(splits)
     examples = [example for some in given.values() for example in some]
     check_classes(len({example.label for example in examples}))
     cache = ImageCache(examples)
-    geometry = options.geometry_for(options.size or _default_size(cache, len(given["train"]), options, show))
-    decoded = cache.decoded(geometry.height, geometry.width, show)
+    if earlier is None:
+        space, steps = method.layout(options, _sample_sizes(cache, len(given["train"]), show))
+    else:
+        space, steps = earlier.parsed_for(method)[0], earlier.stop.steps
+    _check_layout(method, space, steps, own, backbone)
+    decoded = cache.decoded(space.canvas, show)
     report(UNREADABLE, decoded.problems)
 
-    members = _assign_parts(given, examples, decoded.fingerprints, options)
+    members = _assign_splits(given, examples, decoded.fingerprints, options)
     labels = {name: [examples[place].label for place in places] for name, places in members.items()}
     classes = sorted_classes(label for some in labels.values() for label in some)
     _check_amounts(labels, classes, wants_test=len(given) == 1)
@@ -81,36 +115,49 @@ def prepare(
 
     def images(places: NDArray[np.int64]) -> Images:
         numbers = [number[examples[place].label] for place in places]
-        return Images(decoded.canvases.among(places), torch.tensor(numbers, dtype=torch.long))
+        sources = enumerate(examples[place].source for place in places)
+        items = {row: source for row, source in sources if isinstance(source, Item)}
+        return Images(decoded.canvases.among(places), torch.tensor(numbers, dtype=torch.long), items)
 
     train, used = images(members["train"]), np.concatenate([members["train"], members["validation"]])
     channels = _common_channels(decoded.canvases.among(used), [examples[place] for place in used])
-    settings = options.settings_for(geometry, channels, len(classes), len(train))
+    settings = options.settings_for(method, space, steps, channels, len(classes), len(train))
     white = decoded.canvases.among(used).white
     if white is None:
         _warn_of_mixed_units(decoded.canvases.among(used), [examples[place] for place in used])
-    if backbone is None:
-        _check_batch(min(len(train), settings.batch_size), geometry, channels)
-    elif settings.flip or settings.shift or settings.jitter:
-        warn("With a backbone, 'flip', 'shift' and 'jitter' have no effect: each glimpse is encoded once.")
-    pictures = geometry.footprint if geometry.retina else geometry.glimpse, channels, white in (1, 255)
+    network = None
+    if backbone is not None:
+        if settings.flip or settings.shift or settings.jitter:
+            warn(
+                "With a backbone, 'flip', 'shift' and 'jitter' have no effect: each glimpse is encoded once."
+            )
+        if known_by_index(examples):
+            warn("With a backbone, the data set's own augmentation is drawn just once for each image.")
+        geometry = as_grid(space, "A backbone")
+        side = geometry.footprint if geometry.retina else geometry.glimpse
+        network = backbone.configured(side, channels, white in (1, 255), options.backbone_side)
+    elif space.canvas is not None:
+        _check_batch(min(len(train), settings.batch_size), space.canvas, channels)
     config = ModelConfig(
         method=options.method,
+        own_method=is_own(method),
         classes=tuple(classes),
-        geometry=geometry,
+        geometry=space.model_dump(mode="json"),
         preprocessing=fit_preprocessing(train.canvases, channels, white),
-        backbone=None if backbone is None else backbone.configured(*pictures, options.backbone_side),
-        stop=StopConfig(steps=options.episode_steps),
+        backbone=network,
+        sensor=own.sensor_name,
+        stop=StopConfig(steps=steps),
         settings=settings.model_dump(mode="json"),
+        known_by_index=known_by_index(examples),
     )
-    parts = {name: decoded.fingerprints[places] for name, places in members.items()}
-    contents = {name: list(zip(parts[name].tolist(), labels[name], strict=True)) for name in parts}
+    record = {name: decoded.fingerprints[places] for name, places in members.items()}
+    contents = {name: list(zip(record[name].tolist(), labels[name], strict=True)) for name in record}
     digest = blake2b(repr(contents).encode(), digest_size=16).hexdigest()
     held_out = members["validation"][shuffled(np.arange(len(members["validation"])), options.seed)]
-    return Prepared(config, train, images(held_out), parts, digest, backbone)
+    return Prepared(config, space, train, images(held_out), record, digest, own, backbone)
 
 
-def _given_parts(splits: Splits) -> Splits:
+def _given_splits(splits: Splits) -> Splits:
     pool = [*splits.get("train", []), *splits.get(UNSPLIT, [])]
     if not pool:
         raise UsageError(
@@ -124,18 +171,33 @@ def _given_parts(splits: Splits) -> Splits:
     return {"train": pool} | {name: splits[name] for name in ("validation", "test") if name in splits}
 
 
-def _default_size(cache: ImageCache, pool: int, options: Options, show: Show) -> tuple[int, int]:
+def _check_layout(
+    method: type[Method], space: Space, steps: int, own: OwnCode, backbone: Backbone | None
+) -> None:
+    if type(space) is not method.space_class:
+        raise UsageError(
+            f"{method.__name__}.layout gives a {type(space).__name__}. Set `space_class` to that."
+        )
+    if isinstance(space, Geometry):
+        space.check_steps(steps)
+        if own.sensor and (space.scales > 1 or space.retina or space.whole):
+            raise UsageError("A sensor of your own reads one square: not scales, a retina or whole images.")
+    elif own.sensor or backbone:
+        as_grid(space, "A backbone" if backbone else "A sensor of your own")
+
+
+def _sample_sizes(cache: ImageCache, pool: int, show: Show) -> Sizes:
     rows, problems = cache.survey(evenly_spaced(pool, _SIZE_SAMPLE), show)
     sizes = rows[rows["fingerprint"] != UNKNOWN][["height", "width"]].tolist()
     if not sizes:
         raise UsageError(f"The training images cannot be read: {listed(problems, 3)}")
-    return default_canvas(sizes, options.default_side)
+    return sizes
 
 
-def _assign_parts(
+def _assign_splits(
     given: Splits, examples: list[Example], fingerprints: NDArray[np.int64], options: Options
 ) -> Members:
-    """Keep the given splits, and take the missing parts out of the training images.
+    """Keep the given splits, and take the missing ones out of the training images.
 
     Each is sorted by content, so that renaming or reordering files changes nothing.
     """
@@ -178,10 +240,10 @@ def _warn_of_mixed_units(canvases: Canvases, examples: list[Example]) -> None:
         )
 
 
-def _check_batch(images: int, geometry: Geometry, channels: int) -> None:
-    if images * geometry.height * geometry.width * channels > _MAX_BATCH_VALUES:
+def _check_batch(images: int, canvas: tuple[int, int], channels: int) -> None:
+    if images * math.prod(canvas) * channels > _MAX_BATCH_VALUES:
         raise UsageError(
-            f"A batch of {images} images of {geometry.height}×{geometry.width}×{channels} is over the limit "
+            f"A batch of {images} images of {canvas[0]}×{canvas[1]}×{channels} is over the limit "
             f"of {_MAX_BATCH_VALUES:,} values. Lower --size, or 'batch_size' in --config."
         )
 

@@ -6,23 +6,28 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nextlook.core.files import claimed
+from nextlook.core.geometry import Geometry
 from nextlook.core.progress import progress_bar
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.errors import UsageError, listed, warn
-from nextlook.model.config import sensor_name
+from nextlook.methods.base import Method
+from nextlook.methods.layout import GRID_STEPS
+from nextlook.methods.registry import MethodSource, find_method
+from nextlook.model.config import OwnCode
 from nextlook.model.model import Model
 from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training import folder
 from nextlook.training.checkpoint import Checkpoint
 from nextlook.training.distributed import Ranks, joined
-from nextlook.training.options import Options, merged, read_config
+from nextlook.training.options import Config, Options, merged, parse_options, read_config
 from nextlook.training.precision import check_precision
 from nextlook.training.prepare import Prepared, prepare
 from nextlook.training.trainer import Trainer
@@ -32,7 +37,7 @@ def train(
     data: Any,
     *,
     out: str | os.PathLike[str] | None = None,
-    method: str | None = None,
+    method: MethodSource | None = None,
     preset: str | None = None,
     minutes: float | None = None,
     epochs: int | None = None,
@@ -46,7 +51,7 @@ def train(
     first: str | None = None,
     flip: bool | None = None,
     seed: int | None = None,
-    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    config: Config = None,
     device: str = "cpu",
     precision: str | None = None,
     resume: bool = False,
@@ -64,7 +69,8 @@ def train(
         data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
         out: A folder for the model, its checkpoint and its metrics. Without it only the cache is written.
         method: "gain" (the default), "expac", "expac-pixels", "rbm", or one of the baselines "ram", "gram",
-            "random", "cnn" and "soft-attention".
+            "random", "cnn" and "soft-attention". Or your own: a subclass of `nextlook.parts.Method`,
+            "FILE.py:NAME" or "module:NAME".
         preset: "cpu" (the default), sized for two cores, or "paper".
         minutes: The budget in time, which covers everything after decoding.
         epochs: The budget in passes over the data. Unlike `minutes`, it is repeatable.
@@ -88,9 +94,11 @@ def train(
         overwrite: Replace the run in `out`.
         strict: Stop at an unreadable image or an unmatched row of labels, which is otherwise skipped.
         progress: Show progress on standard error.
+
+    >>> nextlook.train((images, labels), method="ram", glimpse=4, steps=3, epochs=1, progress=False)
+    Model(method='ram', classes=2, steps=3)
     """
-    own_sensor = None if isinstance(sensor, str) else sensor
-    own_name = sensor_name(own_sensor)
+    own = OwnCode(sensor=None if isinstance(sensor, str) else sensor)
     arguments = {
         "method": method,
         "preset": preset,
@@ -100,7 +108,7 @@ def train(
         "glimpse": glimpse,
         "stride": stride,
         "scales": scales,
-        "sensor": None if own_name else sensor,
+        "sensor": None if own.sensor else sensor,
         "steps": steps,
         "backbone": _name_of(backbone),
         "precision": precision,
@@ -122,20 +130,19 @@ def train(
                 claim.enter_context(claimed(out))
                 earlier = folder.earlier_run(out, resume=resume, overwrite=overwrite)
         earlier = ranks.from_leader(earlier)
-        if earlier is not None and earlier.config.sensor != own_name:
+        if earlier is not None and earlier.config.sensor != own.sensor_name:
             began_with = earlier.config.sensor or "a built-in sensor"
             raise UsageError(f"The run in {out} began with {began_with}. Pass the same `sensor` to resume.")
         # One process on each machine fills its cache, and the others then read that.
         for is_turn in (ranks.local_rank == 0, ranks.local_rank > 0):
             with ranks.together(patient=True):
                 if is_turn:
-                    options = _options(given, earlier)
+                    options, method_class = _options(given, earlier)
                     check_precision(options.precision, torch_device)
                     network = _network(given.get("backbone") if backbone is None else backbone, earlier)
                     with progress_bar(progress) as show:
-                        prepared = prepare(
-                            splits, _on_earlier_canvas(options, earlier), show, report, network
-                        ).with_sensor(own_sensor)
+                        own, was = replace(own, method=method_class), earlier.config if earlier else None
+                        prepared = prepare(splits, options, show, report, network, own, was)
         _refuse_different_runs(ranks, options, prepared)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(
@@ -148,7 +155,7 @@ def train(
 
         def save(checkpoint: Checkpoint) -> None:
             if out is not None:
-                folder.write_run(out, checkpoint, prepared.parts)
+                folder.write_run(out, checkpoint, prepared.splits)
 
         with deferred_interrupt() as interrupted, progress_bar(progress) as show:
             trainer = Trainer(prepared, options, torch_device, earlier, save, ranks)
@@ -172,16 +179,17 @@ def _refuse_before_reading(
         raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
     # The options of a run that goes on are judged beside its own.
     if out is None or not (resume and (out / folder.CHECKPOINT).exists()):
-        Options.parse(given)
+        parse_options(given)
     if out is not None:
         refuse_inside_data(out, data)
 
 
-def _options(given: Mapping[str, Any], earlier: Checkpoint | None) -> Options:
+def _options(given: Mapping[str, Any], earlier: Checkpoint | None) -> tuple[Options, type[Method]]:
     if earlier is None:
-        return Options.parse(given)
-    _refuse_changed_options(given, earlier)
-    return earlier.options
+        return parse_options(given)
+    method = earlier.config.method_class(find_method(given["method"]) if "method" in given else None)
+    _refuse_changed_options(given, earlier, method)
+    return earlier.options, method
 
 
 def _network(source: Source | None, earlier: Checkpoint | None) -> Backbone | None:
@@ -202,35 +210,32 @@ def _refuse_different_runs(ranks: Ranks, options: Options, prepared: Prepared) -
             )
 
 
-def _on_earlier_canvas(options: Options, earlier: Checkpoint | None) -> Options:
-    """The default comes from a sample of the files, which a new name or a removed stray would change."""
-    if earlier is None:
-        return options
-    geometry = earlier.config.geometry
-    return options.model_copy(update={"size": (geometry.height, geometry.width)})
-
-
 def _name_of(backbone: Source | None) -> str | None:
     if isinstance(backbone, str | os.PathLike):
         return os.fspath(backbone)
     return None if backbone is None else type(backbone).__name__
 
 
-def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> None:
+def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint, method: type[Method]) -> None:
     """An option may be left out or repeated, also where the run had left it to its default."""
-    geometry = earlier.config.geometry
-    was = earlier.options.model_copy(
+    options, (space, settings) = earlier.options, earlier.config.parsed_for(method)
+    defaults: dict[str, Any] = {"steps": earlier.config.stop.steps, "size": space.canvas}
+    if isinstance(space, Geometry):
+        defaults |= {
+            "steps": GRID_STEPS,
+            "glimpse": space.glimpse,
+            "stride": space.stride,
+            **dict(space.retina or ()),
+        }
+    was = options.model_copy(
         update={
-            "size": (geometry.height, geometry.width),
-            "glimpse": earlier.options.glimpse or geometry.glimpse,
-            "stride": earlier.options.stride or geometry.stride,
-            **{name: value or None for name, value in geometry.retina or ()},
+            **{name: getattr(options, name) or value or None for name, value in defaults.items()},
             # A backbone may have moved, so it is judged by its digest.
-            "backbone": earlier.options.backbone and given.get("backbone", earlier.options.backbone),
-            "settings": earlier.config.typed_settings().model_dump(mode="json"),
+            "backbone": options.backbone and given.get("backbone", options.backbone),
+            "settings": settings.model_dump(mode="json"),
         }
     ).model_dump(mode="json")
-    now = Options.parse(merged(was, given)).model_dump(mode="json")
+    now = parse_options({**merged(was, given), "method": method})[0].model_dump(mode="json")
     for values in (was, now):
         values.update(values.pop("settings"))
     if changes := [
@@ -243,9 +248,10 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint) -> No
 
 def _summary(prepared: Prepared, ranks: Ranks) -> str:
     config = prepared.config
-    counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.parts.items() if len(images))
+    counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.splits.items() if len(images))
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
-    return f"{len(config.classes)} classes; images: {counts}.\nTraining {what}: {config.reads}."
+    reads = config.describe(prepared.space)
+    return f"{len(config.classes)} classes; images: {counts}.\nTraining {what}: {reads}."
 
 
 @contextmanager

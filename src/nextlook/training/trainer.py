@@ -13,15 +13,15 @@ from threading import Event
 
 import torch
 
-from nextlook.analysis.scoring import Case, Scorer
+from nextlook.analysis.scoring import Scorer
 from nextlook.core.progress import Show
 from nextlook.core.seeds import derive
-from nextlook.errors import NextlookError, warn
-from nextlook.methods.base import Stage
-from nextlook.methods.registry import find_method
+from nextlook.errors import NextlookError, UsageError, warn
+from nextlook.methods.base import Method, Stage
+from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model
 from nextlook.sensors.backbone import BackboneSensor
-from nextlook.training.batches import VALIDATION, WEIGHTS, Batches, CanvasBatches, FeatureBatches
+from nextlook.training.batches import VALIDATION, WEIGHTS, Batches, FeatureBatches, PixelBatches
 from nextlook.training.checkpoint import Checkpoint, RunState
 from nextlook.training.distributed import ALONE, Ranks
 from nextlook.training.ema import EMA
@@ -60,13 +60,9 @@ class Trainer:
         self._config = data.config
         if earlier:  # whose backbone may have moved
             self._config = earlier.config.model_copy(update={"backbone": data.config.backbone})
-        self._settings = self._config.typed_settings()
-        agent = self._config.build(derive(options.seed, WEIGHTS), data.backbone, data.sensor_kind)
-        self._agent = agent.to(device)
-        self._stages = find_method(options.method).stages(
-            self._settings, self._agent, self._config.stop.steps
-        )
-        self._batches: Batches = CanvasBatches(data, self._agent, options.seed, self._settings)
+        self._agent = self._config.build(data.own, derive(options.seed, WEIGHTS), data.backbone).to(device)
+        self._settings, self._stages = self._agent.settings, checked_stages(self._agent)
+        self._batches: Batches = PixelBatches(data, self._agent, options.seed, self._settings)
         self._batches.check_sharing(ranks)
         self._gradients: Gradients | None = None
         self._state = earlier.state if earlier else RunState()
@@ -122,7 +118,7 @@ class Trainer:
             self._agent.load_state_dict(self._best_weights)
         self._gradients = None  # and with it, any hooks on the model's parameters
         self._agent.zero_grad()
-        return Model(self._config, self._agent, self._data.parts)
+        return Model(self._config, self._agent, self._data.splits)
 
     def _agree(self) -> None:
         """Set the clock to the latest rank's, and stop all if one was interrupted."""
@@ -156,7 +152,7 @@ class Trainer:
         state, options, began = self._state, self._options, self._seconds()
         images, positions = state.encoded or (len(self._data.train), options.cached_positions)
         allowed = math.inf if state.encoded else ENCODING_SHARE * (self._budget.seconds or math.inf)
-        fewest = min(sensor.geometry.positions, positions or max(_CACHED_POSITIONS, options.steps))
+        fewest = min(sensor.geometry.positions, positions or max(_CACHED_POSITIONS, self._agent.steps))
         most = fewest if positions or allowed == math.inf else min(sensor.geometry.positions, 5 * fewest)
 
         def spent() -> float:
@@ -171,7 +167,7 @@ class Trainer:
         if state.encoded:
             self._began += self._seconds() - began
         elif not interrupted.is_set():
-            features.fit(sensor)
+            features.fit()
             state.encoded, state.encoding_seconds = features.cells.shape, self._seconds()
             if len(features) < images:
                 warn(
@@ -246,8 +242,8 @@ class Trainer:
         validation, state, ranks = self._data.validation, self._state, self._ranks
         if not validation:
             return {}
-        agent = self._agent.with_policy(stage.validation_policy).eval()
-        scorer = Scorer(agent, list(self._config.classes), self._config.stop.steps)
+        classifier = Classifier(self._config, self._agent, self._data.splits, stage.validation_policy)
+        scorer = Scorer(classifier)
         cases: Iterator[Case] = (
             Case(validation.canvases[index], label, derive(self._options.seed, VALIDATION, index))
             for index, label in enumerate(validation.labels.tolist())
@@ -259,7 +255,7 @@ class Trainer:
         cases = islice(cases, state.validation_images or (_SLOW_VALIDATION_IMAGES if is_slow else None))
         batch_size, scored = ranks.size * (_SLOW_VALIDATION_BATCH if is_slow else _VALIDATION_BATCH), 0
         # The ranks share out each batch, so wherever they stop, they have scored the first few images once.
-        for batch in scorer.batches(cases, batch_size):
+        for batch in classifier.batches(cases, batch_size):
             if own := batch[ranks.rank :: ranks.size]:
                 scorer.add(own)
             scored += len(batch)
@@ -335,3 +331,25 @@ class Trainer:
         if self._state.metrics and (accuracy := self._state.metrics[-1].get("validation_accuracy")):
             text += f", validation {accuracy[-1]:.1%}"
         return text
+
+
+def checked_stages(method: Method) -> list[Stage]:
+    """A method may be a user's own."""
+    stages, name = method.stages(), type(method).__name__
+    if (
+        not isinstance(stages, list | tuple)
+        or not stages
+        or not all(isinstance(each, Stage) for each in stages)
+    ):
+        raise UsageError(f"{name}.stages must give a list of at least one `parts.Stage`.")
+    shares = [stage.share for stage in stages[:-1]]
+    if sum(shares) >= 1 or min(shares, default=1) <= 0:
+        raise UsageError(
+            f"The `share`s of {name}'s stages before the last must be above 0, and add up to less than 1."
+        )
+    for stage in stages:
+        if not (trained := {*stage.trains.parameters()}) or not trained <= {*method.parameters()}:
+            raise UsageError(
+                f"The stage '{stage.name}' must train parameters, all of which `{name}.build` put on `self`."
+            )
+    return list(stages)

@@ -1,4 +1,4 @@
-"""Arrays in memory or in an `.npz` file, and torch data sets."""
+"""Arrays in memory or in an `.npz` file."""
 
 import zipfile
 import zlib
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset
 
 from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among
 from nextlook.errors import UsageError, listed
@@ -32,21 +31,6 @@ def from_arrays(images: Any, labels: Any) -> list[Example]:
     if missing := [index for index, label in enumerate(values) if label is None or label != label]:
         raise UsageError(f"The labels at {listed(missing)} are missing. Leave those images out.")
     return [Example(image, class_name(label)) for image, label in zip(images, values, strict=True)]
-
-
-def from_items(dataset: Any) -> list[Example]:
-    """The (image, label) items of a torch data set. Its `classes`, if any, name integer labels."""
-    is_stream = isinstance(dataset, IterableDataset)
-    items = list(dataset) if is_stream else [dataset[index] for index in range(len(dataset))]
-    if not all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
-        raise UsageError(
-            "Each item of the data set must be a pair (image, label). For arrays, pass (images, labels)."
-        )
-    examples = from_arrays([image for image, _ in items], [np.asarray(label) for _, label in items])
-    names = {str(index): class_name(name) for index, name in enumerate(getattr(dataset, "classes", ()))}
-    if all(example.label in names for example in examples):
-        return [Example(example.source, names[example.label]) for example in examples]
-    return examples
 
 
 def read_npz(path: Path) -> Splits:

@@ -71,7 +71,10 @@ def read_sheet(path: Path, finder: Finder) -> Sheet | None:
     """`None` if it names no image."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise NoLabelsError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MB. Keep fewer columns.")
-    text = read_text(path)
+    try:
+        text = read_text(path)
+    except UsageError as error:
+        raise NoLabelsError(str(error)) from None
     delimiter = max(_DELIMITERS, key=lambda each: _likelihood(_rows(text, each, _SAMPLE), finder))
     rows = _rows(text, delimiter)
     matches = _matches(rows, finder)

@@ -18,10 +18,8 @@ def read_svhn(files: list[Path]) -> Splits:
 
 
 def _examples(file: Path) -> list[Example]:
-    try:
-        from scipy.io import loadmat
-    except ImportError:
-        raise UsageError("A .mat file needs the 'matlab' extra. Run: pip install scipy") from None
+    from scipy.io import loadmat  # which is slow to import
+
     try:
         with file.open("rb") as content:
             arrays = loadmat(content, variable_names=("X", "y"))

@@ -63,7 +63,7 @@ class FeatureContent(Content):
         return *sensor.geometry.grid_shape, features
 
     def log_likelihood(self, predicted: Tensor, seen: Seen, grid: Grid) -> Tensor:
-        """Equation 7. Gathering the visited cells is the mask, and spares encoding the others."""
+        """Equation 7, −½ Σ ‖predicted − features‖² over the visited cells. The others are never encoded."""
         images = torch.arange(len(predicted), device=predicted.device)[:, None]
         row, column = grid.indices(seen.positions).unbind(dim=-1)
         # Were the targets not detached, constant features would be the easiest to predict.
@@ -92,7 +92,7 @@ class PixelContent(Content):
         return sensor.geometry.height, sensor.geometry.width, sensor.channels
 
     def log_likelihood(self, predicted: Tensor, seen: Seen, grid: Grid) -> Tensor:
-        """Equation 3. A pixel seen twice counts once."""
+        """Equation 3, −½ Σ ‖predicted − pixel‖² over the seen pixels. A pixel seen twice counts once."""
         return masked_log_likelihood(predicted, seen.canvases, self.mask(seen, grid))
 
     def whole(self, seen: Seen, grid: Grid, observer: RecurrentObserver, sensor: Sensor) -> Tensor:
@@ -109,7 +109,10 @@ class PixelContent(Content):
 
 
 def masked_log_likelihood(predicted: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
-    """Equations 11 and 12 (batch,), for maps (batch, rows, columns, channels) and a mask without channels."""
+    """Equations 11 and 12, −½ Σ mask · ‖predicted − target‖² (batch,).
+
+    Maps are (batch, rows, columns, channels), and the mask has no channels.
+    """
     return -0.5 * ((predicted - targets).square().sum(dim=-1) * mask).sum(dim=(1, 2))
 
 

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nextlook.core.interfaces import Choice, Sensor, Situation
-from nextlook.methods.base import Batch, Loss
+from nextlook.core.interfaces import Choice, Situation
+from nextlook.methods.base import Loss
+from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.expac.content import EVERY_CELL, Cells, Seen, masked_log_likelihood
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import sampled_divergence
 from nextlook.methods.expac.settings import ExpacSettings
-from nextlook.methods.recurrent import played, summed_cross_entropy
+from nextlook.methods.recurrent import summed_cross_entropy
+from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver
 
 
@@ -23,7 +25,6 @@ from nextlook.nn.recurrent import RecurrentObserver
 class ExpacLosses:
     """One loss for each stage. Each is summed over steps and averaged over images."""
 
-    sensor: Sensor
     observer: RecurrentObserver
     policy: SampledGainPolicy
     guide: SampledGainPolicy  # `policy` with one sample a step
@@ -31,7 +32,7 @@ class ExpacLosses:
     steps: int
 
     def classifier(self, batch: Batch) -> Loss:
-        """Equation 1 on random glimpses. It reaches F, R and C."""
+        """Equation 1, −Σₜ log p(y | hₜ), on random glimpses. It reaches F, R and C."""
         _, states = self._observe(batch, batch.random_positions(self.policy.grid, self.steps))
         cross_entropy = self._cross_entropy(states, batch)
         return Loss(cross_entropy, {"cross_entropy": cross_entropy})
@@ -54,9 +55,10 @@ class ExpacLosses:
         """Where (batch, steps, 2) the policy looks."""
 
         def choose(situation: Situation) -> Choice:
-            return self.guide.choose(situation, self.observer, self.sensor, self._candidates(batch))
+            return self.guide.choose(situation, self.observer, batch.sensor, self._candidates(batch))
 
-        return played(self.sensor, self.observer, batch, self.steps, choose)
+        with torch.no_grad(), evaluating(self.observer):
+            return rollout(self.observer, self.guide, batch, self.steps, choose, last_state=False).positions
 
     def _candidates(self, batch: Batch) -> Cells:
         """A random few of a fine grid's cells, and never so few that all could have been visited."""
@@ -67,8 +69,8 @@ class ExpacLosses:
 
     def _observe(self, batch: Batch, positions: Tensor) -> tuple[Seen, Tensor]:
         """What is at positions (batch, steps, 2), and the state (batch, steps, hidden) after each."""
-        features = self.observer.features(self.sensor.cut(batch.canvases, positions), positions)
-        return Seen(batch.canvases, positions, features), self.observer.unroll(features)
+        features = self.observer.features(batch.glimpses(positions), positions)
+        return Seen(batch.whole(), positions, features), self.observer.unroll(features)
 
     def _elbo_terms(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         """The terms whose sum is −ELBO, of either generative model or of both."""
@@ -80,7 +82,7 @@ class ExpacLosses:
         return terms
 
     def _partial_vae(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Equation 2, from one sample a step."""
+        """Equation 2, −ELBO = −E log p(seen | z) + KL[q(z | h) ‖ p(z)], from one sample a step."""
         policy = self.policy
         noise = batch.normal(self.steps, policy.posterior.latents)
         z, log_det = policy.posterior(states, noise)
@@ -95,9 +97,9 @@ class ExpacLosses:
         }
 
     def _neural_process(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Equation 8, from one sample a step."""
+        """Equation 8, −E log p(unseen | z) + KL[q(z | h, scene) ‖ q(z | h)], from one sample a step."""
         policy, content = self.policy, self.policy.content
-        scenes = content.whole(seen, policy.grid, self.observer, self.sensor)
+        scenes = content.whole(seen, policy.grid, self.observer, batch.sensor)
         noise = batch.normal(self.steps, policy.posterior.latents)
         informed, divergence = policy.get_submodule("scene_encoder")(scenes, states, noise)
         z, _ = policy.posterior(states, informed)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from nextlook.core import seeds
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import ban_revisits, information_gain, random_start
+from nextlook.core.seeds import seeded_normal, splitmix
 from nextlook.errors import UsageError
 from nextlook.methods.expac.content import EVERY_CELL, Cells, Content
 from nextlook.methods.expac.decoders import Decoder
@@ -90,12 +91,15 @@ class SampledGainPolicy(Policy):
     def expected_gain(
         self,
         state: Tensor,
-        step_seeds: seeds.Seeds,
+        step_seeds: NDArray[np.uint64],
         observer: RecurrentObserver,
         sensor: Sensor,
         cells: Cells = EVERY_CELL,
     ) -> Tensor:
-        """Equation 6: the mean gain (batch, cells) over samples, for states (batch, hidden)."""
+        """Equation 6, the mean over samples of KL[p(y | h, imagined glimpse) ‖ p(y | h)].
+
+        States (batch, hidden) give gains (batch, cells).
+        """
         total = state.new_zeros(len(state), len(self.grid.positions[cells]))
         with evaluating(self):
             for owners, predicted in self.imagine(state, step_seeds, self.samples):
@@ -105,13 +109,13 @@ class SampledGainPolicy(Policy):
         return (total / self.samples).clamp(min=0)  # rounding can take a zero gain just below it
 
     def imagine(
-        self, state: Tensor, step_seeds: seeds.Seeds, samples: int
+        self, state: Tensor, step_seeds: NDArray[np.uint64], samples: int
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Predictions (n, *shape), a chunk at a time, each with the index (n,) of its state."""
         pairs = torch.arange(len(state) * samples, device=state.device)
         for flow_chunk in _chunks(pairs, self.posterior.values_per_sample):
             owners, draws = np.divmod(pairs[flow_chunk].cpu().numpy(), samples)
-            noise = seeds.normal(seeds.splitmix(step_seeds[owners], draws), self.posterior.latents)
+            noise = seeded_normal(splitmix(step_seeds[owners], draws), self.posterior.latents)
             rows = torch.from_numpy(owners).to(state.device)
             z, _ = self.posterior(state[rows], noise.to(state))
             for chunk in _chunks(z, self.decoder.values_per_sample):

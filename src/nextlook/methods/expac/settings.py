@@ -4,7 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from nextlook.methods.base import EXPAC_PAPER_TRAINING, Preset, Workload
+from nextlook.methods.base import Workload
+from nextlook.methods.layout import Preset
+from nextlook.methods.presets import EXPAC_PAPER_TRAINING
 from nextlook.methods.recurrent import CPU_TRAINING, RecurrentSettings, paper_sizes
 
 MAX_SAMPLES = 10_000

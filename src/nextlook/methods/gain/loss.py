@@ -1,4 +1,4 @@
-"""Training: play episodes on whole images, and learn the label and the gain map from the same glimpses."""
+"""Training: play episodes and learn the label and the gain map from the same glimpses."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from nextlook.core.interfaces import Sensor
+from nextlook.core.interfaces import Choice, Situation
 from nextlook.core.policies import ban_revisits, information_gain
-from nextlook.methods.base import Batch, Loss
+from nextlook.methods.base import Loss
+from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.gain.observer import PoolingObserver
 from nextlook.methods.gain.policy import LearnedGainPolicy
 from nextlook.methods.gain.settings import GainSettings
-from nextlook.scenes.resample import resize_batch
 
 THUMBNAIL_SIDE = 4
 
@@ -30,7 +30,6 @@ class Episodes:
 
 @dataclass(frozen=True)
 class GainLoss:
-    sensor: Sensor
     observer: PoolingObserver
     policy: LearnedGainPolicy
     thumbnail: nn.Module  # from a summary to a tiny picture of the whole scene
@@ -42,8 +41,8 @@ class GainLoss:
         label_loss, cross_entropy = self._label_loss(episodes.log_beliefs, batch.labels)
         terms = {"cross_entropy": cross_entropy, "gain_error": self._gain_error(episodes)}
         total = label_loss + settings.gain_weight * terms["gain_error"]
-        if settings.thumbnail_weight and batch.encoded is None:
-            whole = _thumbnails(batch.canvases)
+        if settings.thumbnail_weight and not batch.sensor.features:
+            whole = batch.whole((THUMBNAIL_SIDE, THUMBNAIL_SIDE)).mT.flatten(1)
             terms["thumbnail_error"] = (self.thumbnail(episodes.summaries) - whole[:, None]).square().mean()
             total = total + settings.thumbnail_weight * terms["thumbnail_error"]
         return Loss(total, terms)
@@ -55,29 +54,29 @@ class GainLoss:
         is_random = batch.uniform(self.steps) < random_share
         is_random[:, 0] |= policy.first == "random"
         lots = batch.uniform(self.steps)
-        state = observer.start(len(batch.labels))
-        pooled, summaries = state[:, : settings.features], [observer.summary(state)]
-        log_beliefs, logits, best_scores = [observer.log_belief(state)], [], []
-        history = batch.labels.new_zeros(len(state), 0, 2)
-        for step in range(self.steps):
-            logits.append(policy.head(summaries[-1], log_beliefs[-1], history))
-            scores = ban_revisits(policy.scores(logits[-1].detach(), log_beliefs[-1]), policy.grid, history)
+        logits, best_scores = [], []
+
+        def choose(situation: Situation) -> Choice:
+            with torch.no_grad():
+                log_belief = observer.log_belief(situation.state)
+            logits.append(policy.head(situation.state, log_belief, situation.history))
+            scores = ban_revisits(
+                policy.scores(logits[-1].detach(), log_belief), policy.grid, situation.history
+            )
             scores = batch.among_available(scores, policy.grid)
             best_score, best_cell = scores.max(dim=-1)
-            drawn_cell = _drawn(~scores.isneginf(), lots[:, step])
-            position = policy.grid.positions[torch.where(is_random[:, step], drawn_cell, best_cell)]
-            history = torch.cat([history, position[:, None]], dim=1)
             best_scores.append(best_score)
-            glimpses = batch.glimpses(self.sensor, position[:, None])[:, 0]
-            pooled = observer.pool(pooled, glimpses, position)
-            summaries.append(observer.summarise(pooled))
-            log_beliefs.append(observer.classifier(summaries[-1]).log_softmax(dim=-1))
+            drawn_cell = _drawn(~scores.isneginf(), lots[:, situation.step])
+            return Choice(policy.grid.positions[drawn_cell.where(is_random[:, situation.step], best_cell)])
+
+        played = rollout(observer, policy, batch, self.steps, choose)
+        summaries = torch.stack(list(map(observer.summary, played.states)), dim=1)
         return Episodes(
-            positions=history,
+            positions=played.positions,
             logits=torch.stack(logits, dim=1),
             best_scores=torch.stack(best_scores, dim=1),
-            summaries=torch.stack(summaries[1:], dim=1),
-            log_beliefs=torch.stack(log_beliefs, dim=1),
+            summaries=summaries[:, 1:],
+            log_beliefs=observer.classifier(summaries).log_softmax(dim=-1),
         )
 
     def _label_loss(self, log_beliefs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,8 +106,3 @@ def _drawn(allowed: Tensor, lots: Tensor) -> Tensor:
     """One (batch,) of the allowed cells (batch, cells), uniformly, by lots (batch,) from 0 to 1."""
     counts = allowed.cumsum(dim=-1)
     return (counts <= (lots[:, None] * counts[:, -1:]).long()).sum(dim=-1)
-
-
-def _thumbnails(canvases: Tensor) -> Tensor:
-    """Canvases (batch, height, width, channels), each shrunk to a vector."""
-    return resize_batch(canvases, THUMBNAIL_SIDE, THUMBNAIL_SIDE).mT.flatten(1)

@@ -9,7 +9,6 @@ from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import best_unvisited, random_start
 from nextlook.methods.gain.knots import Knots
-from nextlook.methods.gain.observer import PoolingObserver
 from nextlook.methods.gain.settings import GainSettings
 
 
@@ -22,6 +21,7 @@ class GainHead(nn.Module):
     def __init__(self, settings: GainSettings, geometry: Geometry, classes: int) -> None:
         super().__init__()
         self.knots = Knots(geometry, settings.knot_spacing)
+        self.hidden = settings.hidden
         self.maps = 2 if settings.planning else 1
         output = nn.Linear(settings.policy_width, self.maps * len(self.knots))
         output.weight.data *= 0.1
@@ -29,12 +29,14 @@ class GainHead(nn.Module):
         inputs = settings.hidden + classes + len(self.knots)
         self.layers = nn.Sequential(nn.Linear(inputs, settings.policy_width), nn.ReLU(inplace=True), output)
 
-    def forward(self, summary: Tensor, log_belief: Tensor, history: Tensor) -> Tensor:
+    def forward(self, state: Tensor, log_belief: Tensor, history: Tensor) -> Tensor:
         """Logits (batch, maps, knots) after the glimpses at positions (batch, steps, 2)."""
-        return self.from_coverage(summary, log_belief, self.knots.weights(history).sum(dim=1))
+        return self.from_coverage(
+            state[..., -self.hidden :], log_belief, self.knots.weights(history).sum(dim=1)
+        )
 
     def from_coverage(self, summary: Tensor, log_belief: Tensor, coverage: Tensor) -> Tensor:
-        """The same, from the sum (batch, knots) of those positions' weights."""
+        """The same, from the state's summary and the sum (batch, knots) of those positions' weights."""
         inputs = torch.cat([summary, log_belief.detach().exp(), coverage], dim=-1)
         return self.layers(inputs).unflatten(-1, (self.maps, -1))
 
@@ -86,9 +88,8 @@ class LearnedGainPolicy(Policy):
     def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
         if situation.step == 0 and self.first == "random":
             return random_start(self.start_grid, situation)
-        assert isinstance(observer, PoolingObserver)
         log_belief = observer.log_belief(situation.state)
-        logits = self.head(observer.summary(situation.state), log_belief, situation.history)
+        logits = self.head(situation.state, log_belief, situation.history)
         return best_unvisited(self.scores(logits, log_belief), self.grid, situation.history)
 
     def scores(self, logits: Tensor, log_belief: Tensor) -> Tensor:

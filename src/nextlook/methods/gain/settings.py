@@ -10,11 +10,12 @@ from typing import Any
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from nextlook.core.geometry import Geometry
-from nextlook.methods.base import Preset, Settings, Workload, backbone_training
+from nextlook.methods.base import Settings, Workload
+from nextlook.methods.presets import backbone_training
 
 
 class GainSettings(Settings):
-    """`sizing.py` chooses those without a default."""
+    """`preset` chooses those without a default."""
 
     filters: tuple[PositiveInt, ...]
     encoder_width: PositiveInt
@@ -74,7 +75,7 @@ _WITH_BACKBONE = _layers((), 1, 256, 128, 64) | {
 }
 
 
-def preset(_: Preset, workload: Workload) -> dict[str, Any]:
+def preset(workload: Workload) -> dict[str, Any]:
     """The presets differ only in their default budgets, which the workload already holds."""
     if workload.has_backbone:
         return {

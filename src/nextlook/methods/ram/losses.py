@@ -9,30 +9,30 @@ import torch
 from torch import Tensor
 
 from nextlook.core.geometry import Grid
-from nextlook.core.interfaces import Choice, Sensor, Situation
-from nextlook.methods.base import Batch, Loss
+from nextlook.core.interfaces import Choice, Situation
+from nextlook.methods.base import Loss
+from nextlook.methods.batch import Batch, Rollout, rollout
 from nextlook.methods.ram.policy import GaussianPolicy
 from nextlook.methods.ram.settings import ReinforceSettings
-from nextlook.methods.recurrent import played, summed_cross_entropy
+from nextlook.methods.recurrent import summed_cross_entropy
+from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver
 
 
 @dataclass(frozen=True)
 class RandomLoss:
-    sensor: Sensor
     observer: RecurrentObserver
     grid: Grid
     steps: int
 
     def __call__(self, batch: Batch) -> Loss:
-        states = _states(self.sensor, self.observer, batch, batch.random_positions(self.grid, self.steps))
+        states = _states(self.observer, batch, batch.random_positions(self.grid, self.steps))
         cross_entropy = summed_cross_entropy(self.observer.log_belief(states), batch.labels)
         return Loss(cross_entropy, {"cross_entropy": cross_entropy})
 
 
 @dataclass(frozen=True)
 class ReinforceLoss:
-    sensor: Sensor
     observer: RecurrentObserver
     policy: GaussianPolicy
     settings: ReinforceSettings
@@ -41,12 +41,12 @@ class ReinforceLoss:
     def __call__(self, batch: Batch) -> Loss:
         settings, controller = self.settings, self.policy.controller
         start, end = settings.deviation
-        noise, gists = batch.normal(self.steps, 2), self._gists(batch)
-        positions = self.play(batch, gists, noise * (start + (end - start) * min(1, batch.progress)))
-        states = _states(self.sensor, self.observer, batch, positions)
+        noise = batch.normal(self.steps, 2)
+        played = self.play(batch, noise * (start + (end - start) * min(1, batch.progress)))
+        states = _states(self.observer, batch, played.positions)
         log_beliefs = self.observer.log_belief(states)
         returns = discounted(self.rewards(log_beliefs.detach(), batch.labels), settings.discount)
-        contexts = self._contexts(states, gists)
+        contexts = self._contexts(states, played.preliminary)
         chosen = slice(self.policy.first == "random", None)
         advantages = (returns - controller.baseline(contexts))[:, chosen]
         terms = {
@@ -57,13 +57,14 @@ class ReinforceLoss:
         total = terms["cross_entropy"] + settings.policy_weight * terms["reinforce"] + terms["baseline_error"]
         return Loss(total, terms)
 
-    def play(self, batch: Batch, gists: Tensor | None, offsets: Tensor) -> Tensor:
-        """Where (batch, steps, 2) the policy looks, at offsets (batch, steps, 2) from its means."""
+    def play(self, batch: Batch, offsets: Tensor) -> Rollout:
+        """The policy's episodes, at offsets (batch, steps, 2) from its means."""
 
         def choose(situation: Situation) -> Choice:
-            return self.policy.choose(situation, self.observer, self.sensor, offsets[:, situation.step])
+            return self.policy.choose(situation, self.observer, batch.sensor, offsets[:, situation.step])
 
-        return played(self.sensor, self.observer, batch, self.steps, choose, gists)
+        with torch.no_grad(), evaluating(self.observer):
+            return rollout(self.observer, self.policy, batch, self.steps, choose, last_state=False)
 
     def rewards(self, log_beliefs: Tensor, labels: Tensor) -> Tensor:
         """What each glimpse (batch, steps) earns, from the beliefs (batch, steps, classes) that follow."""
@@ -73,12 +74,6 @@ class ReinforceLoss:
         truth = log_beliefs.gather(-1, labels[:, None, None].expand(-1, self.steps, 1)).squeeze(-1)
         chance = torch.full_like(truth[:, :1], 1 / log_beliefs.shape[-1]).log()
         return truth.diff(dim=1, prepend=chance)
-
-    def _gists(self, batch: Batch) -> Tensor | None:
-        read = self.policy.preliminary
-        if read is None or read.gist is None:
-            return None
-        return read.gist.cut(batch.canvases, read.position[None, None])[:, 0]
 
     def _contexts(self, states: Tensor, gists: Tensor | None) -> Tensor:
         """What (batch, steps, ...) each glimpse was chosen from, given the states after each."""
@@ -105,5 +100,5 @@ def reinforce(means: Tensor, noise: Tensor, advantages: Tensor) -> Tensor:
     return -(weights[..., None] * noise * means).sum(dim=(1, 2)).mean()
 
 
-def _states(sensor: Sensor, observer: RecurrentObserver, batch: Batch, positions: Tensor) -> Tensor:
-    return observer.unroll(observer.features(batch.glimpses(sensor, positions), positions))
+def _states(observer: RecurrentObserver, batch: Batch, positions: Tensor) -> Tensor:
+    return observer.unroll(observer.features(batch.glimpses(positions), positions))

@@ -5,7 +5,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.core.interfaces import First
-from nextlook.methods.base import EXPAC_PAPER_TRAINING, Preset, Workload, backbone_training
+from nextlook.methods.base import Workload
+from nextlook.methods.layout import Preset
+from nextlook.methods.presets import EXPAC_PAPER_TRAINING, backbone_training
 from nextlook.methods.recurrent import CPU_TRAINING, RecurrentSettings, paper_sizes
 
 
@@ -38,8 +40,3 @@ class GramSettings(ReinforceSettings):
 def random_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
     values = {**EXPAC_PAPER_TRAINING, **paper_sizes(workload)} if preset == "paper" else dict(CPU_TRAINING)
     return values | backbone_training(workload) if workload.has_backbone else values
-
-
-def reinforce_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
-    mnihs = {"reward": "correct", "discount": 1.0} if preset == "paper" else {}
-    return random_preset(preset, workload) | mnihs

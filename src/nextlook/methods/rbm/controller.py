@@ -53,9 +53,10 @@ class Controller(Policy):
             if self.first == "random":
                 return random_start(self.grid, situation)
             assert situation.memory is not None
-            state = observer.update(state, situation.memory, self.centre)  # and is then forgotten
+            assert situation.preliminary is not None
+            state = observer.update(state, situation.memory, situation.preliminary)  # and is then forgotten
         return best_unvisited(self.scores(state, situation.history), self.grid, situation.history)
 
     def scores(self, state: Tensor, history: Tensor) -> Tensor:
-        """f (batch, cells), from equation 12 and from the positions (batch, steps, 2) already seen."""
+        """f (batch, cells), from σ(state), which is equation 12, and the positions (batch, steps, 2) seen."""
         return self.scorer(torch.cat([state.detach().sigmoid(), self.grid.visited(history)], dim=-1))

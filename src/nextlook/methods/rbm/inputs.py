@@ -9,7 +9,6 @@ from nextlook.core.interfaces import Sensor
 from nextlook.errors import UsageError
 from nextlook.methods.rbm.settings import RbmSettings
 from nextlook.nn.boltzmann import PlainRbm, Visible
-from nextlook.sensors.patch import PatchSensor
 
 
 class InputLayer(nn.Module):
@@ -38,14 +37,14 @@ class Intensities(InputLayer):
 
     def __init__(self, sensor: Sensor) -> None:
         super().__init__(sensor)
-        assert isinstance(sensor, PatchSensor)
-        if (white := sensor.preprocessing.white) is None:
+        units = sensor.preprocessing
+        if (white := units.white) is None:
             raise UsageError(
                 "Binary units need pixels that run from black to white, and these have a scale of their own. "
                 'Set visible = "gaussian" in --config.'
             )
-        self.register_buffer("mean", sensor.mean / white, persistent=False)
-        self.register_buffer("deviation", sensor.deviation / white, persistent=False)
+        self.register_buffer("mean", torch.tensor(units.mean) / white, persistent=False)
+        self.register_buffer("deviation", torch.tensor(units.deviation) / white, persistent=False)
 
     def forward(self, glimpses: Tensor) -> Tensor:
         return self.flattened(torch.addcmul(self.mean, glimpses, self.deviation).clamp(0, 1))

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from nextlook.core.interfaces import Policy, Sensor
+from nextlook.core.interfaces import Choice, Situation
 from nextlook.core.policies import FixedPolicy, ban_revisits
-from nextlook.methods.base import Batch, Loss
+from nextlook.methods.base import Loss
+from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.rbm.connections import Connections
 from nextlook.methods.rbm.controller import Controller
 from nextlook.methods.rbm.generative import Generative, categorical_sample, running_states
@@ -19,18 +20,15 @@ from nextlook.methods.rbm.settings import RbmSettings
 
 @dataclass(frozen=True)
 class RbmLosses:
-    sensor: Sensor
     machine: ThirdOrderRbm
-    policy: Policy
+    policy: Controller | FixedPolicy
     settings: RbmSettings
     steps: int
 
-    def pretraining(self, batch: Batch) -> Loss:
+    def pretraining(self, front: Preprocessor, batch: Batch) -> Loss:
         """Contrastive divergence in the preprocessing layer, on glimpses from all over the grid."""
-        front, grid = self.machine.front, self.machine.grid
-        assert isinstance(front, Preprocessor)
-        positions = batch.random_positions(grid, self.steps)
-        glimpses = front.flattened(self.sensor.cut(batch.canvases, positions))
+        positions = batch.random_positions(self.machine.grid, self.steps)
+        glimpses = front.flattened(batch.glimpses(positions))
         divergence, error = front.pretrained.contrastive_divergence(glimpses, batch.generator)
         return Loss(divergence, {"reconstruction": error})
 
@@ -39,7 +37,7 @@ class RbmLosses:
         machine, settings = self.machine, self.settings
         is_sequential = settings.cost == "hybrid-sequential"
         positions, connections, predicted = self._fixate(batch)
-        visible = machine.front(self.sensor.cut(batch.canvases, positions)).transpose(0, 1)
+        visible = machine.front(batch.glimpses(positions)).transpose(0, 1)
         inputs = connections.up(visible)
         states = running_states(machine, inputs)
         labels = one_hot(batch.labels, len(machine.label_bias)).to(states)
@@ -59,39 +57,33 @@ class RbmLosses:
             total = total + terms["controller_error"]
         return Loss(total, terms)
 
-    def play(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Positions (batch, steps, 2) drawn by equation 11, and the score (steps, batch) that each had."""
-        controller, machine = self.policy, self.machine
-        assert isinstance(controller, Controller)
-        state = machine.start(len(batch.labels))
-        history = batch.labels.new_zeros(len(state), 0, 2)
-        predicted = []
-        for step in range(self.steps):
-            if step:
-                known = state = self._after(state, history[:, -1], batch)
-            else:
-                known = self._after(state, controller.centre[None], batch)
-            scores = controller.scores(known, history)
-            logits = ban_revisits(scores.detach(), controller.grid, history)
-            is_random = step == 0 and controller.first == "random"
-            cells = categorical_sample(torch.zeros_like(logits) if is_random else logits, batch.generator)
-            predicted.append(scores.gather(1, cells[:, None])[:, 0])
-            history = torch.cat([history, controller.grid.positions[cells, None]], dim=1)
-        return history, torch.stack(predicted)
+    def play(self, controller: Controller, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Positions (batch, steps, 2) by equation 11, p ∝ exp(score), and their scores (steps, batch)."""
+        machine, centre, predicted = self.machine, controller.centre[None], []
+
+        def choose(situation: Situation) -> Choice:
+            known = situation.state
+            if situation.step == 0:  # the controller learns a first choice even where it is made at random
+                known = machine.update(known, batch.glimpses(centre[None])[:, 0], centre)
+            with torch.enable_grad():
+                scores = controller.scores(known, situation.history)
+                logits = ban_revisits(scores.detach(), controller.grid, situation.history)
+                is_random = situation.step == 0 and controller.first == "random"
+                cells = categorical_sample(torch.zeros_like(logits) if is_random else logits, batch.generator)
+                predicted.append(scores.gather(1, cells[:, None])[:, 0])
+            return Choice(controller.grid.positions[cells])
+
+        with torch.no_grad():
+            positions = rollout(machine, controller, batch, self.steps, choose, last_state=False).positions
+        return positions, torch.stack(predicted)
 
     def _fixate(self, batch: Batch) -> tuple[Tensor, Connections, Tensor | None]:
         """Positions (batch or 1, steps, 2), the weights there, and the scores of any controller."""
         if isinstance(self.policy, FixedPolicy):
             positions = self.policy.order[None, torch.randperm(self.steps, generator=batch.generator)]
             return positions, self.machine.connections(positions.transpose(0, 1)).explicit(), None
-        positions, predicted = self.play(batch)
+        positions, predicted = self.play(self.policy, batch)
         return positions, self.machine.connections(positions.transpose(0, 1)), predicted
-
-    @torch.no_grad()
-    def _after(self, state: Tensor, positions: Tensor, batch: Batch) -> Tensor:
-        return self.machine.update(
-            state, self.sensor.cut(batch.canvases, positions[:, None])[:, 0], positions
-        )
 
     def _truth(self, states: Tensor, labels: Tensor) -> Tensor:
         """The log-probability (steps, batch) of the true label."""

@@ -48,15 +48,15 @@ class ThirdOrderRbm(Observer):
         return state + self.connections(positions).up(self.front(glimpses))
 
     def log_belief(self, state: Tensor) -> Tensor:
-        """Equation 5, which sums the hidden units out exactly."""
+        """Equation 5, p(y | x) ∝ exp(d_y + Σⱼ softplus(stateⱼ + Uⱼy)): the hidden units sum out exactly."""
         return (self.label_bias + class_evidence(state, self.label_weights)).log_softmax(dim=-1)
 
     def hidden_inputs(self, state: Tensor, labels: Tensor) -> Tensor:
-        """Equation 2: the logits (..., H) of the hidden units."""
+        """Equation 2: the logits (..., H) of the hidden units, c + Uy + Σₖ Wₖxₖ."""
         return state + labels @ self.label_weights
 
     def label_inputs(self, hidden: Tensor) -> Tensor:
-        """Equation 4: the logits (..., classes) of the label."""
+        """Equation 4: the logits (..., classes) of the label, d + Uᵀh."""
         return nn.functional.linear(hidden, self.label_weights, self.label_bias)
 
     def free_energy(self, visible: Tensor, state: Tensor, labels: Tensor) -> Tensor:

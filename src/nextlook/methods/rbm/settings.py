@@ -1,11 +1,11 @@
 """The settings and presets of `rbm`. docs/rbm.md describes them."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.core.interfaces import First
-from nextlook.methods.base import Preset, Settings, Workload
+from nextlook.methods.base import Settings
 from nextlook.nn.boltzmann import Visible
 
 
@@ -57,7 +57,4 @@ _PAPER = {  # its first experiment's
     "gradient_norm": 0.0,
     "shift": 0.0,
 }
-
-
-def preset(name: Preset, _: Workload) -> dict[str, Any]:
-    return dict(_PAPER if name == "paper" else _CPU)
+PRESETS = {"cpu": _CPU, "paper": _PAPER}

@@ -1,15 +1,19 @@
 """`cnn` and `soft-attention`, put together. An episode of theirs is a single read of everything."""
 
-from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from nextlook.core.interfaces import Agent, Observer, Sensor
+from nextlook.core.geometry import Geometry
+from nextlook.core.interfaces import Observer
 from nextlook.core.policies import RandomPolicy
-from nextlook.methods.base import EXPAC_PAPER_TRAINING, Batch, Loss, Method, Preset, Settings, Stage, Workload
+from nextlook.core.space import Space
+from nextlook.methods.base import Loss, Method, Settings, Stage, Workload
+from nextlook.methods.batch import Batch
+from nextlook.methods.layout import LayoutOptions, Preset, Sizes
+from nextlook.methods.presets import EXPAC_PAPER_TRAINING
 from nextlook.methods.whole_image.networks import Cnn, SoftAttention, Trunk
 
 
@@ -45,34 +49,42 @@ class WholeImageObserver(Observer):
         return state.log_softmax(dim=-1)
 
 
-def preset(name: Preset, _: Workload) -> dict[str, Any]:
-    if name == "cpu":
-        return {"learning_rate": 6e-3}
-    return {**EXPAC_PAPER_TRAINING, "widths": (128, 256, 512), "depths": (2, 2, 2)}
+class WholeCnn(Method):
+    settings_class = WholeImageSettings
+    takes_scales = (
+        True  # and, like every option about glimpses, ignores them, so that `compare` can share those
+    )
+    network_class: ClassVar[type[Cnn | SoftAttention]] = Cnn
 
+    settings: WholeImageSettings
+    observer: WholeImageObserver
 
-def build(
-    kind: type[Cnn | SoftAttention], settings: WholeImageSettings, sensor: Sensor, classes: int
-) -> Agent:
-    geometry = sensor.geometry
-    trunk = Trunk(max(geometry.height, geometry.width), sensor.channels, settings.widths, settings.depths)
-    observer = WholeImageObserver(kind(trunk, settings.widths, classes), classes)
-    return Agent(sensor, observer, RandomPolicy(geometry))  # there is one position to choose from
+    @classmethod
+    def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:
+        if name == "cpu":
+            return {"learning_rate": 6e-3}
+        return {**EXPAC_PAPER_TRAINING, "widths": (128, 256, 512), "depths": (2, 2, 2)}
 
+    @classmethod
+    def layout(cls, options: LayoutOptions, sizes: Sizes) -> tuple[Space, int]:
+        return Geometry.of_whole(*options.canvas(sizes)), 1
 
-def stages(settings: WholeImageSettings, agent: Agent, _: int) -> list[Stage]:
-    network = agent.observer.get_submodule("network")
-
-    def loss(batch: Batch) -> Loss:
-        smoothed = cross_entropy(
-            network(batch.canvases), batch.labels, label_smoothing=settings.label_smoothing
+    def build(self) -> None:
+        settings, geometry = self.settings, self.sensor.geometry
+        trunk = Trunk(max(geometry.canvas), self.sensor.channels, settings.widths, settings.depths)
+        self.observer = WholeImageObserver(
+            self.network_class(trunk, settings.widths, self.classes), self.classes
         )
+        self.policy = RandomPolicy(geometry)  # there is one position to choose from
+
+    def stages(self) -> list[Stage]:
+        return [Stage("classifier", self._loss, self)]
+
+    def _loss(self, batch: Batch) -> Loss:
+        logits = self.observer.network(batch.whole())
+        smoothed = cross_entropy(logits, batch.labels, label_smoothing=self.settings.label_smoothing)
         return Loss(smoothed, {"cross_entropy": smoothed})
 
-    return [Stage("classifier", 1.0, loss, agent, agent.policy)]
 
-
-CNN = Method(WholeImageSettings, preset, partial(build, Cnn), stages, strides={}, reads_whole=True)
-SOFT_ATTENTION = Method(
-    WholeImageSettings, preset, partial(build, SoftAttention), stages, strides={}, reads_whole=True
-)
+class WholeSoftAttention(WholeCnn):
+    network_class = SoftAttention

@@ -1,29 +1,32 @@
-"""`nextlook compare`, and the experiments that are comparisons."""
+"""`nextlook.compare`, and the experiments that are comparisons."""
 
-import sys
-from collections.abc import Callable, Iterator
+import inspect
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from nextlook.core.devices import find_device
-from nextlook.core.files import atomic_write, claimed
+from nextlook.core.geometry import Geometry
 from nextlook.data.readers import refuse_inside_data
-from nextlook.errors import UsageError, listed
-from nextlook.model.model import load
-from nextlook.model.storage import check_version
+from nextlook.errors import warn
+from nextlook.methods.base import Method
+from nextlook.methods.registry import MethodSource, find_method, is_own, method_name
+from nextlook.model.model import classifier_of, load
 from nextlook.studies.comparison import conditions
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.evidence import Evidence
 from nextlook.studies.comparison.measuring import Contender, Measurer
-from nextlook.studies.comparison.outcomes import ScoreCache
-from nextlook.studies.comparison.plan import Entrant, Plan
+from nextlook.studies.comparison.outcomes import ScoreCache, digest
+from nextlook.studies.comparison.plan import Entrant, Plan, entrants_of, name_of_path, shared_and_tables
 from nextlook.studies.comparison.report import REPORT_FILES, write_report
 from nextlook.studies.comparison.results import Comparison
-from nextlook.studies.driver import RESULTS, Claim
+from nextlook.studies.driver import Claim, Study, differing, read_results, run_study
 from nextlook.training.folder import CHECKPOINT, has_finished, seed_of_run
+from nextlook.training.options import Config, Options
 from nextlook.training.train import train
 
 MODELS = "models"
@@ -32,117 +35,206 @@ _SCORES = "scores"
 
 
 def compare(
-    plan: Plan, data: Path, out: Path, device: str, claims: Callable[[Evidence], list[Claim]] = lambda _: []
+    data: Any,
+    *,
+    out: str | os.PathLike[str],
+    methods: str | Sequence[MethodSource] = (),
+    models: Sequence[str | os.PathLike[str]] = (),
+    method: MethodSource | Sequence[MethodSource] = (),
+    preset: str | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    size: tuple[int, int] | None = None,
+    glimpse: int | None = None,
+    stride: int | None = None,
+    scales: int | None = None,
+    sensor: str | None = None,
+    steps: int | None = None,
+    backbone: str | None = None,
+    flip: bool | None = None,
+    seed: int | None = None,
+    seeds: int = 1,
+    limit: int | None = None,
+    config: Config = None,
+    device: str = "cpu",
+    progress: bool = True,
 ) -> Comparison:
-    """Do what `out` does not hold yet. The results are written after each run, the report at the end."""
+    """Train methods with the same split and budget, and write a report. If stopped, it goes on from there.
+
+    Args:
+        data: Anything that `train` takes.
+        out: A folder for the models, the results and the report.
+        methods: Names, classes or "FILE.py:NAME", in a list or with commas between.
+        models: The folders of models that are already trained.
+        method: One more of your own. If one of `models` was trained with it, it only opens that.
+        seeds: How many times each method is trained, from `seed` on.
+        limit: Score only this many test images, evenly spaced.
+        config: As for `train`. A table in it holds the options of one name in `methods`.
+        preset, minutes, epochs, size, glimpse, stride, scales, sensor, steps, backbone, flip, seed, device,
+            progress: As for `train`.
+
+    >>> found = nextlook.compare((images, labels), methods=["cnn"], epochs=1, out="runs/cnn", progress=False)
+    >>> [(each.name, each.area) for each in found.methods], Path("runs/cnn/report.html").exists()
+    ([('cnn', [1.0])], True)
+    """
+    flags = {
+        name: value
+        for name, value in locals().items()
+        if name in (*Options.model_fields, "flip") and name != "method"
+    }
+    shared, tables = shared_and_tables(config, flags)
+    sources = (
+        list(filter(None, map(str.strip, methods.split(","))))
+        if isinstance(methods, str)
+        else _listed(methods)
+    )
+    entrants = entrants_of(sources, _listed(method), tables, list(map(Path, _listed(models))))
+    title = name_of_path(Path(data)) if isinstance(data, str | os.PathLike) else "Comparison"
+    return run_comparison(
+        Plan("compare", title, entrants, shared, seeds, limit), data, Path(out), device, progress=progress
+    )
+
+
+def run_comparison(
+    plan: Plan,
+    data: Any,
+    out: Path,
+    device: str,
+    claims: Callable[[Evidence], list[Claim]] = lambda _: [],
+    progress: bool = True,
+) -> Comparison:
     find_device(device)
     refuse_inside_data(out, data)
-    earlier = read_results(out, plan.name)
-    corpus = Corpus(data)
+    read_results(
+        out, Comparison, plan.name, REPORT_FILES
+    )  # a foreign folder is refused before the data is read
+    corpus = Corpus(data, progress)
     for entrant in plan.entrants:
         for folder in entrant.folders:
-            corpus.test_images(model := load(folder), plan.seed, plan.skips_known_images).cases(model)
-    results = Comparison(experiment=plan.name, title=plan.title, recipe=_recipe(plan, corpus, earlier, out))
-    recorded = {(run.name, run.seed) for run in earlier.runs} if earlier else set()
-    evidence, measurer = Evidence(), None
-    contenders: list[Contender] = []
-    with claimed(out):
-        if not recorded:
-            _write(results, out)
-        for entrant, seed, folder in _runs(plan, out):
-            print(f"Run '{entrant.name}', seed {seed}", file=sys.stderr)
-            # A run that is not on record goes through `train`, which checks it and completes its files.
-            if not entrant.folders and not ((entrant.name, seed) in recorded and has_finished(folder)):
-                train(
-                    corpus.splits,
-                    out=folder,
-                    config=plan.options_of(entrant, seed),
-                    device=device,
-                    resume=True,
-                )
-            contender = Contender(entrant.name, seed, folder, load(folder, device=device), {})
-            if measurer is None:
-                test = corpus.test_images(contender.model, plan.seed, plan.skips_known_images)
-                measurer = Measurer(corpus, test.thinned(plan.limit), ScoreCache(out / _SCORES))
-            measurer.score(contender)
-            if entrant.is_analysed:
-                measurer.analyse(contender)
-            evidence.add(contender, conditions.notes(contender, contenders, corpus, measurer.test))
-            contenders.append(contender)
-            if (entrant.name, seed) not in recorded:
-                _write(_summed_up(results, evidence), out)
-        assert measurer is not None
-        _occlude(plan, evidence, measurer)
-        results = _summed_up(results, evidence)
-        results.protocol, results.claims = (
-            conditions.protocol(plan, measurer.test, contenders),
-            claims(evidence),
-        )
-        _write(results, out)
-        write_report(out, results, evidence, corpus, measurer.test)
-    return results
-
-
-def read_results(out: Path, experiment: str) -> Comparison | None:
-    """Those in `out`, if any. Refuses a folder in which a comparison would replace anything else."""
-    if not (taken := [name for name in (RESULTS, *REPORT_FILES) if (out / name).exists()]):
-        return None
-    try:
-        earlier = Comparison.model_validate_json((out / RESULTS).read_bytes())
-    except (OSError, ValidationError):
-        raise UsageError(f"{out} holds {listed(taken)} of another origin. Choose another folder.") from None
-    check_version(earlier.format_version, Comparison.model_fields["format_version"].default, out / RESULTS)
-    if earlier.experiment != experiment:
-        raise UsageError(f"{out} holds '{earlier.experiment}', not '{experiment}'. Choose another folder.")
-    return earlier
+            model = classifier_of(load(folder, method=entrant.method))
+            corpus.test_images(model, plan.seed, plan.skips_known_images).cases(model)
+    return run_study(_Comparing(plan, corpus, out, device, claims), out, progress)
 
 
 def model_folder(out: Path, name: str, seed: int) -> Path:
     return out / MODELS / f"{name}-seed-{seed}"
 
 
-def _runs(plan: Plan, out: Path) -> Iterator[tuple[Entrant, int, Path]]:
-    for entrant in plan.entrants:
-        yield from ((entrant, seed_of_run(folder), folder) for folder in entrant.folders)
-        for seed in range(plan.seed, plan.seed + plan.seeds * (not entrant.folders)):
-            yield entrant, seed, model_folder(out, entrant.name, seed)
+class _Comparing(Study[Comparison]):
+    files = REPORT_FILES
+
+    def __init__(
+        self, plan: Plan, corpus: Corpus, out: Path, device: str, claims: Callable[[Evidence], list[Claim]]
+    ) -> None:
+        self._plan, self._corpus, self._out, self._device, self._claims = plan, corpus, out, device, claims
+        self._evidence, self._contenders = Evidence(), list[Contender]()
+        shared = {name: value for name, value in plan.shared.items() if name != "settings"}
+        shared = {"data": corpus.digest, **shared, "seed": plan.seed, **plan.shared.get("settings", {})}
+        trained = {each.name: each.options for each in plan.entrants if not each.folders}
+        kinds = {name: find_method(options["method"]) for name, options in trained.items()}
+        methods = {name: {**trained[name], "method": method_name(kind)} for name, kind in kinds.items()}
+        self.results = Comparison(
+            experiment=plan.name,
+            title=plan.title,
+            recipe=to_jsonable_python({"shared": shared, "methods": methods}),
+            sources={name: _source_digest(kind) for name, kind in kinds.items() if is_own(kind)},
+        )
+
+    def resume(self, earlier: Comparison) -> list[str]:
+        """Once anything has been trained, the recipe may only grow, by more methods."""
+        if not any((self._out / MODELS).glob(f"*/{CHECKPOINT}")):
+            return []
+        was, now, sources = earlier.recipe, self.results.recipe, self.results.sources
+        for name, source in earlier.sources.items():
+            if any((self._out / MODELS).glob(f"{name}-seed-*/{CHECKPOINT}")):
+                if sources.get(name, source) != source:
+                    warn(
+                        f"The file of '{name}' has changed, but its earlier training and scores are kept. "
+                        f"To train it again, delete its folders in {self._out / MODELS}."
+                    )
+                sources[name] = source
+        now["methods"] = was["methods"] | now["methods"]
+        changed = [
+            f"[{name}]" for name in differing(was["methods"], now["methods"]) if name in was["methods"]
+        ]
+        return differing(was["shared"], now["shared"]) + changed
+
+    def runs(self) -> Iterator[tuple[str, int, Callable[[bool], None]]]:
+        plan = self._plan
+        for entrant in plan.entrants:
+            given = [(seed_of_run(folder), folder) for folder in entrant.folders]
+            seeds = range(plan.seed, plan.seed + plan.seeds)
+            for seed, folder in given or [
+                (seed, model_folder(self._out, entrant.name, seed)) for seed in seeds
+            ]:
+                yield entrant.name, seed, partial(self._run, entrant, seed, folder)
+
+    def conclude(self) -> None:
+        """The first CNN, if there is one, judges what covering the others' glimpses does."""
+        evidence = self._evidence
+        judge = next((each for each in self._contenders if each.model.config.method == "cnn"), None)
+        for entrant in self._plan.entrants:
+            for each in evidence.contenders[entrant.name]:
+                if (
+                    judge
+                    and entrant.is_analysed
+                    and isinstance(each.model.space, Geometry)
+                    and not each.model.reads_whole
+                ):
+                    self._measurer.occlude(each, judge)
+        self._sum_up()
+        self.results.protocol = conditions.protocol(self._plan, self._measurer.test, self._contenders)
+        self.results.claims = self._claims(evidence)
+
+    def report(self) -> None:
+        write_report(self._out, self.results, self._evidence, self._corpus, self._measurer.test)
+
+    @cached_property
+    def _measurer(self) -> Measurer:
+        """Every model is scored on the first one's test images."""
+        test = self._corpus.test_images(
+            self._contenders[0].model, self._plan.seed, self._plan.skips_known_images
+        )
+        return Measurer(self._corpus, test.thinned(self._plan.limit), ScoreCache(self._out / _SCORES))
+
+    def _run(self, entrant: Entrant, seed: int, folder: Path, is_recorded: bool) -> None:
+        corpus, method = self._corpus, entrant.method
+        if not entrant.folders:
+            options = self._plan.options_of(entrant, seed)
+            method = find_method(options["method"])
+            # A run that is not on record goes through `train`, which checks it and completes its files.
+            if not (is_recorded and has_finished(folder, method)):
+                train(
+                    corpus.splits,
+                    out=folder,
+                    config=options,
+                    device=self._device,
+                    resume=True,
+                    progress=corpus.progress,
+                )
+        model = classifier_of(load(folder, device=self._device, method=method))
+        self._contenders.append(contender := Contender(entrant.name, seed, folder, model, {}))
+        self._measurer.score(contender)
+        if entrant.is_analysed:
+            self._measurer.analyse(contender)
+        self._evidence.add(
+            contender, conditions.notes(contender, self._contenders[:-1], corpus, self._measurer.test)
+        )
+        if not is_recorded:
+            self._sum_up()
+
+    def _sum_up(self) -> None:
+        evidence, results = self._evidence, self.results
+        results.runs, results.differences = evidence.runs, evidence.differences()
+        results.methods = list(map(evidence.summary, evidence.contenders))
 
 
-def _recipe(plan: Plan, corpus: Corpus, earlier: Comparison | None, out: Path) -> dict[str, Any]:
-    """Once anything has been trained, it may only grow, by more methods."""
-    shared = {name: value for name, value in plan.shared.items() if name != "settings"}
-    shared = {"data": corpus.digest, **shared, "seed": plan.seed, **plan.shared.get("settings", {})}
-    methods = {entrant.name: entrant.options for entrant in plan.entrants if not entrant.folders}
-    recipe = to_jsonable_python({"shared": shared, "methods": methods})
-    if earlier is None or not any((out / MODELS).glob(f"*/{CHECKPOINT}")):
-        return recipe
-    was, now = earlier.recipe["shared"], recipe["shared"]
-    changed = [name for name in {**was, **now} if was.get(name) != now.get(name)]
-    changed += [
-        f"[{name}]"
-        for name, options in recipe["methods"].items()
-        if earlier.recipe["methods"].get(name, options) != options
-    ]
-    if changed:
-        raise UsageError(f"The runs in {out} differ in: {listed(changed)}. Undo that, or change --out.")
-    return {**recipe, "methods": {**earlier.recipe["methods"], **recipe["methods"]}}
+def _listed(values: Any) -> list[Any]:
+    return [values] if isinstance(values, str | os.PathLike | type) else list(values)
 
 
-def _occlude(plan: Plan, evidence: Evidence, measurer: Measurer) -> None:
-    """The judge is the first CNN, if there is one."""
-    judge = next((each[0] for each in evidence.contenders.values() if each[0].model.method == "cnn"), None)
-    for entrant in plan.entrants:
-        for contender in evidence.contenders[entrant.name]:
-            if judge is not None and entrant.is_analysed and not contender.model._config.geometry.whole:
-                measurer.occlude(contender, judge)
-
-
-def _summed_up(results: Comparison, evidence: Evidence) -> Comparison:
-    methods = list(map(evidence.summary, evidence.contenders))
-    return results.model_copy(
-        update={"runs": evidence.runs, "methods": methods, "differences": evidence.differences()}
-    )
-
-
-def _write(results: Comparison, out: Path) -> None:
-    atomic_write(out / RESULTS, f"{results.model_dump_json(indent=2)}\n".encode())
+def _source_digest(method: type[Method]) -> str:
+    try:
+        return digest(Path(inspect.getfile(method)).read_bytes())
+    except (OSError, TypeError):  # as in a notebook
+        return ""

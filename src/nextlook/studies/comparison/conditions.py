@@ -1,13 +1,14 @@
 """The conditions of a comparison in words, and where a model departs from them."""
 
 from nextlook.analysis.cases import Selection
+from nextlook.data.dataset import known_by_index
 from nextlook.errors import warn
 from nextlook.studies.comparison.bootstrap import REPLICATES
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.measuring import Contender
 from nextlook.studies.comparison.plan import Plan
 from nextlook.training.folder import last_metrics
-from nextlook.training.options import Options
+from nextlook.training.options import parse_options
 
 
 def protocol(plan: Plan, test: Selection, contenders: list[Contender]) -> list[str]:
@@ -16,16 +17,16 @@ def protocol(plan: Plan, test: Selection, contenders: list[Contender]) -> list[s
     if plan.skips_known_images:
         lines.append("The models were trained on other data, whose images are left out here.")
     if (reference := _reference(contenders)) is not None:
-        lines.append(f"An episode is {reference.model._config.reads}.")
+        lines.append(f"An episode is {reference.model.reads}.")
     if trained := [entrant for entrant in plan.entrants if not entrant.folders]:
-        options = Options.parse(plan.options_of(trained[0], plan.seed))
+        options = parse_options(plan.options_of(trained[0], plan.seed))[0]
         budget = " or ".join(
             f"{value:g} {unit}"
             for value, unit in zip(options.budget, ("minute(s)", "epoch(s)"), strict=True)
             if value
         )
         augmentations = {
-            tuple(each.model._config.settings[name] for name in ("shift", "flip", "jitter"))
+            tuple(each.model.config.settings[name] for name in ("shift", "flip", "jitter"))
             for each in contenders
             if each.name in (entrant.name for entrant in trained)
         }
@@ -43,27 +44,29 @@ def notes(contender: Contender, earlier: list[Contender], corpus: Corpus, test: 
     """What a reader must know before trusting this model's figures. The grave ones are warnings too."""
     model, own = contender.model, contender.views["own"]
     grave = [own.collapse] if own.collapse else []
+    if known_by_index(test.examples):
+        grave.append("The images change from one read to the next, so overlap is checked only by index.")
     if known := corpus.among(test, model, ("train", "validation")).count:
         grave.append(f"It was trained or validated on {known:,} of the scored images, which may flatter it.")
     for note in grave:
         warn(f"'{contender.name}': {note}")
-    if model._config.geometry.whole:
+    if model.reads_whole:
         return grave
-    found, read = [], model._agent.policy.preliminary
+    found, read = [], model.agent.policy.preliminary
     if read is not None:
         what = "a place near the centre" if read.gist is None else "the whole scene at low resolution"
         found.append(f"It first reads {what}. That guides the policy alone, and counts in the area.")
-    if model._agent.policy.first == "learned":
+    if model.agent.policy.first == "learned":
         found.append("It chooses its own first glimpse.")
     if encoded := last_metrics(contender.folder).get("encoded_images"):
         found.append(
-            f"Its backbone encoded {encoded:,} of its {len(model._parts['train']):,} training images."
+            f"Its backbone encoded {encoded:,} of its {len(model.splits['train']):,} training images."
         )
     reference = _reference(earlier)
-    if reference is not None and model._config.reads != reference.model._config.reads:
-        found.append(f"Its episodes differ from the others': {model._config.reads}.")
+    if reference is not None and model.reads != reference.model.reads:
+        found.append(f"Its episodes differ from the others': {model.reads}.")
     return found + grave
 
 
 def _reference(contenders: list[Contender]) -> Contender | None:
-    return next((each for each in contenders if not each.model._config.geometry.whole), None)
+    return next((each for each in contenders if not each.model.reads_whole), None)

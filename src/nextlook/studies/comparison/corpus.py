@@ -1,9 +1,11 @@
 """A comparison's data, with every image identified by its content."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +16,22 @@ from nextlook.data.dataset import Example
 from nextlook.data.readers import AlreadyRead, read_data
 from nextlook.data.splitting import SPLITS
 from nextlook.errors import UsageError
-from nextlook.model.model import Model
+from nextlook.model.classifier import Classifier
 from nextlook.scenes.images import name_of
 from nextlook.studies.comparison.outcomes import digest
 
 
 class Corpus:
-    def __init__(self, path: Path) -> None:
-        self.splits = AlreadyRead(read_data(path))
-        self._root = path if path.is_dir() else path.parent
+    def __init__(self, data: Any, progress: bool) -> None:
+        self.splits, self.progress = AlreadyRead(read_data(data)), progress
+        paths = [
+            Path(each)
+            for each in (data.values() if isinstance(data, Mapping) else [data])
+            if isinstance(each, str | os.PathLike)
+        ]
+        self._roots = [path if path.is_dir() else path.parent for path in paths]
         self._examples = [example for examples in self.splits.values() for example in examples]
-        with progress_bar(True) as show:
+        with progress_bar(progress) as show:
             found = ImageCache(self._examples).fingerprints(show).tolist()
         self._fingerprints = dict(zip(map(id, self._examples), found, strict=True))
 
@@ -37,7 +44,7 @@ class Corpus:
         """Changes with anything that a score on these images depends on, but the model."""
         return digest(self.digest, self._contents(selection.examples), selection.indices, selection.seed)
 
-    def test_images(self, model: Model, seed: int, skips_known: bool) -> Selection:
+    def test_images(self, model: Classifier, seed: int, skips_known: bool) -> Selection:
         """Those that `eval` would score."""
         test = select(model, self.splits, None, None, seed)
         if not skips_known:
@@ -49,14 +56,14 @@ class Corpus:
             )
         return replace(test, indices=[index for index in test.indices if index not in known])
 
-    def part(self, model: Model, name: str, seed: int) -> Selection:
-        """The images here that the model had in that part."""
-        known = [example for example in self._examples if example.label in model._config.classes]
+    def part(self, model: Classifier, name: str, seed: int) -> Selection:
+        """The images here that the model had in that split."""
+        known = [example for example in self._examples if example.label in model.config.classes]
         return self.among(Selection(name, known, list(range(len(known))), seed), model, [name])
 
-    def among(self, selection: Selection, model: Model, parts: Collection[str]) -> Selection:
-        """The selection's images that are in those parts of the model's data."""
-        recorded = set(np.concatenate([model._parts[name] for name in parts]).tolist())
+    def among(self, selection: Selection, model: Classifier, parts: Collection[str]) -> Selection:
+        """The selection's images that are in those splits of the model's data."""
+        recorded = set(np.concatenate([model.splits[name] for name in parts]).tolist())
         images = (self._fingerprints[id(selection.examples[index])] for index in selection.indices)
         pairs = zip(selection.indices, images, strict=True)
         return replace(selection, indices=[index for index, image in pairs if image in recorded])
@@ -64,7 +71,7 @@ class Corpus:
     def name(self, selection: Selection, index: int) -> str:
         """Without the path to the data, since reports are passed on."""
         name = Path(name_of(selection.examples[index].source, index))
-        return str(name.relative_to(self._root) if name.is_relative_to(self._root) else name)
+        return str(next((name.relative_to(root) for root in self._roots if name.is_relative_to(root)), name))
 
     def _contents(self, examples: list[Example]) -> list[tuple[int, str]]:
         return [(self._fingerprints[id(example)], example.label) for example in examples]

@@ -75,10 +75,10 @@ class Evidence:
         return Summary(
             **dict(self._curve(name, "own")),
             name=name,
-            method=first.model.method,
+            method=first.model.config.method,
             seeds=[run.seed for run in runs],
-            reads_whole=first.model._config.geometry.whole,
-            parameters=sum(parameter.numel() for parameter in first.model._agent.parameters()),
+            reads_whole=first.model.reads_whole,
+            parameters=sum(parameter.numel() for parameter in first.model.agent.parameters()),
             images_per_second=fmean(run.images_per_second for run in runs),
             training_seconds=_mean([run.training_seconds for run in runs]),
             epochs=_mean([run.epochs for run in runs]),

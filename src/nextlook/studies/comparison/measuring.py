@@ -11,21 +11,20 @@ from numpy.typing import NDArray
 from torch.nn.functional import max_pool2d
 
 from nextlook.analysis.cases import Selection
-from nextlook.analysis.evaluation import leading_policy
+from nextlook.analysis.evaluation import led_by_policy
 from nextlook.analysis.scoring import Scorer
-from nextlook.core.interfaces import Policy
+from nextlook.core.geometry import Geometry, as_grid
 from nextlook.core.progress import progress_bar
 from nextlook.core.trace import Trace
+from nextlook.methods.expac.method import Expac
 from nextlook.model import storage
-from nextlook.model.model import Model
+from nextlook.model.classifier import Classifier
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.occlusion import occluded
 from nextlook.studies.comparison.outcomes import Outcomes, ScoreCache, digest
 
 ANALYSED = 2_000  # images, for the views that are slow or that need less precision
 SAMPLES = (1, 4, 20, 40)  # EXPAC's P
-
-_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,12 @@ class Contender:
     name: str
     seed: int
     folder: Path
-    model: Model
+    model: Classifier
     views: dict[str, Outcomes]
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.model._config, (self.folder / storage.WEIGHTS).read_bytes())
+        return digest(self.model.config, (self.folder / storage.WEIGHTS).read_bytes())
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Measurer:
 
     corpus: Corpus
     test: Selection
-    kept: ScoreCache
+    cache: ScoreCache
 
     def score(self, contender: Contender) -> None:
         self._add(contender, "own", self.test)
@@ -59,41 +58,43 @@ class Measurer:
         model, corpus, few = contender.model, self.corpus, self.test.thinned(ANALYSED)
         if (trained_on := corpus.part(model, "train", self.test.seed)).count:
             self._add(contender, "train", trained_on.thinned(few.count))
-        if model._agent.policy.is_adaptive:
+        if model.agent.policy.is_adaptive:
             self._add(contender, "random", self.test, policy="random")
-            if "validation" in corpus.splits or corpus.part(model, "validation", self.test.seed).count:
+            has_validation = (
+                "validation" in corpus.splits or corpus.part(model, "validation", self.test.seed).count
+            )
+            if has_validation and isinstance(model.space, Geometry):
                 self._add(contender, "fixed", self.test, policy="fixed")
-        if "samples" in model._config.settings:
-            if model._config.geometry.can_interpolate:
+        if isinstance(model.method, Expac):
+            if model.method.sensor.geometry.can_interpolate:
                 self._add(contender, "interpolated", self.test, interpolate=True)
             for samples in SAMPLES:
                 self._add(contender, f"samples-{samples}", few, samples=samples)
 
     def occlude(self, contender: Contender, judge: Contender) -> None:
         """The views "occluded" and "occluded-interpolated": the judge's answers with the glimpses covered."""
-        few, geometry = self.test.thinned(ANALYSED), contender.model._config.geometry
+        few, geometry = self.test.thinned(ANALYSED), as_grid(contender.model.space, "Occlusion")
         for view, name in (("own", "occluded"), ("interpolated", "occluded-interpolated")):
             if (episodes := contender.views.get(view)) is not None:
                 key = contender.digest, judge.digest, name, self.corpus.identity(few)
-                contender.views[name] = self.kept.get(
+                contender.views[name] = self.cache.get(
                     key, partial(occluded, judge.model, few, episodes, geometry)
                 )
 
     def _add(self, contender: Contender, view: str, selection: Selection, **options: Any) -> None:
         def measure() -> Outcomes:
-            leader = leading_policy(contender.model, self.corpus.splits, selection.seed, **options)
-            return _play(contender.model, leader, selection, f"Scoring {contender.name}: {view}")
+            led = led_by_policy(contender.model, self.corpus.splits, selection.seed, **options)
+            return _play(led, selection, f"Scoring {contender.name}: {view}", self.corpus.progress)
 
-        outcomes = self.kept.get((contender.digest, view, self.corpus.identity(selection)), measure)
-        contender.views[view] = outcomes
+        contender.views[view] = self.cache.get(
+            (contender.digest, view, self.corpus.identity(selection)), measure
+        )
 
 
-def _play(model: Model, leader: Policy, selection: Selection, description: str) -> Outcomes:
-    scorer = Scorer(model._agent.with_policy(leader), model.classes, model.steps)
-    rows = []
-    with progress_bar(True) as show:
-        for batch in scorer.batches(selection.cases(model, expects_overlap=True), _BATCH):
-            traces = scorer.add(batch)
+def _play(model: Classifier, selection: Selection, description: str, progress: bool) -> Outcomes:
+    scorer, rows = Scorer(model), []
+    with progress_bar(progress) as show:
+        for batch, traces in scorer.over(selection.cases(model, expects_overlap=True)):
             rows += [
                 (case.index, case.label, trace.probabilities.argmax(axis=1), trace.positions, peaks)
                 for case, trace, peaks in zip(batch, traces, _peaks(traces), strict=True)
@@ -117,8 +118,12 @@ def _peaks(traces: list[Trace]) -> NDArray[np.float32]:
     peaks = torch.full((len(traces), traces[0].steps, 2), torch.nan)
     for step, example in enumerate(traces[0].scores):
         if example is not None and traces[0].score_unit == "nats":
-            maps = torch.from_numpy(np.array([trace.scores[step] for trace in traces]))
+            maps = torch.from_numpy(np.array([trace.scores[step] for trace in traces])).view(
+                len(traces), -1, example.shape[-1]
+            )
             highest = maps.amax(dim=(1, 2))
             is_peak = (maps == max_pool2d(maps, 3, 1, 1)) & (maps > highest[:, None, None] / 2)
             peaks[:, step] = torch.stack([highest, is_peak.sum(dim=(1, 2))], dim=-1)
+            if example.ndim == 1:  # off a grid, a candidate has no neighbours
+                peaks[:, step, 1] = torch.nan
     return peaks.numpy()

@@ -6,20 +6,21 @@ import numpy as np
 import torch
 
 from nextlook.analysis.cases import Selection, canvases_of
-from nextlook.core.geometry import Box, Geometry
-from nextlook.model.model import Model
+from nextlook.core.boxes import Box
+from nextlook.core.geometry import Geometry
+from nextlook.model.classifier import Classifier
 from nextlook.studies.comparison.outcomes import Outcomes
 
 _BATCH_PIXELS = 1 << 18
 
 
 @torch.no_grad()
-def occluded(judge: Model, selection: Selection, episodes: Outcomes, geometry: Geometry) -> Outcomes:
+def occluded(judge: Classifier, selection: Selection, episodes: Outcomes, geometry: Geometry) -> Outcomes:
     """Step t has the first t glimpses of `episodes`, taken under `geometry`, filled with the mean colour.
 
     So step 0 has the image as it is.
     """
-    observer, canvas = judge._agent.observer, judge._config.geometry
+    observer, canvas = judge.agent.observer, judge.agent.sensor.geometry
     row_of = {index: row for row, index in enumerate(episodes.indices.tolist())}
     cases, size = selection.cases(judge, expects_overlap=True), np.array([canvas.height, canvas.width])
     indices, labels, predictions, areas = [], [], [], []

@@ -9,10 +9,10 @@ from typing import Any
 
 from nextlook.analysis.cases import check_limit
 from nextlook.errors import UsageError, listed
-from nextlook.methods.base import Settings
-from nextlook.methods.registry import METHODS
+from nextlook.methods.base import Method, Settings
+from nextlook.methods.registry import METHODS, MethodSource, find_method, method_name
 from nextlook.model.storage import read_model
-from nextlook.training.options import Options, merged, read_config
+from nextlook.training.options import Config, Options, merged, parse_options, read_config
 
 MOST_SEEDS = 100
 
@@ -28,6 +28,7 @@ class Entrant:
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)
     folders: Sequence[Path] = ()
+    method: type[Method] | None = None  # a user's own, that those were trained with
     is_analysed: bool = True  # or only its accuracy is measured
 
 
@@ -49,7 +50,7 @@ class Plan:
             raise UsageError("There is nothing to compare. Give --methods, such as gain,ram, or --model.")
         for entrant in self.entrants:  # so that no mistake waits behind hours of training
             for folder in entrant.folders:
-                read_model(folder)
+                read_model(folder)[0].method_class(entrant.method)
             if not entrant.folders:
                 self._check(entrant)
 
@@ -65,22 +66,22 @@ class Plan:
 
     def _check(self, entrant: Entrant) -> None:
         try:
-            Options.parse(self.options_of(entrant, self.seed))
+            parse_options(self.options_of(entrant, self.seed))
         except UsageError as error:
             raise UsageError(f"For '{entrant.name}': {error}") from None
 
 
-def shared_and_tables(config: Path | None, flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def shared_and_tables(config: Config, flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options for all, and the config's tables. Each of those holds the options of one name."""
     given = read_config(config)
     tables = {name: value for name, value in given["settings"].items() if isinstance(value, Mapping)}
     given["settings"] = {name: value for name, value in given["settings"].items() if name not in tables}
     for name, table in tables.items():
-        if name not in METHODS and "method" not in table:
-            raise UsageError(f"The config's [{name}] is not a method. Mend its name, or give it a 'method'.")
         if unfair := [key for key in _NEVER_PER_METHOD if key in table]:
             raise UsageError(f"All methods share {listed(unfair)}. Move that out of the config's [{name}].")
-    return merged(given, read_config(flags)), tables
+    return merged(
+        given, read_config({name: value for name, value in flags.items() if value is not None})
+    ), tables
 
 
 def name_of_path(path: Path) -> str:
@@ -88,15 +89,44 @@ def name_of_path(path: Path) -> str:
     return path.resolve().name.encode(errors="replace").decode()
 
 
-def entrants_of(methods: str, tables: Mapping[str, Any], folders: Sequence[Path]) -> list[Entrant]:
-    """`methods` lists methods, or tables that name theirs, with commas between."""
-    names = list(dict.fromkeys(filter(None, map(str.strip, methods.split(",")))))
+def entrants_of(
+    methods: Sequence[MethodSource],
+    lent: Sequence[MethodSource],
+    tables: Mapping[str, Any],
+    folders: Sequence[Path],
+) -> list[Entrant]:
+    """`methods` may name tables. A `lent` one opens those of `folders` that need it, or else is trained."""
+    configs = {folder: read_model(folder)[0] for folder in folders}
+    opened = {config.method for config in configs.values() if config.own_method}
+    own: dict[str, type[Method]] = {}
+
+    def named(source: MethodSource) -> str:
+        if isinstance(source, str) and ":" not in source:
+            return source
+        name = method_name(method := find_method(source))
+        if own.setdefault(name, method) is not method:
+            raise UsageError(f"Two methods are called {name}. Rename one.")
+        return name
+
+    names = list(
+        dict.fromkeys([*map(named, methods), *(name for name in map(named, lent) if name not in opened)])
+    )
     if unfit := [name for name in names if not re.fullmatch(r"\w[\w.+-]*", name)]:
-        raise UsageError(f"'{unfit[0]}' is not a method's name. Give a trained model as --model.")
-    entrants = [Entrant(name, read_config({"method": name, **tables.get(name, {})})) for name in names]
+        raise UsageError(
+            f"'{unfit[0]}' is not a method's name. Give a trained model as --model, or code as FILE.py:NAME."
+        )
+    for name, table in tables.items():
+        if name not in (*METHODS, *own) and "method" not in table:
+            raise UsageError(f"The config's [{name}] is not a method. Mend its name, or give it a 'method'.")
+    entrants = []
+    for name in names:
+        options = read_config({"method": name, **tables.get(name, {})})
+        entrants.append(Entrant(name, options | {"method": own.get(options["method"], options["method"])}))
     for folder in folders:
-        stem = name_of_path(folder)
+        stem, config = name_of_path(folder), configs[folder]
         candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
         names.append(next(name for name in candidates if name not in names))
-        entrants.append(Entrant(names[-1], folders=[folder]))
+        entrants.append(
+            Entrant(names[-1], folders=[folder], method=own.get(config.method) if config.own_method else None)
+        )
     return entrants

@@ -10,6 +10,7 @@ import numpy as np
 from nextlook.analysis.cases import Selection
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.data.dataset import evenly_spaced
+from nextlook.model.model import model_of
 from nextlook.plots import layout, page
 from nextlook.plots.explorer import explorer_data
 from nextlook.plots.panels import COMPLETIONS, Explained, picture_of
@@ -80,10 +81,10 @@ def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) 
     for case in explored.cases(contenders[0].model, expects_overlap=True):
         name, picture = corpus.name(explored, case.index), picture_of(case.scene, _LONGEST_SIDE)
         for contender in contenders:
-            config = contender.model._config
-            trace = contender.model._uncalibrated().look(case.scene, seed=case.seed, completions=COMPLETIONS)
+            model = contender.model.with_calibration(None)
+            trace = model_of(model).look(case.scene, seed=case.seed, completions=COMPLETIONS)
             episodes[contender.name].append(
-                Explained(name, trace, picture, config.geometry, config.preprocessing.white)
+                Explained(name, trace, picture, model.space, model.config.preprocessing.white)
             )
     return episodes
 

@@ -1,10 +1,8 @@
 """What a comparison's `results.json` holds. docs/compare.md describes it."""
 
-from typing import Any
-
 from pydantic import BaseModel, Field
 
-from nextlook.studies.driver import Claim
+from nextlook.studies.driver import Record, RunKey
 
 Interval = tuple[float, float]
 
@@ -35,9 +33,7 @@ class BySamples(BaseModel):
     interval: Interval
 
 
-class Run(Curve):
-    name: str
-    seed: int
+class Run(Curve, RunKey):
     images_per_second: float
     training_seconds: float | None  # unknown for a model without its metrics
     epochs: float | None
@@ -62,13 +58,15 @@ class Summary(Curve):
     notes: list[str]
 
 
-class Comparison(BaseModel):
-    format_version: int = 1
-    experiment: str
+class Comparison(Record):
+    """What `nextlook.compare` found, as in its `results.json`. docs/compare.md describes the fields.
+
+    `nextlook.compare` has an example.
+    """
+
     title: str
-    recipe: dict[str, Any]  # whatever must stay the same for finished runs to be kept
     protocol: list[str] = Field(default_factory=list)
     runs: list[Run] = Field(default_factory=list)
     methods: list[Summary] = Field(default_factory=list)
     differences: list[Difference] = Field(default_factory=list)
-    claims: list[Claim] = Field(default_factory=list)
+    sources: dict[str, str] = Field(default_factory=dict)  # for a user's own methods, a digest of each file

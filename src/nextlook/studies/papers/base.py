@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.analysis.evaluation import evaluate
+from nextlook.core.preprocessing import to_channels
 from nextlook.data.dataset import Example, decode
 from nextlook.data.problems import Problem
 from nextlook.errors import UsageError, listed
 from nextlook.model.model import Model, load
-from nextlook.sensors.preprocessing import to_channels
 from nextlook.studies.driver import Claim
 from nextlook.studies.papers.results import Run
 from nextlook.training.folder import last_metrics

@@ -8,9 +8,10 @@ from typing import Any
 
 from nextlook.data.readers import read_data
 from nextlook.errors import UsageError
-from nextlook.studies.comparison.compare import compare, model_folder, read_results
+from nextlook.studies.comparison.compare import model_folder, run_comparison
 from nextlook.studies.comparison.plan import Entrant, Plan
 from nextlook.studies.comparison.results import Comparison
+from nextlook.studies.driver import read_results
 from nextlook.studies.papers.expac_claims import claims
 from nextlook.training.options import merged, read_config
 
@@ -75,7 +76,7 @@ def reproduce_expac(
     found = len({example.label for examples in read_data(data).values() for example in examples})
     if found != study.classes:
         raise UsageError(f"{study.data_set} has {study.classes} classes, and this has {found}. Check --data.")
-    return compare(plan, data, out, device, partial(claims, study.data_set, study.shows_digits))
+    return run_comparison(plan, data, out, device, partial(claims, study.data_set, study.shows_digits))
 
 
 def _entrants(study: _Study, is_paper: bool) -> list[Entrant]:
@@ -93,7 +94,7 @@ def _entrants(study: _Study, is_paper: bool) -> list[Entrant]:
 
 
 def _trained(folder: Path) -> list[Entrant]:
-    results = read_results(folder, "expac-cifar10")
+    results = read_results(folder, Comparison, "expac-cifar10")
     if results is None or not results.claims:
         raise UsageError(f"{folder} holds no finished 'expac-cifar10'. Run that first, with it as --out.")
     return [

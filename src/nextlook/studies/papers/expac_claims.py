@@ -108,7 +108,7 @@ class _Judge:
         evidence = self.evidence
         if not evidence.has("expac-gaussian"):
             return
-        full = evidence.contenders["expac-gaussian"][0].model.method
+        full = evidence.contenders["expac-gaussian"][0].model.config.method
         flow = evidence.accuracy(full) - evidence.accuracy("expac-gaussian")
         yield _claim("The flow beats a Gaussian at glimpses 2 and 3.", {"flow − Gaussian": flow.over(_EARLY)})
         yield _claim(

@@ -5,10 +5,10 @@ from itertools import pairwise
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from nextlook.core.geometry import Grid
 from nextlook.data.dataset import Splits
 from nextlook.errors import UsageError, listed
-from nextlook.methods.rbm.inputs import Preprocessor
-from nextlook.methods.rbm.machine import ThirdOrderRbm
+from nextlook.model.model import classifier_of
 from nextlook.studies.driver import Claim
 from nextlook.studies.papers.base import Bench, Data, Experiment, Job, Outcome, grey_squares, pixel_vectors
 from nextlook.studies.papers.results import Run, ranking
@@ -53,15 +53,13 @@ def jobs(bench: Bench) -> list[Job]:
         return pixel_vectors(avg_pool2d(images.movedim(-1, 1), 2))
 
     def on_every_position() -> Outcome:
-        agent = bench.trained("controller", CONFIG, seed)._agent.cpu()
-        sensor, machine = agent.sensor, agent.observer
-        assert isinstance(machine, ThirdOrderRbm)
-        front = machine.front
-        assert isinstance(front, Preprocessor)
+        agent = classifier_of(bench.trained("controller", CONFIG, seed)).method.cpu()
+        sensor, layer = agent.sensor, agent.get_submodule("observer.front.pretrained")
+        positions = Grid(sensor.geometry).positions[None]
 
         def hidden_units(images: Tensor) -> Tensor:
-            glimpses = sensor.cut(sensor.normalise(images), machine.grid.positions[None])
-            return front.pretrained(front.flattened(glimpses)).sigmoid().flatten(1)
+            glimpses = sensor.cut(sensor.normalise(images), positions)
+            return layer(glimpses.flatten(2)).sigmoid().flatten(1)
 
         return linear_svm(bench.features(hidden_units))
 

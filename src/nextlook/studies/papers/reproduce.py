@@ -1,18 +1,17 @@
 """`nextlook reproduce`."""
 
-import sys
+from collections.abc import Callable, Iterable
+from functools import partial
 from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from nextlook.core.devices import find_device
-from nextlook.core.files import atomic_write, claimed
+from nextlook.core.files import atomic_write
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.errors import UsageError
-from nextlook.studies.driver import RESULTS
-from nextlook.studies.papers.base import Bench, Data, Experiment
+from nextlook.studies.driver import Study, differing, run_study
+from nextlook.studies.papers.base import Bench, Data, Experiment, Job
 from nextlook.studies.papers.figure import results_figure
 from nextlook.studies.papers.rbm_bars import RBM_BARS
 from nextlook.studies.papers.rbm_faces import RBM_FACES
@@ -25,31 +24,44 @@ FIGURE = "results.png"
 
 
 def reproduce(name: str, out: Path, path: Path | None, epochs: int | None, seed: int, device: str) -> Results:
-    """Do the runs that `out` does not hold yet, and write the results after each."""
     experiment = EXPERIMENTS[name]
     Options.parse({"epochs": epochs, "seed": seed})
     find_device(device)
     if experiment.has_svms and find_spec("sklearn") is None:
         raise UsageError("The baselines need scikit-learn. Run: pip install 'nextlook[baselines]'")
     refuse_inside_data(out, path)
-    data = _read(name, experiment, path)
-    fresh = Results(experiment=name, recipe={"epochs": epochs, "seed": seed, "data": _digest(data)})
-    with claimed(out):
-        results = _earlier(out, fresh) or fresh
-        _write(results, out)
-        for job in experiment.jobs(Bench(data, out, epochs, seed, device)):
-            if any((run.name, run.seed) == (job.name, job.seed) for run in results.runs):
-                continue
-            print(f"Run '{job.name}', seed {job.seed}", file=sys.stderr)
-            outcome, images = job.run(), len(data["test"].labels)
-            results.runs.append(
-                Run(name=job.name, seed=job.seed, images=images, paper=job.paper, **vars(outcome))
+    return run_study(
+        _Reproduction(name, Bench(_read(name, experiment, path), out, epochs, seed, device)), out
+    )
+
+
+class _Reproduction(Study[Results]):
+    files = (FIGURE,)
+
+    def __init__(self, name: str, bench: Bench) -> None:
+        self._experiment, self._bench = EXPERIMENTS[name], bench
+        recipe = {"epochs": bench.epochs, "seed": bench.seed, "data": _digest(bench.data)}
+        self.results = Results(experiment=name, recipe=recipe)
+
+    def resume(self, earlier: Results) -> list[str]:
+        self.results.runs = earlier.runs
+        return [f"--{name}" for name in differing(earlier.recipe, self.results.recipe)]
+
+    def runs(self) -> Iterable[tuple[str, int, Callable[[bool], None]]]:
+        return [(job.name, job.seed, partial(self._run, job)) for job in self._experiment.jobs(self._bench)]
+
+    def conclude(self) -> None:
+        self.results.claims = self._experiment.claims(self.results.runs)
+
+    def report(self) -> None:
+        atomic_write(self._bench.out / FIGURE, results_figure(self.results, self._experiment.title))
+
+    def _run(self, job: Job, is_recorded: bool) -> None:
+        if not is_recorded:
+            images = len(self._bench.data["test"].labels)
+            self.results.runs.append(
+                Run(name=job.name, seed=job.seed, images=images, paper=job.paper, **vars(job.run()))
             )
-            _write(results, out)
-        results.claims = experiment.claims(results.runs)
-        _write(results, out)
-        atomic_write(out / FIGURE, results_figure(results, experiment.title))
-    return results
 
 
 def _read(name: str, experiment: Experiment, path: Path | None) -> Data:
@@ -67,21 +79,3 @@ def _digest(data: Data) -> str:
     for images, labels in data.values():
         digest.update(images.tobytes() + repr(labels.tolist()).encode())
     return digest.hexdigest()
-
-
-def _earlier(out: Path, fresh: Results) -> Results | None:
-    if not (out / RESULTS).exists() and not (out / FIGURE).exists():
-        return None
-    try:
-        earlier = Results.model_validate_json((out / RESULTS).read_bytes())
-    except (OSError, ValidationError):
-        raise UsageError(f"{out} holds a {RESULTS} or {FIGURE} of another origin. Change --out.") from None
-    if earlier.experiment != fresh.experiment:
-        raise UsageError(f"{out} holds the experiment '{earlier.experiment}'. Change --out.")
-    if changed := [f"--{name}" for name, value in fresh.recipe.items() if earlier.recipe.get(name) != value]:
-        raise UsageError(f"The runs in {out} had other {' and '.join(changed)}. Undo that, or change --out.")
-    return earlier
-
-
-def _write(results: Results, out: Path) -> None:
-    atomic_write(out / RESULTS, f"{results.model_dump_json(indent=2)}\n".encode())

@@ -3,16 +3,15 @@
 import math
 from typing import Any
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import Field, computed_field
+from scipy.stats import binomtest
 
-from nextlook.studies.driver import Claim
+from nextlook.studies.driver import Record, RunKey
 
 _Z = 1.959964  # standard deviations that hold 95%
 
 
-class Run(BaseModel):
-    name: str
-    seed: int
+class Run(RunKey):
     images: int
     accuracy: list[float]  # after each glimpse; a whole-image baseline has one entry
     paper: float | None = None  # its figure for the last entry
@@ -22,19 +21,12 @@ class Run(BaseModel):
     @property
     def interval(self) -> list[tuple[float, float]]:
         """Wilson's 95% interval for each accuracy. It covers the choice of test images, not of seeds."""
-        prior = _Z**2 / self.images
-        halves = [_Z * math.sqrt((p * (1 - p) + prior / 4) / self.images) for p in self.accuracy]
-        return [
-            (max(0, (p + prior / 2 - half) / (1 + prior)), min(1, (p + prior / 2 + half) / (1 + prior)))
-            for p, half in zip(self.accuracy, halves, strict=True)
-        ]
+        tests = (binomtest(round(each * self.images), self.images) for each in self.accuracy)
+        return [tuple(test.proportion_ci(method="wilson")) for test in tests]
 
 
-class Results(BaseModel):
-    experiment: str
-    recipe: dict[str, Any]  # whatever must stay the same for finished runs to be kept
+class Results(Record):
     runs: list[Run] = Field(default_factory=list)
-    claims: list[Claim] = Field(default_factory=list)  # empty until every run has finished
 
 
 def ranking(first: float, second: float, images: int) -> int:

@@ -9,7 +9,6 @@ from pydantic import Field, PositiveFloat, model_validator
 from nextlook.core.scene import Pixels
 from nextlook.core.schema import Schema
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes.conversions import white_of
 
 _LUMA = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
 _FLOAT_RANGE = (-1.0, 2.0)  # room for noise and ringing around 0 to 1, but not for 0 to 255
@@ -69,3 +68,10 @@ class Preprocessing(Schema):
                     f"to {values.max():g}. Divide by {self.white:g}, or pass integers."
                 )
         return to_channels(to_training_units(values, dtype, self.white), self.channels)
+
+
+def white_of(dtype: np.dtype[Any]) -> float | None:
+    """The value that conventionally means white in this type, where there is one."""
+    if dtype.kind in "bf":
+        return 1.0
+    return float(np.iinfo(dtype).max) if dtype.kind == "u" and dtype.itemsize <= 2 else None

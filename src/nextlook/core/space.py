@@ -1,0 +1,102 @@
+"""The space: all that is known of what a position means."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextlook.core.boxes import Box
+from nextlook.core.schema import Schema
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+class Space(Schema):
+    """What may be read next, and where each read lies, at what resolution and cost.
+
+    A *position* is `axes` whole numbers, which only the space interprets. The fields of a subclass are saved
+    with the model. Scene sizes (..., 2) are a height and a width, and broadcast against positions.
+    `Geometry` is the space of the built-in grid methods.
+
+    >>> class Rows(Space):
+    ...     "A line scanner: position (r,) is row r."
+    ...     axes = 1
+    ...     rows: int
+    ...     def candidates(self, history, sizes):
+    ...         return np.arange(self.rows).reshape(1, -1, 1)
+    ...     def contains(self, positions, sizes):
+    ...         return (positions[..., 0] >= 0) & (positions[..., 0] < sizes[..., 0])
+    ...     def boxes(self, positions, sizes):
+    ...         return np.stack(np.broadcast_arrays(positions[..., 0], 0, 1, sizes[..., 1]), axis=-1)
+    ...     def shapes(self, positions, sizes):
+    ...         return np.broadcast_to([1, 16], (*positions.shape[:-1], 2))
+    >>> Rows(rows=4).open_candidates(history=np.array([[[1]]]), sizes=np.array([[3, 64]]))[1]
+    array([[ True, False,  True, False]])
+    """
+
+    axes: ClassVar[int] = 2
+
+    @abstractmethod
+    def candidates(self, history: Ints, sizes: Ints) -> Ints:
+        """The positions (batch or 1, n, axes) on offer after those (batch, steps, axes) already read.
+
+        A policy's scores follow this order. Some may have been read, or lie outside a small scene.
+        """
+
+    @abstractmethod
+    def contains(self, positions: Ints, sizes: Ints) -> NDArray[np.bool_]:
+        """Which (...) of the positions (..., axes) can be read at all."""
+
+    @abstractmethod
+    def boxes(self, positions: Ints, sizes: Ints) -> Ints:
+        """The top, left, height and width (..., 4) of each read, in the scene's pixels."""
+
+    @abstractmethod
+    def shapes(self, positions: Ints, sizes: Ints) -> Ints:
+        """The height and width (..., 2) to which each box is resampled."""
+
+    def costs(self, positions: Ints, sizes: Ints) -> Floats:
+        """What each read (...) costs, as a multiple of an episode's `read_cost`."""
+        return np.ones(positions.shape[:-1])
+
+    def distances(self, positions: Ints, others: Ints | Floats) -> Floats:
+        """How far apart (...) positions are, in sides of a glimpse. By default no two are near."""
+        return np.where((positions == others).all(axis=-1), 0, np.inf)
+
+    @property
+    def canvas(self) -> tuple[int, int] | None:
+        """The size over which every scene is stretched, or `None` if scenes keep their own pixels."""
+        return None
+
+    def describe(self, steps: int) -> str:
+        """What an episode reads, in words."""
+        return f"{steps} reads in {self!r}"
+
+    def open_candidates(self, history: Ints, sizes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """The candidates (batch, n, axes), and which (batch, n) of them exist and are unread."""
+        candidates = self.candidates(history, sizes)
+        candidates = np.broadcast_to(candidates, (len(history), *candidates.shape[1:]))
+        is_open = self.contains(candidates, sizes[:, None])
+        for read in history.swapaxes(0, 1):
+            is_open = is_open & (candidates != read[:, None]).any(axis=-1)
+        return candidates, is_open
+
+    def map_shape(self, history: Ints, sizes: Ints) -> tuple[int, ...]:
+        """How a policy lays out one episode's scores."""
+        return (self.candidates(history, sizes).shape[1],)
+
+    def map_centres(self, size: tuple[int, int]) -> tuple[Floats, Floats] | None:
+        """Where the rows and the columns of a score map lie in a scene, if it has rows and columns."""
+        return None
+
+    def pixel_edges(self, position: Ints, size: tuple[int, int]) -> tuple[Floats, Floats]:
+        """Where the rows and the columns of one read's resampled pixels begin and end in the scene."""
+        top, left, height, width = self.boxes(position, np.array(size))
+        rows, columns = self.shapes(position, np.array(size))
+        return np.linspace(top, top + height, rows + 1), np.linspace(left, left + width, columns + 1)
+
+    def position_of(self, box: Box, asked: Ints, size: tuple[int, int]) -> Ints:
+        """The position (axes,) that a box stands for, when a sensor read it in place of the one asked for."""
+        return asked
