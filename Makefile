@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test seeds install format
+.PHONY: demo zoom-demo test seeds install format
 
 demo: install
 	$(BIN)/nextlook demo
+
+zoom-demo: install
+	$(BIN)/nextlook demo --zoom
 
 test: install
 	$(BIN)/ruff check .

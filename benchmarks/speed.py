@@ -18,6 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import nextlook
 from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
+from nextlook.methods.layout import Survey
 from nextlook.methods.registry import METHODS
 from nextlook.scenes.images import read_image
 from nextlook.training.options import Options
@@ -69,7 +70,7 @@ def report_growth(sample: Sample, options: Options) -> bool:
     """Whether time and memory grow no faster than the images and the positions."""
     few = sample[0][:SAMPLE], sample[1][:SAMPLE]
     fine = options.model_copy(update={"stride": 1})
-    positions = [each.grid([few[0].shape[1:3]]).positions for each in (options, fine)]
+    positions = [each.grid(Survey([few[0].shape[1:3]])).positions for each in (options, fine)]
     before = in_a_fresh_process(train_and_evaluate, few, options)
     is_linear = True
     for name, factor, job in (
@@ -111,7 +112,7 @@ def main() -> None:
 
     def sized(method: str) -> Options:
         options = Options(method=method, minutes=10)
-        layout = METHODS[method].layout(options, [few[0].shape[1:3]])
+        layout = METHODS[method].layout(options, Survey([few[0].shape[1:3]]))
         settings = options.settings_for(
             METHODS[method], *layout, few[0].shape[3], len(set(sample[1])), len(examples)
         )

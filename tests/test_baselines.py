@@ -9,7 +9,7 @@ from nextlook import Box, UsageError
 from nextlook.methods.ram.losses import discounted, reinforce
 from nextlook.scenes.resample import resize, resize_batch
 
-from toys import batch, batch_of, build, corner_images, pointed_images, train_tiny
+from toys import batch, batch_of, build, corner_images, train_tiny
 
 
 def reached(method, term, **changes):
@@ -67,12 +67,20 @@ def test_inference_takes_the_mean_that_training_explores_around(method, data):
         assert [model.look(image, seed=seed).positions.tolist() for image in data[0][:4]] == played.tolist()
 
 
-@pytest.mark.parametrize(("method", "steps"), [("ram", 2), ("gram", 1)])
+def ends(count, is_top):
+    """A column whose top or bottom third is dark or light, which is the class. The rest is grey."""
+    images, labels = np.full((count, 18, 4), 128, np.uint8), np.arange(count) % 2
+    images[is_top, :6], images[~is_top, 12:] = (255 * labels[rows, None, None] for rows in (is_top, ~is_top))
+    return images, labels
+
+
 @pytest.mark.learns
-def test_reinforce_learns_to_follow_a_pointer(method, steps):
-    data = pointed_images(600)
-    model = train_tiny(data, {"steps": steps}, method, epochs=30, first="learned")
-    assert nextlook.evaluate(model, data).accuracy[-1] > 0.95  # no single place gives more than 0.75
+@pytest.mark.parametrize(("method", "top_share"), [("ram", 1), ("gram", 0.5)])
+def test_reinforce_learns_where_the_class_shows(method, top_share):
+    """RAM's only glimpse must leave the middle. GRAM's must also follow its gist: no one place beats 75%."""
+    data = ends(600, np.random.default_rng(0).random(600) < top_share)
+    model = train_tiny(data, {"steps": 1}, method, epochs=12, first="learned")
+    assert nextlook.evaluate(model, data).accuracy[-1] > 0.95
 
 
 def test_the_gist_is_a_counted_read_that_is_coarse_and_never_classified(data):

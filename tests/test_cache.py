@@ -13,7 +13,6 @@ from PIL import Image
 import nextlook
 from nextlook.core.progress import quietly
 from nextlook.data import cache, parallel, store
-from nextlook.data.canvases import fit_preprocessing
 from nextlook.data.dataset import Example, fingerprint
 from nextlook.data.readers import read_data
 from nextlook.scenes.images import read_image
@@ -144,7 +143,7 @@ def test_mixed_types_and_channels_stack_on_one_scale():
 def test_statistics_are_those_of_all_the_pixels(monkeypatch):
     monkeypatch.setattr("nextlook.data.canvases._STATISTICS_CHUNK", 1700)
     canvases = cache.ImageCache([Example(each, "a") for each in IMAGES]).decoded((12, 16), quietly).canvases
-    fitted = fit_preprocessing(canvases, 3, 255)
+    fitted = canvases.preprocessing(3, 255)
     np.testing.assert_allclose(fitted.mean, IMAGES.mean(axis=(0, 1, 2)), rtol=1e-6)
     np.testing.assert_allclose(fitted.deviation, IMAGES.std(axis=(0, 1, 2)), rtol=1e-6)
 

@@ -6,15 +6,16 @@ import pytest
 from nextlook.methods.registry import METHODS
 from nextlook.training.contract import RULES
 
-from toys import assert_same_trace, corner_images, train_tiny
+from toys import PYRAMIDAL, assert_same_trace, corner_images, train_tiny
 
 SIZES = {"canvas": (14, 18), "larger": (53, 37), "smaller": (9, 11), "mixed": (7, 90)}
-WHOLE = ("cnn", "soft-attention")
+WHOLE = ("cnn", "soft-attention", *PYRAMIDAL)  # their first read covers everything
 RETINA = {"sensor": "retina", "hexagons": 6, "periphery": 1}
 
 KINDS = {f"{method}-5": (method, 5, {}) for method in METHODS} | {
     **{f"{method}-1": (method, 1, {}) for method in ("gain", "expac", "expac-pixels", "rbm", "gram", "cnn")},
     **{f"{method}-3": (method, 3, {}) for method in ("gain", "expac", "expac-pixels", "rbm")},
+    "zoom-deep": ("zoom", 3, {"levels": [2, 1, 0], "steps": 6}),
     "gain-pyramid": ("gain", 3, {"glimpse": 3, "stride": 3, "scales": 2}),
     "gain-planning": ("gain", 1, {"stride": 1, "planning": 1, "first": "learned"}),
     "rbm-fixed": ("rbm", 1, {"fixations": [(0, 0), (4, 8), (10, 14)], "visible": "binary"}),
@@ -47,7 +48,7 @@ def test_each_rule_of_the_public_contract_holds(model, rule):
 
 
 def test_the_finest_map_leaks_nothing_either(model, scene):
-    interpolate = model._classifier.agent.policy.unit == "nats"
+    interpolate = model._classifier.agent.policy.unit == "nats" and model.method != "zoom"
     trace, changed = model.look(scene, seed=0, interpolate=interpolate), 255 - scene
     for box in trace.boxes:
         changed[box.slices] = scene[box.slices]
@@ -59,5 +60,6 @@ def test_the_first_glimpse_matters_and_a_trace_repeats_from_its_own_seed(model, 
     trace, changed = model.look(scene), scene.copy()
     assert_same_trace(model.look(scene, seed=trace.seed), trace)
     trace = model.look(scene, seed=0)
-    changed[trace.boxes[-trace.steps].slices] = 0
-    assert not np.array_equal(model.look(changed, seed=0).probabilities[0], trace.probabilities[0])
+    first = int(model.method == "zoom")  # whose overview only guides it
+    changed[trace.boxes[first - trace.steps].slices] = 0
+    assert not np.array_equal(model.look(changed, seed=0).probabilities[first], trace.probabilities[first])

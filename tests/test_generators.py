@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
-from nextlook import UsageError
+from nextlook import Box, UsageError
+from nextlook.cli.demo import SAMPLE
+from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.generators import bars, generate, scattered
 from nextlook.data.readers import read_data
+from nextlook.scenes.images import open_scene, read_image
+from nextlook.scenes.levels import at_level
 
 
 def flat_digits(count):
@@ -102,3 +107,28 @@ def test_a_source_larger_than_the_scene_is_refused(tmp_path):
     np.savez(tmp_path / "large.npz", x=np.zeros((4, 64, 64), np.uint8), y=[0, 1, 0, 1])
     with pytest.raises(UsageError, match="sides from 8 to 60"):
         generate("translated-mnist", tmp_path / "task.npz", tmp_path / "large.npz", 1, 0)
+
+
+def large_scenes(task, folder):
+    assert generate(task, folder, SAMPLE, 1, 0, scenes=10)["train"] == 10
+    return with_boxes(read_data(folder), folder / "boxes.csv")["train"]
+
+
+def test_a_megapixel_scene_has_three_digits_of_its_class_among_much_clutter(tmp_path):
+    for example in large_scenes("megapixel-mnist", tmp_path / "out"):
+        scene = read_image(example.source)[..., 0]
+        assert (scene.shape, [label for _, label in example.boxes]) == ((1500, 1500), [example.label] * 3)
+        assert all(box[2:] == (28, 28) and scene[box.slices].any() for box, _ in example.boxes)
+        assert 45 <= ndimage.label(ndimage.maximum_filter(scene[::2, ::2], 15))[1] <= 55
+
+
+def test_in_a_nested_scene_only_the_next_level_tells_a_cue_from_its_decoys(tmp_path):
+    example = large_scenes("nested-mnist", tmp_path / "out")[0]
+    scene, ((box, _),) = open_scene(example.source), example.boxes
+    assert min(scene.shape[:2]) >= 16_384
+    overview = at_level(scene, 6, Box(0, 0, 272, 272))
+    assert (np.unique(overview).tolist(), np.count_nonzero(overview)) == ([0, 88], 4 * 8 * 8)
+    around = at_level(scene, 4, Box(*(max(0, (each >> 4) - 32) for each in box[:2]), 64, 64))
+    assert [np.count_nonzero(abs(around - np.float32(value)) <= 1) for value in (56, 120)] == [4 * 32] * 2
+    digit = at_level(scene, 0, box)[2:26, 2:26]
+    assert (digit != digit[::4, ::4].repeat(4, 0).repeat(4, 1)).any()

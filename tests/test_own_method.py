@@ -242,7 +242,7 @@ class Descent(parts.Method):
     space_class = Quadtree
 
     @classmethod
-    def layout(cls, options, sizes):
+    def layout(cls, options, survey):
         return Quadtree(side=options.glimpse or 2), options.steps or 3
 
     def build(self):
@@ -304,8 +304,8 @@ def test_a_new_space_has_costs_and_is_drawn_audited_calibrated_and_compared(desc
     assert nextlook.calibrate(descent, corner_images(60, seed=2), coverage=0.9).look(mixed[0][0]).guaranteed
     results = nextlook.compare(mixed, methods=[Descent, "cnn"], epochs=1, limit=4, out=tmp_path / "out")
     assert [each.name for each in results.methods] == ["Descent", "cnn"]
-    with pytest.raises(UsageError, match="looks at a grid"):
-        nextlook.evaluate(descent, mixed, policy="fixed")
+    own, fixed = (nextlook.evaluate(descent, mixed, policy=each) for each in ("own", "fixed"))
+    assert fixed.accuracy[-1] == own.accuracy[-1]
 
 
 def test_a_finished_run_of_ones_own_resumes_to_the_same_weights(mixed, tmp_path):

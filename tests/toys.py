@@ -36,8 +36,11 @@ _WHOLE = {"widths": [4, 8], "depths": [0, 1]}
 # The toy task is learned mostly in the joint stage, which a budget in epochs does not penalise.
 _MOSTLY_JOINT = {"classifier_share": 0.25, "vae_share": 0.05, "joint_rate": 1, "hold": 0}
 _SIZES = {"gain": _GAIN, "expac": _EXPAC | _MOSTLY_JOINT, "expac-pixels": _EXPAC, "rbm": _RBM}
+_ZOOM = {"glimpse": 16, "steps": 4, "width": 4, "batch_size": 16}
 _SIZES |= {"ram": _RAM, "gram": _RAM, "random": _RECURRENT, "cnn": _WHOLE, "soft-attention": _WHOLE}
 TINY = {method: {"method": method, **_SHARED, **sizes} for method, sizes in _SIZES.items()}
+PYRAMIDAL = ("zoom", "scan", "downscale")
+TINY |= {method: {"method": method, **_ZOOM} for method in PYRAMIDAL}
 
 COMPARED = ("gain", "expac-pixels", "gram", "cnn")
 HOSTILE_CLASSES = ("=1+1", "<img src=x onerror=alert(1)>")
@@ -61,6 +64,35 @@ def pointed_images(count):
     images[:, :4, 8:] = 255 * np.where(is_top, labels, decoys)[:, None, None]
     images[:, 8:, 8:] = 255 * np.where(is_top, decoys, labels)[:, None, None]
     return images, labels
+
+
+def spot_scenes(count, height=96, width=128, channels=1, seed=0, classes=("across", "down")):
+    """Scenes with one striped spot of 8×8 among two plain ones, and its box. At 1/4 the three look alike."""
+    random, boxes = np.random.default_rng(seed), []
+    scenes, labels = np.zeros((count, height, width, channels), np.uint8), np.resize(classes, count)
+    stripes = np.tile(np.uint8([0, 0, 250, 250]), (8, 2))[..., None]
+    for scene, label in zip(scenes, labels, strict=True):
+        cells = random.choice((height // 32) * (width // 32), 3, replace=False)
+        for top, left in 32 * np.stack(np.divmod(cells, width // 32), axis=1) + 4 * random.integers(
+            1, 5, (3, 2)
+        ):
+            scene[top : top + 8, left : left + 8] = 125
+        boxes.append(nextlook.Box(int(top), int(left), 8, 8))
+        if label != "none":
+            scene[boxes[-1].slices] = stripes if label == "down" else stripes.swapaxes(0, 1)
+    return scenes, labels, boxes
+
+
+def write_scenes(root, scenes, labels, boxes):
+    """Class folders, and a table of boxes beside them."""
+    write_folders(root / "scenes", [scene.squeeze() for scene in scenes], labels)
+    rows = [
+        f"{label}/{index:03}.png,{label},{left},{top},{left + width},{top + height}\n"
+        for index, (label, (top, left, height, width)) in enumerate(zip(labels, boxes, strict=True))
+        if label != "none"
+    ]
+    (root / "boxes.csv").write_text("file,label,xmin,ymin,xmax,ymax\n" + "".join(rows))
+    return root / "scenes", root / "boxes.csv"
 
 
 def train_tiny(data, config=None, method="expac", **options):

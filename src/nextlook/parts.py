@@ -10,12 +10,14 @@ from nextlook.core.policies import (
     information_gain,
     random_start,
 )
+from nextlook.core.pyramid import Pyramid
 from nextlook.core.seeds import seeded_normal, splitmix
 from nextlook.core.space import Space
 from nextlook.methods.base import Loss, Method, Settings, Stage, Workload
 from nextlook.methods.batch import Batch, Rollout, rollout
-from nextlook.methods.layout import LayoutOptions, Preset, Sizes
+from nextlook.methods.layout import LayoutOptions, Preset, Survey
 from nextlook.sensors.patch import PatchSensor
+from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.sensors.region import RegionSensor
 from nextlook.training.contract import check_method
 
@@ -34,15 +36,17 @@ __all__ = [
     "Policy",
     "PreliminaryRead",
     "Preset",
+    "Pyramid",
+    "PyramidSensor",
     "RandomPolicy",
     "RegionSensor",
     "Rollout",
     "Sensor",
     "Settings",
     "Situation",
-    "Sizes",
     "Space",
     "Stage",
+    "Survey",
     "Workload",
     "ban_revisits",
     "best_unvisited",

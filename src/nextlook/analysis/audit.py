@@ -5,7 +5,7 @@ the label only while beliefs are calibrated, and then the true label's cross-ent
 """
 
 import os
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots.audit import audit_plot
 
-_EDGES = 2.0 ** np.arange(-10, 3.5, 0.5)  # between the bins of predicted gain, in nats
+_FINER = 16  # the tally has this many bins for each that is reported, so that its fifths are even
+_EDGES = 2.0 ** (np.arange(-20 * _FINER, 6 * _FINER + 1) / (2 * _FINER))  # of predicted gain, in nats
 _FEWEST_DRAWN = 30  # glimpses in a bin; with fewer, the error bar itself is unreliable
 
 
@@ -48,6 +49,9 @@ class MeanGain:
 class Gains:
     overall: MeanGain
     bins: list[MeanGain]  # by rising prediction
+    fifths: list[MeanGain] = field(
+        default_factory=list
+    )  # five wider bins, each with a fifth of all that was predicted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,12 +107,19 @@ def gains_of(trace: Trace, label: int, prior: NDArray[np.float32], space: Space)
         centres = box_centres(trace.route)
         travel = np.linalg.norm(np.diff(centres, axis=0, prepend=centres[:1]), axis=1)[-trace.steps :]
         costs = trace.read_cost * space.costs(trace.positions, size) + trace.travel_cost * travel
-    gains = []
+    realised, gains = np.stack([(beliefs[1:] * change).sum(axis=1), change[:, label]], axis=1), []
+    for step, parent in reversed(list(enumerate(space.parents(trace.positions).tolist()))):
+        if parent >= 0:  # a read above the finest level realises what the reads under it gain
+            realised[parent] += realised[step]
     for step, (scores, position) in enumerate(zip(trace.scores, trace.positions, strict=True)):
         if scores is not None:
-            is_taken = (space.candidates(trace.positions[None, :step], size)[0] == position).all(axis=-1)
-            predicted = scores.ravel()[is_taken].max(initial=-np.inf) * costs[step]
-            gains.append((predicted, beliefs[step + 1] @ change[step], change[step, label]))
+            candidates = space.candidates(trace.positions[None, :step], size)[0]
+            likely = np.flatnonzero(candidates[:, -1] == position[-1])
+            predicted = (
+                scores.ravel()[likely[(candidates[likely] == position).all(axis=-1)]].max(initial=-np.inf)
+                * costs[step]
+            )
+            gains.append((predicted, *realised[step]))
     return np.reshape([each for each in gains if np.isfinite(each[0])], (-1, 3))
 
 
@@ -149,9 +160,19 @@ class _Tally:
         np.add.at(self._sums, np.digitize(gains[:, 0], _EDGES), gains[:, None] ** np.arange(3)[:, None])
 
     def gains(self) -> Gains:
-        if not (filled := [sums for sums in self._sums if sums[0, 0]]):
+        sums, predicted = self._sums, self._sums[:, 1, 0]
+        if not sums.any():
             raise UsageError("Every episode ended before a map chose a glimpse. Stop later, or forbid less.")
-        return Gains(overall=_means(self._sums.sum(axis=0)), bins=list(map(_means, filled)))
+
+        def merged(groups: NDArray[np.int64]) -> list[MeanGain]:
+            totals = (sums[groups == group].sum(axis=0) for group in np.unique(groups))
+            return [_means(each) for each in totals if each[0, 0]]
+
+        fifths = 5 * (predicted.cumsum() - predicted / 2) / (predicted.sum() or 1)
+        bins = merged((np.arange(len(sums)) + _FINER - 1) // _FINER)
+        return Gains(
+            overall=_means(sums.sum(axis=0)), bins=bins, fifths=merged(fifths.astype(np.int64).clip(0, 4))
+        )
 
 
 def _means(sums: NDArray[np.float64]) -> MeanGain:

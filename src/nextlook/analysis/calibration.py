@@ -133,7 +133,9 @@ def _play(
     selection = Selection(UNSPLIT, pool.examples, sorted(image_at), seed)
     cases = selection.cases(model, expects_overlap=True)
     probabilities, labels, sizes, row_of = [], [], [], dict[int, int]()
-    for case, trace in model.episodes(cases, EpisodeOptions(read_cost=costs.read, travel_cost=costs.travel)):
+    for case, trace in model.episodes(
+        cases, EpisodeOptions(read_cost=costs.read, travel_cost=costs.travel, stop_early=False)
+    ):
         row_of[image_at[case.index]] = len(row_of)
         probabilities.append(trace.probabilities)
         labels.append(case.label)

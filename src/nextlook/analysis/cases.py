@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from nextlook.core import seeds
 from nextlook.core.geometry import as_grid
 from nextlook.core.progress import quietly
+from nextlook.core.scene import LazyPixels
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import (
     UNSPLIT,
@@ -109,14 +111,34 @@ def _cases(model: Classifier, selection: Selection, expects_overlap: bool) -> It
     preprocessing = model.config.preprocessing
     overlap: Counter[str | None] = Counter()
     skipped: list[Problem] = []
-    for index, pixels in decode(examples, indices, skipped):
+
+    @cache
+    def tiled() -> dict[int, int]:
+        return dict(
+            zip(
+                indices, ImageCache(examples).survey(indices, quietly)[0]["fingerprint"].tolist(), strict=True
+            )
+        )
+
+    for index, pixels in decode(examples, indices, skipped, keep_tiles=model.space.canvas is None):
         try:
             preprocessing.conform(np.zeros((1, 1, pixels.shape[2]), np.float32), pixels.dtype)
+            model.space.check_size(pixels.shape[:2])
         except UnreadableImageError as error:
             skipped.append(Problem(name_of(examples[index].source, index), str(error)))
             continue
-        overlap[part_of.get(examples[index].identity(pixels))] += 1
-        yield Case(pixels, class_index[examples[index].label], seeds.derive(selection.seed, index), index)
+        example = examples[index]
+        # A tiled file's fingerprint takes every tile, so it is kept in the cache.
+        overlap[
+            part_of.get(tiled()[index] if isinstance(pixels, LazyPixels) else example.identity(pixels))
+        ] += 1
+        yield Case(
+            pixels,
+            class_index[example.label],
+            seeds.derive(selection.seed, index),
+            index,
+            [box for box, _ in example.boxes],
+        )
     if not overlap:
         raise UsageError(f"None of the {len(indices)} images could be used: {listed(skipped, 1)}")
     warn_of(UNREADABLE, skipped)

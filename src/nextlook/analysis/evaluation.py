@@ -1,17 +1,22 @@
 """Score a model on a data set."""
 
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
+
+import numpy as np
 
 from nextlook.analysis.cases import select
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
-from nextlook.analysis.tallies import ClassResult, ClassTally, Stopped, StopTally
+from nextlook.analysis.tallies import ClassResult, ClassTally, Stopped, StopTally, has_found
 from nextlook.core.interfaces import First
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule, options_among
 from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.progress import progress_bar
+from nextlook.core.scene import LazyPixels
 from nextlook.data.dataset import Splits
+from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import read_data
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
@@ -29,6 +34,10 @@ class Evaluation:
     a predicted one; it is `None` for more than 1,000 classes. All these ignore stop rules, and the
     costs of a calibration. `stopped` has the outcome under them, if there are any.
 
+    `pixels_read` is the pixels that the reads have returned after each glimpse, over the scene's. `found` is
+    the share of the scenes with boxes in which a read met one. `tiles_fetched` and `bytes_fetched` are means
+    over the scenes that were read from tiled files. These three are `None` without such scenes.
+
     >>> nextlook.evaluate(model, (images, labels)).per_class['dark'].images
     15
     """
@@ -43,6 +52,10 @@ class Evaluation:
     per_class: dict[str, ClassResult] = field(default_factory=dict, repr=False)
     confusion: list[list[int]] | None = field(default=None, repr=False)
     stopped: Stopped | None = None
+    pixels_read: list[float] = field(default_factory=list)
+    found: float | None = None
+    tiles_fetched: float | None = None
+    bytes_fetched: float | None = None
 
 
 def evaluate(
@@ -54,6 +67,7 @@ def evaluate(
     first: First | None = None,
     samples: int | None = None,
     interpolate: bool = False,
+    boxes: str | os.PathLike[str] | None = None,
     limit: int | None = None,
     batch_size: int = 256,
     seed: int = 0,
@@ -71,6 +85,7 @@ def evaluate(
         first: "random" or "learned": who chooses the first glimpse. By default as in training.
         samples: EXPAC's P, in place of the model's own.
         interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
+        boxes: A CSV table of where the evidence is, as for `train`.
         limit: Score only this many images, evenly spaced through the split.
         batch_size: Changes only speed. It is capped to bound memory.
         seed: Each image's seed derives from this and the image's index.
@@ -84,7 +99,7 @@ def evaluate(
     options, classifier = options_among(locals()), classifier_of(model)
     if batch_size < 1:
         raise UsageError(f"The batch size must be at least 1, not {batch_size}.")
-    splits = read_data(data)
+    splits = with_boxes(read_data(data), boxes)
     selection = select(classifier, splits, split, limit, seed)
     cases = selection.cases(classifier)
     led = led_by_policy(
@@ -93,16 +108,23 @@ def evaluate(
     options = replace(options, first=None, interpolate=False)  # the leading policy now has them
     scorer = Scorer(led, options)
     tally, stops = ClassTally(model.classes, scorer.steps), StopTally()
+    found, fetched = [], []
+    may_stop = (
+        model.calibrated or has_stop_rule(options) or (led.agent.policy.may_stop and options.stop_early)
+    )
     with progress_bar(progress) as show:
         for batch, traces in scorer.over(cases, batch_size):
             for case, trace in zip(batch, traces, strict=True):
                 tally.add(case.label, scorer.by_step(trace.probabilities.argmax(axis=1)))
-            if model.calibrated or has_stop_rule(options) or costs_of(options) != Costs():
+                found += [has_found(trace, case.boxes, led.space)] if case.boxes else []
+                fetched += [case.scene.fetched] if isinstance(case.scene, LazyPixels) else []
+            if may_stop or costs_of(options) != Costs():
                 for case, trace in zip(batch, led.play(batch, options), strict=True):
                     stops.add(trace.classes[case.label], trace)
             show("Scoring", scorer.images / selection.count)
     if collapse := scorer.collapse:
         warn(collapse)
+    tiles, stored = np.mean(np.array(fetched), axis=0).tolist() if fetched else (None, None)
     return Evaluation(
         split=selection.split,
         images=scorer.images,
@@ -114,6 +136,10 @@ def evaluate(
         per_class=tally.per_class,
         confusion=tally.confusion,
         stopped=stops.result,
+        pixels_read=scorer.pixels_read,
+        found=float(np.mean(found)) if found else None,
+        tiles_fetched=tiles,
+        bytes_fetched=stored,
     )
 
 

@@ -15,7 +15,7 @@ from nextlook.core.trace import Trace
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots import layout, page
-from nextlook.plots.panels import COMPLETIONS, Explained, picture_of
+from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of
 from nextlook.scenes.images import name_of, open_scene
 
 MAX_STEPS_DRAWN = 256
@@ -54,11 +54,11 @@ def explain(
         try:
             scene = open_scene(image)
             trace = model.look(scene, seed=seed, completions=COMPLETIONS, options=options)
-            picture = picture_of(scene)
+            picture, patches = picture_of(scene), patches_of(scene, trace, classifier.space)
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None
         explanations.append(
-            Explained(name, trace, picture, classifier.space, classifier.config.preprocessing.white)
+            Explained(name, trace, picture, classifier.space, classifier.config.preprocessing.white, patches)
         )
     with matplotlib.style.context("default"):  # a user's own style could hide text, or send names to TeX
         content = _WRITERS[out.suffix.lower()](explanations)

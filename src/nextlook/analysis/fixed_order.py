@@ -1,6 +1,7 @@
 """The best single order of positions for a model, found greedily on validation images."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -8,23 +9,25 @@ from torch import Tensor
 
 from nextlook.analysis.cases import canvases_of, select
 from nextlook.core import seeds
-from nextlook.core.geometry import Grid, as_grid
+from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Agent, First
+from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import FixedPolicy
+from nextlook.core.trace import log_odds_rises
 from nextlook.data.dataset import Splits
 from nextlook.errors import UsageError
-from nextlook.model.classifier import Classifier
+from nextlook.model.classifier import Case, Classifier
 
 _MOST_IMAGES = 1_000
 _MOST_VALUES = 1 << 26  # of their canvases
 _FEWEST_CANDIDATES = 100  # a finer grid is thinned, but not below this
+_MOST_PLACES = 2_000
 _BATCH = 256
 
 
 def best_fixed_policy(model: Classifier, splits: Splits, first: First, seed: int) -> FixedPolicy:
-    agent, geometry = model.agent, as_grid(model.space, "A fixed order")
-    preprocessing, grid = model.config.preprocessing, Grid(geometry).to(agent.device)
-    fitting = max(1, _MOST_VALUES // (geometry.height * geometry.width * preprocessing.channels))
+    agent, canvas = model.agent, model.space.canvas
+    fitting = max(1, _MOST_VALUES // (math.prod(canvas or [1]) * model.config.preprocessing.channels))
     try:
         selection = select(model, splits, "validation", min(_MOST_IMAGES, fitting), seed)
     except UsageError:
@@ -32,6 +35,9 @@ def best_fixed_policy(model: Classifier, splits: Splits, first: First, seed: int
             "A fixed order is found on validation images, and the data has none. "
             "Give the data that the model was trained on, or add a validation split."
         ) from None
+    if not isinstance(model.space, Geometry):
+        return FixedPolicy(_telling_places(model, selection.cases(model, expects_overlap=True)))
+    grid = Grid(model.space).to(agent.device)
     # One at a time, since whole scenes may be large.
     found = [
         (canvases_of(model, [case]), case.label, case.seed)
@@ -88,3 +94,23 @@ def greedy_order(
 def _candidates(grid: Grid, steps: int) -> Tensor:
     every = max(1, math.isqrt(len(grid) // max(_FEWEST_CANDIDATES, steps)))
     return torch.cartesian_prod(grid.tops[::every], grid.lefts[::every])
+
+
+def _telling_places(model: Classifier, cases: Iterable[Case]) -> list[list[int]]:
+    """Off a grid there are too many candidates to try, so these are where the model's own reads told most.
+
+    The first is its usual first. Each later one has the most support near it that no earlier one has claimed.
+    """
+    episodes = model.with_calibration(None).episodes(cases, EpisodeOptions(stop_early=False))
+    reads = [(trace.positions, log_odds_rises(trace).clip(min=0)) for _, trace in episodes]
+    firsts, counts = np.unique([positions[0] for positions, _ in reads], axis=0, return_counts=True)
+    order = [firsts[counts.argmax()].tolist()]
+    positions, support = (np.concatenate([each[part][1:] for each in reads]) for part in (0, 1))
+    strongest = np.argsort(-support, kind="stable")[:_MOST_PLACES]
+    positions, support = positions[strongest], support[strongest] + 1e-9
+    is_near = model.space.distances(positions[:, None], positions) <= 0.5
+    while len(order) < model.steps and support.any():
+        best = (is_near @ support).argmax()
+        order.append(positions[best].tolist())
+        support[is_near[best]] = 0
+    return order

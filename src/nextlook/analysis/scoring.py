@@ -25,18 +25,18 @@ class Totals:
     """What a scorer has counted, for another to take in."""
 
     images: int
-    sums: NDArray[np.float64]  # (3, steps)
+    sums: NDArray[np.float64]  # (4, steps)
     positions: list[NDArray[np.int64]]  # each (steps, axes)
 
 
 class Scorer:
-    """Accuracy, cross-entropy and area (steps,) after each glimpse. It ignores calibration and stop rules."""
+    """Means (steps,) after each glimpse. It ignores calibration and stop rules."""
 
     def __init__(self, classifier: Classifier, options: EpisodeOptions | None = None) -> None:
         self._classifier = classifier.with_calibration(None)
         self._options = without_stopping(options or EpisodeOptions())
         self.steps = budget_of(self._options, classifier.steps)
-        self._totals = np.zeros((3, self.steps))
+        self._totals = np.zeros((4, self.steps))
         self._positions: list[NDArray[np.int64]] = []
         self.images = 0
         self.seconds = 0.0  # in the loop
@@ -52,6 +52,10 @@ class Scorer:
     @property
     def area(self) -> list[float]:
         return (self._totals[2] / self.images).tolist()
+
+    @property
+    def pixels_read(self) -> list[float]:
+        return (self._totals[3] / self.images).tolist()
 
     @property
     def collapse(self) -> str | None:
@@ -87,7 +91,14 @@ class Scorer:
         self.images += len(batch)
         for case, trace in zip(batch, traces, strict=True):
             truth = trace.probabilities[:, case.label].clip(min=np.finfo(np.float32).tiny)
-            figures = np.array([trace.probabilities.argmax(axis=1) == case.label, -np.log(truth), trace.area])
+            figures = np.array(
+                [
+                    trace.probabilities.argmax(axis=1) == case.label,
+                    -np.log(truth),
+                    trace.area,
+                    trace.pixels_read,
+                ]
+            )
             self._totals += self.by_step(figures.T).T
         return traces
 

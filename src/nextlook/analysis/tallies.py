@@ -1,10 +1,13 @@
-"""Running counts for `evaluate`: results by class, and where episodes stopped."""
+"""Running counts for `evaluate`: results by class, where episodes stopped, and what they found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nextlook.core.boxes import Box, box_centres, overlap
+from nextlook.core.space import Space
 from nextlook.core.trace import Trace
 
 MOST_CONFUSED = 1_000  # classes; with more, the matrix is left out
@@ -70,6 +73,7 @@ class Stopped:
     undecided: float
     guaranteed: float  # the share of episodes that the promises hold for
     cost: float = 0.0
+    pixels_read: float = 0.0
 
 
 class StopTally:
@@ -82,6 +86,7 @@ class StopTally:
             "accuracy": trace.label == label,
             "mean_glimpses": trace.steps,
             "cost": trace.cost,
+            "pixels_read": float(trace.pixels_read[-1]),
             "undecided": trace.undecided,
             "guaranteed": trace.guaranteed,
         }
@@ -96,3 +101,17 @@ class StopTally:
             return None
         means = {name: total / self._images for name, total in self._totals.items()}
         return Stopped(coverage=means.pop("coverage", None), set_size=means.pop("set_size", None), **means)
+
+
+def has_found(trace: Trace, truths: Sequence[Box], space: Space) -> bool:
+    """Whether a read at the finest level used has its centre in a true box, or covers half of one."""
+    boxes = trace.boxes[-trace.steps :]
+    if space.canvas is None:
+        pitches = np.array(boxes)[:, 2] / space.shapes(trace.positions, np.array(trace.size))[:, 0]
+        boxes = [box for box, pitch in zip(boxes, pitches, strict=True) if pitch < 1.5 * pitches.min()]
+    return any(
+        2 * overlap(box, truth) >= truth.height * truth.width
+        or (abs(box_centres(box) - box_centres(truth)) <= np.array(truth[2:]) / 2).all()
+        for box in boxes
+        for truth in truths
+    )

@@ -17,6 +17,7 @@ from nextlook.cli.flags import (
     METHOD_NAMES,
     AsJson,
     Backbone,
+    Boxes,
     Config,
     Data,
     DataSeed,
@@ -52,11 +53,14 @@ def demo(
     ] = None,
     minutes: Annotated[float, Option(help="The training budget.")] = 1.0,
     overwrite: Overwrite = False,
+    zoom: Annotated[
+        bool, Option("--zoom", help="Find digits in scenes of a million pixels, with zoom.")
+    ] = False,
 ) -> None:
     """Train on a sample of MNIST, and explain a few predictions."""
-    from nextlook.cli.demo import run_demo
+    from nextlook.cli.demo import run_demo, run_zoom_demo
 
-    run_demo(out, minutes, overwrite)
+    (run_zoom_demo if zoom else run_demo)(out, minutes, overwrite)
 
 
 def check(data: Data, as_json: AsJson = False) -> None:
@@ -81,6 +85,7 @@ def train(
     sensor: Sensor = None,
     steps: Steps = None,
     backbone: Backbone = None,
+    boxes: Boxes = None,
     first: Annotated[
         Literal["random", "learned"] | None,
         Option(help="Who chooses the first glimpse. [default: random; rbm and gram: learned]"),
@@ -118,6 +123,7 @@ def evaluate(
     first: First = None,
     samples: Annotated[int | None, Option(help="EXPAC's P. [default: the model's]")] = None,
     interpolate: Interpolate = False,
+    boxes: Boxes = None,
     limit: Limit = None,
     batch_size: Annotated[int, Option(help="Changes only speed.")] = 256,
     seed: DataSeed = 0,
@@ -127,14 +133,16 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy and the area seen after each glimpse."""
+    loaded = nextlook.load(model, device=device, backbone=backbone, method=method)
     result = nextlook.evaluate(
-        nextlook.load(model, device=device, backbone=backbone, method=method),
+        loaded,
         data,
         split=split,
         policy=policy,
         first=first,
         samples=samples,
         interpolate=interpolate,
+        boxes=boxes,
         limit=limit,
         batch_size=batch_size,
         seed=seed,
@@ -147,12 +155,20 @@ def evaluate(
         print(json.dumps(figures))
         return
     print(f"{result.images:,} images ({result.split}), {result.images_per_second:,.0f} a second.")
-    if result.first == "learned":
+    if result.first == "learned" and result.area[0] < 1:
         print("The first glimpse is learned, which departs from the standard protocol.")
     columns = {"Accuracy": result.accuracy, "Balanced": result.balanced_accuracy, "Area seen": result.area}
+    columns["Pixels read"] = result.pixels_read
     print(output.per_glimpse(columns), output.per_class(result), sep="\n\n")
+    if result.found is not None:
+        print(f"\nThe evidence was found in {result.found:.1%} of the scenes that have boxes.")
+    if result.tiles_fetched is not None:
+        print(
+            f"\nFetched from each tiled file: {result.tiles_fetched:,.1f} tiles, "
+            f"{result.bytes_fetched:,.0f} bytes."
+        )
     if result.stopped is not None:
-        print(f"\n{output.stopped(result.stopped)}")
+        print(f"\n{output.stopped(result.stopped, loaded.calibrated)}")
 
 
 def predict(
@@ -240,21 +256,33 @@ def audit(
         return
     print(f"{result.images:,} images ({result.split}). Means over glimpses, in nats:")
     print(output.mean_gains({"Chosen": result.chosen.overall, "Random": result.random.overall}))
+    print("\nThe chosen ones by rising prediction, in bins that each hold a fifth of it:")
+    print(output.mean_gains({f"{each.glimpses:,}": each for each in result.chosen.fifths}, "Glimpses"))
     if out is not None:
         print(f"The plot is in {out}.")
 
 
 def generate(
-    task: Annotated[Literal["translated-mnist", "cluttered-mnist", "bars"], Argument(metavar="TASK")],
-    out: Annotated[Path, Option(help="A new .npz file, which the other commands take as DATA.")],
+    task: Annotated[
+        Literal["translated-mnist", "cluttered-mnist", "bars", "megapixel-mnist", "nested-mnist"],
+        Argument(metavar="TASK"),
+    ],
+    out: Annotated[
+        Path, Option(help="A new .npz file or, for large scenes, folder. It is DATA for the other commands.")
+    ],
     source: Annotated[Path | None, Option(help="MNIST, or other small images, to make scenes from.")] = None,
-    copies: Annotated[int, Option(help="Scenes made from each training image.")] = 1,
+    copies: Annotated[int, Option(help="Small scenes made from each training image.")] = 1,
+    scenes: Annotated[
+        int | None, Option(help="Large scenes to train on. [default: 5,000; nested: 2,000]")
+    ] = None,
     seed: Annotated[int, Option(help="Decides the split and the scenes.")] = 0,
 ) -> None:
-    """Make a data set for one of the tasks translated-mnist, cluttered-mnist and bars."""
+    """Make a data set: of thumbnails, or the large scenes of megapixel-mnist or nested-mnist."""
+    from nextlook.core.progress import progress_bar
     from nextlook.data import generators
 
-    counts = generators.generate(task, out, source, copies, seed)
+    with progress_bar(True) as show:
+        counts = generators.generate(task, out, source, copies, seed, scenes, show)
     print(f"{out} holds these images: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
 
 

@@ -1,9 +1,11 @@
 """`nextlook demo`: from the sample in the package to an explained prediction."""
 
 import io
+import os
 import shlex
 import shutil
 import sys
+import tempfile
 from itertools import count
 from pathlib import Path
 
@@ -12,14 +14,20 @@ from PIL import Image
 import nextlook
 from nextlook.cli.output import per_glimpse
 from nextlook.core.files import atomic_write, make_folder
+from nextlook.core.progress import progress_bar
+from nextlook.data import store
 from nextlook.data.dataset import UNSPLIT, evenly_spaced, fingerprint
+from nextlook.data.generators import grey_digits
+from nextlook.data.large_scenes import write_scenes
 from nextlook.data.readers import read_data
 from nextlook.model.model import classifier_of
 from nextlook.scenes.images import read_image
+from nextlook.training.folder import earlier_run
 
 SAMPLE = Path(nextlook.__file__).parent / "data" / "sample"
 
 _EXPLAINED = 3
+_SCENES, _SIDE = 1_000, 1_024
 
 
 def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
@@ -33,11 +41,38 @@ def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
     digits = _write_test_digits(model, out / "digits")
     for name in ("explanation.png", "explanation.gif"):
         nextlook.explain(model, *digits, out=out / name, seed=0)
+    _point_on(out, out / "digits")
+
+
+def run_zoom_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
+    out = out or _new_folder()
+    earlier_run(out, resume=False, overwrite=overwrite)  # so that a refusal does not wait for the scenes
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ[store.VARIABLE] = str(Path(folder, "cache"))  # copies of these scenes would only take room
+        with progress_bar(True) as show:
+            scenes = Path(folder, "scenes")
+            write_scenes("megapixel-mnist", scenes, grey_digits(SAMPLE, 0), _SCENES, 0, show, _SIDE)
+        model = nextlook.train(scenes, out=out, method="zoom", minutes=minutes, overwrite=overwrite)
+        result = nextlook.evaluate(model, scenes, progress=True)
+        make_folder(out / "scenes")
+        for name in ("test-00000.png", "test-00001.png"):
+            atomic_write(out / "scenes" / name, (scenes / "images" / name).read_bytes())
+    print(f"\nEach {_SIDE}×{_SIDE} scene holds five digits among scribbles. Three of them are its class.")
+    print(
+        f"On {result.images:,} scenes of digits that training never saw (MNIST: LeCun, Cortes and Burges): "
+        f"{result.accuracy[-1]:.1%} right, from {result.pixels_read[-1]:.1%} of the pixels."
+    )
+    for name in ("explanation.png", "explanation.gif"):
+        nextlook.explain(model, out / "scenes" / "test-00000.png", out=out / name, seed=0)
+    _point_on(out, out / "scenes")
+
+
+def _point_on(out: Path, images: Path) -> None:
     print(f"\nThe model:       {out}")
     print(f"The explanation: {out / 'explanation.png'} and .gif")
     # `make demo` leaves the environment unactivated.
     program = ["nextlook"] if shutil.which("nextlook") else [sys.executable, "-m", "nextlook"]
-    print(f"Try next:        {shlex.join([*program, 'predict', str(out), str(out / 'digits')])}")
+    print(f"Try next:        {shlex.join([*program, 'predict', str(out), str(images)])}")
 
 
 def _new_folder() -> Path:

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-METHOD_NAMES = "gain, expac, expac-pixels, rbm, ram, gram, random, cnn and soft-attention"
+METHOD_NAMES = (
+    "gain, zoom, expac, expac-pixels, rbm, ram, gram, random, cnn, soft-attention, downscale and scan"
+)
 
 Data = Annotated[
     Path,
@@ -44,7 +46,7 @@ Sensor = Annotated[
     Literal["patch", "retina", "fovea"] | None,
     Option(help="A square, a round fovea among growing hexagons, or the fovea alone. [default: patch]"),
 ]
-Steps = Annotated[int | None, Option(help="Glimpses an image. [default: 7]")]
+Steps = Annotated[int | None, Option(help="Glimpses an image. [default: 7; zoom: from the data]")]
 Flip = Annotated[
     bool | None, Option("--flip", help="Mirror training images: good for photographs, bad for text.")
 ]
@@ -57,5 +59,9 @@ Backbone = Annotated[
 MovedBackbone = Annotated[str | None, Option(help="Where the model's backbone is now, if it has moved.")]
 OwnMethod = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="The method of your own that the model was trained with.")
+]
+Boxes = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Where the evidence is: a CSV of file,label,xmin,ymin,xmax,ymax."),
 ]
 Seeds = Annotated[int, Option(help="How many times each method is trained, from --seed on.")]

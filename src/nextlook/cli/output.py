@@ -83,11 +83,11 @@ def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:
     return _table(["Glimpse", *columns], ([step, *map("{:.1%}".format, row)] for step, row in rows), "right")
 
 
-def mean_gains(means: Mapping[str, "MeanGain"]) -> str:
+def mean_gains(means: Mapping[str, "MeanGain"], heading: str = "Positions") -> str:
     rows = (
         [name, *map("{:.3f}".format, (each.predicted, each.kl, each.fall))] for name, each in means.items()
     )
-    return _table(["Positions", "Predicted", "Realised KL", "Fall in cross-entropy"], rows)
+    return _table([heading, "Predicted", "Realised KL", "Fall in cross-entropy"], rows)
 
 
 def results(results: "Results") -> str:
@@ -102,10 +102,16 @@ def results(results: "Results") -> str:
 
 def comparison(results: "Comparison", out: Path) -> str:
     rows = (
-        [each.name, *_last(each), f"{each.area[-1]:.0%}", round(each.images_per_second)]
+        [
+            each.name,
+            *_last(each),
+            f"{each.area[-1]:.0%}",
+            f"{each.pixels_read[-1]:.1%}",
+            round(each.images_per_second),
+        ]
         for each in results.methods
     )
-    table = _table(["Method", "Accuracy", "95% interval", "Area", "Images a second"], rows)
+    table = _table(["Method", "Accuracy", "95% interval", "Area", "Pixels read", "Images a second"], rows)
     return "\n".join([table, *_verdicts(results.claims), f"The report is {out / 'report.html'}."])
 
 
@@ -138,14 +144,14 @@ def _each(values: Sequence[float], form: str) -> str:
     return listed((format(value, form) for value in values), 12)
 
 
-def stopped(result: "Stopped") -> str:
+def stopped(result: "Stopped", is_calibrated: bool) -> str:
     text = (
         f"Stopping early: {result.accuracy:.2%} right after {result.mean_glimpses:.2f} glimpses on average, "
-        f"and {result.undecided:.1%} undecided."
+        f"from {result.pixels_read:.2%} of the pixels, and {result.undecided:.1%} undecided."
     )
     if result.coverage is not None:
         text += f"\nLabel sets: {result.coverage:.2%} hold the true label, with {result.set_size:.2f} labels."
-    if result.guaranteed < 1:
+    if result.guaranteed < 1 and is_calibrated:
         text += f"\nNo guarantee holds for {1 - result.guaranteed:.1%} of these episodes."
     return text
 
@@ -165,6 +171,8 @@ def prediction(path: Path, trace: "Trace", as_json: bool) -> str:
             "probability": trace.probability,
             "boxes": [box._asdict() for box in trace.boxes],
             "kinds": trace.kinds,
+            "evidence": [box._asdict() for box in trace.evidence],
+            "pixels_read": trace.pixels_read.tolist(),
             "stop_reason": trace.stop_reason,
             "seed": trace.seed,
             **(promises if trace.calibrated else {}),

@@ -10,6 +10,7 @@ from nextlook.cli import output
 from nextlook.cli.flags import (
     METHOD_NAMES,
     Backbone,
+    Boxes,
     Config,
     Data,
     Device,
@@ -67,6 +68,7 @@ def compare(
     sensor: Sensor = None,
     steps: Steps = None,
     backbone: Backbone = None,
+    boxes: Boxes = None,
     flip: Flip = None,
     seed: TrainingSeed = None,
     seeds: Seeds = 1,

@@ -113,7 +113,7 @@ class Constraints:
         for some in np.array_split(regions, 1 + regions.size * len(boxes) // (1 << 22), axis=1):
             touches = (starts[:, None] < some[..., :2] + some[..., 2:]) & (ends[:, None] > some[..., :2])
             is_free = is_free & ~touches.all(axis=-1).any(axis=1)
-        return _Places(positions, size, box_centres(boxes), is_free)
+        return _Places(positions, size, box_centres(boxes), is_free | sensor.space.is_overview(positions))
 
     def _allowed(self, places: _Places, episode: int) -> Mask:
         is_allowed = places.is_free

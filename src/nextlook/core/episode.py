@@ -64,33 +64,44 @@ class Episode:
         box, self._has_asked = self._proposed(), True
         return box
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The height and width at which the box from `next` is wanted. Finer pixels are taken too."""
+        box, position = self._proposed(), self._loop.positions[0].cpu().numpy()
+        height, width = self._loop.sensor.space.shapes(position, np.array(self._size)).tolist()
+        return min(height, box.height), min(width, box.width)
+
     @torch.no_grad()
     def observe(self, box: Box, pixels: Any, *, resample: bool = False) -> None:
         """Hand over what was read.
 
         Args:
             box: What was really read: the box that `next` gave, or wherever the sensor ended up.
-            pixels: Its pixels, as an H×W[×C] array, in its proportions, and no coarser than the canvas.
+            pixels: Its pixels, as an H×W[×C] array, in its proportions, and no coarser than `shape`.
             resample: Take an array of any shape as the box's pixels.
         """
         asked, box, crop, size = self._proposed(), as_box(box), self._as_pixels(pixels), self._size
         if box != asked and not self._has_asked:
             raise UsageError(f"The episode has not asked for {box}. Call `next` before each `observe`.")
-        sensor, position = self._loop.sensor, self._loop.positions[0].cpu().numpy()
-        space = sensor.space
+        sensor, position, wanted = self._loop.sensor, self._loop.positions[0].cpu().numpy(), self.shape
+        space, is_as_wanted = sensor.space, box == asked and crop.shape[:2] == wanted
         misreads.check_inside(box, size)
-        if not resample:
+        if not resample and not is_as_wanted:
             misreads.check_shape(box, crop, np.diff(space.pixel_edges(position, size)[0])[0], size)
         is_rescaled = crop.shape[:2] != (box.height, box.width)
         holds_asked = overlap(box, asked) == asked.height * asked.width
+        # Off a grid every read is shrunk to a shape of its own, so any that is fine enough will do.
+        departs = is_rescaled and (
+            space.canvas is not None or crop.shape[0] * asked.height < wanted[0] * box.height
+        )
         if holds_asked and not is_rescaled:
             crop = crop[asked._replace(top=asked.top - box.top, left=asked.left - box.left).slices]
-        else:
+        elif space.canvas or not is_as_wanted:
             position = misreads.position_of(box, asked, position, space, size)
             crop = misreads.resampled(crop, box, space.pixel_edges(position, size))
             size = space.canvas or size  # the crop is now in the canvas's pixels
         glimpse = sensor.sense([crop], position[None], np.array([size]))[0]
-        departures = ("resolution",) * is_rescaled + ("another box",) * (not holds_asked)
+        departures = ("resolution",) * departs + ("another box",) * (not holds_asked)
         self._replay(Read(box, tuple(position.tolist()), glimpse, departures))
 
     def fail(self, box: Box) -> None:

@@ -3,6 +3,7 @@
 A position in this space is the (top, left) corner of a glimpse's finest scale, in whole canvas pixels.
 """
 
+import math
 from functools import lru_cache
 from typing import Self
 
@@ -157,6 +158,9 @@ class Geometry(Space):
 
     def shapes(self, positions: Ints, sizes: Ints) -> Ints:
         return self.windows(positions)[..., 2:]
+
+    def pixels(self, positions: Ints, sizes: Ints) -> Ints:
+        return np.full(positions.shape[:-1], math.prod(self.glimpse_shape))
 
     def distances(self, positions: Ints, others: Ints | Floats) -> Floats:
         return abs(positions - others).max(axis=-1) / self.glimpse

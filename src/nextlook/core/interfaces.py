@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from nextlook.core.boxes import Box
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Scene
@@ -48,6 +49,17 @@ class Sensor(nn.Module, ABC):
     @abstractmethod
     def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         """Glimpses (batch, ...) from the pixels of those boxes, and from nothing else."""
+
+    def read(self, scenes: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+        """`sense`, for whole scenes that are at hand."""
+        boxes = map(Box._make, self.boxes(positions, sizes).tolist())
+        return self.sense(
+            [scene[box.slices] for scene, box in zip(scenes, boxes, strict=True)], positions, sizes
+        )
+
+    def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
+        """Overviews (batch, ...) with nothing of those regions left in them, in a space that has any."""
+        raise NotImplementedError
 
     @abstractmethod
     def normalise(self, canvases: Tensor) -> Tensor:
@@ -114,6 +126,7 @@ class Situation:
     sizes: Ints = field(default_factory=lambda: np.zeros((0, 2), np.int64))  # (batch, 2), of the scenes
     # (batch, axes), where any preliminary read was made: a real sensor may not reach the place asked for.
     preliminary: Tensor | None = None
+    glimpse: Tensor | None = None  # (batch, ...), the latest that the observer got
 
     @property
     def step(self) -> int:
@@ -138,6 +151,8 @@ class Choice:
     scores: Tensor | None = None
     completions: Tensor | None = None  # (batch, samples, height, width, channels), normalised
     memory: Tensor | None = None  # (batch, ...), for the next choice
+    # (batch,), where the policy would rather stop. It needs `Policy.may_stop`, and any other stop rule wins.
+    is_settled: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -169,6 +184,7 @@ class Policy(nn.Module, ABC):
 
     unit: str | None = None  # of its scores
     first: First = "random"
+    may_stop: bool = False  # whether its choices have `is_settled`
     is_adaptive: bool = True  # whether it is meant to choose by what it has seen
 
     @property

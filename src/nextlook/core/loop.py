@@ -11,7 +11,7 @@ from nextlook.core.boxes import Box
 from nextlook.core.calibration import Calibration, tempered
 from nextlook.core.constraints import Constraints
 from nextlook.core.interfaces import Agent, Choice, Sensor, Situation
-from nextlook.core.options import EpisodeOptions
+from nextlook.core.options import EpisodeOptions, has_stop_rule
 from nextlook.core.policies import check_choice
 from nextlook.core.recorder import Recorder
 from nextlook.core.scene import Scene
@@ -21,7 +21,7 @@ from nextlook.errors import UsageError
 
 
 class Loop:
-    """A batch of episodes, stepped by `propose` and `observe`. It holds no scene.
+    """A batch of episodes, stepped by `propose` and `take`. It holds no scene.
 
     An episode ends at the first rule that stops it, and then leaves the batch.
     """
@@ -39,7 +39,13 @@ class Loop:
     ) -> None:
         self._agent = agent
         self._rules = rules = stop_rules(options, calibration, budget)
-        self._may_stop_early = len(rules) > 1 or options.min_gain is not None
+        self._may_settle = (
+            agent.policy.may_stop and options.stop_early and not (has_stop_rule(options) or calibration)
+        )
+        self._may_stop_early = len(rules) > 1 or options.min_gain is not None or self._may_settle
+        self._forbidden = options.forbidden
+        for size in set(sizes):
+            agent.sensor.space.check_size(size)
         self._sizes = np.array(sizes, dtype=np.int64)
         self._seeds = np.array(seeds, dtype=np.uint64)
         self._completions = completions
@@ -52,6 +58,7 @@ class Loop:
         self.running = np.arange(len(sizes))  # the episodes that have not stopped
         self._state = agent.observer.start(len(sizes))
         self._memory: Tensor | None = None  # the policy's
+        self._glimpses: Tensor | None = None  # the latest
         self._history = torch.zeros(
             len(sizes), 0, agent.sensor.space.axes, dtype=torch.long, device=agent.device
         )
@@ -84,21 +91,15 @@ class Loop:
         return self.sensor is not self._agent.sensor
 
     def propose(self) -> list[Box]:
-        """The next box of each running episode. It stays the same until it is observed."""
+        """The next box of each running episode. It stays the same until it is taken."""
         return self._decide()[1]
-
-    @torch.no_grad()
-    def observe(self, crops: Sequence[Scene]) -> None:
-        """Take in the pixels of the proposed boxes. If the sensor refuses them, nothing changes."""
-        glimpses = self.sensor.sense(crops, self.positions.cpu().numpy(), self._sizes[self.running])
-        self.take(glimpses, self.positions, self.propose())
 
     @torch.no_grad()
     def take(self, glimpses: Tensor, positions: Tensor, boxes: list[Box]) -> None:
         """Take in glimpses (running, ...), which may come from other positions than the proposed ones."""
         choice, running, observer = self._decide()[0], self.running.tolist(), self._agent.observer
         self._pending = None
-        self._recorder.add_reads(running, positions, boxes)
+        self._recorder.add_reads(running, self.sensor.space, positions, boxes)
         if self._preliminary is not None:
             self._recorder.add_preliminary(running, positions)
             self._memory, self._preliminary, self._preliminary_positions = glimpses, None, positions
@@ -107,11 +108,14 @@ class Loop:
         if positions is not choice.positions:
             for row in (positions != choice.positions).any(dim=1).nonzero()[:, 0].tolist():
                 self._constraints.ban(running[row], choice.positions[row])  # or it would be asked for again
-        self._memory = choice.memory
+        if self._forbidden and self.sensor.space.is_overview(positions.cpu().numpy()).any():
+            glimpses = self.sensor.conceal(glimpses, self._forbidden)
+        self._memory, self._glimpses = choice.memory, glimpses
         self._state = observer.update(self._state, glimpses, positions)
         self._history = torch.cat([self._history, positions[:, None]], dim=1)
-        belief = self._belief()
-        self._recorder.add_step(running, replace(choice, positions=positions), belief)
+        log_belief = observer.log_belief(self._state).cpu()
+        belief = self._calibrated(log_belief.exp())
+        self._recorder.add_step(running, replace(choice, positions=positions), belief, log_belief)
         self._drop_stopped(belief)
         self._drop_stuck()
 
@@ -119,7 +123,7 @@ class Loop:
         """These reads gave nothing. They are paid for, and no box centred in one is asked for again."""
         running = self.running.tolist()
         self._pending = None
-        self._recorder.add_reads(running, positions, boxes, have_failed=True)
+        self._recorder.add_reads(running, self.sensor.space, positions, boxes, have_failed=True)
         if self._awaits_gist:
             self._drop(["blocked"] * len(running))
             return
@@ -131,11 +135,13 @@ class Loop:
         """Note how these episodes differ from those of calibration."""
         self._recorder.departures += departures
 
+    @torch.no_grad()
     def run(self, scenes: Sequence[Scene]) -> list[Trace]:
         """Step to the end on scenes that are at hand."""
         while not self.done:
-            reads = zip(self.running.tolist(), self.propose(), strict=True)
-            self.observe([scenes[index][box.slices] for index, box in reads])
+            running, positions = [scenes[index] for index in self.running.tolist()], self.positions
+            glimpses = self.sensor.read(running, positions.cpu().numpy(), self._sizes[self.running])
+            self.take(glimpses, positions, self.propose())
         return [self.trace(index) for index in range(len(scenes))]
 
     def trace(self, index: int) -> Trace:
@@ -157,15 +163,21 @@ class Loop:
         agent, seeds, sizes = self._agent, self._seeds[self.running], self._sizes[self.running]
         preliminary = self._preliminary_positions
         situation = Situation(
-            self._state, self._history, seeds, self._completions, self._memory, sizes, preliminary
+            self._state,
+            self._history,
+            seeds,
+            self._completions,
+            self._memory,
+            sizes,
+            preliminary,
+            self._glimpses,
         )
         choice = agent.policy.choose(situation, agent.observer, agent.sensor)
         check_choice(choice, agent, situation)
         return choice
 
-    def _belief(self) -> Tensor:
+    def _calibrated(self, belief: Tensor) -> Tensor:
         """Probabilities (running, classes). Policies go by the state, so calibration moves no glimpse."""
-        belief = self._agent.observer.log_belief(self._state).exp().cpu()
         if self._calibration is None:
             return belief
         return torch.from_numpy(
@@ -181,10 +193,18 @@ class Loop:
 
     def _drop_stuck(self) -> None:
         """Constrain the next choice now: whether an episode is over depends on what is left to choose."""
-        while self._constraints.is_needed and not (self._pending or self.done or self._awaits_gist):
-            running = self.running.tolist()
-            last_reads = list(map(self._recorder.last_read, running))
-            choice, reasons = self._constraints.apply(self._choose(), running, last_reads, self._history)
+        needs_choice = self._constraints.is_needed or self._may_settle
+        while needs_choice and not (self._pending or self.done or self._awaits_gist):
+            running, choice = self.running.tolist(), self._choose()
+            reasons: list[str | None] = [None] * len(running)
+            if self._constraints.is_needed:
+                last_reads = list(map(self._recorder.last_read, running))
+                choice, reasons = self._constraints.apply(choice, running, last_reads, self._history)
+            if self._may_settle and choice.is_settled is not None and self.has_stepped:
+                reasons = [
+                    "settled" if stops else reason
+                    for reason, stops in zip(reasons, choice.is_settled.tolist(), strict=True)
+                ]
             if any(reasons):
                 self._drop(reasons)
             else:
@@ -199,7 +219,7 @@ class Loop:
         goes_on = torch.tensor([reason is None for reason in reasons])
         self.running = self.running[goes_on.numpy()]
         self._state, self._history = self._state[goes_on], self._history[goes_on]
-        if self._memory is not None:
-            self._memory = self._memory[goes_on]
-        if self._preliminary_positions is not None:
-            self._preliminary_positions = self._preliminary_positions[goes_on]
+        self._memory, self._glimpses, self._preliminary_positions = (
+            None if each is None else each[goes_on]
+            for each in (self._memory, self._glimpses, self._preliminary_positions)
+        )

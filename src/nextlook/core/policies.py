@@ -125,7 +125,8 @@ class FixedPolicy(Policy):
         is_visited = (situation.history[:, :, None] == self.order).all(dim=-1).any(dim=1)
         # A real sensor may read elsewhere than it was asked to, so the history alone would ask again.
         is_past = is_visited if situation.memory is None else is_visited | situation.memory
-        places = is_past.int().argmin(dim=-1)
+        exists = sensor.space.contains(self.order.cpu().numpy()[None], situation.sizes[:, None])
+        places = (is_past | ~is_past.new_tensor(exists)).int().argmin(dim=-1)
         return Choice(self.order[places], memory=is_past.scatter(1, places[:, None], True))
 
     def variant(self, *, first: First | None = None, **options: Any) -> Policy:

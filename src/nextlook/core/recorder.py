@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from nextlook.core.boxes import Box
 from nextlook.core.calibration import Calibration, in_label_set
 from nextlook.core.interfaces import Agent, Choice
 from nextlook.core.options import EpisodeOptions, costs_of
+from nextlook.core.space import Space
 from nextlook.core.trace import Trace
 
 
@@ -22,6 +24,7 @@ class _Step:
     rows: dict[int, int]  # by episode
     positions: list[list[int]]
     beliefs: list[NDArray[np.float32]]
+    log_beliefs: list[NDArray[np.float32]]
     scores: list[NDArray[np.float32] | None]
     completions: list[NDArray[np.float32] | None]
 
@@ -46,8 +49,11 @@ class Recorder:
         self._gist = None if policy.preliminary is None else policy.preliminary.gist
         has_maps = policy.score_grid is not None or policy.unit is not None
         self._centres = {size: agent.score_space.map_centres(size) for size in set(self._sizes) if has_maps}
+        with torch.no_grad():
+            self._log_prior = agent.observer.log_belief(agent.observer.start(1))[0].cpu().numpy()
         self._steps: list[_Step] = []
         self._boxes: list[list[Box]] = [[] for _ in sizes]
+        self._pixels: list[list[int]] = [[] for _ in sizes]
         self._routes: list[list[Box]] = [[] for _ in sizes]
         self._failed: list[list[Box]] = [[] for _ in sizes]
         self._preliminary: list[list[tuple[int, ...]]] = [[] for _ in sizes]
@@ -62,12 +68,13 @@ class Recorder:
         return self._routes[episode][-1] if self._routes[episode] else None
 
     def add_reads(
-        self, running: list[int], positions: Tensor, boxes: list[Box], have_failed: bool = False
+        self, running: list[int], space: Space, positions: Tensor, boxes: list[Box], have_failed: bool = False
     ) -> None:
-        self._reads[running] += self._agent.sensor.space.costs(
-            positions.cpu().numpy(), self._size_array[running]
-        )
-        for episode, box in zip(running, boxes, strict=True):
+        where = positions.cpu().numpy(), self._size_array[running]
+        self._reads[running] += self._agent.sensor.space.costs(*where)
+        for episode, box, pixels in zip(running, boxes, space.pixels(*where).tolist(), strict=True):
+            if not have_failed:
+                self._pixels[episode].append(min(pixels, box.height * box.width))
             self._routes[episode].append(box)
             (self._failed if have_failed else self._boxes)[episode].append(box)
 
@@ -75,14 +82,21 @@ class Recorder:
         for episode, position in zip(running, positions.tolist(), strict=True):
             self._preliminary[episode].append(tuple(position))
 
-    def add_step(self, running: list[int], choice: Choice, belief: Tensor) -> None:
+    def add_step(self, running: list[int], choice: Choice, belief: Tensor, log_belief: Tensor) -> None:
         def rows(values: Tensor | None) -> list[Any]:
             return [None] * len(running) if values is None else list(values.cpu().numpy())
 
         imagined = None if choice.completions is None else self._agent.sensor.restore(choice.completions)
         row_of = {episode: row for row, episode in enumerate(running)}
         self._steps.append(
-            _Step(row_of, choice.positions.tolist(), rows(belief), rows(choice.scores), rows(imagined))
+            _Step(
+                row_of,
+                choice.positions.tolist(),
+                rows(belief),
+                rows(log_belief),
+                rows(choice.scores),
+                rows(imagined),
+            )
         )
 
     def trace(self, episode: int, score_unit: str | None, may_stop_early: bool) -> Trace:
@@ -100,6 +114,8 @@ class Recorder:
             gist_size=None if gist is None else gist.space.canvas,
             positions=np.array([step.positions[row] for step, row in taken]),
             probabilities=probabilities,
+            log_beliefs=[self._log_prior, *(step.log_beliefs[row] for step, row in taken)],
+            pixels=list(self._pixels[episode]),
             scores=[step.scores[row] for step, row in taken],
             score_unit=score_unit,
             score_centres=self._centres.get(size),

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from nextlook.core.boxes import Box
 
 Pixels = NDArray[Any]  # (height, width, channels), in the source's own type
 
@@ -34,15 +35,16 @@ class LazyPixels(ABC):
 
     @abstractmethod
     def resampled(self, rows: NDArray[np.float32], columns: NDArray[np.float32]) -> NDArray[np.float32]:
-        """As `sensors.resample.resample` does, but perhaps from a coarser level of the file."""
+        """As `scenes.resample.resample` does, but perhaps from a coarser level of the file."""
 
     @abstractmethod
-    def identity(self) -> Iterator[bytes]:
-        """Enough of the file to tell it from any other."""
+    def at_level(self, level: int, window: Box) -> Pixels:
+        """As `scenes.levels.at_level` does, but from the nearest level that is stored."""
 
-    @abstractmethod
-    def pieces(self) -> Iterator[Pixels]:
-        """Every pixel of the file, at every level, a few at a time."""
+    @property
+    def fetched(self) -> tuple[int, int] | None:
+        """The tiles and the bytes that have been read from its file so far."""
+        return None
 
 
 Scene = Pixels | LazyPixels

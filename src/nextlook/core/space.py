@@ -18,7 +18,7 @@ class Space(Schema):
 
     A *position* is `axes` whole numbers, which only the space interprets. The fields of a subclass are saved
     with the model. Scene sizes (..., 2) are a height and a width, and broadcast against positions.
-    `Geometry` is the space of the built-in grid methods.
+    `Geometry` and `Pyramid` are the built-in ones.
 
     >>> class Rows(Space):
     ...     "A line scanner: position (r,) is row r."
@@ -65,6 +65,21 @@ class Space(Schema):
         """How far apart (...) positions are, in sides of a glimpse. By default no two are near."""
         return np.where((positions == others).all(axis=-1), 0, np.inf)
 
+    def pixels(self, positions: Ints, sizes: Ints) -> Ints:
+        """How many (...) each read returns."""
+        return self.shapes(positions, sizes).prod(axis=-1)
+
+    def is_overview(self, positions: Ints) -> NDArray[np.bool_]:
+        """Which reads (...) are made despite forbidden regions, which the sensor then conceals."""
+        return np.zeros(positions.shape[:-1], bool)
+
+    def parents(self, history: Ints) -> Ints:
+        """For each of the reads (..., steps, axes), the step of the patch that led to it, or −1."""
+        return np.full(history.shape[:-1], -1)
+
+    def check_size(self, size: tuple[int, int]) -> None:
+        """Raises `UnreadableImageError` for a scene that cannot be looked at."""
+
     @property
     def canvas(self) -> tuple[int, int] | None:
         """The size over which every scene is stretched, or `None` if scenes keep their own pixels."""
@@ -77,10 +92,13 @@ class Space(Schema):
     def open_candidates(self, history: Ints, sizes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
         """The candidates (batch, n, axes), and which (batch, n) of them exist and are unread."""
         candidates = self.candidates(history, sizes)
-        candidates = np.broadcast_to(candidates, (len(history), *candidates.shape[1:]))
-        is_open = self.contains(candidates, sizes[:, None])
-        for read in history.swapaxes(0, 1):
-            is_open = is_open & (candidates != read[:, None]).any(axis=-1)
+        is_open = np.array(
+            np.broadcast_to(self.contains(candidates, sizes[:, None]), (len(history), candidates.shape[1]))
+        )
+        candidates = np.broadcast_to(candidates, (*is_open.shape, self.axes))
+        # There may be very many, so the last axis narrows them down first.
+        rows, slots = np.nonzero(np.isin(candidates[..., -1], history[..., -1]))
+        is_open[rows, slots] &= (candidates[rows, slots, None] != history[rows]).any(axis=-1).all(axis=-1)
         return candidates, is_open
 
     def map_shape(self, history: Ints, sizes: Ints) -> tuple[int, ...]:

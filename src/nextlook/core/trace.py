@@ -1,11 +1,14 @@
 """The record of one episode."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box, box_centres, union_areas
+
+_LEAST_SUPPORT = math.log(1.5)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,11 +34,13 @@ class Trace:
         score_centres: The scene coordinates of the maps' rows and of their columns.
         completions: The scenes (samples, canvas height, canvas width, channels) imagined while choosing
             each glimpse, in the training images' units. `None` unless asked for and the method has them.
-        stop_reason: "budget", "confidence" (`stop_at`), "calibrated", "gain" (`min_gain`), or "blocked"
-            when no allowed box was left. `None` while the episode runs.
+        stop_reason: "budget", "confidence" (`stop_at`), "calibrated", "gain" (`min_gain`), "settled" (the
+            policy's own rule), or "blocked" when no allowed box was left. `None` while the episode runs.
         undecided: The budget or the allowed boxes ran out before a stop rule was satisfied.
         route: Every box that the sensor went to, in order, with those whose read failed.
         failed: The boxes whose read failed.
+        pixels: How many pixels each of `boxes` returned.
+        log_beliefs: The observer's own, uncalibrated, before the first glimpse and after each.
         reads: How many reads were paid for. In a space whose reads differ in cost, each counts at its own.
         read_cost: What one read costs.
         travel_cost: What one pixel of travel costs.
@@ -69,6 +74,8 @@ class Trace:
     undecided: bool = False
     route: list[Box] = field(default_factory=list, repr=False)
     failed: list[Box] = field(default_factory=list, repr=False)
+    pixels: list[int] = field(default_factory=list, repr=False)
+    log_beliefs: list[NDArray[np.float32]] = field(default_factory=list, repr=False)
     reads: float | None = field(default=None, repr=False)
     read_cost: float = field(default=1.0, repr=False)
     travel_cost: float = field(default=0.0, repr=False)
@@ -115,8 +122,29 @@ class Trace:
         """(steps,), the fraction of the scene seen after each glimpse. Overlaps count once."""
         return union_areas(self.boxes)[-self.steps :] / (self.size[0] * self.size[1])
 
+    @property
+    def pixels_read(self) -> NDArray[np.float64]:
+        """(steps,), the pixels that the reads have returned after each glimpse, over the scene's."""
+        return np.cumsum(self.pixels)[-self.steps :] / (self.size[0] * self.size[1])
+
+    @property
+    def evidence(self) -> list[Box]:
+        """The boxes that decided the answer, strongest first: each raised its odds by half or more.
+
+        It is empty if the answer rests on having found nothing.
+        """
+        support = log_odds_rises(self)
+        ranked = np.argsort(-support, kind="stable")
+        return [self.boxes[step - self.steps] for step in ranked[support[ranked] >= _LEAST_SUPPORT]]
+
     def _repr_png_(self) -> bytes:
         """For notebooks. Only they need matplotlib loaded."""
         from nextlook.plots.notebook import picture_of_trace
 
         return picture_of_trace(self)
+
+
+def log_odds_rises(trace: Trace) -> NDArray[np.float64]:
+    """How much each glimpse (steps,) raised the log-odds of the final answer."""
+    logs, label = np.array(trace.log_beliefs, np.float64), int(trace.probabilities[-1].argmax())
+    return np.diff(logs[:, label] - np.logaddexp.reduce(np.delete(logs, label, axis=1), axis=1))

@@ -6,10 +6,13 @@ from torch import Tensor
 _TINT = 0.4  # of the jitter
 
 
-def augmented(canvases: Tensor, shift: float, flip: bool, generator: torch.Generator) -> Tensor:
+def augmented(
+    canvases: Tensor, shift: float, flip: bool, generator: torch.Generator, boxes: Tensor | None = None
+) -> Tensor:
     """The canvases (n, height, width, channels), each moved and perhaps mirrored.
 
-    An image moves by at most `shift` of each side, and its edge pixels fill the gap.
+    An image moves by at most `shift` of each side, and its edge pixels fill the gap. Any `boxes` (n, m, 4)
+    are moved along, in place.
     """
 
     indices = torch.arange(len(canvases))
@@ -25,6 +28,11 @@ def augmented(canvases: Tensor, shift: float, flip: bool, generator: torch.Gener
         columns = torch.where(
             torch.rand(len(indices), 1, generator=generator) < 0.5, columns.flip(1), columns
         )
+    if boxes is not None and boxes.isfinite().any():
+        for axis, sources in enumerate((rows, columns)):
+            middle, side = sources.shape[1] // 2, boxes[..., axis + 2]
+            start = boxes[..., axis] - sources[:, middle, None]
+            boxes[..., axis] = middle + start.where(sources[:, :1] <= sources[:, -1:], 1 - start - side)
     pixels = (indices[:, None, None] * height + rows[:, :, None]) * width + columns[:, None, :]
     return canvases.view(-1, channels).index_select(0, pixels.flatten()).view(-1, height, width, channels)
 

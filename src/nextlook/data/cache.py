@@ -1,4 +1,4 @@
-"""A data set's images, decoded once and kept in a store at a canvas's size."""
+"""A data set's images, decoded once and kept in a store at a canvas's size, or with their levels."""
 
 import math
 import os
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from nextlook.core.progress import Show
 from nextlook.core.scene import Pixels
-from nextlook.data import store
-from nextlook.data.canvases import CANVAS_FIELDS, Canvases, canvas_facts, to_canvas
+from nextlook.data import pyramids, store
+from nextlook.data.canvases import CANVAS_FIELDS, Canvases, Stored, canvas_facts, to_canvas
 from nextlook.data.dataset import Example, read_whole
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
@@ -32,7 +32,7 @@ class Decoded:
     """An entry for each example."""
 
     fingerprints: NDArray[np.int64]
-    canvases: Canvases
+    canvases: Stored
     problems: list[Problem]
 
 
@@ -47,31 +47,40 @@ class ImageCache:
         self._keys = np.fromiter(stamps, np.int64, len(examples))
 
     def decoded(self, canvas: tuple[int, int] | None, show: Show) -> Decoded:
-        """Without a canvas, each image keeps its own size."""
+        """Without a canvas, each image keeps its own size, and gets its levels."""
 
-        def read(place: int) -> tuple[Pixels, tuple[int, ...]] | Problem:
+        def read(place: int) -> tuple[Pixels, tuple[Any, ...]] | Problem:
             try:
-                scene = read_whole(self._sources[place])
-                return to_canvas(scene, *(canvas or scene.shape[:2])), (
-                    self._examples[place].identity(scene),
-                    *scene.shape[:2],
-                )
+                scene = read_whole(self._sources[place], keep_tiles=canvas is None)
+                if canvas is None:
+                    pixels, facts = pyramids.packed(scene)
+                else:
+                    facts = canvas_facts(pixels := to_canvas(scene, *canvas))
+                return pixels, (self._examples[place].identity(scene), *scene.shape[:2], *facts)
             except UnreadableImageError as error:
                 return Problem(name_of(self._sources[place], place), str(error))
 
-        problems, name = [], self._home and (self._home, *(canvas or ["own size"]))
-        with store.claimed_store(name, _SURVEY_FIELDS + CANVAS_FIELDS, self._keys) as kept:
+        problems, name = [], self._home and (self._home, *(canvas or ["levels"]))
+        fields = _SURVEY_FIELDS + (CANVAS_FIELDS if canvas else pyramids.FIELDS)
+        with store.claimed_store(name, fields, self._keys) as kept:
             missing = np.flatnonzero(store.rows_of(kept.index, self._keys) < 0).tolist()
             kept.require_room(len(missing) * math.prod(canvas or ()))
-            for done, (place, outcome) in enumerate(zip(missing, in_parallel(read, missing), strict=True)):
+            for done, (place, outcome) in enumerate(
+                zip(missing, in_parallel(read, missing, are_large=canvas is None), strict=True)
+            ):
                 if isinstance(outcome, Problem):
                     problems.append(outcome)
                 else:
-                    kept.add(self._keys[place], outcome[0], *outcome[1], *canvas_facts(outcome[0]))
+                    kept.add(self._keys[place], outcome[0], *outcome[1])
                 show(_READING, done / len(missing))
             rows = _rows(kept.index, self._keys)
-            canvases = Canvases(kept.mapped(), rows, canvas)
+            content = kept.mapped()
         self._remember(rows)
+        canvases = (
+            Canvases(content, rows, canvas)
+            if canvas
+            else pyramids.Pyramids(content, rows, pyramids.openers(self._sources))
+        )
         return Decoded(rows["fingerprint"].copy(), canvases, problems)
 
     def survey(self, places: Sequence[int], show: Show) -> tuple[store.Index, list[Problem]]:
@@ -79,7 +88,7 @@ class ImageCache:
 
         def read(place: int) -> tuple[int, ...] | Problem:
             try:
-                scene = read_whole(self._sources[place])
+                scene = read_whole(self._sources[place], keep_tiles=True)
                 return self._examples[place].identity(scene), *scene.shape[:2]
             except UnreadableImageError as error:
                 return Problem(name_of(self._sources[place], place), str(error))

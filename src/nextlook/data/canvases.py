@@ -1,9 +1,10 @@
 """Images resized to a model's canvas, for training."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -46,27 +47,26 @@ def odd_channels(channels: NDArray[Any]) -> tuple[int, NDArray[np.int64]]:
 
 
 @dataclass(frozen=True)
-class Canvases:
-    """Those in a store, each in its own type and channels."""
+class Stored(ABC):
+    """Images in a store, each in its own type and channels."""
 
     content: NDArray[np.uint8]
     rows: Index
-    size: tuple[int, int] | None  # or each has its own
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, place: int) -> Pixels:
-        row = self.rows[place]
-        shape = *(self.size or row[["height", "width"]].item()), int(row["channels"])
-        return np.ndarray(shape, row["type"].decode(), self.content.data, int(row["start"]))
+    @abstractmethod
+    def __getitem__(self, place: int) -> Scene: ...
+
+    @abstractmethod
+    def preprocessing(self, channels: int, white: float | None) -> Preprocessing: ...
 
     def sizes(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
-        """(places, 2)"""
-        own = np.stack([self.rows[side][places] for side in ("height", "width")], axis=-1, dtype=np.int64)
-        return own if self.size is None else np.broadcast_to(self.size, own.shape)
+        """(places, 2), as they were before any resizing."""
+        return np.stack([self.rows[side][places] for side in ("height", "width")], axis=-1, dtype=np.int64)
 
-    def among(self, places: NDArray[np.int64]) -> "Canvases":
+    def among(self, places: NDArray[np.int64]) -> Self:
         return replace(self, rows=self.rows[places])
 
     @property
@@ -75,9 +75,20 @@ class Canvases:
         white = float(self.rows["white"].max())
         return None if math.isnan(white) else white
 
+
+@dataclass(frozen=True)
+class Canvases(Stored):
+    size: tuple[int, int]
+
+    def __getitem__(self, place: int) -> Pixels:
+        row = self.rows[place]
+        return np.ndarray(
+            (*self.size, int(row["channels"])), row["type"].decode(), self.content.data, int(row["start"])
+        )
+
     def stacked(self, places: NDArray[np.int64], channels: int, white: float | None) -> Tensor:
         """Some (places, height, width, channels) in one format: bytes if they fit, else floats."""
-        height, width = self[places[0]].shape[:2]
+        height, width = self.size
         rows, pixels = self.rows[places], height * width
         kinds = set(rows[["type", "channels"]].tolist())
         if kinds == {(b"B", channels)} and white == 255:
@@ -94,18 +105,22 @@ class Canvases:
                 stacked[are_alike] = to_channels(to_training_units(values, dtype, white), channels)
         return torch.from_numpy(stacked.reshape(len(rows), height, width, channels))
 
+    def preprocessing(self, channels: int, white: float | None) -> Preprocessing:
+        """Each channel's mean and deviation, from one pass over the canvases."""
+        chunks = math.ceil(len(self) * math.prod(self.size) * channels / _STATISTICS_CHUNK)
+        batches = np.array_split(np.arange(len(self)), min(chunks, len(self)))
+        # Made beforehand: small arrays kept among the large ones would stop the heap from reusing those.
+        means, variances = np.empty((2, len(batches), channels))
+        for number, places in enumerate(batches):
+            values = self.stacked(places, channels, white).flatten(0, 2).T.contiguous().double()
+            variances[number], means[number] = map(Tensor.numpy, torch.var_mean(values, dim=1, correction=0))
+        return pooled_preprocessing(means, variances, list(map(len, batches)), white)
 
-def fit_preprocessing(canvases: Canvases, channels: int, white: float | None) -> Preprocessing:
-    """Each channel's mean and deviation, from one pass over the canvases."""
-    chunks = math.ceil(
-        len(canvases) * math.prod(canvases.size or [_STATISTICS_CHUNK]) * channels / _STATISTICS_CHUNK
-    )
-    batches = np.array_split(np.arange(len(canvases)), min(chunks, len(canvases)))
-    # Made beforehand: small arrays that are kept among the large ones would stop the heap from reusing those.
-    (means, variances), counts = np.empty((2, len(batches), channels)), list(map(len, batches))
-    for number, places in enumerate(batches):
-        values = canvases.stacked(places, channels, white).flatten(0, 2).T.contiguous().double()
-        variances[number], means[number] = map(Tensor.numpy, torch.var_mean(values, dim=1, correction=0))
+
+def pooled_preprocessing(
+    means: NDArray[Any], variances: NDArray[Any], counts: list[int], white: float | None
+) -> Preprocessing:
+    """From the moments (groups, channels) of groups of pixels."""
     overall = np.average(means, axis=0, weights=counts)
     deviation = np.average(variances + (means - overall) ** 2, axis=0, weights=counts) ** 0.5
     deviation[deviation <= 1e-6 * abs(overall)] = white or 1.0  # a constant channel

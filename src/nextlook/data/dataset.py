@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from nextlook.core.boxes import Box
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.data.problems import Problem
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.scenes.conversions import Conversions
 from nextlook.scenes.images import name_of, open_scene
 from nextlook.scenes.limits import fits_memory
+from nextlook.scenes.tiles import TiledPixels
 
 UNSPLIT = "all"  # the name of the only split of data that came without any
 
@@ -30,6 +32,7 @@ class Example:
     source: Any  # anything that `open_scene` takes; it is decoded when needed
     label: str
     group: str | None = None  # such as a patient, whose images must stay in one split
+    boxes: tuple[tuple[Box, str], ...] = ()  # where its evidence is known to be, and of which class
     index_key: int | None = None  # in place of a fingerprint, if its pixels change from one read to the next
 
     def identity(self, scene: Scene) -> int:
@@ -77,16 +80,19 @@ def sorted_classes(labels: Iterable[str]) -> list[str]:
 def fingerprint(scene: Scene) -> int:
     """63 bits that identify an image by its content, wherever and under whatever name it is stored."""
     digest = blake2b(f"{scene.shape}{scene.dtype.str}".encode(), digest_size=8)
-    for piece in scene.identity() if isinstance(scene, LazyPixels) else [np.ascontiguousarray(scene).data]:
+    for piece in scene.identity() if isinstance(scene, TiledPixels) else [np.ascontiguousarray(scene).data]:
         digest.update(piece)
     return int.from_bytes(digest.digest(), "little") >> 1
 
 
-def read_whole(source: Any, done: Conversions | None = None) -> Scene:
-    """A data set's image, fully decoded so that any fault shows. One too large for that stays on disk."""
+def read_whole(source: Any, done: Conversions | None = None, *, keep_tiles: bool = False) -> Scene:
+    """A data set's image, fully decoded so that any fault shows.
+
+    A tiled file stays on disk if it is too large for that, or with `keep_tiles`.
+    """
     scene = open_scene(source, done)
     if isinstance(scene, LazyPixels):
-        if not fits_memory(*scene.shape):
+        if keep_tiles or not fits_memory(*scene.shape):
             return scene
         scene = scene.whole()
     require_finite(scene)
@@ -99,13 +105,13 @@ def require_finite(pixels: Pixels) -> None:
 
 
 def decode(
-    examples: Sequence[Example], indices: Iterable[int], skipped: list[Problem]
+    examples: Sequence[Example], indices: Iterable[int], skipped: list[Problem], *, keep_tiles: bool = False
 ) -> Iterator[tuple[int, Scene]]:
     """Each readable image with its index. The others go to `skipped`."""
     for index in indices:
         source = examples[index].source
         try:
-            scene = read_whole(source)
+            scene = read_whole(source, keep_tiles=keep_tiles)
         except UnreadableImageError as error:
             skipped.append(Problem(name_of(source, index), str(error)))
         else:

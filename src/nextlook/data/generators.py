@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from nextlook.core import seeds
 from nextlook.core.files import atomic_write, make_folder
+from nextlook.core.progress import Show, quietly
 from nextlook.data.dataset import UNSPLIT, Example, decode, fingerprint
+from nextlook.data.large_scenes import write_scenes
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.splitting import set_aside
@@ -19,6 +21,7 @@ from nextlook.errors import UsageError
 Labelled = tuple[NDArray[np.uint8], NDArray[np.str_]]  # images (n, height, width[, channels]) and labels
 
 MAX_COPIES = 16
+LARGE_TASKS = ("megapixel-mnist", "nested-mnist")
 
 _PIECES_OF_CLUTTER = {"translated-mnist": 0, "cluttered-mnist": 4}
 _SCENE, _PIECE = 60, 8  # sides, as in Mnih et al. 2014
@@ -26,8 +29,29 @@ _REGION = 5  # the bar task has three by three of them
 _SPLITS = ("train", "validation", "test")
 
 
-def generate(task: str, out: Path, source: Path | None, copies: int, seed: int) -> dict[str, int]:
+def generate(
+    task: str,
+    out: Path,
+    source: Path | None,
+    copies: int,
+    seed: int,
+    scenes: int | None = None,
+    show: Show = quietly,
+) -> dict[str, int]:
     """Write the task's data set, and return the size of each split."""
+    if task in LARGE_TASKS:
+        if out.exists() or out.suffix == ".npz" or copies != 1:
+            raise UsageError(
+                f"'{task}' is a folder of images. Give a new folder as --out, and leave out --copies."
+            )
+        if source is None:
+            raise UsageError(f"'{task}' is made from digits. Give MNIST's folder as --source.")
+        refuse_inside_data(out, source)
+        return write_scenes(
+            task, out, grey_digits(source, seed := seeds.given_or_drawn(seed)), scenes, seed, show
+        )
+    if scenes is not None:
+        raise UsageError(f"--scenes is for {' and '.join(LARGE_TASKS)}. Use --copies.")
     if out.suffix != ".npz" or out.exists():
         raise UsageError(f"Cannot write {out}. Give a new file name that ends in .npz.")
     if not 1 <= copies <= MAX_COPIES:
@@ -99,6 +123,19 @@ def _scenes(source: Path, pieces: int, copies: int, seed: int) -> dict[str, Labe
         scenes = [scattered(digits, pieces, seeds.derive(seed, _SPLITS.index(name), n)) for n in rounds]
         splits[name] = np.concatenate(scenes), np.tile(labels, len(rounds))
     return splits
+
+
+def grey_digits(source: Path, seed: int) -> dict[str, Labelled]:
+    """For training, with those that could have validated, and for the test."""
+    splits = _digit_splits(source, seed)
+    if "test" not in splits or splits["test"][0].shape[-1] != 1:
+        raise UsageError(
+            "The source must be grey, and have enough images to spare some for a test. Give MNIST."
+        )
+    images, labels = map(
+        np.concatenate, zip(*(splits[name] for name in splits if name != "test"), strict=True)
+    )
+    return {"train": (images[..., 0], labels), "test": (splits["test"][0][..., 0], splits["test"][1])}
 
 
 def _digit_splits(source: Path, seed: int) -> dict[str, Labelled]:

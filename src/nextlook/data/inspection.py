@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from nextlook.core.progress import progress_bar
-from nextlook.core.scene import LazyPixels
 from nextlook.data.canvases import odd_channels
 from nextlook.data.dataset import (
     Example,
@@ -25,6 +24,7 @@ from nextlook.data.splitting import straddling_groups
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes.conversions import Conversions
 from nextlook.scenes.images import name_of
+from nextlook.scenes.tiles import TiledPixels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +118,7 @@ def _inspect(place: int, split: str, example: Example) -> _Image | Problem:
     done: Conversions = set()
     try:
         scene = read_whole(example.source, done)
-        for piece in scene.pieces() if isinstance(scene, LazyPixels) else ():
+        for piece in scene.pieces() if isinstance(scene, TiledPixels) else ():
             require_finite(piece)
         return _Image(
             name, split, example, example.identity(scene), scene.shape, scene.dtype.name, (*sorted(done),)

@@ -14,10 +14,12 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+def in_parallel(
+    work: Callable[[Item], Outcome], items: Sequence[Item], *, are_large: bool = False
+) -> Iterator[Outcome]:
     """The outcomes in order. Few are made ahead, so memory does not grow with the items."""
     threads = min(_MOST_THREADS, torch.get_num_threads())
-    length = max(1, min(_LONGEST_CHUNK, len(items) // (64 * threads)))
+    length = 1 if are_large else max(1, min(_LONGEST_CHUNK, len(items) // (64 * threads)))
     pending: deque[Future[list[Outcome]]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:

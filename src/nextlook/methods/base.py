@@ -11,13 +11,15 @@ from torch import Tensor, nn
 from nextlook.core.geometry import Geometry, as_grid
 from nextlook.core.interfaces import Agent, First, Observer, Policy, Sensor
 from nextlook.core.preprocessing import Preprocessing
+from nextlook.core.pyramid import Pyramid
 from nextlook.core.schema import Schema
 from nextlook.core.space import Space
 from nextlook.errors import UsageError
 from nextlook.methods.batch import Batch
-from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Preset, Sizes
+from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Preset, Survey
 from nextlook.sensors.multiscale import MultiScaleSensor
 from nextlook.sensors.patch import PatchSensor, WholeSensor
+from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.sensors.region import RegionSensor
 from nextlook.sensors.retina import RetinaSensor
 
@@ -69,6 +71,8 @@ class Workload:
     minutes: float | None
     epochs: int | None
     has_backbone: bool = False
+    survey: Survey = field(default_factory=lambda: Survey([]))
+    empty_class: int | None = None  # the survey's, by its index
 
     @property
     def geometry(self) -> Geometry:
@@ -140,6 +144,10 @@ class Method(Agent, ABC):
     space_class: ClassVar[type[Space]] = Geometry  # of what `layout` gives
     takes_scales: ClassVar[bool] = False  # whether its observer takes the glimpses of --scales
     takes_backbone: ClassVar[bool] = False  # and features, so that its losses never ask for whole images
+    takes_boxes: ClassVar[bool] = False  # whether its losses use `Batch.boxes`
+    advice: ClassVar[str | None] = (
+        None  # if set, a model that learned nothing gets a warning that ends with it
+    )
 
     def __init__(self, settings: Settings, sensor: Sensor, classes: int, steps: int) -> None:
         super().__init__(sensor)
@@ -165,13 +173,15 @@ class Method(Agent, ABC):
         return {}
 
     @classmethod
-    def layout(cls, options: LayoutOptions, sizes: Sizes) -> tuple[Space, int]:
+    def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
         """The space and the steps of an episode, for scenes like these. By default, a grid."""
-        return options.grid(sizes), options.steps or GRID_STEPS
+        return options.grid(survey), options.steps or GRID_STEPS
 
     @classmethod
     def sensor_for(cls, space: Space, preprocessing: Preprocessing) -> Sensor:
         """By default the one that the space describes."""
+        if isinstance(space, Pyramid):
+            return PyramidSensor(space, preprocessing)
         if not isinstance(space, Geometry):
             return RegionSensor(space, preprocessing)
         if space.whole:

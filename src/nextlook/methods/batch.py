@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -24,6 +24,9 @@ class Batch(ABC):
     Attributes:
         labels: (batch,), indices into the model's classes.
         sizes: (batch, 2), each scene's height and width. On a grid, they are the canvas's.
+        boxes: (batch, n, 4), the top, left, height and width of each box from --boxes, in those pixels.
+            There is at least one for each image, and those that an image lacks are NaN.
+        box_labels: (batch, n), their classes.
         generator: On the CPU, so that draws are the same on every device.
         progress: The fraction of the stage that is spent.
 
@@ -35,6 +38,8 @@ class Batch(ABC):
     sizes: Ints
     generator: torch.Generator
     progress: float = 0.0
+    boxes: Tensor = field(default_factory=lambda: torch.zeros(0, 0, 4))
+    box_labels: Tensor = field(default_factory=lambda: torch.zeros(0, 0, dtype=torch.long))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -48,6 +53,10 @@ class Batch(ABC):
         raise UsageError(
             "This loss asks for whole images, which it cannot have with a backbone or off a grid."
         )
+
+    def windows(self, positions: Tensor, shape: tuple[int, int]) -> Tensor:
+        """In a pyramid, normalised pixels (batch, n, *shape, channels) from any positions (batch, n, 3)."""
+        raise UsageError("This loss asks for the windows of a pyramid, and its method has another space.")
 
     def among_available(self, scores: Tensor, grid: Grid) -> Tensor:
         """Scores (batch, cells), with −inf wherever `glimpses` cannot look: a backbone encodes only some."""
@@ -106,7 +115,7 @@ def rollout(
     seeds, sensor = batch.seeds(), batch.sensor
     history = batch.labels.new_zeros(len(batch), 0, sensor.space.axes)
     states, choices = [observer.start(len(batch))], list[Choice]()
-    preliminary = place = None
+    preliminary = place = latest = None
     if (read := policy.preliminary) is not None:
         place = read.position.expand(len(batch), -1)
         glimpses = (
@@ -117,10 +126,11 @@ def rollout(
         preliminary = glimpses[:, 0]
     for step in range(steps):
         memory = choices[-1].memory if choices else preliminary
-        situation = Situation(states[-1], history, seeds, 0, memory, batch.sizes, place)
+        situation = Situation(states[-1], history, seeds, 0, memory, batch.sizes, place, latest)
         choices.append(policy.choose(situation, observer, sensor) if choose is None else choose(situation))
         positions = choices[-1].positions
         history = torch.cat([history, positions[:, None]], dim=1)
         if last_state or step < steps - 1:
-            states.append(observer.update(states[-1], batch.glimpses(positions[:, None])[:, 0], positions))
+            latest = batch.glimpses(positions[:, None])[:, 0]
+            states.append(observer.update(states[-1], latest, positions))
     return Rollout(history, choices, states, preliminary)

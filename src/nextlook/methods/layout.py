@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
+from nextlook.core.boxes import Box
 from nextlook.core.geometry import MAX_HEXAGONS, MAX_SCALES, Geometry
 from nextlook.core.schema import Schema
 from nextlook.sensors.retina import disc_pixels
 
 Preset = Literal["cpu", "paper"]
-Sizes = Sequence[tuple[int, int]]  # the heights and widths of a sample of the training scenes
 
 GRID_STEPS = 7
 
@@ -23,10 +24,19 @@ _MAX_CANVAS_PIXELS = 1 << 24
 _HEXAGONS = 60  # as in Larochelle and Hinton 2010
 
 
+@dataclass(frozen=True)
+class Survey:
+    """What is known of the training scenes before any is kept. `LayoutOptions` has an example."""
+
+    sizes: Sequence[tuple[int, int]]  # the heights and widths of a sample
+    boxes: Sequence[Box] = ()  # all that the user gave
+    empty_class: str | None = None  # the only class without a box, whose scenes then hold no evidence
+
+
 class LayoutOptions(Schema):
     """The options of `train` that `Method.layout` goes by, as they were given: `None` is left to it.
 
-    >>> LayoutOptions(glimpse=12).grid(sizes=[(60, 80), (64, 80), (60, 90)]).describe(steps=7)
+    >>> LayoutOptions(glimpse=12).grid(Survey([(60, 80), (64, 80), (60, 90)])).describe(steps=7)
     '7 glimpses of 12×12 at stride 6 on a 60×80 canvas'
     """
 
@@ -55,18 +65,18 @@ class LayoutOptions(Schema):
             raise ValueError("A square patch has no 'fovea'. Add --sensor retina or --sensor fovea.")
         return self
 
-    def canvas(self, sizes: Sizes) -> tuple[int, int]:
+    def canvas(self, survey: Survey) -> tuple[int, int]:
         """The `size` asked for, or else the median one, scaled down to what two cores can train on."""
         if self.size is not None:
             return self.size
-        height, width = np.median(sizes, axis=0)
+        height, width = np.median(survey.sizes, axis=0)
         side = _DEFAULT_SIDE_WITH_BACKBONE if self.backbone else _DEFAULT_SIDE
         scale = min(1.0, side / math.sqrt(height * width))
         return max(1, round(height * scale)), max(1, round(width * scale))
 
-    def grid(self, sizes: Sizes, stride: int | None = None) -> Geometry:
+    def grid(self, survey: Survey, stride: int | None = None) -> Geometry:
         """Unless the user gave one, the stride is `stride`, or else half a glimpse."""
-        height, width = self.canvas(sizes)
+        height, width = self.canvas(survey)
         shorter = min(height, width)
         glimpse = self.glimpse or min(shorter, max(_STANDARD_GLIMPSE, shorter // 4))
         stride = self.stride or stride or max(1, glimpse // 2)

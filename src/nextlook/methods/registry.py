@@ -18,11 +18,14 @@ from nextlook.methods.gain.method import Gain
 from nextlook.methods.ram.method import Gram, Ram, RandomGlimpses
 from nextlook.methods.rbm.method import Rbm
 from nextlook.methods.whole_image.method import WholeCnn, WholeSoftAttention
+from nextlook.methods.zoom.baselines import Downscale, Scan
+from nextlook.methods.zoom.method import Zoom
 
 MethodSource = str | type[Method]  # a built-in name, "FILE.py:NAME", "module:NAME", or a class
 
 METHODS: dict[str, type[Method]] = {
     "gain": Gain,
+    "zoom": Zoom,
     "expac": Expac,
     "expac-pixels": ExpacPixels,
     "rbm": Rbm,
@@ -31,6 +34,8 @@ METHODS: dict[str, type[Method]] = {
     "random": RandomGlimpses,
     "cnn": WholeCnn,
     "soft-attention": WholeSoftAttention,
+    "downscale": Downscale,
+    "scan": Scan,
 }
 DEFAULT_METHOD = "gain"
 

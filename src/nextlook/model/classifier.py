@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from nextlook.core.boxes import Box
 from nextlook.core.calibration import Calibration
 from nextlook.core.geometry import Geometry
 from nextlook.core.interfaces import Agent, Policy
 from nextlook.core.loop import Loop
 from nextlook.core.options import EpisodeOptions, costs_of
 from nextlook.core.policies import chosen_variant
+from nextlook.core.pyramid import Pyramid
 from nextlook.core.scene import Scene
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace
@@ -35,6 +37,7 @@ class Case:
     label: int
     seed: int
     index: int = 0  # in its split
+    boxes: Sequence[Box] = ()  # where its evidence is known to be
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,11 @@ class Classifier:
 
     @property
     def reads_whole(self) -> bool:
-        return isinstance(self.space, Geometry) and self.space.whole
+        return (
+            self.space.whole
+            if isinstance(self.space, Geometry)
+            else isinstance(self.space, Pyramid) and self.steps == 1
+        )
 
     def led_by(self, policy: Policy) -> "Classifier":
         """Any guarantee lapses, unless this policy already leads."""
@@ -104,18 +111,30 @@ class Classifier:
         return loop
 
     def play(self, cases: Sequence[Case], options: EpisodeOptions = _USUAL) -> list[Trace]:
-        """One batch of episodes."""
-        scenes = [case.scene for case in cases]
-        return self.loop([scene.shape[:2] for scene in scenes], [case.seed for case in cases], options).run(
-            scenes
-        )
+        """One batch of episodes. Off a grid, candidates may depend on the size, so each size goes apart."""
+        groups: dict[object, list[int]] = {}
+        for row, case in enumerate(cases):
+            groups.setdefault(self.space.canvas or case.scene.shape[:2], []).append(row)
+        traces: dict[int, Trace] = {}
+        for rows in groups.values():
+            scenes, seeds = [cases[row].scene for row in rows], [cases[row].seed for row in rows]
+            traces.update(
+                zip(
+                    rows,
+                    self.loop([each.shape[:2] for each in scenes], seeds, options).run(scenes),
+                    strict=True,
+                )
+            )
+        return [traces[row] for row in range(len(cases))]
 
     def batches(self, cases: Iterable[Case], batch_size: int = 256) -> Iterator[list[Case]]:
         batch, size, episode_bytes = [], 0, cache(self._episode_bytes)
         for case in cases:
             batch.append(case)
             size += case.scene.nbytes + episode_bytes(case.scene.shape[:2])
-            if len(batch) >= min(batch_size, _MOST_EPISODES) or size >= _BATCH_BYTES:
+            if len(batch) >= min(batch_size, _MOST_EPISODES) or size >= _BATCH_BYTES * (
+                1 if self.space.canvas else 4
+            ):
                 yield batch
                 batch, size = [], 0
         if batch:

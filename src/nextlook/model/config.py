@@ -17,7 +17,7 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Settings
 from nextlook.methods.registry import built_in, is_own, method_name
 from nextlook.nn.backbone import Backbone, BackboneConfig
-from nextlook.sensors.backbone import BackboneSensor
+from nextlook.sensors.backbone import with_backbone
 from nextlook.sensors.patch import PatchSensor
 
 FORMAT_VERSION = 1
@@ -102,7 +102,7 @@ class ModelConfig(Schema):
         if own.sensor is not None:
             sensor = own.sensor(as_grid(space, "A sensor of your own"), self.preprocessing)
         if self.backbone is not None:
-            sensor = BackboneSensor(sensor, self.backbone, backbone)
+            sensor = with_backbone(sensor, self.backbone, backbone)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

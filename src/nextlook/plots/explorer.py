@@ -60,6 +60,8 @@ def _episode(explained: Explained, label: str | None) -> dict[str, Any]:
             "belief": [round(float(belief[index]), 4) for index in shown],
             "map": _map(explained.score_map(step), trace.score_unit),
             "seen": None if is_plain else _data_uri(explained.seen(step)),
+            "patch": _data_uri(explained.patches[step]) if explained.patches else None,
+            "pixelsRead": round(float(trace.pixels_read[step]), 6),
             "imagined": None if (sheet := explained.imagined(step)) is None else _data_uri(sheet),
         }
         for step, belief in enumerate(trace.probabilities)
@@ -69,6 +71,7 @@ def _episode(explained: Explained, label: str | None) -> dict[str, Any]:
         "shown": shown,
         "preliminary": list(map(explained.box, trace.preliminary_positions)),
         "edges": [each.round(2).tolist() for each in explained.map_edges] if trace.score_unit else [],
+        "evidence": trace.evidence if explained.patches else [],
         "steps": steps,
     }
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
 from nextlook.plots import panels
+from nextlook.plots.descent import descent
 from nextlook.plots.panels import Explained
+from nextlook.plots.png import pixels_of
 
 Panel = Callable[[Axes, Explained, int], None]
 
@@ -20,9 +21,9 @@ _STEP_MILLISECONDS, _LAST_MILLISECONDS = 1100, 2800
 
 
 def sheet(explanations: Sequence[Explained]) -> bytes:
-    """A PNG with a block for each image and, in each block, a column for each step."""
+    """A PNG with a block for each image and, in each block, a column for each step or a descent."""
     columns = 1 + max(explained.trace.steps for explained in explanations)
-    blocks = [_block(explained, columns) for explained in explanations]
+    blocks = [descent(each) if each.patches else _block(each, columns) for each in explanations]
     file = io.BytesIO()
     Image.fromarray(np.concatenate(blocks)).save(file, "PNG")
     return file.getvalue()
@@ -46,7 +47,8 @@ def _panels(explained: Explained) -> dict[str, Panel]:
     imagined: dict[str, Panel] = {"Imagined": panels.draw_completions} if explained.has_completions else {}
     unit = explained.trace.score_unit
     scores: dict[str, Panel] = {} if unit is None else {panels.map_name(unit): panels.draw_scores}
-    return imagined | scores | {"Seen so far": panels.draw_seen, "Belief": panels.draw_belief}
+    read: dict[str, Panel] = {"As read": panels.draw_patch} if explained.patches else {}
+    return imagined | scores | read | {"Seen so far": panels.draw_seen, "Belief": panels.draw_belief}
 
 
 def _block(explained: Explained, columns: int) -> np.ndarray:
@@ -96,6 +98,4 @@ class _Page:
 
     def pixels(self) -> np.ndarray:
         """(height, width, 3)"""
-        canvas = FigureCanvasAgg(self._figure)
-        canvas.draw()
-        return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+        return pixels_of(self._figure)

@@ -1,5 +1,7 @@
 """How a trace draws itself in a notebook. It holds no pixels, so the scene stays blank."""
 
+from typing import Any
+
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,7 +25,7 @@ def picture_of_trace(trace: Trace) -> bytes:
         figure.suptitle(title, fontsize=11, parse_math=False)
         route, belief = figure.subplots(1, 2, width_ratios=(2, 3))
         _draw_route(route, trace)
-        _draw_beliefs(belief, trace)
+        draw_beliefs(belief, trace)
         return png_of(figure)
 
 
@@ -40,11 +42,15 @@ def _draw_route(axes: Axes, trace: Trace) -> None:
         axes.text(x, y, str(number), ha="center", va="center", bbox={"fc": "white", "lw": 0, "pad": 1})
 
 
-def _draw_beliefs(axes: Axes, trace: Trace) -> None:
+def draw_beliefs(axes: Axes, trace: Trace, inside: bool = False) -> None:
+    """With the legend beside it, or `inside`."""
     shown = shown_classes(trace)
     lines = axes.plot(np.arange(1, trace.steps + 1), trace.probabilities[:, shown], "o-", markersize=4)
     names = [shortened(trace.classes[index], 18) for index in shown]
-    legend = axes.legend(lines, [""] * len(lines), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    place: dict[str, Any] = (
+        {"loc": "best", "fontsize": 8} if inside else {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+    )
+    legend = axes.legend(lines, [""] * len(lines), frameon=False, **place)
     for text, name in zip(legend.get_texts(), names, strict=True):  # or a leading underscore would hide one
         text.set(text=name, parse_math=False)
     axes.set(xlabel="Glimpse", xlim=(0.5, trace.steps + 0.5), ylim=(-0.03, 1.03))

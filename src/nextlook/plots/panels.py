@@ -1,6 +1,7 @@
 """The panels of an explanation. Each draws one step of a trace, in the scene's own coordinates."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,22 +10,25 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse, Patch, Rectangle
 from numpy.typing import ArrayLike, NDArray
 
-from nextlook.core.boxes import Box
+from nextlook.core.boxes import Box, box_centres
 from nextlook.core.geometry import Geometry
+from nextlook.core.pyramid import Pyramid
 from nextlook.core.scene import Scene
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace
 from nextlook.plots.seen import covered, seen_through
+from nextlook.scenes.levels import at_level
 from nextlook.scenes.resample import resize
 
 COMPLETIONS = 4  # drawn two by two
 _MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
 
-_CHOSEN = "#ff7f0e"
+CHOSEN = "#ff7f0e"
 _LEADING, _OTHER = "#9ecae1", "#d9d9d9"
-_UNSEEN = (0.78, 0.82, 0.88)  # bluish, so that no grey pixel passes for it
+UNSEEN_COLOUR = (0.78, 0.82, 0.88)  # bluish, so that no grey pixel passes for it
 _LONGEST_SIDE = 512
 _MAP_CELLS = 64  # along the longer side, where a space has no rows and columns of its own
+_MOST_PAINTED = 256  # candidates; of more, each marks only the cell of its centre
 _CLASSES_SHOWN = 5
 _NAME_LENGTH = 18
 
@@ -38,6 +42,7 @@ class Explained:
     picture: NDArray[np.float32]  # (height, width, 3) from 0 to 1, perhaps smaller than the scene
     space: Space
     white: float | None  # of the completions
+    patches: Sequence[NDArray[np.float32]] = ()  # in a pyramid, a picture of each glimpse as it was read
 
     @property
     def has_completions(self) -> bool:
@@ -47,7 +52,7 @@ class Explained:
         """The picture as the reads up to this step show it."""
         trace = self.trace
         positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
-        return seen_through(self.space, positions, trace.size, self.picture, _UNSEEN, trace.gist_size)
+        return seen_through(self.space, positions, trace.size, self.picture, UNSEEN_COLOUR, trace.gist_size)
 
     def imagined(self, step: int) -> NDArray[np.float32] | None:
         """A picture of the scenes imagined from the glimpses before this step's, two by two."""
@@ -95,6 +100,11 @@ class Explained:
             np.full([len(each) - 1 for each in self.map_edges], -np.inf, np.float32),
         )
         boxes = self.space.boxes(self.space.candidates(trace.positions[None, :step], size)[0], size)
+        if len(boxes) > _MOST_PAINTED:
+            is_open = np.isfinite(scores)
+            places = (box_centres(boxes[is_open]) * cells.shape / trace.size).astype(np.int64)
+            np.maximum.at(cells, tuple(places.T), scores[is_open])
+            return cells
         for row in scores.argsort()[np.isneginf(scores).sum() :]:
             cells[covered(boxes[row], trace.size, cells.shape)] = scores[row]
         return cells
@@ -109,6 +119,21 @@ def picture_of(scene: Scene, longest_side: int = _LONGEST_SIDE) -> NDArray[np.fl
         scene = np.nan_to_num(scene, posinf=0, neginf=0)
     shrunk = np.nan_to_num(resize(scene, height, width), posinf=0, neginf=0)
     return _as_rgb(shrunk, 255 if scene.dtype == np.uint8 else None)
+
+
+def patches_of(scene: Scene, trace: Trace, space: Space) -> list[NDArray[np.float32]]:
+    """In a pyramid, each read as an RGB picture at its own level."""
+    if not isinstance(space, Pyramid) or trace.steps == 1:
+        return []
+    windows = map(Box._make, space.windows(trace.positions, np.array(trace.size)).tolist())
+    reads = [
+        at_level(scene, level, window)
+        for level, window in zip(trace.positions[:, 0].tolist(), windows, strict=True)
+    ]
+    low, high = (0, 255) if scene.dtype == np.uint8 else (min(map(np.min, reads)), max(map(np.max, reads)))
+    return [
+        _as_rgb(np.asarray((each - float(low)) / (float(high) - low or 1), np.float32), 1) for each in reads
+    ]
 
 
 def shortened(text: str, most: int) -> str:
@@ -137,19 +162,19 @@ def score_range(scores: NDArray[np.float32], unit: str | None) -> tuple[float, f
 def draw_scene(axes: Axes, explained: Explained) -> None:
     """The whole scene, which the model never saw, with the glimpses numbered. A preliminary read is 0."""
     trace = explained.trace
-    _show(axes, explained.picture, trace)
+    show_picture(axes, explained.picture, trace)
     numbered = [(0, position) for position in trace.preliminary_positions]
     for number, position in [*numbered, *enumerate(trace.positions, start=1)]:
         box = explained.box(position)
         _outline(axes, explained, position, width=1, is_dashed=not number)
-        label = {"facecolor": _CHOSEN, "linewidth": 0, "pad": 1}
+        label = {"facecolor": CHOSEN, "linewidth": 0, "pad": 1}
         axes.text(box.left, box.top, str(number), fontsize=7, ha="left", va="top", bbox=label)
 
 
 def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
     """Each part of the scene, as sharp as the sharpest read that has covered it."""
     trace = explained.trace
-    _show(axes, explained.seen(step), trace)
+    show_picture(axes, explained.seen(step), trace)
     for position in trace.preliminary_positions:
         _outline(axes, explained, position, width=1, is_dashed=True)
     for scale in range(explained.scales):
@@ -160,16 +185,16 @@ def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
     """The map that chose this step's glimpse, on a colour scale of its own."""
     trace = explained.trace
     scores = explained.score_map(step)
-    _show(axes, np.full((1, 1, 3), 0.95, dtype=np.float32), trace)
+    show_picture(axes, np.full((1, 1, 3), 0.95, dtype=np.float32), trace)
     _outline(axes, explained, trace.positions[step])
     if scores is None:
-        axes.set_xlabel("chosen at random", fontsize=8)
+        axes.set_xlabel("the overview" if explained.patches else "chosen at random", fontsize=8)
         return
     rows, columns = explained.map_edges
     allowed = np.ma.masked_invalid(scores)
     is_gain = trace.score_unit == "nats"
     lowest, highest = score_range(scores, trace.score_unit)
-    colours = colormaps["viridis"].with_extremes(bad=_UNSEEN)
+    colours = colormaps["viridis"].with_extremes(bad=UNSEEN_COLOUR)
     mesh = axes.pcolormesh(columns, rows, allowed, cmap=colours, vmin=lowest, vmax=highest)
     bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((0, -0.08, 1, 0.05)), orientation="horizontal")
     ends = ["0", f"{highest:.2g} nats"] if is_gain else [f"{lowest:.3g}", f"{highest:.3g}"]
@@ -191,12 +216,17 @@ def draw_belief(axes: Axes, explained: Explained, step: int) -> None:
     axes.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6), xticks=[], yticks=[])
 
 
+def draw_patch(axes: Axes, explained: Explained, step: int) -> None:
+    axes.imshow(explained.patches[step], interpolation="nearest" if step else None)
+    axes.set(xticks=[], yticks=[])
+
+
 def draw_completions(axes: Axes, explained: Explained, step: int) -> None:
     if (sheet := explained.imagined(step)) is None:
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.text(0.5, 0.5, "nothing seen yet", ha="center", va="center", fontsize=8)
     else:
-        _show(axes, sheet, explained.trace)
+        show_picture(axes, sheet, explained.trace)
 
 
 def _as_rgb(values: NDArray[np.float32], white: float | None) -> NDArray[np.float32]:
@@ -207,7 +237,7 @@ def _as_rgb(values: NDArray[np.float32], white: float | None) -> NDArray[np.floa
     return ((values - low) / (high - low or 1)).clip(0, 1)
 
 
-def _show(axes: Axes, picture: NDArray[np.float32], trace: Trace) -> None:
+def show_picture(axes: Axes, picture: NDArray[np.float32], trace: Trace) -> None:
     height, width = trace.size
     axes.imshow(picture, extent=(0, width, height, 0))
     axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
@@ -225,7 +255,7 @@ def _outline(
     centre = box.left + box.width / 2, box.top + box.height / 2
     sides = box.width, box.height
     shape: Patch = Ellipse(centre, *sides) if explained.is_round else Rectangle((box.left, box.top), *sides)
-    shape.set(fill=False, color=_CHOSEN, lw=width, ls="--" if is_dashed else "-", zorder=3, clip_on=False)
+    shape.set(fill=False, color=CHOSEN, lw=width, ls="--" if is_dashed else "-", zorder=3, clip_on=False)
     axes.add_patch(shape)
 
 

@@ -3,8 +3,9 @@
 import logging
 import math
 import weakref
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import IO, Any
 
@@ -21,6 +22,7 @@ from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
+_RECENT_BYTES = 1 << 21  # of decoded tiles, for each level
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _KNOWN_COLOURS = (*_GREYS, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
@@ -35,6 +37,10 @@ class Level:
 
     pages: list[Any]  # one, or one for each band
     keeps_alpha: bool = False
+    fetched: Counter[str] = field(
+        default_factory=Counter, compare=False
+    )  # "tiles" and "bytes", from the file
+    _recent: dict[tuple[int, int], Pixels] = field(default_factory=dict, compare=False)  # decoded tiles
 
     @property
     def key(self) -> TiffPage:
@@ -101,13 +107,25 @@ class Level:
         return white - samples if key.photometric == PHOTOMETRIC.MINISWHITE else samples
 
     def _tile(self, row: int, column: int) -> Pixels:
+        """Small reads often fall in one tile."""
+        recent = self._recent
+        if (row, column) not in recent:
+            tile = self._decoded(row, column)
+            while recent and tile.nbytes * (len(recent) + 1) > _RECENT_BYTES:
+                del recent[next(iter(recent))]
+            recent[row, column] = tile
+        return recent[row, column]
+
+    def _decoded(self, row: int, column: int) -> Pixels:
         key, planes = self.key, []
         down, across = (-(-side // tile) for side, tile in zip(self.size, self.tile_size, strict=True))
         for page in self.pages:
             for plane in range(key.shaped[0]):
                 index = (plane * down + row) * across + column
+                content = _stored(page, index)
+                self.fetched.update(tiles=int(bool(content)), bytes=len(content))
                 values, _, shape = key.decode(
-                    _stored(page, index) or None, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader
+                    content or None, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader
                 )
                 planes.append((np.full(shape, key.nodata, key.dtype) if values is None else values)[0])
         return _joined(planes)

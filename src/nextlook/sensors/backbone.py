@@ -1,6 +1,7 @@
 """Any sensor, with a pretrained network behind it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn.functional import pad
 from nextlook.core.interfaces import Sensor
 from nextlook.core.scene import Scene
 from nextlook.nn.backbone import Backbone, BackboneConfig
+from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.sensors.retina import cell_map
 
 
@@ -54,12 +56,9 @@ class BackboneSensor(Sensor):
 
     def encode(self, glimpses: Tensor) -> Tensor:
         """The network's own features (n, features) of the inner sensor's glimpses (n, ...)."""
-        assert self.backbone is not None
-        config, pictures = self.config, self._pictures(glimpses)
-        if config.mean and config.deviation:
-            colours = self.inner.restore(pictures) / (self.inner.preprocessing.white or 1)
-            pictures = (colours - colours.new_tensor(config.mean)) / colours.new_tensor(config.deviation)
-        return self.backbone(pictures.movedim(-1, 1), config.side).reshape(len(glimpses), -1)
+        return encoded(self.inner, self.config, self.backbone, self._pictures(glimpses)).reshape(
+            len(glimpses), -1
+        )
 
     def _pictures(self, glimpses: Tensor) -> Tensor:
         """(n × scales, side, side, channels). A retina's cells are painted where they lie."""
@@ -68,3 +67,20 @@ class BackboneSensor(Sensor):
             return glimpses.reshape(-1, geometry.glimpse, geometry.glimpse, self.channels)
         cells = torch.tensor(cell_map(geometry.retina, geometry.glimpse), device=glimpses.device)
         return pad(glimpses, (0, 0, 0, 1))[:, cells]  # `UNSEEN`, which is −1, takes the padding
+
+
+def with_backbone(sensor: Sensor, config: BackboneConfig, backbone: Backbone | None) -> Sensor:
+    """On a grid, glimpses become features. A pyramid's stay pixels, for its maps, and it offers `encode`."""
+    if not isinstance(sensor, PyramidSensor):
+        return BackboneSensor(sensor, config, backbone)
+    sensor.backbone_features, sensor.encode = config.features, partial(encoded, sensor, config, backbone)
+    return sensor
+
+
+def encoded(sensor: Sensor, config: BackboneConfig, backbone: Backbone | None, pictures: Tensor) -> Tensor:
+    """The features (n, features) of pictures (n, side, side, channels) that the sensor has normalised."""
+    assert backbone is not None
+    if config.mean and config.deviation:
+        colours = sensor.restore(pictures) / (sensor.preprocessing.white or 1)
+        pictures = (colours - colours.new_tensor(config.mean)) / colours.new_tensor(config.deviation)
+    return backbone(pictures.movedim(-1, 1), config.side)

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.boxes import Box
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Agent
 from nextlook.core.scene import Scene
@@ -22,6 +21,7 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Settings
 from nextlook.methods.batch import Batch
 from nextlook.scenes.resample import resize_batch
+from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.training.distributed import Ranks
 from nextlook.training.features import Features
 from nextlook.training.prepare import Prepared
@@ -67,14 +67,13 @@ class SceneBatch(Batch):
     scenes: Sequence[Scene]
 
     def glimpses(self, positions: Tensor) -> Tensor:
-        count = positions.shape[1]
-        flat, sizes = (
-            positions.expand(len(self), -1, -1).flatten(0, 1).cpu().numpy(),
-            self.sizes.repeat(count, 0),
-        )
-        boxes = map(Box._make, self.sensor.boxes(flat, sizes).tolist())
-        crops = [self.scenes[row // count][box.slices] for row, box in enumerate(boxes)]
-        return self.sensor.sense(crops, flat, sizes).unflatten(0, (-1, count))
+        each = positions.expand(len(self), -1, -1).cpu().numpy().swapaxes(0, 1)
+        return torch.stack([self.sensor.read(self.scenes, places, self.sizes) for places in each], dim=1)
+
+    def windows(self, positions: Tensor, shape: tuple[int, int]) -> Tensor:
+        if not isinstance(self.sensor, PyramidSensor):
+            return super().windows(positions, shape)
+        return self.sensor.windows(self.scenes, positions.cpu().numpy(), shape)
 
 
 class Batches(ABC):
@@ -112,16 +111,16 @@ class Batches(ABC):
         self, places: NDArray[np.int64], generator: torch.Generator, progress: float
     ) -> dict[str, Any]:
         """The fields of `Batch`, for these places among the training images."""
-        train = self._data.train
-        sizes = train.canvases.sizes(places)
-        labels = train.labels[places].to(self._agent.device)
-        return {
-            "sensor": self._agent.sensor,
-            "labels": labels,
-            "sizes": sizes,
-            "generator": generator,
-            "progress": progress,
-        }
+        train, canvas, device = self._data.train, self._data.space.canvas, self._agent.device
+        sizes, (boxes, box_labels) = train.canvases.sizes(places), train.padded_boxes(places)
+        if canvas is not None:
+            boxes, sizes = (
+                boxes * torch.from_numpy(canvas / sizes).float().repeat(1, 2)[:, None],
+                np.broadcast_to(canvas, sizes.shape),
+            )
+        tensors = {"labels": train.labels[places], "boxes": boxes, "box_labels": box_labels}
+        others = {"sensor": self._agent.sensor, "sizes": sizes, "generator": generator, "progress": progress}
+        return {name: tensor.to(device) for name, tensor in tensors.items()} | others
 
 
 class PixelBatches(Batches):
@@ -138,9 +137,9 @@ class PixelBatches(Batches):
             scenes = self._data.train.scenes(places, seed)
             shared["sizes"] = np.array([each.shape[:2] for each in scenes])  # a data set may crop afresh
             return SceneBatch(**shared, scenes=scenes)
-        canvases = augmented(
-            self._data.training_canvases(places, seed), settings.shift, settings.flip, generator
-        )
+        canvases, boxes = self._data.training_canvases(places, seed), shared["boxes"].cpu()
+        canvases = augmented(canvases, settings.shift, settings.flip, generator, boxes)
+        shared["boxes"] = boxes.to(self._agent.device)
         normalised = self._agent.sensor.normalise(canvases.to(self._agent.device))
         return CanvasBatch(**shared, canvases=jittered(normalised, settings.jitter, generator))
 

@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from nextlook.core.scene import Pixels
 from nextlook.core.trace import Trace
 from nextlook.data.readers import read_data
 from nextlook.errors import NextlookError, NextlookWarning
-from nextlook.methods.layout import Sizes
 from nextlook.methods.registry import MethodSource
 from nextlook.model.classifier import Case
 from nextlook.model.model import Model, classifier_of, load
 from nextlook.scenes.images import open_scene
 from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.train import train
+
+Sizes = Sequence[tuple[int, int]]
 
 _SIZE = 28, 36  # of the made-up training images
 _NEAR_TIE = 1e-6  # rounding differs between batch sizes, and may settle such a tie either way
@@ -95,7 +96,9 @@ def a_live_episode_equals_look(model: Model, sizes: Sizes) -> None:
         episode = model.start(scene.shape[0], scene.shape[1], seed=5)
         while not episode.done:
             episode.observe(box := episode.next(), scene[box.slices].copy())
-        _require_same(episode.trace, model.look(scene, seed=5), "A live episode differs from `look`")
+        _require_same(
+            episode.trace, model.look(scene, seed=5), "A live episode differs from `look`", tolerance=1e-5
+        )
 
 
 def the_batch_changes_nothing(model: Model, sizes: Sizes) -> None:

@@ -14,7 +14,7 @@ from nextlook.core.files import read_text
 from nextlook.core.space import Space
 from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Settings, Workload
-from nextlook.methods.layout import GRID_STEPS, LayoutOptions
+from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Survey
 from nextlook.methods.registry import DEFAULT_METHOD, METHODS, find_method, method_name
 from nextlook.training.precision import Precision
 
@@ -60,9 +60,18 @@ class Options(LayoutOptions):
         return self.seed if self.split_seed is None else self.split_seed
 
     def settings_for(
-        self, method: type[Method], space: Space, steps: int, channels: int, classes: int, images: int
+        self,
+        method: type[Method],
+        space: Space,
+        steps: int,
+        channels: int,
+        classes: int,
+        images: int,
+        **others: Any,
     ) -> Settings:
-        workload = Workload(space, steps, channels, classes, images, *self.budget, bool(self.backbone))
+        workload = Workload(
+            space, steps, channels, classes, images, *self.budget, bool(self.backbone), **others
+        )
         return method.settings_class.parse({**method.preset(self.preset, workload), **self.settings})
 
 
@@ -78,7 +87,7 @@ def parse_options(given: Mapping[str, Any]) -> tuple[Options, type[Method]]:
         able = " or ".join(name for name, each in METHODS.items() if each.takes_backbone)
         raise UsageError(f"'{options.method}' takes no backbone. Leave out --backbone, or use {able}.")
     options.settings_for(
-        method, *method.layout(LayoutOptions(), [(1024, 1024)]), channels=1, classes=2, images=2
+        method, *method.layout(LayoutOptions(), Survey([(1024, 1024)])), channels=1, classes=2, images=2
     )
     return options, method
 

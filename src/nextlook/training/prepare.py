@@ -12,10 +12,11 @@ from torch import Tensor
 
 from nextlook.core.geometry import Geometry, as_grid
 from nextlook.core.progress import Show
+from nextlook.core.pyramid import Pyramid
 from nextlook.core.scene import Scene
 from nextlook.core.space import Space
 from nextlook.data.cache import UNKNOWN, ImageCache
-from nextlook.data.canvases import Canvases, fit_preprocessing, odd_channels, to_canvas
+from nextlook.data.canvases import Canvases, Stored, odd_channels, to_canvas
 from nextlook.data.dataset import (
     UNSPLIT,
     Example,
@@ -26,12 +27,13 @@ from nextlook.data.dataset import (
     read_whole,
     sorted_classes,
 )
+from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.torch_dataset import Item
 from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.data.splitting import SPLITS, SplitRecord, set_aside, shuffled, straddling_groups
 from nextlook.errors import UsageError, listed, warn
 from nextlook.methods.base import Method
-from nextlook.methods.layout import Sizes
+from nextlook.methods.layout import Survey
 from nextlook.methods.registry import built_in, is_own
 from nextlook.model.config import ModelConfig, OwnCode, StopConfig
 from nextlook.nn.backbone import Backbone
@@ -40,6 +42,8 @@ from nextlook.training.options import Options
 
 _SIZE_SAMPLE = 101
 _TINY = 100
+_MOST_SHRINKING = 4
+_PATCH_SIDE = 56  # at least, for a backbone in a pyramid
 _MAX_BATCH_VALUES = 1 << 30
 
 Members = dict[str, NDArray[np.int64]]  # a split's name to its places among the examples
@@ -47,12 +51,21 @@ Members = dict[str, NDArray[np.int64]]  # a split's name to its places among the
 
 @dataclass(frozen=True)
 class Images:
-    canvases: Canvases
+    canvases: Stored
     labels: Tensor  # (images,)
     items: dict[int, Item]  # by place, those that come from a torch data set
+    boxes: dict[int, list[tuple[int, ...]]]  # by place: each box's top, left, height, width and class
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def padded_boxes(self, places: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
+        """As `Batch` has them, in the scenes' own pixels."""
+        given = [self.boxes.get(place, []) for place in places.tolist()] if self.boxes else []
+        padded = torch.full((len(places), max([1, *map(len, given)]), 5), torch.nan)
+        for row, boxes in enumerate(given):
+            padded[row, : len(boxes)] = torch.tensor(boxes).view(-1, 5)
+        return padded[..., :4], padded[..., 4].nan_to_num().long()
 
     def scenes(self, places: NDArray[np.int64], seed: int) -> list[Scene]:
         """A torch data set's are read afresh, with `seed` for their augmentation."""
@@ -75,10 +88,11 @@ class Prepared:
 
     def training_canvases(self, places: NDArray[np.int64], seed: int | None = None) -> Tensor:
         """(places, height, width, channels), in the training images' units. See `Images.scenes`."""
-        units, canvas = self.config.preprocessing, as_grid(self.space, "A canvas").canvas
+        units, stored = self.config.preprocessing, self.train.canvases
+        assert isinstance(stored, Canvases)
         if seed is None or not self.train.items:
-            return self.train.canvases.stacked(places, units.channels, units.white)
-        fresh = (to_canvas(scene, *canvas) for scene in self.train.scenes(places, seed))
+            return stored.stacked(places, units.channels, units.white)
+        fresh = (to_canvas(scene, *stored.size) for scene in self.train.scenes(places, seed))
         return torch.from_numpy(
             np.stack([units.conform(each.astype(np.float32), each.dtype) for each in fresh])
         )
@@ -99,13 +113,19 @@ def prepare(
     examples = [example for some in given.values() for example in some]
     check_classes(len({example.label for example in examples}))
     cache = ImageCache(examples)
+    boxes = [box for example in given["train"] for box, _ in example.boxes]
+    empty = empty_class(given["train"])
+    survey = Survey(_sample_sizes(cache, len(given["train"]), show), boxes, empty)
     if earlier is None:
-        space, steps = method.layout(options, _sample_sizes(cache, len(given["train"]), show))
+        space, steps = method.layout(options, survey)
+        _warn_of_shrinking(options, space, survey)
     else:
         space, steps = earlier.parsed_for(method)[0], earlier.stop.steps
     _check_layout(method, space, steps, own, backbone)
     decoded = cache.decoded(space.canvas, show)
     report(UNREADABLE, decoded.problems)
+    for size in set(decoded.canvases.rows[decoded.fingerprints != UNKNOWN][["height", "width"]].tolist()):
+        space.check_size(size)
 
     members = _assign_splits(given, examples, decoded.fingerprints, options)
     labels = {name: [examples[place].label for place in places] for name, places in members.items()}
@@ -117,16 +137,35 @@ def prepare(
         numbers = [number[examples[place].label] for place in places]
         sources = enumerate(examples[place].source for place in places)
         items = {row: source for row, source in sources if isinstance(source, Item)}
-        return Images(decoded.canvases.among(places), torch.tensor(numbers, dtype=torch.long), items)
+        known = {
+            row: [(*box, number[label]) for box, label in examples[place].boxes if label in number]
+            for row, place in enumerate(places)
+            if examples[place].boxes and method.takes_boxes
+        }
+        return Images(decoded.canvases.among(places), torch.tensor(numbers, dtype=torch.long), items, known)
 
     train, used = images(members["train"]), np.concatenate([members["train"], members["validation"]])
     channels = _common_channels(decoded.canvases.among(used), [examples[place] for place in used])
-    settings = options.settings_for(method, space, steps, channels, len(classes), len(train))
+    settings = options.settings_for(
+        method,
+        space,
+        steps,
+        channels,
+        len(classes),
+        len(train),
+        survey=survey,
+        empty_class=number.get(empty or ""),
+    )
     white = decoded.canvases.among(used).white
     if white is None:
         _warn_of_mixed_units(decoded.canvases.among(used), [examples[place] for place in used])
     network = None
-    if backbone is not None:
+    if backbone is not None and isinstance(space, Pyramid):
+        # Nothing is cached, so the pictures stay small.
+        network = backbone.configured(
+            space.patch, channels, white in (1, 255), options.backbone_side, _PATCH_SIDE
+        )
+    elif backbone is not None:
         if settings.flip or settings.shift or settings.jitter:
             warn(
                 "With a backbone, 'flip', 'shift' and 'jitter' have no effect: each glimpse is encoded once."
@@ -143,7 +182,7 @@ def prepare(
         own_method=is_own(method),
         classes=tuple(classes),
         geometry=space.model_dump(mode="json"),
-        preprocessing=fit_preprocessing(train.canvases, channels, white),
+        preprocessing=train.canvases.preprocessing(channels, white),
         backbone=network,
         sensor=own.sensor_name,
         stop=StopConfig(steps=steps),
@@ -152,6 +191,8 @@ def prepare(
     )
     record = {name: decoded.fingerprints[places] for name, places in members.items()}
     contents = {name: list(zip(record[name].tolist(), labels[name], strict=True)) for name in record}
+    if train.boxes:
+        contents["boxes"] = [(place, repr(sorted(each))) for place, each in train.boxes.items()]
     digest = blake2b(repr(contents).encode(), digest_size=16).hexdigest()
     held_out = members["validation"][shuffled(np.arange(len(members["validation"])), options.seed)]
     return Prepared(config, space, train, images(held_out), record, digest, own, backbone)
@@ -182,11 +223,21 @@ def _check_layout(
         space.check_steps(steps)
         if own.sensor and (space.scales > 1 or space.retina or space.whole):
             raise UsageError("A sensor of your own reads one square: not scales, a retina or whole images.")
-    elif own.sensor or backbone:
+    elif own.sensor or (backbone and not isinstance(space, Pyramid)):
         as_grid(space, "A backbone" if backbone else "A sensor of your own")
 
 
-def _sample_sizes(cache: ImageCache, pool: int, show: Show) -> Sizes:
+def _warn_of_shrinking(options: Options, space: Space, survey: Survey) -> None:
+    height, width = np.median(survey.sizes, axis=0)
+    factor = math.sqrt(height * width / math.prod(space.canvas)) if space.canvas else 1
+    if factor > _MOST_SHRINKING and options.method != "downscale":
+        warn(
+            f"'{options.method}' shrinks these scenes {factor:.1f} times, so small details are lost. "
+            "If they decide the class, use --method zoom."
+        )
+
+
+def _sample_sizes(cache: ImageCache, pool: int, show: Show) -> list[tuple[int, int]]:
     rows, problems = cache.survey(evenly_spaced(pool, _SIZE_SAMPLE), show)
     sizes = rows[rows["fingerprint"] != UNKNOWN][["height", "width"]].tolist()
     if not sizes:
@@ -218,7 +269,7 @@ def _assign_splits(
     return {name: members.get(name, pool[:0]) for name in SPLITS}
 
 
-def _common_channels(canvases: Canvases, examples: list[Example]) -> int:
+def _common_channels(canvases: Stored, examples: list[Example]) -> int:
     channels, odd = odd_channels(canvases.rows["channels"])
     if len(odd):
         others = (f"{name_of(examples[at].source, at)} has {canvases.rows['channels'][at]}" for at in odd)
@@ -229,7 +280,7 @@ def _common_channels(canvases: Canvases, examples: list[Example]) -> int:
     return channels
 
 
-def _warn_of_mixed_units(canvases: Canvases, examples: list[Example]) -> None:
+def _warn_of_mixed_units(canvases: Stored, examples: list[Example]) -> None:
     if len(set(canvases.rows["type"].tolist())) > 1:
         odd = (
             name_of(examples[at].source, int(at)) for at in np.flatnonzero(np.isnan(canvases.rows["white"]))

@@ -13,6 +13,7 @@ from typing import Any
 from nextlook.core.files import claimed
 from nextlook.core.geometry import Geometry
 from nextlook.core.progress import progress_bar
+from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
@@ -48,6 +49,7 @@ def train(
     sensor: str | type[PatchSensor] | None = None,
     steps: int | None = None,
     backbone: Source | None = None,
+    boxes: str | os.PathLike[str] | None = None,
     first: str | None = None,
     flip: bool | None = None,
     seed: int | None = None,
@@ -68,9 +70,9 @@ def train(
     Args:
         data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
         out: A folder for the model, its checkpoint and its metrics. Without it only the cache is written.
-        method: "gain" (the default), "expac", "expac-pixels", "rbm", or one of the baselines "ram", "gram",
-            "random", "cnn" and "soft-attention". Or your own: a subclass of `nextlook.parts.Method`,
-            "FILE.py:NAME" or "module:NAME".
+        method: "gain" (the default), "zoom" for small evidence in large scenes, "expac", "expac-pixels",
+            "rbm", or one of the baselines "ram", "gram", "random", "cnn", "soft-attention", "downscale" and
+            "scan". Or your own: a subclass of `nextlook.parts.Method`, "FILE.py:NAME" or "module:NAME".
         preset: "cpu" (the default), sized for two cores, or "paper".
         minutes: The budget in time, which covers everything after decoding.
         epochs: The budget in passes over the data. Unlike `minutes`, it is repeatable.
@@ -84,6 +86,7 @@ def train(
         steps: Glimpses an episode. By default 7.
         backbone: A pretrained network to encode each glimpse: a hub name such as "facebook/dinov2-small", a
             folder, or a torch module from pictures (n, channels, height, width) to features.
+        boxes: A CSV table of where the evidence is, in any share of the images, for "zoom" and its baselines.
         first: "random", or "learned" to have the model choose its first glimpse too ("rbm" and "gram" do).
         flip: Mirror half of the training images. It helps with photographs, and harms digits and text.
         seed: Decides the split, the first weights and the batches. By default 0.
@@ -125,7 +128,7 @@ def train(
             if ranks.leads:  # the others' machines need not have the folder
                 _refuse_before_reading(given, data, out, resume, overwrite)
         with ranks.together(patient=True):
-            splits = read_data(data, report)
+            splits = with_boxes(read_data(data, report), boxes)
             if out is not None and ranks.leads:
                 claim.enter_context(claimed(out))
                 earlier = folder.earlier_run(out, resume=resume, overwrite=overwrite)
@@ -146,10 +149,15 @@ def train(
         _refuse_different_runs(ranks, options, prepared)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(
-                f"The data has changed since the run in {out} began. Restore it, or start a new run."
+                f"The data has changed since the run in {out} began. Restore it, with any --boxes, "
+                "or start a new run."
             )
         if progress and (origin := origin_of(splits)):
             print(f"Labels: {origin}.", file=sys.stderr)
+        if boxes is not None and not method_class.takes_boxes:
+            warn(
+                f"'{options.method}' learns from labels alone, so the boxes are not used. Use --method zoom."
+            )
         if progress:
             print(_summary(prepared, ranks), file=sys.stderr)
 
@@ -167,8 +175,8 @@ def train(
             raise KeyboardInterrupt(f"The model so far is in {out}. Add --resume to go on.")
         if ranks.leads:
             warn("Training was interrupted, so the model is only partly trained.")
-    elif trainer.collapse and ranks.leads:
-        warn(trainer.collapse)
+    elif trainer.warning and ranks.leads:
+        warn(trainer.warning)
     return model
 
 
@@ -251,6 +259,12 @@ def _summary(prepared: Prepared, ranks: Ranks) -> str:
     counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.splits.items() if len(images))
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
     reads = config.describe(prepared.space)
+    if boxed := len(prepared.train.boxes):
+        counts += f"; {boxed:,} of those for training have boxes"
+    if (empty := config.settings.get("empty_class")) is not None:
+        reads += (
+            f". '{config.classes[empty]}' has no boxes, so it is taken to mean that there is nothing to find"
+        )
     return f"{len(config.classes)} classes; images: {counts}.\nTraining {what}: {reads}."
 
 

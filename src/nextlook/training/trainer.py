@@ -37,7 +37,7 @@ CHECKPOINT_SECONDS = 20.0
 
 _VALIDATION_BATCH = 128
 _TRAINING_PER_VALIDATION = 15  # under a budget in minutes, seconds of training for each one of validation
-# With a backbone:
+# With a backbone, or off a grid:
 _CACHED_POSITIONS = 12  # of every image, before any gets more
 _SLOW_VALIDATION_BATCH, _SLOW_VALIDATION_IMAGES = 8, 256
 
@@ -69,7 +69,7 @@ class Trainer:
         self._best_weights = earlier.best_weights if earlier else {}
         self._begin_stage()
         self._learning_rate = 0.0
-        self.collapse: str | None = None  # a warning about the best weights' policy, if they are of this run
+        self.warning: str | None = None  # about the best weights, if they are of this run
         if earlier:
             self._agent.load_state_dict(earlier.weights)
             self._optimiser.restore(earlier.optimiser)
@@ -251,7 +251,7 @@ class Trainer:
         allowed = (
             math.inf if state.validation_images else VALIDATION_SHARE * (self._budget.seconds or math.inf)
         )
-        is_slow = self._config.backbone is not None
+        is_slow = self._config.backbone is not None or self._data.space.canvas is None
         cases = islice(cases, state.validation_images or (_SLOW_VALIDATION_IMAGES if is_slow else None))
         batch_size, scored = ranks.size * (_SLOW_VALIDATION_BATCH if is_slow else _VALIDATION_BATCH), 0
         # The ranks share out each batch, so wherever they stop, they have scored the first few images once.
@@ -268,13 +268,30 @@ class Trainer:
         state.plateau = state.plateau.after(score[0])
         if stage is self._stages[-1] and (state.best_score is None or score > state.best_score):
             state.best_score, state.best_batches = score, state.batches
-            self.collapse = scorer.collapse
+            self.warning = self._learned_nothing(scorer) or scorer.collapse
             self._best_weights = {name: value.clone() for name, value in self._agent.state_dict().items()}
         return {
             "validation_images": scorer.images,
             "validation_accuracy": scorer.accuracy,
             "validation_cross_entropy": fmean(scorer.cross_entropy),
         }
+
+    def _learned_nothing(self, scorer: Scorer) -> str | None:
+        """If neither its answers nor its beliefs clearly beat knowing the classes' frequencies."""
+        shares = self._data.validation.labels[: scorer.images].bincount() / scorer.images
+        commonest, entropy = shares.max().item(), torch.special.entr(shares).sum().item()
+        margin = 2 * math.sqrt(commonest * (1 - commonest) / scorer.images)
+        if (
+            not self._agent.advice
+            or scorer.accuracy[-1] > commonest + margin
+            or scorer.cross_entropy[-1] < 0.8 * entropy
+        ):
+            return None
+        return (
+            f"Training found no evidence: the model gets {scorer.accuracy[-1]:.0%} of {scorer.images:,} "
+            f"validation images right, and always naming the commonest class gets {commonest:.0%}. "
+            f"{self._agent.advice}"
+        )
 
     def _save(self) -> None:
         with self._ranks.together():

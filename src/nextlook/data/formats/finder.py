@@ -11,12 +11,12 @@ from nextlook.data.listing import SUFFIXES, image_files
 class Finder:
     """Finds the images below `root`, by their names with or without folders and extensions."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, files: list[Path] | None = None) -> None:
+        self.root, self._given = root, files
 
     @cached_property
     def files(self) -> list[Path]:
-        return list(image_files(self.root))
+        return self._given or list(image_files(self.root))
 
     def find(self, cell: str, split: str | None = None, label: str = "") -> list[Path]:
         """Every file that the cell may mean. The folder of the row's split or label breaks a tie."""

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -57,7 +58,7 @@ class Sheet:
 
     @property
     def has_label_heading(self) -> bool:
-        return bool(_headed(self.header, "label"))
+        return bool(headed(self.header, "label"))
 
     def __str__(self) -> str:
         names = {role: _cell(self.header, at) or f"column {at + 1}" for role, at in self.columns.items()}
@@ -69,12 +70,7 @@ class Sheet:
 
 def read_sheet(path: Path, finder: Finder) -> Sheet | None:
     """`None` if it names no image."""
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise NoLabelsError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MB. Keep fewer columns.")
-    try:
-        text = read_text(path)
-    except UsageError as error:
-        raise NoLabelsError(str(error)) from None
+    text = _text(path)
     delimiter = max(_DELIMITERS, key=lambda each: _likelihood(_rows(text, each, _SAMPLE), finder))
     rows = _rows(text, delimiter)
     matches = _matches(rows, finder)
@@ -82,6 +78,25 @@ def read_sheet(path: Path, finder: Finder) -> Sheet | None:
         return None
     header, rows = _split_off_header(rows, matches, finder)
     return Sheet(path, header, rows, _columns(path, header, rows, matches))
+
+
+def rows_of_table(path: Path) -> Iterator[list[Row]]:
+    """Its rows under each delimiter in turn, for a table that is known by its header."""
+    text = _text(path)
+    return (
+        _rows(text, each)
+        for each in _DELIMITERS
+        if any(len(cells) > 1 for _, cells in _rows(text, each, _SAMPLE))
+    )
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise NoLabelsError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MB. Keep fewer columns.")
+    try:
+        return read_text(path)
+    except UsageError as error:
+        raise NoLabelsError(str(error)) from None
 
 
 def _cell(cells: list[str], column: int | None) -> str:
@@ -114,21 +129,23 @@ def _matches(rows: list[Row], finder: Finder) -> list[int]:
     ]
 
 
-def _headed(cells: list[str], role: str) -> list[int]:
-    """The columns whose heading may mean that role, from the likeliest."""
+def headed(cells: list[str], role: str | tuple[str, ...]) -> list[int]:
+    """The columns whose heading may mean that role, or is one of those names, from the likeliest."""
     plain = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-    return [plain.index(name) for name in _HEADINGS[role] if name in plain]
+    return [
+        plain.index(name) for name in (_HEADINGS[role] if isinstance(role, str) else role) if name in plain
+    ]
 
 
 def _split_off_header(rows: list[Row], matches: list[int], finder: Finder) -> tuple[list[str], list[Row]]:
     """Unless its headings give it away, the header is among the rows before the first that names an image."""
     for place, (_, cells) in enumerate(rows[:_SAMPLE]):
-        if _headed(cells, "file") and _headed(cells, "label"):
+        if headed(cells, "file") and headed(cells, "label"):
             return cells, [row for row in rows[place + 1 :] if row[1] != cells]
     column = matches.index(max(matches))
     first = next(place for place, (_, cells) in enumerate(rows) if finder.find(_cell(cells, column)))
     above = [place for place in range(first) if sum(map(bool, rows[place][1])) > 1]
-    known = {place: sum(bool(_headed(rows[place][1], role)) for role in _HEADINGS) for place in above}
+    known = {place: sum(bool(headed(rows[place][1], role)) for role in _HEADINGS) for place in above}
     if not above:
         return [], rows[first:]
     place = max(above, key=lambda each: (known[each], sum(map(bool, rows[each][1]))))
@@ -141,29 +158,29 @@ def _split_off_header(rows: list[Row], matches: list[int], finder: Finder) -> tu
 
 def _file_column(path: Path, header: list[str], rows: list[Row], matches: list[int]) -> int:
     """If the images are numbered, any column of numbers names some. So other names count first."""
-    taken = {column for role in ("label", "split", "group") for column in _headed(header, role)}
+    taken = {column for role in ("label", "split", "group") for column in headed(header, role)}
     likely = [column for column, count in enumerate(matches) if 2 * count >= max(matches)]
     likely = [column for column in likely if column not in taken] or likely
     worded = [
         column for column in likely if not all(_cell(cells, column).isdecimal() for _, cells in rows[:9])
     ]
-    if headed := [column for column in _headed(header, "file") if column in (worded or likely)]:
-        rivals = [column for column in likely if column != headed[0] and _cell(header, column)]
-        if not worded and rivals and header[headed[0]].casefold() == "id":
+    if named := [column for column in headed(header, "file") if column in (worded or likely)]:
+        rivals = [column for column in likely if column != named[0] and _cell(header, column)]
+        if not worded and rivals and header[named[0]].casefold() == "id":
             raise UsageError(
-                f"In {path}, both '{header[headed[0]]}' and '{header[rivals[0]]}' may name the images. "
+                f"In {path}, both '{header[named[0]]}' and '{header[rivals[0]]}' may name the images. "
                 "Give the one that does the heading 'file'."
             )
-        return headed[0]
+        return named[0]
     return max(worded or likely, key=lambda column: (bool(_cell(header, column)), matches[column]))
 
 
 def _columns(path: Path, header: list[str], rows: list[Row], matches: list[int]) -> dict[str, int]:
     columns = {"file": _file_column(path, header, rows, matches)}
     for role in ("label", "split", "group"):
-        if found := [column for column in _headed(header, role) if column not in columns.values()]:
+        if found := [column for column in headed(header, role) if column not in columns.values()]:
             columns[role] = found[0]
-    if len(groups := _headed(header, "group")) > 1:
+    if len(groups := headed(header, "group")) > 1:
         names = [header[column] for column in groups]
         warn(f"In {path.name}, '{names[0]}' gives the groups, not {listed(names[1:])}. If wrong, rename it.")
     values = {

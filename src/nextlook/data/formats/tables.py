@@ -31,6 +31,7 @@ def read_table(path: Path, report: Report) -> Splits:
 
 def read_tables_in(root: Path, paths: list[Path], report: Report) -> Splits | None:
     """By the folder's one table of labels, or its one for each split. `None` if it has none."""
+    paths = [path for path in paths if path.stem.casefold() != "boxes"] or paths  # that one is for --boxes
     finder, sheets, faults = Finder(root), [], []
     for path in paths:
         try:

@@ -14,7 +14,7 @@ from nextlook.methods.expac.neural_process import SceneEncoder
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import FlowPosterior
 from nextlook.methods.expac.settings import ExpacSettings, feature_preset, pixel_preset
-from nextlook.methods.layout import LayoutOptions, Preset, Sizes
+from nextlook.methods.layout import LayoutOptions, Preset, Survey
 from nextlook.methods.recurrent import build_observer
 from nextlook.nn.recurrent import RecurrentObserver
 
@@ -77,6 +77,6 @@ class ExpacPixels(Expac):
         return pixel_preset(name, workload)
 
     @classmethod
-    def layout(cls, options: LayoutOptions, sizes: Sizes) -> tuple[Space, int]:
-        _, steps = Expac.layout(options, sizes)
-        return options.grid(sizes, stride=1 if options.preset == "paper" else None), steps
+    def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
+        _, steps = Expac.layout(options, survey)
+        return options.grid(survey, stride=1 if options.preset == "paper" else None), steps

@@ -12,7 +12,7 @@ from nextlook.core.policies import RandomPolicy
 from nextlook.core.space import Space
 from nextlook.methods.base import Loss, Method, Settings, Stage, Workload
 from nextlook.methods.batch import Batch
-from nextlook.methods.layout import LayoutOptions, Preset, Sizes
+from nextlook.methods.layout import LayoutOptions, Preset, Survey
 from nextlook.methods.presets import EXPAC_PAPER_TRAINING
 from nextlook.methods.whole_image.networks import Cnn, SoftAttention, Trunk
 
@@ -66,8 +66,8 @@ class WholeCnn(Method):
         return {**EXPAC_PAPER_TRAINING, "widths": (128, 256, 512), "depths": (2, 2, 2)}
 
     @classmethod
-    def layout(cls, options: LayoutOptions, sizes: Sizes) -> tuple[Space, int]:
-        return Geometry.of_whole(*options.canvas(sizes)), 1
+    def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
+        return Geometry.of_whole(*options.canvas(survey)), 1
 
     def build(self) -> None:
         settings, geometry = self.settings, self.sensor.geometry

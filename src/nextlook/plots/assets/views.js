@@ -25,8 +25,9 @@ const preliminaries = (moment) => moment.episode.preliminary.map((box) => outlin
 
 function referencePanel(moment) {
   const earlier = boxesSoFar(moment).map((box) => outline(moment, box, 1));
-  const drawing = scene(moment, picture(moment, moment.image.picture), ...preliminaries(moment), ...earlier, newest(moment));
-  return panel("reference", "For reference", drawing);
+  const evidence = moment.episode.evidence.map((box) => rectangle(box, { class: "outline", "stroke-width": 4, style: "stroke: #e8177d" }));
+  const drawing = scene(moment, picture(moment, moment.image.picture), ...preliminaries(moment), ...earlier, ...evidence, newest(moment));
+  return panel("reference", evidence.length ? "For reference; evidence in pink" : "For reference", drawing);
 }
 
 function imaginedPanel(moment) {
@@ -52,8 +53,8 @@ function mapPicture({ image, episode }, map) {
 
 function mapPanel(moment) {
   const { model, episode, step } = moment;
-  const { map } = episode.steps[step];
-  if (!map) return panel("map", model.mapName, scene(moment, newest(moment)), html("p", {}, "chosen at random"));
+  const { map, patch } = episode.steps[step];
+  if (!map) return panel("map", model.mapName, scene(moment, newest(moment)), html("p", {}, patch ? "the overview" : "chosen at random"));
   const stops = data.explorer.palette.filter((_, level) => level % 23 === 0);
   const ramp = html("div", { class: "ramp", style: `background: linear-gradient(90deg, ${stops})` });
   const [low, high] = [map.lowest, map.highest].map((end) => String(+end.toPrecision(2)));
@@ -62,14 +63,19 @@ function mapPanel(moment) {
   return panel("map", model.mapName, drawing, ramp, html("div", { class: "ends" }, ...ends));
 }
 
+function patchPanel({ episode, step }) {
+  const image = svg("image", { href: episode.steps[step].patch, width: 1, height: 1, style: "image-rendering: pixelated" });
+  return panel("patch", "As read", svg("svg", { viewBox: "0 0 1 1" }, image));
+}
+
 function seenPanel(moment) {
-  const { seen, area } = moment.episode.steps[moment.step];
+  const { seen, area, patch, pixelsRead } = moment.episode.steps[moment.step];
   const reads = [...moment.episode.preliminary, ...boxesSoFar(moment)].map((box) => rectangle(box));
   const pixels = seen
     ? [picture(moment, seen)]
     : [svg("clipPath", { id: "reads" }, ...reads), picture(moment, moment.image.picture, { "clip-path": "url(#reads)" })];
   const drawing = scene(moment, ...pixels, ...preliminaries(moment), newest(moment));
-  return panel("seen", "Seen so far", drawing, html("p", {}, `${percent(area)} of the scene`));
+  return panel("seen", "Seen so far", drawing, html("p", {}, patch ? `${percent(pixelsRead, 2)} of the pixels` : `${percent(area)} of the scene`));
 }
 
 function beliefPanel({ model, image, episode, step }) {
@@ -90,6 +96,7 @@ function panelsOf(moment) {
     referencePanel(moment),
     ...(moment.episode.steps.some((each) => each.imagined) ? [imaginedPanel(moment)] : []),
     ...(moment.model.unit ? [mapPanel(moment)] : []),
+    ...(moment.episode.steps[0].patch ? [patchPanel(moment)] : []),
     seenPanel(moment),
     beliefPanel(moment),
   ];

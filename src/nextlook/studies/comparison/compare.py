@@ -51,6 +51,7 @@ def compare(
     sensor: str | None = None,
     steps: int | None = None,
     backbone: str | None = None,
+    boxes: str | os.PathLike[str] | None = None,
     flip: bool | None = None,
     seed: int | None = None,
     seeds: int = 1,
@@ -70,8 +71,8 @@ def compare(
         seeds: How many times each method is trained, from `seed` on.
         limit: Score only this many test images, evenly spaced.
         config: As for `train`. A table in it holds the options of one name in `methods`.
-        preset, minutes, epochs, size, glimpse, stride, scales, sensor, steps, backbone, flip, seed, device,
-            progress: As for `train`.
+        preset, minutes, epochs, size, glimpse, stride, scales, sensor, steps, backbone, boxes, flip, seed,
+            device, progress: As for `train`.
 
     >>> found = nextlook.compare((images, labels), methods=["cnn"], epochs=1, out="runs/cnn", progress=False)
     >>> [(each.name, each.area) for each in found.methods], Path("runs/cnn/report.html").exists()
@@ -91,7 +92,11 @@ def compare(
     entrants = entrants_of(sources, _listed(method), tables, list(map(Path, _listed(models))))
     title = name_of_path(Path(data)) if isinstance(data, str | os.PathLike) else "Comparison"
     return run_comparison(
-        Plan("compare", title, entrants, shared, seeds, limit), data, Path(out), device, progress=progress
+        Plan("compare", title, entrants, shared, seeds, limit, boxes=boxes),
+        data,
+        Path(out),
+        device,
+        progress=progress,
     )
 
 
@@ -108,7 +113,7 @@ def run_comparison(
     read_results(
         out, Comparison, plan.name, REPORT_FILES
     )  # a foreign folder is refused before the data is read
-    corpus = Corpus(data, progress)
+    corpus = Corpus(data, progress, plan.boxes)
     for entrant in plan.entrants:
         for folder in entrant.folders:
             model = classifier_of(load(folder, method=entrant.method))

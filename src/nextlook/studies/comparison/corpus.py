@@ -13,6 +13,7 @@ from nextlook.analysis.cases import Selection, select
 from nextlook.core.progress import progress_bar
 from nextlook.data.cache import ImageCache
 from nextlook.data.dataset import Example
+from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import AlreadyRead, read_data
 from nextlook.data.splitting import SPLITS
 from nextlook.errors import UsageError
@@ -22,8 +23,8 @@ from nextlook.studies.comparison.outcomes import digest
 
 
 class Corpus:
-    def __init__(self, data: Any, progress: bool) -> None:
-        self.splits, self.progress = AlreadyRead(read_data(data)), progress
+    def __init__(self, data: Any, progress: bool, boxes: str | os.PathLike[str] | None = None) -> None:
+        self.splits, self.progress = AlreadyRead(with_boxes(read_data(data), boxes)), progress
         paths = [
             Path(each)
             for each in (data.values() if isinstance(data, Mapping) else [data])
@@ -73,5 +74,5 @@ class Corpus:
         name = Path(name_of(selection.examples[index].source, index))
         return str(next((name.relative_to(root) for root in self._roots if name.is_relative_to(root)), name))
 
-    def _contents(self, examples: list[Example]) -> list[tuple[int, str]]:
-        return [(self._fingerprints[id(example)], example.label) for example in examples]
+    def _contents(self, examples: list[Example]) -> list[tuple[Any, ...]]:
+        return [(self._fingerprints[id(example)], example.label, *example.boxes) for example in examples]

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from nextlook.studies.comparison.bootstrap import Estimate, estimate
 from nextlook.studies.comparison.measuring import SAMPLES, Contender
+from nextlook.studies.comparison.outcomes import Outcomes
 from nextlook.studies.comparison.results import BySamples, Curve, Difference, Run, Summary
 from nextlook.training.folder import last_metrics
 
@@ -36,6 +38,7 @@ class Evidence:
                 accuracy=alone.values.tolist(),
                 interval=alone.interval,
                 area=own.area.tolist(),
+                **_reading([own]),
                 images_per_second=len(own.labels) / own.seconds,
                 training_seconds=last.get("seconds"),
                 epochs=last.get("epoch"),
@@ -105,7 +108,16 @@ class Evidence:
             accuracy=accuracy.values.tolist(),
             interval=accuracy.interval,
             area=self.area(name, view),
+            **_reading([contender.views[view] for contender in self.contenders[name]]),
         )
+
+
+def _reading(runs: Sequence[Outcomes]) -> dict[str, Any]:
+    found = np.concatenate([run.found for run in runs])
+    return {
+        "pixels_read": np.mean([run.pixels_read for run in runs], axis=0).tolist(),
+        "found": found.mean() if len(found) else None,
+    }
 
 
 def _difference(first: str, second: str, difference: Estimate) -> Difference:

@@ -13,7 +13,8 @@ from torch.nn.functional import max_pool2d
 from nextlook.analysis.cases import Selection
 from nextlook.analysis.evaluation import led_by_policy
 from nextlook.analysis.scoring import Scorer
-from nextlook.core.geometry import Geometry, as_grid
+from nextlook.analysis.tallies import has_found
+from nextlook.core.geometry import as_grid
 from nextlook.core.progress import progress_bar
 from nextlook.core.trace import Trace
 from nextlook.methods.expac.method import Expac
@@ -63,7 +64,7 @@ class Measurer:
             has_validation = (
                 "validation" in corpus.splits or corpus.part(model, "validation", self.test.seed).count
             )
-            if has_validation and isinstance(model.space, Geometry):
+            if has_validation:
                 self._add(contender, "fixed", self.test, policy="fixed")
         if isinstance(model.method, Expac):
             if model.method.sensor.geometry.can_interpolate:
@@ -92,13 +93,15 @@ class Measurer:
 
 
 def _play(model: Classifier, selection: Selection, description: str, progress: bool) -> Outcomes:
-    scorer, rows = Scorer(model), []
+    scorer, rows, found = Scorer(model), [], []
     with progress_bar(progress) as show:
         for batch, traces in scorer.over(selection.cases(model, expects_overlap=True)):
             rows += [
                 (case.index, case.label, trace.probabilities.argmax(axis=1), trace.positions, peaks)
                 for case, trace, peaks in zip(batch, traces, _peaks(traces), strict=True)
             ]
+            pairs = zip(batch, traces, strict=True)
+            found += [has_found(trace, case.boxes, model.space) for case, trace in pairs if case.boxes]
             show(description, scorer.images / selection.count)
     indices, labels, predictions, positions, peaks = map(np.array, zip(*rows, strict=True))
     return Outcomes(
@@ -107,6 +110,8 @@ def _play(model: Classifier, selection: Selection, description: str, progress: b
         predictions=predictions,
         positions=positions,
         area=np.array(scorer.area),
+        pixels_read=np.array(scorer.pixels_read),
+        found=np.array(found, bool),
         peaks=peaks,
         seconds=scorer.seconds,
         collapse=scorer.collapse or "",
@@ -117,13 +122,12 @@ def _peaks(traces: list[Trace]) -> NDArray[np.float32]:
     """As in `Outcomes`. A peak is above its eight neighbours, and at least half as high as the highest."""
     peaks = torch.full((len(traces), traces[0].steps, 2), torch.nan)
     for step, example in enumerate(traces[0].scores):
-        if example is not None and traces[0].score_unit == "nats":
-            maps = torch.from_numpy(np.array([trace.scores[step] for trace in traces])).view(
-                len(traces), -1, example.shape[-1]
-            )
-            highest = maps.amax(dim=(1, 2))
-            is_peak = (maps == max_pool2d(maps, 3, 1, 1)) & (maps > highest[:, None, None] / 2)
-            peaks[:, step] = torch.stack([highest, is_peak.sum(dim=(1, 2))], dim=-1)
-            if example.ndim == 1:  # off a grid, a candidate has no neighbours
-                peaks[:, step, 1] = torch.nan
+        if example is None or traces[0].score_unit != "nats":
+            continue
+        maps: list[Any] = [trace.scores[step] for trace in traces]
+        peaks[:, step, 0] = highest = torch.tensor([float(each.max()) for each in maps])
+        if example.ndim == 2:  # off a grid, a candidate has no neighbours
+            cells = torch.from_numpy(np.array(maps))
+            is_peak = (cells == max_pool2d(cells, 3, 1, 1)) & (cells > highest[:, None, None] / 2)
+            peaks[:, step, 1] = is_peak.sum(dim=(1, 2))
     return peaks.numpy()

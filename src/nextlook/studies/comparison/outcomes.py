@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nextlook.core.files import atomic_write, make_folder
 
-_VERSION = 1  # part of every key, so a release that changes the record measures again
+_VERSION = 2  # part of every key, so a release that changes the record measures again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +20,12 @@ class Outcomes:
     indices: NDArray[np.int64]  # (images,), in their split
     labels: NDArray[np.int64]  # (images,), among the model's classes
     predictions: NDArray[np.int64]  # (images, steps)
-    positions: NDArray[np.int64]  # (images, steps, 2)
+    positions: NDArray[np.int64]  # (images, steps, axes)
     area: NDArray[np.float64]  # (steps,), the mean
     # (images, steps, 2), each gain map's greatest value and its number of peaks; NaN where there was no map.
     peaks: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 0, 2), np.float32))
+    pixels_read: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))  # (steps,), the mean
+    found: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))  # for each image with boxes
     seconds: float = 0.0  # in the loop
     collapse: str = ""  # the warning, if any
 

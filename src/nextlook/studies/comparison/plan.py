@@ -1,5 +1,6 @@
 """What a comparison trains and scores."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,7 +41,8 @@ class Plan:
     shared: Mapping[str, Any]  # the options that every trained entrant starts from
     seeds: int = 1
     limit: int | None = None  # on the test images
-    skips_known_images: bool = False  # those in any part of the first model's data
+    skips_known_images: bool = False  # those in any split of the first model's data
+    boxes: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         check_limit(self.limit)

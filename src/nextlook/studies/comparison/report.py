@@ -13,7 +13,7 @@ from nextlook.data.dataset import evenly_spaced
 from nextlook.model.model import model_of
 from nextlook.plots import layout, page
 from nextlook.plots.explorer import explorer_data
-from nextlook.plots.panels import COMPLETIONS, Explained, picture_of
+from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of
 from nextlook.studies.comparison import charts, tables
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.evidence import Evidence
@@ -39,7 +39,9 @@ def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Cor
     figures = {f"{chart.name}.png": charts.figure_of(chart, results.title) for chart in drawn}
     with matplotlib.style.context("default"):
         for name, each in episodes.items():
-            if each[0].trace.score_unit and each[0].trace.steps <= _MOST_STEPS_ON_A_SHEET:
+            if each[0].trace.score_unit and (
+                each[0].patches or each[0].trace.steps <= _MOST_STEPS_ON_A_SHEET
+            ):
                 few = [each[index] for index in evenly_spaced(len(each), _IMAGES_ON_A_SHEET)]
                 figures[f"episodes-{name}.png"] = layout.sheet(few)
     make_folder(out / FIGURES)
@@ -82,9 +84,18 @@ def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) 
         name, picture = corpus.name(explored, case.index), picture_of(case.scene, _LONGEST_SIDE)
         for contender in contenders:
             model = contender.model.with_calibration(None)
-            trace = model_of(model).look(case.scene, seed=case.seed, completions=COMPLETIONS)
+            trace = model_of(model).look(
+                case.scene, seed=case.seed, stop_early=False, completions=COMPLETIONS
+            )
             episodes[contender.name].append(
-                Explained(name, trace, picture, model.space, model.config.preprocessing.white)
+                Explained(
+                    name,
+                    trace,
+                    picture,
+                    model.space,
+                    model.config.preprocessing.white,
+                    patches_of(case.scene, trace, model.space),
+                )
             )
     return episodes
 

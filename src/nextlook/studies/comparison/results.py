@@ -14,6 +14,8 @@ class Curve(BaseModel):
     accuracy: list[float]
     interval: list[Interval]
     area: list[float]
+    pixels_read: list[float] = Field(default_factory=list)
+    found: float | None = None  # the share of the images with boxes in which a read met one
 
 
 class Difference(BaseModel):

@@ -41,10 +41,20 @@ def summary_rows(results: Comparison) -> Iterator[Row]:
         "images_per_second",
         "training_seconds",
         "epochs",
+        "pixels_read",
+        "found",
     )
     for each in results.methods:
         figures = each.accuracy[-1], *each.interval[-1], each.area[-1], each.images_per_second
-        yield each.name, len(each.seeds), *figures, each.training_seconds, each.epochs
+        yield (
+            each.name,
+            len(each.seeds),
+            *figures,
+            each.training_seconds,
+            each.epochs,
+            each.pixels_read[-1],
+            each.found,
+        )
 
 
 def curve_rows(results: Comparison) -> Iterator[Row]:

@@ -1,0 +1,158 @@
+"""A table of boxes: where the evidence is, in any share of a data set's images."""
+
+import math
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from nextlook.core.boxes import Box
+from nextlook.core.progress import quietly
+from nextlook.data.cache import ImageCache
+from nextlook.data.dataset import Example, Splits, class_name
+from nextlook.data.formats.finder import Finder
+from nextlook.data.formats.sheets import headed, rows_of_table
+from nextlook.errors import UsageError, listed, warn
+
+_CORNERS = {
+    "ymin": ("ymin", "y1", "top"),
+    "xmin": ("xmin", "x1", "left"),
+    "ymax": ("ymax", "y2", "bottom"),
+    "xmax": ("xmax", "x2", "right"),
+}
+_FORM = "file,label,xmin,ymin,xmax,ymax"
+
+
+def with_boxes(splits: Splits, table: str | os.PathLike[str] | None) -> Splits:
+    """The same examples, each with its boxes. Any row that cannot be right is refused."""
+    if table is None:
+        return splits
+    if not isinstance(table, str | os.PathLike) or not (path := Path(table)).is_file():
+        raise UsageError(f"There is no table of boxes at {table}. Give a CSV file with the columns {_FORM}.")
+    examples = [example for some in splits.values() for example in some]
+    by_file = {
+        Path(each.source).absolute(): each for each in examples if isinstance(each.source, str | os.PathLike)
+    }
+    if not by_file:
+        raise UsageError("Boxes name image files, and this data has none. Save the images as files.")
+    finder = Finder(Path(os.path.commonpath([file.parent for file in by_file])), list(by_file))
+    classes, rows = {example.label for example in examples}, []
+    for where, cells in _named_cells(path):
+        found = [file for file in finder.find(cells["file"], label=cells.get("label", "")) if file in by_file]
+        if len(found) != 1:
+            problem = f"fits {listed(found, 2)}" if found else "is not among the labelled images"
+            raise UsageError(f"{where}: '{cells['file']}' {problem}. Mend its path, or remove the row.")
+        label = class_name(cells.get("label") or by_file[found[0]].label)
+        if label not in classes:
+            raise UsageError(
+                f"{where}: there is no class '{label}'. The classes are {listed(sorted(classes), 12)}."
+            )
+        rows.append((where, found[0], label, _corners(where, cells)))
+    files = list(dict.fromkeys(file for _, file, _, _ in rows))
+    surveyed, _ = ImageCache([by_file[file] for file in files]).survey(range(len(files)), quietly)
+    sizes = dict(zip(files, surveyed[["height", "width"]].tolist(), strict=True))
+    turned = [file for file in files if _is_turned(file)]
+    boxes: dict[int, list[tuple[Box, str]]] = {}
+    for where, file, label, corners in rows:
+        if sizes[file] != (0, 0):  # or it is unreadable, which is reported with the others
+            boxes.setdefault(id(by_file[file]), []).append(
+                (_box(where, corners, sizes[file], file in turned), label)
+            )
+    if turned:
+        warn(
+            f"{len(turned):,} image(s) are turned upright as their EXIF says, and their boxes are "
+            "taken to be "
+            f"drawn on the upright picture: {listed(turned, 3)}."
+        )
+    boxed = copy(splits)  # which keeps where its labels came from
+    boxed.update(
+        {
+            name: [replace(each, boxes=(*boxes.get(id(each), ()),)) for each in some]
+            for name, some in splits.items()
+        }
+    )
+    return boxed
+
+
+def empty_class(examples: Sequence[Example]) -> str | None:
+    """If just one class has no box, its scenes are taken to hold nothing, like "ok" beside "defect"."""
+    boxed = {label for example in examples for _, label in example.boxes}
+    without = {example.label for example in examples} - boxed
+    return without.pop() if boxed and len(without) == 1 else None
+
+
+def _named_cells(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row below the header: its place in words, and its cells by role."""
+    for rows in rows_of_table(path):
+        for place, (_, header) in enumerate(rows[:20]):
+            columns = {role: found[0] for role in ("file", "label") if (found := headed(header, role))}
+            columns |= {
+                role: found[0] for role, names in _CORNERS.items() if (found := headed(header, names))
+            }
+            if columns.keys() >= {"file", *_CORNERS}:
+                if not (below := [row for row in rows[place + 1 :] if row[1] != header]):
+                    raise UsageError(f"{path} holds no boxes. Add some, or leave out --boxes.")
+                for line, cells in below:
+                    padded = cells + [""] * len(header)
+                    yield f"Line {line} of {path}", {role: padded[column] for role, column in columns.items()}
+                return
+    raise UsageError(f"{path} needs a header with the columns {_FORM}. The label may be left out.")
+
+
+def _corners(where: str, cells: dict[str, str]) -> list[float]:
+    """The top, left, bottom and right."""
+    corners = []
+    for role in _CORNERS:
+        if not re.fullmatch(r"[+-]?\d+(\.\d*|,\d\d?)?(e[+-]?\d\d?)?", cells[role], re.IGNORECASE):
+            raise UsageError(
+                f"{where}: {role} is '{cells[role]}'. Give a number of pixels, such as 1042 or 17.5."
+            )
+        corners.append(float(cells[role].replace(",", ".")))
+    for axis, start, end in zip("yx", corners[:2], corners[2:], strict=True):
+        if start >= end:
+            raise UsageError(
+                f"{where}: {axis}min, {start:g}, is not below {axis}max, {end:g}. "
+                "Give corners, the lesser first."
+            )
+    if max(corners) <= 1 and not all(corner.is_integer() for corner in corners):
+        raise UsageError(f"{where}: the corners look like fractions of the image. Give them in pixels.")
+    return corners
+
+
+def _box(where: str, corners: list[float], size: tuple[int, int], is_turned: bool) -> Box:
+    """Tools differ by a pixel in how they count, so that much may overhang."""
+    if (
+        min(corners) < -1
+        or corners[2] > size[0] + 1
+        or corners[3] > size[1] + 1
+        or corners[0] >= size[0]
+        or corners[1] >= size[1]
+    ):
+        cause = (
+            "EXIF turns it upright, so draw the boxes on the upright picture"
+            if is_turned
+            else "x runs to the right, and y down"
+        )
+        raise UsageError(
+            f"{where}: the box reaches outside its image, which is {size[1]} wide and {size[0]} high. "
+            f"{cause}."
+        )
+    top, left = (max(0, math.floor(corner)) for corner in corners[:2])
+    bottom, right = (min(side, math.ceil(corner)) for corner, side in zip(corners[2:], size, strict=True))
+    return Box(top, left, max(1, bottom - top), max(1, right - left))
+
+
+def _is_turned(file: Path) -> bool:
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(file) as image,
+        ):  # which reads just the header
+            return image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+    except (OSError, Image.DecompressionBombError):
+        return False

@@ -1,0 +1,1 @@
+"""`zoom`, which finds small evidence in large scenes, and its baselines `scan` and `downscale`."""

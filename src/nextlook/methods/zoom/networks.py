@@ -1,0 +1,113 @@
+"""The networks of `zoom`. Pixels come normalised, as (n, height, width, channels)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, layer_norm, pad, pixel_shuffle
+
+from nextlook.core.interfaces import Sensor
+from nextlook.nn.layers import channels_last
+from nextlook.sensors.pyramid import PyramidSensor
+
+MARGIN = 5  # what a map's unpadded convolutions lose on each side
+BARRED = -1e4  # a logit
+
+
+class Tone(nn.Module):
+    """A logarithm, so that shade is only a shift, and sparse bright things stay in range."""
+
+    black: Tensor  # (channels,), normalised
+
+    def __init__(self, sensor: Sensor) -> None:
+        super().__init__()
+        units = sensor.preprocessing
+        black = (torch.tensor(units.darkest or units.mean) - torch.tensor(units.mean)) / torch.tensor(
+            units.deviation
+        )
+        self.register_buffer("black", black.clamp(max=0), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """(n, channels, height, width), stored channels last."""
+        black = self.black.repeat(pixels.shape[-2])  # whole rows at a time, which is several times faster
+        toned = (
+            (pixels.flatten(-2) - black).clamp_(min=0).add_(0.1).div_(0.1 - black).log_().view(pixels.shape)
+        )
+        if (channels := pixels.shape[-1]) > 1:
+            # Bands are much alike, and their small differences would otherwise take long to learn.
+            toned = toned @ (4 * torch.eye(channels, device=pixels.device) - 3 / channels)
+        return toned.permute(0, 3, 1, 2)
+
+
+class _Contrast(nn.Conv2d):
+    """Kernels that pass only a tenth of the local mean, which would drown the detail."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return conv2d(
+            input, self.weight - 0.9 * self.weight.mean((2, 3), keepdim=True), self.bias, self.stride
+        )
+
+
+def _rectified(layer: nn.Conv2d) -> list[nn.Module]:
+    nn.init.kaiming_normal_(layer.weight)
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return [channels_last(layer), nn.ReLU(inplace=True)]
+
+
+class MapNet(nn.Module):
+    """A convolutional map: the logit that evidence lies at each pixel's top left corner."""
+
+    def __init__(self, sensor: Sensor, width: int, of_patch: bool) -> None:
+        super().__init__()
+        self.tone = Tone(sensor)
+        self.trunk = nn.Sequential(
+            *_rectified(_Contrast(sensor.channels, width, 4, 2)),
+            *_rectified(nn.Conv2d(width, width, 3)),
+            *_rectified(nn.Conv2d(width, width, 3)),
+        )
+        self.local = channels_last(nn.Conv2d(width, 4, 1))
+        assert self.local.bias is not None
+        nn.init.constant_(self.local.bias, -4.0)
+        # A cell sees only 12 pixels, but a cue anywhere in a patch can raise or rule out all its children.
+        self.overall = nn.Linear(width, 1) if of_patch else None
+
+    def forward(self, pixels: Tensor, padded: bool = True) -> Tensor:
+        """(n, height, width), or unless `padded`, without `MARGIN` on each side."""
+        _, height, width, _ = pixels.shape
+        if padded:
+            pixels = pad(pixels, (0, 0, MARGIN, MARGIN + width % 2, MARGIN, MARGIN + height % 2))
+        features = self.trunk(self.tone(pixels))
+        logits = pixel_shuffle(self.local(features), 2)[:, 0, :height, :width]
+        return logits if self.overall is None else logits + self.overall(features.amax((2, 3)))[..., None]
+
+
+class Reader(nn.Module):
+    """Patches to logits (n, classes + 1): that a patch holds evidence for each class or, last, for none."""
+
+    offsets: Tensor
+
+    def __init__(self, sensor: PyramidSensor, width: int, classes: int, empty_class: int | None) -> None:
+        super().__init__()
+        self.tone = Tone(sensor)
+        self.trunk = nn.Sequential(
+            *_rectified(nn.Conv2d(sensor.channels, width, 4, 2, 1)),
+            *_rectified(nn.Conv2d(width, width, 3, 2, 1)),
+            *_rectified(nn.Conv2d(width, width, 3, 1, 1)),
+            *_rectified(nn.Conv2d(width, 2 * width, 3, 2, 1)),
+            *_rectified(nn.Conv2d(2 * width, 2 * width, 3, 1, 1)),
+        )
+        self.head = nn.Linear(2 * width, classes + 1)
+        self.encode = sensor.encode if sensor.backbone_features else None
+        if features := sensor.backbone_features:
+            self.backbone_head = nn.Sequential(nn.LayerNorm(features), nn.Linear(features, classes + 1))
+        # Most patches hold nothing, and none holds evidence for the class of empty scenes.
+        offsets = [BARRED * (index == empty_class) for index in range(classes)] + [2.0]
+        self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        toned = self.tone(patches)
+        # A tenth of the mean stays, for classes that differ in colour.
+        centred = toned - 0.9 * toned.mean((2, 3), keepdim=True)
+        contrast = centred / (centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.1)
+        features = self.trunk(contrast).amax((2, 3))
+        logits = self.head(layer_norm(features, features.shape[1:])) + self.offsets
+        return logits if self.encode is None else logits + self.backbone_head(self.encode(patches))

@@ -1,0 +1,63 @@
+"""Where training looks: a beam down the pyramid, by the maps or, while they know nothing, by novelty."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool1d, avg_pool2d, conv2d, pad, unfold
+
+from nextlook.methods.batch import Batch
+from nextlook.methods.zoom.observer import are_near
+from nextlook.methods.zoom.policy import Descent
+
+_MOST_BANDS = 4
+
+
+def novelty(pixels: Tensor) -> Tensor:
+    """(n, height, width): each 4×4 window's squared Mahalanobis distance from all these windows."""
+    if pixels.shape[-1] > _MOST_BANDS:
+        pixels = adaptive_avg_pool1d(pixels.flatten(0, 1), _MOST_BANDS).unflatten(0, pixels.shape[:2])
+    padded = pad(pixels.permute(0, 3, 1, 2), (2, 1, 2, 1), mode="replicate")
+    sample = unfold(padded, 4, stride=4).mT.flatten(0, 1)
+    spreads, axes = torch.linalg.eigh(sample.T.cov(correction=0).double())
+    whiten = (axes / (spreads.clamp(min=0) + 0.01 * spreads.mean() + 1e-6).sqrt()).T.float()
+    distances = conv2d(padded, whiten.reshape(len(whiten), -1, 4, 4), -whiten @ sample.mean(dim=0)).square_()
+    return avg_pool2d(distances.sum(dim=1, keepdim=True), 3, 1, 1)[:, 0]  # smoothing centres the peaks
+
+
+def best_apart(scores: Tensor, candidates: Tensor, count: int, reach: int) -> Tensor:
+    """The indices (batch, count) of the best scores (batch, n) whose candidates (batch, n, 3) lie apart."""
+    scores, order = scores.topk(min(scores.shape[1], 25 * count))
+    rows, chosen = torch.arange(len(scores)), []
+    candidates = candidates[rows[:, None], order]
+    for _ in range(count):
+        chosen.append(scores.argmax(dim=1))
+        scores = scores.masked_fill(
+            are_near(candidates, candidates[rows, chosen[-1], None], reach), -math.inf
+        )
+    return order.gather(1, torch.stack(chosen, dim=1))
+
+
+@torch.no_grad()
+def beams(policy: Descent, batch: Batch, width: int, by_novelty: int) -> list[Tensor]:
+    """Positions (batch, width, 3) at each level under the overview. `by_novelty` scenes follow novelty."""
+    pyramid, found = policy.pyramid, list[Tensor]()
+    for depth, network in enumerate(policy.maps):
+        if depth:
+            pixels = batch.windows(found[-1], (pyramid.patch, pyramid.patch))
+            children = pyramid.patch_children(found[-1].cpu().numpy())
+        else:
+            overview = batch.labels.new_tensor([pyramid.levels[0], 0, 0]).expand(len(batch), 1, 3)
+            pixels = batch.windows(overview, pyramid.overview_shape(batch.sizes))
+            children = pyramid.overview_children(batch.sizes)[None]
+        novel, others = (part.flatten(0, 1) for part in pixels.tensor_split([by_novelty]))
+        maps = torch.cat(
+            ([novelty(novel)] if len(novel) else []) + ([network(others)] if len(others) else [])
+        )
+        scores = maps[:, :: pyramid.cell(depth), :: pyramid.cell(depth)].reshape(len(batch), -1)
+        if depth or (batch.sizes != batch.sizes[0]).any():
+            scores[~torch.from_numpy(pyramid.contains(children, batch.sizes[:, None]))] = -math.inf
+        candidates = torch.from_numpy(children).to(scores.device).expand(len(batch), -1, -1)
+        best = best_apart(scores, candidates, width, pyramid.patch // 2)
+        found.append(candidates[torch.arange(len(batch))[:, None], best])
+    return found

@@ -1,0 +1,96 @@
+"""The sensor of a pyramid."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nextlook.core.boxes import Box
+from nextlook.core.pyramid import Pyramid
+from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.errors import UsageError
+from nextlook.scenes.levels import at_level, block_means
+from nextlook.sensors.region import RegionSensor
+
+
+class PyramidSensor(RegionSensor):
+    """Glimpses (patch, patch, channels), and overviews (height, width, channels) at their level's own size.
+
+    Beyond the scene's edge it sees the training images' mean, which is zero once normalised.
+
+    Attributes:
+        backbone_features: How many features `encode` gives, or 0 if the model has no backbone.
+
+    >>> units = Preprocessing(white=255, mean=(0,), deviation=(1,))
+    >>> sensor = PyramidSensor(Pyramid(levels=(2, 0), patch=16), units)
+    >>> sensor.read([np.ones((40, 90, 1), np.uint8)], np.array([[2, 0, 0]]), np.array([[40, 90]])).shape
+    torch.Size([1, 10, 23, 1])
+    """
+
+    space: Pyramid
+    backbone_features = 0
+    encode: Callable[[Tensor], Tensor]  # with a backbone, from patches (n, side, side, channels)
+
+    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+        """A crop may have its box's own pixels, or already those of its level."""
+        glimpses = self._blank(len(crops), *self._shape(positions, sizes))
+        windows = map(Box._make, self.space.windows(positions, sizes).tolist())
+        for glimpse, crop, (level, top, left), window in zip(
+            glimpses, crops, positions.tolist(), windows, strict=True
+        ):
+            pixels = crop.whole() if isinstance(crop, LazyPixels) else crop
+            pixels = pixels if pixels.shape[:2] == window[2:] else block_means(pixels, level)
+            glimpse[window._replace(top=window.top - top, left=window.left - left).slices] = self._conformed(
+                pixels, crop
+            )
+        return self._normalised(glimpses)
+
+    def read(self, scenes: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+        """It takes each read from the nearest level that a scene has stored."""
+        return self.windows(scenes, positions[:, None], self._shape(positions, sizes))[:, 0]
+
+    def windows(self, scenes: Sequence[Scene], positions: NDArray[Any], shape: tuple[int, int]) -> Tensor:
+        """Normalised pixels (batch, n, *shape, channels) from positions (batch, n, 3), at any level."""
+        windows, white = self._blank(*positions.shape[:2], *shape), self.preprocessing.white
+        for scene, its_positions, its_windows in zip(scenes, positions.tolist(), windows, strict=True):
+            height, width, channels = scene.shape
+            is_as_trained = scene.dtype == np.uint8 and (channels, white) == (self.channels, 255)
+            for (level, top, left), window in zip(its_positions, its_windows, strict=True):
+                first, start = max(top, 0), max(left, 0)
+                rows = min(top + shape[0], ((height - 1) >> level) + 1) - first
+                columns = min(left + shape[1], ((width - 1) >> level) + 1) - start
+                if rows > 0 and columns > 0:
+                    pixels = at_level(scene, level, Box(first, start, rows, columns))
+                    inside = Box(first - top, start - left, rows, columns)
+                    window[inside.slices] = pixels if is_as_trained else self._conformed(pixels, scene)
+        return self._normalised(windows)
+
+    def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
+        concealed, level = overviews.clone(), self.space.levels[0]
+        for top, left, height, width in regions:
+            rows, columns = (
+                slice(max(0, start >> level), max(0, -(-(start + side) >> level)))
+                for start, side in ((top, height), (left, width))
+            )
+            concealed[:, rows, columns] = 0
+        return concealed
+
+    def _shape(self, positions: NDArray[Any], sizes: NDArray[Any]) -> tuple[int, int]:
+        is_overview = self.space.is_overview(positions)
+        if is_overview.any() != is_overview.all():
+            raise UsageError("A step cannot read the overview of one scene and a patch of another.")
+        return self.space.overview_shape(sizes) if is_overview.all() else (self.space.patch,) * 2
+
+    def _blank(self, *shape: int) -> NDArray[np.float32]:
+        blank = np.empty((*shape, self.channels), np.float32)
+        blank[...] = np.tile(np.array(self.preprocessing.mean, np.float32), (shape[-1], 1))
+        return blank
+
+    def _conformed(self, pixels: Pixels, scene: Scene) -> Pixels:
+        return self.preprocessing.conform(pixels.astype(np.float32, copy=False), scene.dtype)
+
+    def _normalised(self, pixels: NDArray[np.float32]) -> Tensor:
+        return self.normalise(torch.from_numpy(pixels).to(self.mean.device))
