@@ -66,7 +66,8 @@ def test_it_finds_the_spot_and_names_it_in_scenes_of_any_size(zoom, files):
 
 @pytest.mark.learns
 def test_it_learns_from_labels_alone():
-    model = train_tiny(spot_scenes(160)[:2], CONFIG, "zoom", epochs=20)
+    wide = {"width": 24, "learning_rate": 0.004, "novelty_share": 0.9}  # wide enough for Muon
+    model = train_tiny(spot_scenes(160)[:2], CONFIG | wide, "zoom", epochs=18)
     assert nextlook.evaluate(model, FRESH[:2]).accuracy[-1] > 0.9
 
 
@@ -138,7 +139,13 @@ def test_a_view_shows_the_places_that_it_claims(zoom, level, flip):
     }
     batch, settings = SceneBatch(sensor=sensor, scenes=[ramps], **shared), ZoomSettings(flip=flip)
     views = Views.at(
-        batch, torch.tensor([[[90.3, 120.6], [101.0, 99.5]] * 2]), level, max(0, level - 1), 16, settings, torch.zeros(2)
+        batch,
+        torch.tensor([[[90.3, 120.6], [101.0, 99.5]] * 2]),
+        level,
+        max(0, level - 1),
+        16,
+        settings,
+        torch.zeros(2),
     )
     offsets = torch.cartesian_prod(*[torch.arange(16) - 7.5] * 2)
     light = (

@@ -93,7 +93,7 @@ class Scan(Method):
         self.proposer = Descent(PyramidSensor(proposals, self.sensor.preprocessing), self.settings, _KEPT)
 
     def stages(self) -> list[Stage]:
-        search = SearchLoss(self.observer, self.proposer, self.settings, self.sensor.space.patch // 4, _MINED)
+        search = SearchLoss(self.observer, self.proposer, self.settings, 1 / 4, _MINED)
         return [
             Stage("search", search, self, share=1 - self.settings.nats_share),
             Stage("tally", self._tally_loss, self.observer.tally, rate=NATS_RATE),

@@ -17,7 +17,6 @@ from nextlook.methods.zoom.policy import Descent
 from nextlook.methods.zoom.proposals import beams
 from nextlook.methods.zoom.settings import ZoomSettings
 from nextlook.methods.zoom.views import (
-    SLACK,
     Views,
     closeness,
     lattice,
@@ -36,7 +35,7 @@ class SearchLoss:
     observer: VotingObserver
     policy: Descent
     settings: ZoomSettings
-    slack: int = SLACK
+    slack: float = 3 / 16  # of a patch's side, by which it may miss the centre of its evidence
     mined: int = 0  # random patches of each scene, of which the most suspect join those proposed
 
     def __call__(self, batch: Batch) -> Loss:
@@ -57,7 +56,7 @@ class SearchLoss:
         given = places_in_boxes(batch, 4 if is_known.any() else 1)
 
         places = torch.cat([given, self._places(proposed)], dim=1)
-        places = places + signed(batch, places.shape[1], 2) * self.slack * 2**finest
+        places = places + signed(batch, places.shape[1], 2) * self.slack * (pyramid.patch << finest)
         views = self._views(batch, places, finest, pyramid.patch, given.shape[1])
         log_votes = (
             self.observer.reader(views.pixels.flatten(0, 1))
@@ -90,16 +89,11 @@ class SearchLoss:
         is_clear = is_known[:, None] & ((on > _ON) | (on < _OFF))
         # Where the proposals missed the boxes, nothing that was read explains the label.
         is_missed = (on[:, -count:].amax(dim=1) < 0.01) & (on.amax(dim=1) > _ON)
-        # Every novel patch guesses its scene's label, which is noisy, but cannot be silenced as votes can.
-        guesses = log_votes[:, -count:, :-1].log_softmax(dim=-1).mT
+        guessing = _guess_errors(log_votes[:, -count:], batch.labels) * ~is_known[:, None]
         return {
             "cross_entropy": (nll_loss(log_belief, batch.labels, reduction="none") * ~is_missed).mean(),
             "patch_error": _WEIGHT * (nll_loss(log_votes.mT, wanted, reduction="none") * is_clear).mean(),
-            "guess_error": cold
-            * (
-                nll_loss(guesses, batch.labels[:, None].expand(-1, count), reduction="none")
-                * ~is_known[:, None]
-            ).mean(),
+            "guess_error": cold * guessing.mean(),
         }
 
     def _map_error(
@@ -153,6 +147,20 @@ class SearchLoss:
         votes = self.observer.votes(batch.windows(positions, (patch, patch)).flatten(0, 1))
         best = votes.amax(dim=-1).view(len(batch), -1).topk(3).indices
         return positions.take_along_dim(best[..., None], dim=1)
+
+
+def _guess_errors(log_votes: Tensor, labels: Tensor) -> Tensor:
+    """(batch, n). Each patch guesses its scene's label, which is noisy, but cannot be silenced as votes can.
+
+    It then votes as far as its guess departs from the average one. Left alone, early votes do only harm, so
+    all patches learn to say "nothing", and never recover.
+    """
+    log_voting = log_votes[..., :-1].logsumexp(dim=-1)
+    log_guesses = log_votes[..., :-1] - log_voting[..., None]
+    average = (guesses := log_guesses.detach().exp()).mean(dim=(0, 1))
+    news = ((guesses - average) / (1 - average).clamp(min=1e-3)).amax(dim=-1).clamp(0.02, 1)
+    errors = nll_loss(log_guesses.mT, labels[:, None].expand(news.shape), reduction="none")
+    return errors - news * log_voting - (1 - news) * log_votes[..., -1]
 
 
 @dataclass(frozen=True)

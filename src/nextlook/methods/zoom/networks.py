@@ -109,5 +109,6 @@ class Reader(nn.Module):
         centred = toned - 0.9 * toned.mean((2, 3), keepdim=True)
         contrast = centred / (centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.1)
         features = self.trunk(contrast).amax((2, 3))
-        logits = self.head(layer_norm(features, features.shape[1:])) + self.offsets
+        # With the usual tiny eps, a blank patch's gradients would drown all the others'.
+        logits = self.head(layer_norm(features, features.shape[1:], eps=0.1)) + self.offsets
         return logits if self.encode is None else logits + self.backbone_head(self.encode(patches))

@@ -13,7 +13,7 @@ from torch.nn.functional import avg_pool2d, grid_sample, pad
 from nextlook.methods.batch import Batch
 from nextlook.methods.zoom.settings import ZoomSettings
 
-SLACK = 6  # pixels by which a chosen patch may miss the centre of its evidence
+_SLACK = 6  # pixels by which a chosen patch may miss the centre of its evidence
 
 
 def signed(batch: Batch, *shape: int) -> Tensor:
@@ -96,7 +96,7 @@ def closeness(places: Tensor, boxes: Tensor, level: int) -> Tensor:
     apart = ((places[:, :, None] - boxes[:, None, :, :2] - sides / 2).abs() - (sides - short) / 2).clamp(
         min=0
     )
-    squared = (apart / (short / 6).clamp(min=SLACK * 2**level)).square()
+    squared = (apart / (short / 6).clamp(min=_SLACK * 2**level)).square()
     return (-0.5 * (squared[..., 0] + squared[..., 1])).nan_to_num(-30.0).clamp(min=-30).exp()
 
 
