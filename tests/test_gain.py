@@ -111,6 +111,7 @@ def test_the_map_is_the_mutual_information_of_a_tiny_world():
     ]
     data = 100 * np.array(images * 4, dtype=np.uint8), [world[0] for world in worlds] * 4
     config = {"glimpse": 1, "stride": 1, "steps": 1, "batch_size": 256, "weight_decay": 0}
+    config |= {"validate_every": 400}  # so that the last weights are kept, whatever one image says
     model = train_gain({"train": data, "validation": (data[0][:1], [0])}, config, epochs=400)
     expected = [math.log(2) / 4, 0, math.log(2) + 0.75 * math.log(0.75) + 0.25 * math.log(0.25)]
     np.testing.assert_allclose(model.look(data[0][0], first="learned").scores[0][0], expected, atol=0.02)

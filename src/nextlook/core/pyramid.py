@@ -45,8 +45,7 @@ class Pyramid(Space):
         if self.levels[0] > 16 or not all(1 <= hop <= 3 for hop in hops) or len(set(hops[1:])) > 1:
             raise ValueError(
                 f"'levels' cannot be {list(self.levels)}. From the overview's, which is at most 16, "
-                "they must fall "
-                "by 1 to 3, and evenly after the second, such as [3, 0] or [7, 4, 2, 0]."
+                "they must fall by 1 to 3, and evenly after the second, such as [3, 0] or [7, 4, 2, 0]."
             )
         if self.patch % CHILD_STRIDE:
             raise ValueError(
@@ -152,8 +151,8 @@ class Pyramid(Space):
         if math.prod(shape := self.overview_shape(np.array(size))) > most:
             raise UnreadableImageError(
                 f"The first read of a {size[0]:,}×{size[1]:,} scene would have {shape[0]:,}×{shape[1]:,} "
-                "pixels, and the "
-                f"limit is {most:,}. Cut the scene into parts, or train `zoom` on scenes of this size."
+                f"pixels, and the limit is {most:,}. Cut the scene into parts, "
+                "or train `zoom` on scenes of this size."
             )
 
     def describe(self, steps: int) -> str:

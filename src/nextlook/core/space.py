@@ -95,9 +95,11 @@ class Space(Schema):
         is_open = np.array(
             np.broadcast_to(self.contains(candidates, sizes[:, None]), (len(history), candidates.shape[1]))
         )
+        # There may be very many, so a hash narrows them down first.
+        weights = 8191 ** np.arange(self.axes)
+        may_be_read = np.isin(candidates @ weights, history @ weights)
+        rows, slots = np.nonzero(np.broadcast_to(may_be_read, is_open.shape))
         candidates = np.broadcast_to(candidates, (*is_open.shape, self.axes))
-        # There may be very many, so the last axis narrows them down first.
-        rows, slots = np.nonzero(np.isin(candidates[..., -1], history[..., -1]))
         is_open[rows, slots] &= (candidates[rows, slots, None] != history[rows]).any(axis=-1).all(axis=-1)
         return candidates, is_open
 

@@ -48,15 +48,15 @@ class Descent(Policy):
     def decide(self, situation: Situation, observer: Observer) -> tuple[Choice, Tensor | None]:
         """With the facts (batch, 6) about the best candidate from which its gain was predicted."""
         history = situation.history
-        candidates = torch.from_numpy(self.pyramid.candidates(history.cpu().numpy(), situation.sizes)).to(
-            history.device
-        )
-        candidates, rows = candidates.expand(len(history), -1, -1), torch.arange(len(history))
+        listed = self.pyramid.candidates(history.cpu().numpy(), situation.sizes)
+        # There are very many, and 32 bits are faster to compare.
+        candidates = torch.from_numpy(listed).to(history.device, torch.int32).expand(len(history), -1, -1)
+        rows = torch.arange(len(history))
         if situation.step == 0:
-            return Choice(candidates[:, 0].clone()), None
+            return Choice(candidates[:, 0].long()), None
         logits = self._logits(situation, candidates)
         peak, best = logits.max(dim=1)
-        log_belief, positions = observer.log_belief(situation.state), candidates[rows, best]
+        log_belief, positions = observer.log_belief(situation.state), candidates[rows, best].long()
         is_spent = peak.isneginf()  # in a scene so small that all of it has been read
         positions = positions.where(~is_spent[:, None], history[:, -1] if situation.step > 1 else positions)
         entropy, found = -(log_belief.exp() * log_belief).sum(dim=1), logsigmoid(peak).clamp(min=_FAINTEST)
@@ -84,7 +84,7 @@ class Descent(Policy):
 
     def _logits(self, situation: Situation, candidates: Tensor) -> Tensor:
         """The memory, with the latest read's children added, and without what that read has shown."""
-        history, pixels, pyramid = situation.history, situation.glimpse, self.pyramid
+        history, pixels, pyramid = situation.history.int(), situation.glimpse, self.pyramid
         assert pixels is not None
         known = (
             history.new_zeros(len(history), 0, dtype=pixels.dtype)
