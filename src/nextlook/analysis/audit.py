@@ -49,9 +49,7 @@ class MeanGain:
 class Gains:
     overall: MeanGain
     bins: list[MeanGain]  # by rising prediction
-    fifths: list[MeanGain] = field(
-        default_factory=list
-    )  # five wider bins, each with a fifth of all that was predicted
+    fifths: list[MeanGain] = field(default_factory=list)  # each with a fifth of all the predicted gain
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,8 +66,7 @@ def with_boxes(splits: Splits, table: str | os.PathLike[str] | None) -> Splits:
     if turned:
         warn(
             f"{len(turned):,} image(s) are turned upright as their EXIF says, and their boxes are "
-            "taken to be "
-            f"drawn on the upright picture: {listed(turned, 3)}."
+            f"taken to be drawn on the upright picture: {listed(turned, 3)}."
         )
     boxed = copy(splits)  # which keeps where its labels came from
     boxed.update(
@@ -149,10 +148,7 @@ def _box(where: str, corners: list[float], size: tuple[int, int], is_turned: boo
 
 def _is_turned(file: Path) -> bool:
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(file) as image,
-        ):  # which reads just the header
+        with warnings.catch_warnings(action="ignore"), Image.open(file) as image:  # reads just the header
             return image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
     except (OSError, Image.DecompressionBombError):
         return False

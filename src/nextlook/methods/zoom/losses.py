@@ -50,7 +50,7 @@ class SearchLoss:
             if settings.novelty_share
             else 0.0
         )
-        width = 8 if cold == 1 or len(self.policy.maps) > 1 else 12
+        width = settings.novel_places if cold == 1 else settings.places
         found = beams(self.policy, batch, width, by_novelty=math.ceil(cold * len(batch)))
         proposed = torch.cat([self._suspects(batch), found[-1]], dim=1) if self.mined else found[-1]
         given = places_in_boxes(batch, 4 if is_known.any() else 1)

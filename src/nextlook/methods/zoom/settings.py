@@ -13,15 +13,17 @@ from nextlook.methods.layout import LayoutOptions, Survey
 
 _OVERVIEW_SIDE = 288  # at most, for the median scene
 _LARGEST_OVERVIEW = 1_024
-_PATCH = 32
+_PATCH, _PATCH_FOR_BACKBONE = 32, 48  # a pretrained network knows whole things, not their parts
 _LARGEST_EVIDENCE = 64  # pixels across, at the finest level
-_PATCHES, _PATCHES_TO_SEARCH = 22, 32
+_PATCHES, _PATCHES_TO_SEARCH, _PATCHES_FOR_BACKBONE = 22, 32, 30
 
 
 class ZoomSettings(Settings):
     levels: tuple[NonNegativeInt, ...] = ()  # from the overview's; by default from the data
     empty_class: NonNegativeInt | None = None
     width: PositiveInt = 32
+    novel_places: PositiveInt = 8
+    places: PositiveInt = 12
     novelty_share: float = Field(default=0.4, ge=0, le=1)
     distortion: float = Field(default=1.0, ge=0, le=2)
     pasting: float = Field(default=0.5, ge=0, le=1)
@@ -39,6 +41,9 @@ def preset(workload: Workload) -> dict[str, Any]:
         "shift": 0,
         "validate_every": 5,
         "empty_class": workload.empty_class,
+        **({"places": 8} if is_deep else {}),
+        # A backbone learns from few steps, and so can afford to look harder in each.
+        **({"novel_places": 32, "places": 16} if workload.has_backbone else {}),
         **({"novelty_share": 0} if workload.survey.boxes else {}),
     }
 
@@ -52,11 +57,13 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     if options.steps == 1:
         raise UsageError("The first step of `zoom` is its overview, so it needs --steps 2 or more.")
     levels = options.settings.get("levels") or _levels(survey)
-    pyramid = Pyramid.parse({"levels": levels, "patch": options.glimpse or _PATCH})
+    patch = options.glimpse or (_PATCH_FOR_BACKBONE if options.backbone else _PATCH)
+    pyramid = Pyramid.parse({"levels": levels, "patch": patch})
     if len(pyramid.levels) < 2:
         raise UsageError("'levels' needs the overview's and at least one more, such as [3, 0].")
     # To rule a thing out, or to descend far, takes more reads. A small scene is never read twice over.
     patches = _PATCHES_TO_SEARCH if survey.empty_class or len(pyramid.levels) > 2 else _PATCHES
+    patches = _PATCHES_FOR_BACKBONE if options.backbone else patches
     tiles = np.median(survey.sizes, axis=0).prod() / (pyramid.patch << pyramid.levels[-1]) ** 2
     return pyramid, options.steps or 1 + max(2, min(patches, int(tiles / 2)))
 
