@@ -38,8 +38,8 @@ def main() -> None:
     seconds, peak = in_a_fresh_process(look, given.model, given.scenes)
     whole, _ = in_a_fresh_process(decode, given.scenes)
     print(
-        f"{len(seconds)} scenes: median {median(seconds):.2f} s, slowest {max(seconds):.2f} s, with a peak of "
-        f"{peak / 1e9:.2f} GB. That is {median(seconds) / whole:.2f} of the time to decode one whole."
+        f"{len(seconds)} scenes: median {median(seconds):.2f} s, slowest {max(seconds):.2f} s, with a peak "
+        f"of {peak / 1e9:.2f} GB. That is {median(seconds) / whole:.2f} of the time to decode one whole."
     )
     sys.exit(peak > CEILING_BYTES and "That is over 1 GB.")
 

@@ -272,9 +272,7 @@ def generate(
     ],
     source: Annotated[Path | None, Option(help="MNIST, or other small images, to make scenes from.")] = None,
     copies: Annotated[int, Option(help="Small scenes made from each training image.")] = 1,
-    scenes: Annotated[
-        int | None, Option(help="Large scenes to train on. [default: 5,000; nested: 2,000]")
-    ] = None,
+    scenes: Annotated[int | None, Option(help="Large scenes to train on. [default: 5,000]")] = None,
     seed: Annotated[int, Option(help="Decides the split and the scenes.")] = 0,
 ) -> None:
     """Make a data set: of thumbnails, or the large scenes of megapixel-mnist or nested-mnist."""

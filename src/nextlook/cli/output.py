@@ -80,7 +80,12 @@ def per_class(result: "Evaluation") -> str:
 def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:
     """A table of fractions, with a row for each glimpse."""
     rows = enumerate(zip(*columns.values(), strict=True), start=1)
-    return _table(["Glimpse", *columns], ([step, *map("{:.1%}".format, row)] for step, row in rows), "right")
+    return _table(["Glimpse", *columns], ([step, *map(percent, row)] for step, row in rows), "right")
+
+
+def percent(share: float) -> str:
+    """A few patches of a huge scene must not show as 0.0%."""
+    return f"{share:.3%}" if 0 < share < 0.001 else f"{share:.1%}"
 
 
 def mean_gains(means: Mapping[str, "MeanGain"], heading: str = "Positions") -> str:
@@ -106,7 +111,7 @@ def comparison(results: "Comparison", out: Path) -> str:
             each.name,
             *_last(each),
             f"{each.area[-1]:.0%}",
-            f"{each.pixels_read[-1]:.1%}",
+            percent(each.pixels_read[-1]),
             round(each.images_per_second),
         ]
         for each in results.methods
@@ -147,7 +152,7 @@ def _each(values: Sequence[float], form: str) -> str:
 def stopped(result: "Stopped", is_calibrated: bool) -> str:
     text = (
         f"Stopping early: {result.accuracy:.2%} right after {result.mean_glimpses:.2f} glimpses on average, "
-        f"from {result.pixels_read:.2%} of the pixels, and {result.undecided:.1%} undecided."
+        f"from {percent(result.pixels_read)} of the pixels, and {result.undecided:.1%} undecided."
     )
     if result.coverage is not None:
         text += f"\nLabel sets: {result.coverage:.2%} hold the true label, with {result.set_size:.2f} labels."

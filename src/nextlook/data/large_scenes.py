@@ -45,7 +45,7 @@ def write_scenes(
 ) -> dict[str, int]:
     """Each split's scenes are made from its own digits. The folder appears only once it is whole."""
     is_nested = task == "nested-mnist"
-    scenes = (2_000 if is_nested else 5_000) if scenes is None else scenes
+    scenes = 5_000 if scenes is None else scenes
     if not 10 <= scenes <= MAX_SCENES:
         raise UsageError(f"The number of scenes must be from 10 to {MAX_SCENES:,}, not {scenes}.")
     if any(max(images.shape[1:]) > 32 or len(set(labels.tolist())) < 3 for images, labels in digits.values()):

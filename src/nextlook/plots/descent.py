@@ -56,7 +56,8 @@ def _scale(level: int) -> str:
 def _draw_scene(axes: Axes, explained: Explained) -> None:
     trace, least = explained.trace, _LEAST_MARK * max(explained.trace.size)
     show_picture(axes, explained.picture, trace)
-    axes.set_title(f"The scene, {trace.size[0]:,}×{trace.size[1]:,}, with the evidence in pink", fontsize=9)
+    axes.set_title(f"The scene, {trace.size[0]:,}×{trace.size[1]:,}", fontsize=9)
+    axes.set_xlabel("Reads in orange, evidence in pink", fontsize=8)
     evidence = trace.evidence
     for number, box in sorted(enumerate(trace.boxes[1:], start=2), key=lambda each: each[1] in evidence):
         (y, x), height, width = box_centres(box), max(box.height, least), max(box.width, least)

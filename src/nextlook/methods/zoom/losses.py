@@ -103,7 +103,8 @@ class SearchLoss:
         pyramid = self.policy.pyramid
         level, side = pyramid.levels[depth], pyramid.patch if depth else _WINDOW
         if depth:
-            given, others = given[:, :1], [self._places(read[:, :5])]
+            given = given[:, :1] + signed(batch, 1, 2) * 0.4 * (side << level)
+            others = [self._places(read[:, :5])]
         else:
             given, others = given.repeat(1, 2, 1), [self._places(read), places_anywhere(batch, 2)]
         places = torch.cat([given, *others], dim=1)
@@ -119,7 +120,9 @@ class SearchLoss:
                 network(views.pixels.flatten(0, 1), padded=False),
                 lattice(side - 2 * MARGIN, 1, places),
             )
-        near = closeness(views.spots(cells).flatten(1, 2), marks, pyramid.levels[depth + 1])
+        # Above the finest level a child need only hold the evidence, and not be centred on it.
+        child = pyramid.levels[depth + 1]
+        near = closeness(views.spots(cells).flatten(1, 2), marks, child + 0.75 * (child > pyramid.levels[-1]))
         return binary_cross_entropy_with_logits(
             logits.reshape(len(batch), -1), (near * worth[:, None]).amax(dim=-1)
         )

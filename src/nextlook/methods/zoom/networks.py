@@ -1,5 +1,7 @@
 """The networks of `zoom`. Pixels come normalised, as (n, height, width, channels)."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, layer_norm, pad, pixel_shuffle
@@ -37,15 +39,6 @@ class Tone(nn.Module):
         return toned.permute(0, 3, 1, 2)
 
 
-class _Contrast(nn.Conv2d):
-    """Kernels that pass only a tenth of the local mean, which would drown the detail."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return conv2d(
-            input, self.weight - 0.9 * self.weight.mean((2, 3), keepdim=True), self.bias, self.stride
-        )
-
-
 def _rectified(layer: nn.Conv2d) -> list[nn.Module]:
     nn.init.kaiming_normal_(layer.weight)
     assert layer.bias is not None
@@ -60,7 +53,7 @@ class MapNet(nn.Module):
         super().__init__()
         self.tone = Tone(sensor)
         self.trunk = nn.Sequential(
-            *_rectified(_Contrast(sensor.channels, width, 4, 2)),
+            *_rectified(nn.Conv2d(sensor.channels, width, 4, 2)),
             *_rectified(nn.Conv2d(width, width, 3)),
             *_rectified(nn.Conv2d(width, width, 3)),
         )
@@ -75,7 +68,10 @@ class MapNet(nn.Module):
         _, height, width, _ = pixels.shape
         if padded:
             pixels = pad(pixels, (0, 0, MARGIN, MARGIN + width % 2, MARGIN, MARGIN + height % 2))
-        features = self.trunk(self.tone(pixels))
+        first, rest = cast(nn.Conv2d, self.trunk[0]), self.trunk[1:]
+        # The first kernels pass only a tenth of the local mean, which would drown the detail.
+        kernels = first.weight - 0.9 * first.weight.mean((2, 3), keepdim=True)
+        features = rest(conv2d(self.tone(pixels), kernels, first.bias, first.stride))
         logits = pixel_shuffle(self.local(features), 2)[:, 0, :height, :width]
         return logits if self.overall is None else logits + self.overall(features.amax((2, 3)))[..., None]
 

@@ -9,6 +9,7 @@ from torch.nn.functional import adaptive_avg_pool1d, avg_pool2d, conv2d, pad, un
 from nextlook.methods.batch import Batch
 from nextlook.methods.zoom.observer import are_near
 from nextlook.methods.zoom.policy import Descent
+from nextlook.methods.zoom.views import places_in_boxes
 
 _MOST_BANDS = 4
 
@@ -60,4 +61,8 @@ def beams(policy: Descent, batch: Batch, width: int, by_novelty: int) -> list[Te
         candidates = torch.from_numpy(children).to(scores.device).expand(len(batch), -1, -1)
         best = best_apart(scores, candidates, width, pyramid.patch // 2)
         found.append(candidates[torch.arange(len(batch))[:, None], best])
+        if depth + 1 < len(policy.maps):  # one path keeps to a box, since the best decoys lie around those
+            level, has_box = pyramid.levels[depth + 1], batch.boxes[:, :1, :1].isfinite()
+            corner = (places_in_boxes(batch, 1).long() >> level) - pyramid.patch // 2
+            found[-1][:, -1:] = pad(corner, (1, 0), value=level).where(has_box, found[-1][:, -1:])
     return found

@@ -16,6 +16,7 @@ _LARGEST_OVERVIEW = 1_024
 _PATCH, _PATCH_FOR_BACKBONE = 32, 48  # a pretrained network knows whole things, not their parts
 _LARGEST_EVIDENCE = 64  # pixels across, at the finest level
 _PATCHES, _PATCHES_TO_SEARCH, _PATCHES_FOR_BACKBONE = 22, 32, 30
+_PATCHES_A_LEVEL = 16
 
 
 class ZoomSettings(Settings):
@@ -62,8 +63,9 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     if len(pyramid.levels) < 2:
         raise UsageError("'levels' needs the overview's and at least one more, such as [3, 0].")
     # To rule a thing out, or to descend far, takes more reads. A small scene is never read twice over.
-    patches = _PATCHES_TO_SEARCH if survey.empty_class or len(pyramid.levels) > 2 else _PATCHES
+    patches = _PATCHES_TO_SEARCH if survey.empty_class else _PATCHES
     patches = _PATCHES_FOR_BACKBONE if options.backbone else patches
+    patches = max(patches, _PATCHES_A_LEVEL * (len(pyramid.levels) - 1))
     tiles = np.median(survey.sizes, axis=0).prod() / (pyramid.patch << pyramid.levels[-1]) ** 2
     return pyramid, options.steps or 1 + max(2, min(patches, int(tiles / 2)))
 

@@ -88,7 +88,7 @@ class Views:
         return replace(self, pixels=torch.cat([mixed, self.pixels[:, count:]], dim=1))
 
 
-def closeness(places: Tensor, boxes: Tensor, level: int) -> Tensor:
+def closeness(places: Tensor, boxes: Tensor, level: float) -> Tensor:
     """(batch, n, boxes): 1 where a read at this level and place (batch, n, 2) is centred on a box."""
     sides = boxes[:, None, :, 2:]
     short = sides.amin(dim=-1, keepdim=True)
