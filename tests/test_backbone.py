@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sys
+from unittest.mock import Mock
 
 import huggingface_hub
 import numpy as np
@@ -190,6 +191,16 @@ def test_a_hub_model_is_pinned_to_its_commit(data, dino, tmp_path, monkeypatch):
     trained(data, "someone/tiny", {"backbone_side": 14, "cached_positions": 3}, epochs=1, out=tmp_path)
     nextlook.load(tmp_path)
     assert asked == [("someone/tiny", None), ("someone/tiny", dino.name)]
+
+
+def test_a_mirror_that_lists_no_files_still_gives_the_backbone(dino, monkeypatch):
+    def refuse(*_, **__):
+        raise huggingface_hub.errors.HfHubHTTPError("404", response=Mock())
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, file, revision: dino / file)
+    digests = {backbones.open_backbone(source).identity["digest"] for source in ("someone/tiny", dino)}
+    assert len(digests) == 1
 
 
 def test_a_backbone_runs_no_code_and_no_pickle_of_its_own(tmp_path):

@@ -43,11 +43,16 @@ def test_a_table_reads_however_it_was_saved(boxed, text, encoding):
     examples = boxed(text, encoding)
     expected = [(), ((Box(5, 10, 20, 20), "crack"),), ((Box(0, 0, 40, 60), "dent"),), ()]
     assert [example.boxes for example in examples] == expected
-    assert empty_class(examples) == "ok"
 
 
-def test_two_classes_without_boxes_are_not_taken_for_empty(boxed):
-    assert empty_class(boxed(HEADER + "001.png,crack,10,5,30,25")) is None
+def test_a_class_is_empty_only_if_it_alone_has_no_box_and_not_by_chance(boxed):
+    one, both = (boxed(HEADER + "001.png,,10,5,30,25\n" + more) for more in ("", "002.png,,0,0,9,9"))
+    assert [empty_class(each) for each in (one * 20, both, both * 20)] == [None, None, "ok"]
+
+
+def test_boxes_that_contradict_their_image_are_named(boxed):
+    with pytest.warns(NextlookWarning, match="Line 2 .* none of its own class"):
+        boxed(HEADER + "001.png,dent,10,5,30,25")
 
 
 @pytest.mark.parametrize(

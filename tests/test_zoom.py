@@ -15,14 +15,20 @@ from nextlook import Box, NextlookWarning, UsageError
 from nextlook.analysis.tallies import has_found
 from nextlook.core.boxes import overlap
 from nextlook.core.geometry import Geometry
+from nextlook.core.preprocessing import Preprocessing
+from nextlook.core.pyramid import Pyramid
 from nextlook.methods.layout import LayoutOptions, Survey
 from nextlook.methods.zoom.baselines import Downscale
+from nextlook.methods.zoom.method import Zoom
+from nextlook.methods.zoom.networks import Tone
 from nextlook.methods.zoom.observer import Tally
 from nextlook.methods.zoom.proposals import novelty
 from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for
 from nextlook.methods.zoom.views import Views
 from nextlook.scenes.levels import block_means
+from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.training.batches import SceneBatch
+from nextlook.training.options import Options
 
 from toys import TINY, assert_same_trace, run, spot_scenes, train_tiny, write_scenes
 
@@ -89,7 +95,7 @@ def test_shrinking_scenes_more_than_four_times_names_zoom():
     ("sizes", "box", "levels", "patches"),
     [
         ([(1500, 1500)], None, (3, 0), 22),
-        ([(20_000, 30_000)], None, (7, 4, 2, 0), 32),
+        ([(20_000, 30_000)], None, (7, 4, 2, 0), 48),
         ([(4000, 3000)], Box(0, 0, 200, 300), (4, 2), 22),
         ([(300, 400)] * 3 + [(5000, 100)], None, (3, 0), 22),
         ([(64, 64)], None, (1, 0), 2),
@@ -108,7 +114,7 @@ def test_no_pixel_counts_twice(reads):
     lefts, votes = zip(*reads, strict=True)
     positions = torch.tensor([[[0, 0, left] for left in lefts]])
     counted = (
-        Tally(16, 1, None).counted(torch.tensor(votes).float().view(1, -1, 1), positions).flatten().tolist()
+        Tally(16, 1, -1).counted(torch.tensor(votes).float().view(1, -1, 1), positions).flatten().tolist()
     )
     kept = [left for left, vote in zip(lefts, counted, strict=True) if vote]
     assert all(abs(one - other) >= 16 for index, one in enumerate(kept) for other in kept[:index])
@@ -191,6 +197,24 @@ def test_a_live_episode_takes_each_box_at_its_shape_or_finer_and_resumes(zoom, t
         assert (episode.trace.guaranteed, episode.trace.steps) == (True, 5)
     with pytest.raises(UsageError, match="resample=True"):
         (episode := zoom.start(96, 128)).observe(episode.next(), block_means(SCENE / 255, 3))
+
+
+def test_what_is_darker_than_anything_in_training_still_shows():
+    units = Preprocessing(white=255, mean=(200,), deviation=(2,), darkest=(150,))
+    tone = Tone(PyramidSensor(Pyramid(levels=(2, 0), patch=16), units))
+    assert (tone((torch.arange(256.0).view(1, 1, -1, 1) - 200) / 2).flatten().diff() > 0).all()
+
+
+@pytest.mark.parametrize(("boxes", "share"), [(0, 0.4), (2, 0.4), (20, 0)])
+def test_a_few_boxes_do_not_take_the_cold_start_away(boxes, share):
+    survey, pyramid = Survey([(96, 128)], FRESH[2][:boxes]), Pyramid(levels=(2, 0), patch=16)
+    settings = Options(method="zoom").settings_for(Zoom, pyramid, 5, 1, 2, 100, survey=survey)
+    assert settings.novelty_share == share
+
+
+def test_an_empty_class_that_does_not_exist_is_refused():
+    with pytest.raises(nextlook.UsageError, match="'empty_class' must be"):
+        train_tiny(FRESH[:2], {"empty_class": 2}, "zoom")
 
 
 def test_a_forbidden_region_is_concealed_in_the_overview_and_touched_by_no_patch(zoom):

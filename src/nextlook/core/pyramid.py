@@ -152,7 +152,7 @@ class Pyramid(Space):
             raise UnreadableImageError(
                 f"The first read of a {size[0]:,}×{size[1]:,} scene would have {shape[0]:,}×{shape[1]:,} "
                 f"pixels, and the limit is {most:,}. Cut the scene into parts, "
-                "or train `zoom` on scenes of this size."
+                "or train with coarser 'levels'."
             )
 
     def describe(self, steps: int) -> str:

@@ -23,7 +23,6 @@ class Pretrained:
 
 def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
     try:
-        from huggingface_hub import snapshot_download
         from transformers import AutoModel
         from transformers.utils import logging
     except ImportError:
@@ -34,9 +33,7 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
     shows_progress = logging.is_progress_bar_enabled()
     try:
         logging.disable_progress_bar()
-        folder = Path(
-            name if is_folder else snapshot_download(name, revision=revision, allow_patterns=[*_FILES])
-        )
+        folder = Path(name) if is_folder else _downloaded(name, revision)
         # Naming the attention keeps a config from choosing a kernel to download.
         network, loading = AutoModel.from_pretrained(
             folder,
@@ -59,6 +56,17 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
         raise UsageError(f"The backbone '{name}' has no weights for {listed(missing, 2)}. Save it again.")
     network = getattr(network, "vision_model", network).float()
     return Pretrained(network, None if is_folder else folder.name, _digest(folder), options)
+
+
+def _downloaded(name: str, revision: str | None) -> Path:
+    import huggingface_hub as hub
+
+    try:
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=[*_FILES]))
+    except OSError:  # some mirrors serve a model's files, but do not list them
+        names = ("config.json", "preprocessor_config.json", "model.safetensors")
+        files = [hub.hf_hub_download(name, each, revision=revision) for each in names]
+        return Path(files[0]).parent
 
 
 def _digest(folder: Path) -> str:

@@ -69,10 +69,11 @@ class PyramidSensor(RegionSensor):
         return self._normalised(windows)
 
     def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
+        """With a pixel to spare, since a file's or a sensor's own shrinking may blur a little."""
         concealed, level = overviews.clone(), self.space.levels[0]
         for top, left, height, width in regions:
             rows, columns = (
-                slice(max(0, start >> level), max(0, -(-(start + side) >> level)))
+                slice(max(0, (start >> level) - 1), max(0, 1 - (-(start + side) >> level)))
                 for start, side in ((top, height), (left, width))
             )
             concealed[:, rows, columns] = 0

@@ -31,7 +31,7 @@ from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.torch_dataset import Item
 from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.data.splitting import SPLITS, SplitRecord, set_aside, shuffled, straddling_groups
-from nextlook.errors import UsageError, listed, warn
+from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.methods.base import Method
 from nextlook.methods.layout import Survey
 from nextlook.methods.registry import built_in, is_own
@@ -115,6 +115,8 @@ def prepare(
     cache = ImageCache(examples)
     boxes = [box for example in given["train"] for box, _ in example.boxes]
     empty = empty_class(given["train"])
+    if method.takes_boxes and not boxes and any(example.boxes for example in examples):
+        warn("None of the boxes is on a training image, so training has only the labels.")
     survey = Survey(_sample_sizes(cache, len(given["train"]), show), boxes, empty)
     if earlier is None:
         space, steps = method.layout(options, survey)
@@ -124,8 +126,14 @@ def prepare(
     _check_layout(method, space, steps, own, backbone)
     decoded = cache.decoded(space.canvas, show)
     report(UNREADABLE, decoded.problems)
-    for size in set(decoded.canvases.rows[decoded.fingerprints != UNKNOWN][["height", "width"]].tolist()):
-        space.check_size(size)
+    sizes = decoded.canvases.rows[["height", "width"]].tolist()
+    for size, place in {
+        sizes[each]: each for each in np.flatnonzero(decoded.fingerprints != UNKNOWN)
+    }.items():
+        try:
+            space.check_size(size)
+        except UnreadableImageError as error:
+            raise UsageError(f"{name_of(examples[place].source, int(place))}: {error}") from error
 
     members = _assign_splits(given, examples, decoded.fingerprints, options)
     labels = {name: [examples[place].label for place in places] for name, places in members.items()}

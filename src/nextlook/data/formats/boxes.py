@@ -4,6 +4,7 @@ import math
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -68,6 +69,11 @@ def with_boxes(splits: Splits, table: str | os.PathLike[str] | None) -> Splits:
             f"{len(turned):,} image(s) are turned upright as their EXIF says, and their boxes are "
             f"taken to be drawn on the upright picture: {listed(turned, 3)}."
         )
+    agreeing = {file for _, file, label, _ in rows if label == by_file[file].label}
+    if odd := [where for where, file, _, _ in rows if file not in agreeing]:
+        warn(
+            f"{odd[0]}: this image has boxes, but none of its own class. {len(odd):,} line(s) are like that."
+        )
     boxed = copy(splits)  # which keeps where its labels came from
     boxed.update(
         {
@@ -79,10 +85,13 @@ def with_boxes(splits: Splits, table: str | os.PathLike[str] | None) -> Splits:
 
 
 def empty_class(examples: Sequence[Example]) -> str | None:
-    """If just one class has no box, its scenes are taken to hold nothing, like "ok" beside "defect"."""
+    """The one class that has no box, like "ok" beside "defect", unless chance could have passed it over."""
     boxed = {label for example in examples for _, label in example.boxes}
-    without = {example.label for example in examples} - boxed
-    return without.pop() if boxed and len(without) == 1 else None
+    shares = Counter(example.label for example in examples)
+    if len(without := shares.keys() - boxed) != 1:
+        return None
+    chance = (1 - shares[name := without.pop()] / len(examples)) ** sum(bool(each.boxes) for each in examples)
+    return name if chance < 0.01 else None
 
 
 def _named_cells(path: Path) -> Iterator[tuple[str, dict[str, str]]]:

@@ -161,6 +161,7 @@ class Downscale(Method):
     @classmethod
     def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
         """Unless --size is given, as many pixels as `zoom` would read of the median scene."""
+        options = options.model_copy(update={"steps": None}) if options.steps == 1 else options
         if options.size:
             return Geometry.of_whole(*options.size), 1
         (pyramid, steps), size = pyramid_for(options, survey), np.median(survey.sizes, axis=0)

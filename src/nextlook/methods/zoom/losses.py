@@ -41,9 +41,7 @@ class SearchLoss:
     def __call__(self, batch: Batch) -> Loss:
         settings, pyramid = self.settings, self.policy.pyramid
         finest, has_boxes = pyramid.levels[-1], batch.boxes[..., 0].isfinite().any(dim=1)
-        is_known = has_boxes | (
-            batch.labels == (-1 if settings.empty_class is None else settings.empty_class)
-        )
+        is_known = has_boxes | (batch.labels == settings.empty_class)
         # Until the reader knows something the maps have nothing to learn from, so novelty proposes.
         cold = (
             min(1.0, max(0.0, 2 - 2 * batch.progress / settings.novelty_share))
@@ -85,7 +83,8 @@ class SearchLoss:
         count, nothing = proposed.shape[1], self.observer.classes
         log_belief = self.observer.tally(log_votes[:, -count:, :-1].exp(), proposed, reads=math.inf)
         on, nearest = closeness(places, batch.boxes, self.policy.pyramid.levels[-1]).max(dim=-1)
-        wanted = batch.box_labels.gather(1, nearest).where(on > _ON, nothing)
+        wanted = batch.box_labels.gather(1, nearest)
+        wanted = wanted.where((on > _ON) & (wanted != self.settings.empty_class), nothing)
         is_clear = is_known[:, None] & ((on > _ON) | (on < _OFF))
         # Where the proposals missed the boxes, nothing that was read explains the label.
         is_missed = (on[:, -count:].amax(dim=1) < 0.01) & (on.amax(dim=1) > _ON)
@@ -132,7 +131,7 @@ class SearchLoss:
         # For the overview's specks, shrinking a finer level gives new phases without blur.
         source = level - (level == self.policy.pyramid.levels[0])
         views = Views.at(batch, places, level, source, side, self.settings, self.observer.reader.tone.black)
-        if self.settings.empty_class is None or not self.settings.pasting:
+        if self.settings.empty_class < 0 or not self.settings.pasting:
             return views
         return views.pasted(batch, given, self.settings.pasting)
 

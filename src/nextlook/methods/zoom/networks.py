@@ -13,6 +13,8 @@ from nextlook.sensors.pyramid import PyramidSensor
 MARGIN = 5  # what a map's unpadded convolutions lose on each side
 BARRED = -1e4  # a logit
 
+_FLOOR = 8  # deviations by which black may lie below the darkest training pixel
+
 
 class Tone(nn.Module):
     """A logarithm, so that shade is only a shift, and sparse bright things stay in range."""
@@ -22,17 +24,20 @@ class Tone(nn.Module):
     def __init__(self, sensor: Sensor) -> None:
         super().__init__()
         units = sensor.preprocessing
-        black = (torch.tensor(units.darkest or units.mean) - torch.tensor(units.mean)) / torch.tensor(
-            units.deviation
+        darkest, mean, deviation = map(
+            torch.tensor, (units.darkest or units.mean, units.mean, units.deviation)
         )
+        # Zero, unless the pixels go below it, or all lie so far above it that a logarithm would flatten them.
+        black = ((darkest - _FLOOR * deviation).clamp(min=0).minimum(darkest) - mean) / deviation
         self.register_buffer("black", black.clamp(max=0), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(n, channels, height, width), stored channels last."""
         black = self.black.repeat(pixels.shape[-2])  # whole rows at a time, which is several times faster
-        toned = (
-            (pixels.flatten(-2) - black).clamp_(min=0).add_(0.1).div_(0.1 - black).log_().view(pixels.shape)
-        )
+        above = pixels.flatten(-2) - black
+        # Mirrored below black, so that what is darker than anything in training still shows.
+        toned = above.abs().add_(0.1).mul_(10).log_().copysign_(above).sub_((1 - 10 * black).log())
+        toned = toned.view(pixels.shape)
         if (channels := pixels.shape[-1]) > 1:
             # Bands are much alike, and their small differences would otherwise take long to learn.
             toned = toned @ (4 * torch.eye(channels, device=pixels.device) - 3 / channels)
@@ -81,7 +86,7 @@ class Reader(nn.Module):
 
     offsets: Tensor
 
-    def __init__(self, sensor: PyramidSensor, width: int, classes: int, empty_class: int | None) -> None:
+    def __init__(self, sensor: PyramidSensor, width: int, classes: int, empty_class: int) -> None:
         super().__init__()
         self.tone = Tone(sensor)
         self.trunk = nn.Sequential(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from nextlook.core.interfaces import Observer
+from nextlook.errors import UsageError
 from nextlook.methods.zoom.networks import Reader
 from nextlook.methods.zoom.settings import ZoomSettings
 from nextlook.sensors.pyramid import PyramidSensor
@@ -20,7 +21,7 @@ def are_near(first: Tensor, second: Tensor, reach: int) -> Tensor:
 class Tally(nn.Module):
     """logits = a · Σ votes + b · max votes + bias. The sum counts, and the maximum lets one find decide."""
 
-    def __init__(self, patch: int, classes: int, empty_class: int | None) -> None:
+    def __init__(self, patch: int, classes: int, empty_class: int) -> None:
         super().__init__()
         self.patch = patch
         self.log_weights = nn.Parameter(torch.tensor([3.0, 1.0]).log())
@@ -47,6 +48,8 @@ class VotingObserver(Observer):
 
     def __init__(self, sensor: PyramidSensor, settings: ZoomSettings, classes: int) -> None:
         super().__init__()
+        if settings.empty_class >= classes:
+            raise UsageError(f"'empty_class' must be a class's index, up to {classes - 1}, or -1 for none.")
         self.pyramid, self.classes = sensor.space, classes
         self.reader = Reader(sensor, settings.width, classes, settings.empty_class)
         self.tally = Tally(sensor.space.patch, classes, settings.empty_class)

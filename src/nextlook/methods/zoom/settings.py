@@ -17,11 +17,12 @@ _PATCH, _PATCH_FOR_BACKBONE = 32, 48  # a pretrained network knows whole things,
 _LARGEST_EVIDENCE = 64  # pixels across, at the finest level
 _PATCHES, _PATCHES_TO_SEARCH, _PATCHES_FOR_BACKBONE = 22, 32, 30
 _PATCHES_A_LEVEL = 16
+_ENOUGH_BOXES = 10  # a class, to start without novelty
 
 
 class ZoomSettings(Settings):
     levels: tuple[NonNegativeInt, ...] = ()  # from the overview's; by default from the data
-    empty_class: NonNegativeInt | None = None
+    empty_class: int = Field(default=-1, ge=-1)  # −1 for none
     width: PositiveInt = 32
     novel_places: PositiveInt = 8
     places: PositiveInt = 12
@@ -41,11 +42,11 @@ def preset(workload: Workload) -> dict[str, Any]:
         "gradient_norm": 1.0,
         "shift": 0,
         "validate_every": 5,
-        "empty_class": workload.empty_class,
+        "empty_class": -1 if workload.empty_class is None else workload.empty_class,
         **({"places": 8} if is_deep else {}),
         # A backbone learns from few steps, and so can afford to look harder in each.
         **({"novel_places": 32, "places": 16} if workload.has_backbone else {}),
-        **({"novelty_share": 0} if workload.survey.boxes else {}),
+        **({"novelty_share": 0} if len(workload.survey.boxes) >= _ENOUGH_BOXES * workload.classes else {}),
     }
 
 
