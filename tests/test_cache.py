@@ -36,7 +36,9 @@ def root(tmp_path):
 @pytest.fixture
 def decodes(monkeypatch):
     found, read = [], cache.read_whole
-    monkeypatch.setattr(cache, "read_whole", lambda source: found.append(source) or read(source))
+    monkeypatch.setattr(
+        cache, "read_whole", lambda source, **how: found.append(source) or read(source, **how)
+    )
     return found
 
 

@@ -55,7 +55,7 @@ def test_eval_prints_json_or_a_table(model, model_folder, photos):
     assert (printed["images"], printed["accuracy"], printed["area"]) == (20, expected.accuracy, expected.area)
     assert printed["images_per_second"] > 0
     last_row = run(*arguments).stdout.splitlines()[4].split()
-    columns = expected.accuracy, expected.balanced_accuracy, expected.area
+    columns = expected.accuracy, expected.balanced_accuracy, expected.area, expected.pixels_read
     assert last_row == ["3", *(f"{column[2]:.1%}" for column in columns)]
 
 

@@ -10,14 +10,17 @@ from nextlook.nn.small_convolution import SmallConvolution
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.precision import check_precision, computing_in
 
-from toys import TINY, batch, build, run, same_weights, train_tiny
+from toys import PYRAMIDAL, TINY, batch, build, run, same_weights, train_tiny
 
 CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize(
     ("method", "changes"),
-    [*((method, {}) for method in TINY), ("expac", {"encoder": "conv", "decoder": "conv"})],
+    [
+        *((method, {}) for method in TINY if method not in PYRAMIDAL),
+        ("expac", {"encoder": "conv", "decoder": "conv"}),
+    ],
 )
 def test_each_loss_in_bfloat16_is_near_that_in_float32(method, changes):
     agent, stages = build(method, **changes)

@@ -30,13 +30,13 @@ from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.training.batches import SceneBatch
 from nextlook.training.options import Options
 
-from toys import TINY, assert_same_trace, run, spot_scenes, train_tiny, write_scenes
+from toys import PYRAMIDAL, TINY, assert_same_trace, run, spot_scenes, train_tiny, write_scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
 
 FRESH = spot_scenes(40, seed=1)
 SCENE = FRESH[0][0]
-CONFIG = {"levels": [2, 0], "steps": 5, "width": 8, "learning_rate": 0.02, "distortion": 0.3}
+CONFIG = {"levels": [2, 0], "steps": 5, "width": 24, "batch_size": 16, "distortion": 0.3}
 
 
 @pytest.fixture(scope="module")
@@ -72,8 +72,9 @@ def test_it_finds_the_spot_and_names_it_in_scenes_of_any_size(zoom, files):
 
 @pytest.mark.learns
 def test_it_learns_from_labels_alone():
-    wide = {"width": 24, "learning_rate": 0.004, "novelty_share": 0.9}  # wide enough for Muon
-    model = train_tiny(spot_scenes(160)[:2], CONFIG | wide, "zoom", epochs=18)
+    model = train_tiny(
+        spot_scenes(160)[:2], CONFIG | {"novelty_share": 0.9, "novel_places": 8}, "zoom", epochs=18
+    )
     assert nextlook.evaluate(model, FRESH[:2]).accuracy[-1] > 0.9
 
 
@@ -124,11 +125,13 @@ def test_no_pixel_counts_twice(reads):
 
 
 def test_novelty_is_the_mahalanobis_distance():
-    pixels = torch.randn(30, 16, 16, 1, generator=torch.Generator().manual_seed(0))
-    pixels[0, 6:10, 4:8] += 9
-    scores = novelty(pixels)
-    assert scores[0, 7:10, 5:8].max() == scores.max()
-    assert scores[1:, 3:-3, 3:-3].mean() == pytest.approx(16, rel=0.15)  # of 16 independent pixels
+    pixels = torch.randn(3, 8, 8, 2, generator=torch.Generator().manual_seed(0))
+    padded = np.pad(pixels.numpy(), [(0, 0), (1, 0), (1, 0), (0, 0)], mode="edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (2, 2), axis=(1, 2)).reshape(3, 8, 8, -1)
+    sample = windows[:, ::2, ::2].reshape(-1, 8)
+    apart, precision = windows - sample.mean(axis=0), np.linalg.inv(np.cov(sample.T, bias=True))
+    squared = np.einsum("...i,ij,...j", apart, precision, apart)
+    np.testing.assert_allclose(novelty(pixels)[:, 4, 5], squared[:, 3:6, 4:7].mean(axis=(1, 2)), rtol=0.01)
 
 
 @pytest.mark.parametrize(("level", "flip"), [(0, False), (2, True)])
@@ -210,6 +213,14 @@ def test_a_few_boxes_do_not_take_the_cold_start_away(boxes, share):
     survey, pyramid = Survey([(96, 128)], FRESH[2][:boxes]), Pyramid(levels=(2, 0), patch=16)
     settings = Options(method="zoom").settings_for(Zoom, pyramid, 5, 1, 2, 100, survey=survey)
     assert settings.novelty_share == share
+
+
+@pytest.mark.parametrize("method", PYRAMIDAL)
+def test_it_trains_in_bfloat16_to_nearly_the_same_beliefs(method):
+    models = (
+        train_tiny(FRESH[:2], method=method, epochs=1, precision=each) for each in ("float32", "bfloat16")
+    )
+    np.testing.assert_allclose(*(each.look(SCENE, seed=0).probabilities[-1] for each in models), atol=0.05)
 
 
 def test_an_empty_class_that_does_not_exist_is_refused():

@@ -36,7 +36,7 @@ _WHOLE = {"widths": [4, 8], "depths": [0, 1]}
 # The toy task is learned mostly in the joint stage, which a budget in epochs does not penalise.
 _MOSTLY_JOINT = {"classifier_share": 0.25, "vae_share": 0.05, "joint_rate": 1, "hold": 0}
 _SIZES = {"gain": _GAIN, "expac": _EXPAC | _MOSTLY_JOINT, "expac-pixels": _EXPAC, "rbm": _RBM}
-_ZOOM = {"glimpse": 16, "steps": 4, "width": 4, "batch_size": 16}
+_ZOOM = {"glimpse": 16, "steps": 4, "width": 4, "batch_size": 32}
 _SIZES |= {"ram": _RAM, "gram": _RAM, "random": _RECURRENT, "cnn": _WHOLE, "soft-attention": _WHOLE}
 TINY = {method: {"method": method, **_SHARED, **sizes} for method, sizes in _SIZES.items()}
 PYRAMIDAL = ("zoom", "scan", "downscale")

@@ -30,9 +30,10 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
     is_folder = Path(name).is_dir()
     if not is_folder and (Path(name).is_absolute() or name.startswith(".") or Path(name).exists()):
         raise UsageError(f"There is no backbone folder at {name}. Give its place as --backbone.")
-    shows_progress = logging.is_progress_bar_enabled()
+    shows_progress, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
     try:
         logging.disable_progress_bar()
+        logging.set_verbosity_error()  # or it reports a classifier's unused head
         folder = Path(name) if is_folder else _downloaded(name, revision)
         # Naming the attention keeps a config from choosing a kernel to download.
         network, loading = AutoModel.from_pretrained(
@@ -50,6 +51,7 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
             f"with config.json and model.safetensors. {first_line(error)}"
         ) from error
     finally:
+        logging.set_verbosity(verbosity)
         if shows_progress:
             logging.enable_progress_bar()
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):  # which is unused

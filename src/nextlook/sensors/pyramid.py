@@ -24,6 +24,7 @@ class PyramidSensor(RegionSensor):
     Attributes:
         backbone_features: How many features `encode` gives, or 0 if the model has no backbone.
 
+    >>> from nextlook.core.preprocessing import Preprocessing
     >>> units = Preprocessing(white=255, mean=(0,), deviation=(1,))
     >>> sensor = PyramidSensor(Pyramid(levels=(2, 0), patch=16), units)
     >>> sensor.read([np.ones((40, 90, 1), np.uint8)], np.array([[2, 0, 0]]), np.array([[40, 90]])).shape

@@ -80,7 +80,7 @@ def seen_pixels_matter(model: Model, sizes: Sizes) -> None:
 
 def a_trace_is_well_formed(model: Model, sizes: Sizes) -> None:
     for scene in _scenes(model, sizes):
-        trace = model.look(scene, seed=0)
+        trace = model.look(scene, seed=0, stop_early=False)
         beliefs = trace.probabilities
         if beliefs.shape != (model.steps, len(model.classes)) or not np.allclose(
             beliefs.sum(axis=1), 1, atol=1e-4

@@ -261,7 +261,7 @@ def _summary(prepared: Prepared, ranks: Ranks) -> str:
     reads = config.describe(prepared.space)
     if boxed := len(prepared.train.boxes):
         counts += f"; {boxed:,} of those for training have boxes"
-    if (empty := config.settings.get("empty_class")) is not None:
+    if (empty := config.settings.get("empty_class", -1)) >= 0:
         reads += (
             f". '{config.classes[empty]}' has no boxes, so it is taken to mean that there is nothing to find"
         )

@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, nll_loss, pad, poisson_nll_loss
+from torch.nn.functional import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    nll_loss,
+    pad,
+    poisson_nll_loss,
+)
 
 from nextlook.core.interfaces import Choice, Situation
 from nextlook.core.policies import information_gain
@@ -48,8 +54,10 @@ class SearchLoss:
             if settings.novelty_share
             else 0.0
         )
-        width = settings.novel_places if cold == 1 else settings.places
-        found = beams(self.policy, batch, width, by_novelty=math.ceil(cold * len(batch)))
+        width = round(settings.places + cold * (settings.novel_places - settings.places))
+        found = beams(
+            self.policy, batch, self.observer.reader.tone, width, by_novelty=math.ceil(cold * len(batch))
+        )
         proposed = torch.cat([self._suspects(batch), found[-1]], dim=1) if self.mined else found[-1]
         given = places_in_boxes(batch, 4 if is_known.any() else 1)
 
@@ -88,7 +96,7 @@ class SearchLoss:
         is_clear = is_known[:, None] & ((on > _ON) | (on < _OFF))
         # Where the proposals missed the boxes, nothing that was read explains the label.
         is_missed = (on[:, -count:].amax(dim=1) < 0.01) & (on.amax(dim=1) > _ON)
-        guessing = _guess_errors(log_votes[:, -count:], batch.labels) * ~is_known[:, None]
+        guessing = _guess_errors(log_votes[:, -count:], batch.labels) * ~is_known
         return {
             "cross_entropy": (nll_loss(log_belief, batch.labels, reduction="none") * ~is_missed).mean(),
             "patch_error": _WEIGHT * (nll_loss(log_votes.mT, wanted, reduction="none") * is_clear).mean(),
@@ -152,17 +160,18 @@ class SearchLoss:
 
 
 def _guess_errors(log_votes: Tensor, labels: Tensor) -> Tensor:
-    """(batch, n). Each patch guesses its scene's label, which is noisy, but cannot be silenced as votes can.
+    """(batch,). Early votes do only harm, so left alone all patches learn to say "nothing", for good.
 
-    It then votes as far as its guess departs from the average one. Left alone, early votes do only harm, so
-    all patches learn to say "nothing", and never recover.
+    These two terms cannot be silenced. The label must get most of whatever votes there are, which finds one
+    telling patch among many. And each patch guesses the label, and votes as far as that guess is news.
     """
+    pooled = cross_entropy(log_votes[..., :-1].logsumexp(dim=1), labels, reduction="none")
     log_voting = log_votes[..., :-1].logsumexp(dim=-1)
     log_guesses = log_votes[..., :-1] - log_voting[..., None]
     average = (guesses := log_guesses.detach().exp()).mean(dim=(0, 1))
     news = ((guesses - average) / (1 - average).clamp(min=1e-3)).amax(dim=-1).clamp(0.02, 1)
     errors = nll_loss(log_guesses.mT, labels[:, None].expand(news.shape), reduction="none")
-    return errors - news * log_voting - (1 - news) * log_votes[..., -1]
+    return pooled + (errors - news * log_voting - (1 - news) * log_votes[..., -1]).mean(dim=1)
 
 
 @dataclass(frozen=True)

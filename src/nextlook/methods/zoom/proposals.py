@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool1d, avg_pool2d, conv2d, pad, unfold
 
 from nextlook.methods.batch import Batch
+from nextlook.methods.zoom.networks import Tone
 from nextlook.methods.zoom.observer import are_near
 from nextlook.methods.zoom.policy import Descent
 from nextlook.methods.zoom.views import places_in_boxes
@@ -15,14 +16,14 @@ _MOST_BANDS = 4
 
 
 def novelty(pixels: Tensor) -> Tensor:
-    """(n, height, width): each 4×4 window's squared Mahalanobis distance from all these windows."""
+    """(n, height, width): each 2×2 window's squared Mahalanobis distance from all these windows."""
     if pixels.shape[-1] > _MOST_BANDS:
         pixels = adaptive_avg_pool1d(pixels.flatten(0, 1), _MOST_BANDS).unflatten(0, pixels.shape[:2])
-    padded = pad(pixels.permute(0, 3, 1, 2), (2, 1, 2, 1), mode="replicate")
-    sample = unfold(padded, 4, stride=4).mT.flatten(0, 1)
+    padded = pad(pixels.permute(0, 3, 1, 2), (1, 0, 1, 0), mode="replicate")
+    sample = unfold(padded, 2, stride=2).mT.flatten(0, 1)
     spreads, axes = torch.linalg.eigh(sample.T.cov(correction=0).double())
-    whiten = (axes / (spreads.clamp(min=0) + 0.01 * spreads.mean() + 1e-6).sqrt()).T.float()
-    distances = conv2d(padded, whiten.reshape(len(whiten), -1, 4, 4), -whiten @ sample.mean(dim=0)).square_()
+    whiten = (axes / (spreads.clamp(min=0) + 1e-4 * spreads.mean() + 1e-8).sqrt()).T.float()
+    distances = conv2d(padded, whiten.reshape(len(whiten), -1, 2, 2), -whiten @ sample.mean(dim=0)).square_()
     return avg_pool2d(distances.sum(dim=1, keepdim=True), 3, 1, 1)[:, 0]  # smoothing centres the peaks
 
 
@@ -40,7 +41,7 @@ def best_apart(scores: Tensor, candidates: Tensor, count: int, reach: int) -> Te
 
 
 @torch.no_grad()
-def beams(policy: Descent, batch: Batch, width: int, by_novelty: int) -> list[Tensor]:
+def beams(policy: Descent, batch: Batch, tone: Tone, width: int, by_novelty: int) -> list[Tensor]:
     """Positions (batch, width, 3) at each level under the overview. `by_novelty` scenes follow novelty."""
     pyramid, found = policy.pyramid, list[Tensor]()
     for depth, network in enumerate(policy.maps):
@@ -52,9 +53,8 @@ def beams(policy: Descent, batch: Batch, width: int, by_novelty: int) -> list[Te
             pixels = batch.windows(overview, pyramid.overview_shape(batch.sizes))
             children = pyramid.overview_children(batch.sizes)[None]
         novel, others = (part.flatten(0, 1) for part in pixels.tensor_split([by_novelty]))
-        maps = torch.cat(
-            ([novelty(novel)] if len(novel) else []) + ([network(others)] if len(others) else [])
-        )
+        by_maps = [network(others)] if len(others) else []
+        maps = torch.cat(([novelty(tone(novel).permute(0, 2, 3, 1))] if len(novel) else []) + by_maps)
         scores = maps[:, :: pyramid.cell(depth), :: pyramid.cell(depth)].reshape(len(batch), -1)
         if depth or (batch.sizes != batch.sizes[0]).any():
             scores[~torch.from_numpy(pyramid.contains(children, batch.sizes[:, None]))] = -math.inf

@@ -24,7 +24,7 @@ class ZoomSettings(Settings):
     levels: tuple[NonNegativeInt, ...] = ()  # from the overview's; by default from the data
     empty_class: int = Field(default=-1, ge=-1)  # −1 for none
     width: PositiveInt = 32
-    novel_places: PositiveInt = 8
+    novel_places: PositiveInt = 20
     places: PositiveInt = 12
     novelty_share: float = Field(default=0.4, ge=0, le=1)
     distortion: float = Field(default=1.0, ge=0, le=2)
