@@ -36,6 +36,7 @@ from nextlook.training.schedule import ENCODING_SHARE, VALIDATION_SHARE, Budget,
 CHECKPOINT_SECONDS = 20.0
 
 _VALIDATION_BATCH = 128
+_FEWEST_TO_ADVISE = 32  # validation images, to tell a model from chance
 _TRAINING_PER_VALIDATION = 15  # under a budget in minutes, seconds of training for each one of validation
 # With a backbone, or off a grid:
 _CACHED_POSITIONS = 12  # of every image, before any gets more
@@ -254,12 +255,13 @@ class Trainer:
         is_slow = self._config.backbone is not None or self._data.space.canvas is None
         cases = islice(cases, state.validation_images or (_SLOW_VALIDATION_IMAGES if is_slow else None))
         batch_size, scored = ranks.size * (_SLOW_VALIDATION_BATCH if is_slow else _VALIDATION_BATCH), 0
+        fewest = _FEWEST_TO_ADVISE if self._agent.advice and stage is self._stages[-1] else 0
         # The ranks share out each batch, so wherever they stop, they have scored the first few images once.
         for batch in classifier.batches(cases, batch_size):
             if own := batch[ranks.rank :: ranks.size]:
                 scorer.add(own)
             scored += len(batch)
-            if ranks.largest(scorer.seconds)[0] * (1 + len(batch) / scored) > allowed:
+            if ranks.largest(scorer.seconds)[0] * (1 + len(batch) / scored) > allowed and scored >= fewest:
                 break
         scorer.pool(ranks.gathered(scorer.totals))
         state.validation_images = scorer.images

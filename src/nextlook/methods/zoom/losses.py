@@ -20,7 +20,7 @@ from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.zoom.networks import MARGIN
 from nextlook.methods.zoom.observer import VotingObserver
 from nextlook.methods.zoom.policy import Descent
-from nextlook.methods.zoom.proposals import beams
+from nextlook.methods.zoom.proposals import Beams, beams
 from nextlook.methods.zoom.settings import ZoomSettings
 from nextlook.methods.zoom.views import (
     Views,
@@ -33,6 +33,8 @@ from nextlook.methods.zoom.views import (
 
 _WINDOW = 16  # the side of the pieces of the overview on which its map trains
 _ON, _OFF = 0.2, 1e-4  # of closeness. A patch between the two cuts a box, and teaches nothing.
+_LEAST_PROMISE = 0.1  # maps that promise less have learned nothing yet, and novelty goes on
+_ENCODED = 0.25  # the least share of a batch that a backbone sees
 _WEIGHT = 4.0  # of the terms that have a target for each patch or cell
 
 
@@ -48,27 +50,18 @@ class SearchLoss:
         settings, pyramid = self.settings, self.policy.pyramid
         finest, has_boxes = pyramid.levels[-1], batch.boxes[..., 0].isfinite().any(dim=1)
         is_known = has_boxes | (batch.labels == settings.empty_class)
-        # Until the reader knows something the maps have nothing to learn from, so novelty proposes.
-        cold = (
-            min(1.0, max(0.0, 2 - 2 * batch.progress / settings.novelty_share))
-            if settings.novelty_share
-            else 0.0
-        )
-        width = round(settings.places + cold * (settings.novel_places - settings.places))
-        found = beams(
-            self.policy, batch, self.observer.reader.tone, width, by_novelty=math.ceil(cold * len(batch))
-        )
+        cold, found = self._search(batch)
         proposed = torch.cat([self._suspects(batch), found[-1]], dim=1) if self.mined else found[-1]
         given = places_in_boxes(batch, 4 if is_known.any() else 1)
 
         places = torch.cat([given, self._places(proposed)], dim=1)
         places = places + signed(batch, places.shape[1], 2) * self.slack * (pyramid.patch << finest)
         views = self._views(batch, places, finest, pyramid.patch, given.shape[1])
-        log_votes = (
-            self.observer.reader(views.pixels.flatten(0, 1))
-            .log_softmax(dim=-1)
-            .unflatten(0, places.shape[:2])
-        )
+        # A backbone gets the search going. Later most scenes go without it, which is several times faster,
+        # and makes the reader's own layers learn what the backbone cannot tell apart.
+        encoded = math.ceil(max(cold, _ENCODED) * len(batch)) * places.shape[1]
+        logits = self.observer.reader(views.pixels.flatten(0, 1), encoded)
+        log_votes = logits.log_softmax(dim=-1).unflatten(0, places.shape[:2])
         terms = self._reading(batch, log_votes, places, proposed, is_known, cold)
 
         # The maps learn where the boxes are. Without any, the reads stand in, as far as they favour a class.
@@ -83,6 +76,22 @@ class SearchLoss:
         ]
         terms["map_error"] = _WEIGHT * torch.stack(errors).sum()
         return Loss(torch.stack([*terms.values()]).sum(), terms)
+
+    def _search(self, batch: Batch) -> tuple[float, list[Tensor]]:
+        """Until the reader knows something the maps have nothing to learn from, so novelty proposes.
+
+        The result is the share of scenes that followed it, and the beam's positions at each level.
+        """
+        settings, tone = self.settings, self.observer.reader.tone
+
+        def search(cold: float) -> Beams:
+            width = round(settings.places + cold * (settings.novel_places - settings.places))
+            return beams(self.policy, batch, tone, width, by_novelty=math.ceil(cold * len(batch)))
+
+        if not settings.novelty_share:
+            return 0.0, search(0).positions
+        found = search(cold := min(1.0, max(0.0, 2 - 2 * batch.progress / settings.novelty_share)))
+        return (cold, found.positions) if found.promise > _LEAST_PROMISE else (1.0, search(1).positions)
 
     def _reading(
         self, batch: Batch, log_votes: Tensor, places: Tensor, proposed: Tensor, is_known: Tensor, cold: float

@@ -104,7 +104,8 @@ class Reader(nn.Module):
         offsets = [BARRED * (index == empty_class) for index in range(classes)] + [2.0]
         self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
 
-    def forward(self, patches: Tensor) -> Tensor:
+    def forward(self, patches: Tensor, encoded: int | None = None) -> Tensor:
+        """If `encoded` is given, only that many of the first patches go through a backbone."""
         toned = self.tone(patches)
         # A tenth of the mean stays, for classes that differ in colour.
         centred = toned - 0.9 * toned.mean((2, 3), keepdim=True)
@@ -112,4 +113,7 @@ class Reader(nn.Module):
         features = self.trunk(contrast).amax((2, 3))
         # With the usual tiny eps, a blank patch's gradients would drown all the others'.
         logits = self.head(layer_norm(features, features.shape[1:], eps=0.1)) + self.offsets
-        return logits if self.encode is None else logits + self.backbone_head(self.encode(patches))
+        if self.encode is None:
+            return logits
+        added = self.backbone_head(self.encode(patches[:encoded]))
+        return logits + pad(added, (0, 0, 0, len(logits) - len(added)))

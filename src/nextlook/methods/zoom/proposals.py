@@ -1,6 +1,7 @@
 """Where training looks: a beam down the pyramid, by the maps or, while they know nothing, by novelty."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -40,9 +41,14 @@ def best_apart(scores: Tensor, candidates: Tensor, count: int, reach: int) -> Te
     return order.gather(1, torch.stack(chosen, dim=1))
 
 
+class Beams(NamedTuple):
+    positions: list[Tensor]  # (batch, width, 3) at each level under the overview
+    promise: float  # the highest chance of evidence that the last map gave any scene
+
+
 @torch.no_grad()
-def beams(policy: Descent, batch: Batch, tone: Tone, width: int, by_novelty: int) -> list[Tensor]:
-    """Positions (batch, width, 3) at each level under the overview. `by_novelty` scenes follow novelty."""
+def beams(policy: Descent, batch: Batch, tone: Tone, width: int, by_novelty: int) -> Beams:
+    """The first `by_novelty` scenes follow novelty, and the others the maps."""
     pyramid, found = policy.pyramid, list[Tensor]()
     for depth, network in enumerate(policy.maps):
         if depth:
@@ -54,6 +60,7 @@ def beams(policy: Descent, batch: Batch, tone: Tone, width: int, by_novelty: int
             children = pyramid.overview_children(batch.sizes)[None]
         novel, others = (part.flatten(0, 1) for part in pixels.tensor_split([by_novelty]))
         by_maps = [network(others)] if len(others) else []
+        promise = by_maps[0].max().sigmoid().item() if by_maps else 1.0
         maps = torch.cat(([novelty(tone(novel).permute(0, 2, 3, 1))] if len(novel) else []) + by_maps)
         scores = maps[:, :: pyramid.cell(depth), :: pyramid.cell(depth)].reshape(len(batch), -1)
         if depth or (batch.sizes != batch.sizes[0]).any():
@@ -65,4 +72,4 @@ def beams(policy: Descent, batch: Batch, tone: Tone, width: int, by_novelty: int
             level, has_box = pyramid.levels[depth + 1], batch.boxes[:, :1, :1].isfinite()
             corner = (places_in_boxes(batch, 1).long() >> level) - pyramid.patch // 2
             found[-1][:, -1:] = pad(corner, (1, 0), value=level).where(has_box, found[-1][:, -1:])
-    return found
+    return Beams(found, promise)

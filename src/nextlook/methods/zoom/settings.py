@@ -45,7 +45,7 @@ def preset(workload: Workload) -> dict[str, Any]:
         "empty_class": -1 if workload.empty_class is None else workload.empty_class,
         **({"places": 8} if is_deep else {}),
         # A backbone learns from few steps, and so can afford to look harder in each.
-        **({"novel_places": 32, "places": 16} if workload.has_backbone else {}),
+        **({"novel_places": 32} if workload.has_backbone else {}),
         **({"novelty_share": 0} if len(workload.survey.boxes) >= _ENOUGH_BOXES * workload.classes else {}),
     }
 
