@@ -78,12 +78,27 @@ def test_only_changed_and_new_files_are_decoded_again(root, decodes):
 @pytest.mark.parametrize(
     "damage", [lambda content: content[:-9], lambda content: content + b"junk", lambda _: b""]
 )
+@pytest.mark.filterwarnings("ignore:The cache")
 def test_a_damaged_cache_is_made_again(root, folder, suffix, damage):
     assert_current(root)
     for path in folder.glob(f"*{suffix}"):
         path.write_bytes(damage(path.read_bytes()))
     Image.fromarray(255 - IMAGES[0]).save(root / "dark" / "new.png")
     assert_current(root)
+
+
+@pytest.mark.parametrize(("suffix", "place"), [(".shelf", 0), (".shelf", -1), (".shelf-index", 500)])
+def test_one_changed_bit_is_named_and_mended(root, folder, decodes, suffix, place):
+    assert_current(root)
+    path = max(folder.glob("*.shelf"), key=lambda each: each.stat().st_size).with_suffix(suffix)
+    content = bytearray(path.read_bytes())
+    content[place] ^= 4
+    path.write_bytes(content)
+    with pytest.warns(nextlook.NextlookWarning, match=f"{path.stem}.shelf is damaged"):
+        assert_current(root)
+    decodes.clear()
+    assert_current(root)
+    assert not decodes
 
 
 @pytest.mark.parametrize(("fault", "left"), [(KeyboardInterrupt, 3), (SystemExit, 8)])

@@ -7,29 +7,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scipy.stats import binom
+from scipy.stats import binom, multinomial
 
 import nextlook
 from nextlook import Box, NextlookWarning, UsageError
 from nextlook.analysis import guarantees
-from nextlook.analysis.calibration import Beliefs, Promises, fit_values
-from nextlook.analysis.calibration_data import find_pool, share_out
+from nextlook.analysis.calibration import fit_rules
+from nextlook.analysis.calibration_data import Promises, find_pool, share_out
+from nextlook.analysis.guarantees import Played, at
 from nextlook.core.calibration import in_label_set, tempered
 from nextlook.data.dataset import fingerprint
 from nextlook.data.readers import read_data
 from nextlook.model.classifier import Case
 from nextlook.sensors.patch import PatchSensor
 
-from toys import corner_images, run, train_tiny, write_folders
-
-
-def simulated(count, seed, sharpness=1.0):
-    """Exact posteriors over 4 classes after each of 5 noisy looks, made too sure by `sharpness`."""
-    random = np.random.default_rng(seed)
-    labels = random.integers(0, 4, count)
-    evidence = random.normal(size=(count, 5, 4)) + np.eye(4)[labels][:, None]
-    weights = np.exp(sharpness * evidence.cumsum(axis=1))
-    return Beliefs((weights / weights.sum(axis=-1, keepdims=True)).astype(np.float32), labels)
+from toys import TINY, corner_images, run, simulated, train_tiny, write_folders
 
 
 @pytest.fixture(scope="module")
@@ -62,39 +54,72 @@ def test_the_images_needed_are_the_fewest_that_can_vouch(max_loss, confidence, n
 
 @pytest.mark.parametrize("sharpness", [0.5, 1, 2.5])
 def test_the_temperatures_undo_a_known_distortion(sharpness):
-    played = simulated(5000, 0, sharpness)
-    fitted = guarantees.fit_temperatures(played.probabilities, played.labels)
+    beliefs, labels = simulated(5000, 0, sharpness)
+    fitted = guarantees.fit_temperatures(beliefs[:, 0], labels)
     np.testing.assert_allclose(fitted, sharpness, rtol=0.07)
 
 
 @given(st.integers(9, 60), st.sampled_from([0.5, 0.8, 0.9]), st.integers(0, 99))
 def test_each_left_out_image_is_covered_often_enough_but_no_more(count, coverage, seed):
-    played = simulated(count + 1, seed)
-    beliefs, labels, covered = played.probabilities[:, 0], played.labels, 0
+    beliefs, labels = simulated(count + 1, seed)
+    played, beliefs, covered = Played.of(beliefs, labels), beliefs[:, 0, 0], 0
     for left_out in range(count + 1):
         others = np.arange(count + 1) != left_out
-        floor = guarantees.fit_set_floor(beliefs[others], labels[others], coverage)
+        floor = guarantees.fit_set_floor(played[others], np.zeros((count, 1), int), coverage)
         covered += in_label_set(beliefs[left_out], floor)[labels[left_out]]
     assert covered == max(math.ceil(round(coverage * (count + 1), 6)), (beliefs.argmax(1) == labels).sum())
 
 
+@pytest.mark.parametrize(
+    ("images", "max_loss", "confidence"), [(30, 0.1, 0.9), (80, 0.2, 0.95), (120, 0.05, 0.8)]
+)
+def test_no_rate_of_help_lets_too_large_a_loss_pass(images, max_loss, confidence):
+    allowed = guarantees.harms_allowed(images, max_loss, confidence)
+    harmed, helped = np.indices((images + 1,) * 2).reshape(2, -1)
+    passes = (harmed <= allowed[helped.clip(max=len(allowed) - 1)]) & (harmed + helped <= images)
+    counts = np.stack([harmed, helped, images - harmed - helped], axis=1)[passes]
+    chances = [
+        multinomial.pmf(counts, images, [rate + max_loss, rate, 1 - 2 * rate - max_loss]).sum()
+        for rate in np.linspace(1e-9, (1 - max_loss) / 2.001, 150)
+    ]
+    assert 0.7 * (1 - confidence) < max(chances) <= 1 - confidence + 1e-6
+
+
+@pytest.mark.parametrize("images", [299, 2000, 10_000])
+def test_help_never_costs_allowance_and_much_help_earns_some(images):
+    allowed = guarantees.harms_allowed(images, 0.01, 0.95)
+    assert allowed[0] >= guarantees.most_harmed(images, 0.01, 0.95)
+    assert (np.diff(allowed) >= 0).all()
+    assert allowed[20] >= allowed[0] + 8
+
+
 def test_both_promises_hold_together_under_early_stopping():
-    world, promises = simulated(20_000, 0, 2), Promises(0.05, 0.9, 0.95)
-    rows, outcomes = np.arange(20_000), []
+    beliefs, labels = simulated(20_000, 0)
+    world, promises, outcomes = Played.of(beliefs, labels), Promises(0.05, 0.9, 0.95), []
     for seed in range(1, 61):
-        some = simulated(700, seed, 2)
-        fitted = fit_values(some[:100], some[100:500], some[500:], promises)
-        beliefs = tempered(world.probabilities, fitted["temperatures"])
-        stops = guarantees.stopping_steps(beliefs.max(axis=-1), np.float32(fitted["thresholds"]))
-        is_right = beliefs.argmax(axis=-1) == world.labels[:, None]
-        harm = (is_right[:, -1] & ~is_right[rows, stops]).mean()
-        covered = in_label_set(beliefs[rows, stops], fitted["set_floor"])[rows, world.labels].mean()
-        outcomes.append((harm, covered, stops.mean() + 1))
-    harms, coverages, glimpses = np.array(outcomes).T
-    assert (harms > 0.05).sum() <= binom.ppf(0.99, 60, 0.1)
-    assert harms.mean() > 0.025  # so it is not safe just by being timid
+        some = Played.of(*simulated(600, seed))
+        thresholds, _, floor = fit_rules(some[:400], some[:0], some[400:], promises)
+        stops = world.stops(thresholds)
+        loss = world.is_right[..., -1].mean() - at(world.is_right, stops).mean()
+        covered = in_label_set(at(beliefs, stops)[:, 0], floor)[np.arange(20_000), labels].mean()
+        outcomes.append((loss, covered, stops.mean() + 1))
+    losses, coverages, glimpses = np.array(outcomes).T
+    assert (losses > 0.05).sum() <= binom.ppf(0.99, 60, 0.1)
+    assert losses.mean() > 0.028  # so it is not safe just by being timid
     assert 0.945 < coverages.mean() < 0.96
     assert glimpses.mean() < 3.5
+
+
+def test_a_rule_must_hold_for_each_run_and_not_on_their_average():
+    good, labels = simulated(1000, 0)
+    bad = good.copy()
+    bad[:, :, 0] = np.roll(good[:, :, -1], 1, axis=-1)  # a first glimpse that is sure, and wrong
+    alone, other, both = (
+        fit_rules(*[Played.of(np.hstack(runs), labels)] * 3, Promises(0.05, 0.9))[0]
+        for runs in ([good], [bad], [good, bad])
+    )
+    assert (other > alone).all()
+    np.testing.assert_array_equal(both, other)
 
 
 @given(st.integers(0, 40), st.integers(0, 200), st.sampled_from([None, 0.1]), st.sampled_from([None, 0.9]))
@@ -103,9 +128,9 @@ def test_the_shares_are_disjoint_and_large_enough_or_refused(validated, count, m
     needs = 30 * (validated < 30), 29 * bool(max_loss), 9 * bool(coverage)
     if count < sum(needs):
         with pytest.raises(UsageError, match=f"at least {sum(needs)} images.*there are {count}"):
-            share_out(validation, others, max_loss, 0.95, coverage)
+            share_out(validation, others, Promises(max_loss, 0.95, coverage))
         return
-    shares = share_out(validation, others, max_loss, 0.95, coverage)
+    shares = share_out(validation, others, Promises(max_loss, 0.95, coverage))
     assert len(np.unique(np.concatenate(shares))) == sum(map(len, shares))
     assert all(len(share) >= least for share, least in zip(shares, (30, *needs[1:]), strict=True))
 
@@ -142,7 +167,7 @@ def test_stopping_changes_no_glimpse_and_stopped_images_are_read_no_further(plai
         expected = tempered(whole.probabilities, temperatures)[: trace.steps]
         np.testing.assert_allclose(trace.probabilities, expected, atol=1e-5)
         assert (trace.stop_reason, trace.undecided) in [("calibrated", False), ("budget", True)]
-        assert trace.guaranteed
+        assert trace.guaranteed != trace.unfamiliar
         assert trace.label_set[0] == trace.label
     assert not plain.calibrated
     assert (full[0].guaranteed, full[0].undecided, full[0].label_set) == (False, False, None)
@@ -170,14 +195,14 @@ def test_an_episode_is_undecided_if_the_budget_runs_out_first(calibrated, data):
 )
 def test_the_trace_says_when_the_guarantees_lapse(calibrated, data, options, lapsed):
     trace = calibrated.look(data[0][0], seed=0, **options)
-    assert (trace.lapsed, trace.guaranteed) == (lapsed, not lapsed)
+    assert (trace.lapsed, trace.guaranteed) == (lapsed, not lapsed and not trace.unfamiliar)
 
 
 def test_they_lapse_at_another_resolution_and_hold_under_calibrated_costs(plain, calibrated, fresh):
     assert calibrated.look(fresh[0][0].repeat(2, 0).repeat(2, 1)).lapsed == ["resolution"]
     thrifty = nextlook.calibrate(plain, fresh, max_loss=0.1, travel_cost=0.5)
     assert thrifty.look(fresh[0][0]).travel_cost == 0.5
-    assert thrifty.look(fresh[0][0]).guaranteed
+    assert thrifty.look(fresh[0][0], seed=0).lapsed == []
     assert thrifty.look(fresh[0][0], travel_cost=0).lapsed == ["costs"]
 
 
@@ -187,7 +212,8 @@ def test_every_glimpse_method_is_calibrated(method, data, fresh):
     result = nextlook.evaluate(model, corner_images(200, seed=3))
     assert result.stopped.accuracy >= result.accuracy[-1] - 0.15
     assert result.stopped.coverage >= 0.8
-    assert result.stopped.guaranteed == 1
+    assert result.stopped.guaranteed == pytest.approx(1 - result.stopped.unfamiliar)
+    assert result.stopped.unfamiliar < 0.06
     assert result.stopped.mean_glimpses < 3
 
 
@@ -198,7 +224,7 @@ def test_evaluation_warns_of_calibration_images_and_tells_of_lapses(calibrated, 
 
 def test_repeating_the_models_own_option_is_no_lapse_but_no_promise_is_no_guarantee(plain, calibrated, fresh):
     unseen = corner_images(20, seed=5)
-    assert nextlook.evaluate(calibrated, unseen, first="random").stopped.guaranteed == 1
+    assert nextlook.evaluate(calibrated, unseen, first="random").stopped.guaranteed > 0.8
     tempered_only = nextlook.calibrate(plain, fresh)
     assert nextlook.evaluate(tempered_only, unseen).stopped.guaranteed == 0
     assert len(tempered_only._classifier.splits["calibrated"]) == 60
@@ -262,3 +288,56 @@ def test_a_calibration_for_other_steps_is_damage(calibrated, tmp_path):
 def test_promises_must_be_fractions(plain, options):
     with pytest.raises(UsageError, match="fraction between 0 and 1"):
         nextlook.calibrate(plain, "no/such/data", **options)
+
+
+def test_images_of_one_class_are_refused_and_an_absent_class_is_named(plain, fresh):
+    dark = fresh[0][::2], fresh[1][::2]
+    with pytest.raises(UsageError, match="of one class, 'dark'"):
+        nextlook.calibrate(plain, dark, max_loss=0.1)
+    with pytest.warns(NextlookWarning, match="no calibration image.*light"):
+        nextlook.calibrate(plain, dark)
+
+
+@pytest.mark.learns
+def test_labels_that_are_shifted_or_shuffled_are_told(plain, fresh):
+    with pytest.warns(NextlookWarning, match="look shifted.*'dark' as 'light'"):
+        nextlook.calibrate(plain, (fresh[0], np.roll(fresh[1], 1)), coverage=0.9)
+    with pytest.warns(NextlookWarning, match="labels belong to these images"):
+        nextlook.calibrate(plain, (fresh[0], np.sort(fresh[1])), coverage=0.9)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda images: images / 255,
+        lambda images: images.astype(np.float32) / 255,
+        lambda images: images.astype(np.uint16) * 257,
+        lambda images: images.astype(np.int64),
+    ],
+)
+def test_training_images_in_another_type_are_known(plain, data, fresh, convert):
+    copies = convert(data[0]), data[1]
+    mixed = np.concatenate([copies[0], convert(fresh[0][:30])]), np.append(data[1], fresh[1][:30])
+    with pytest.warns(NextlookWarning, match=r"170 image.s. are left out.*another type"):
+        assert nextlook.calibrate(plain, mixed, max_loss=0.1)._classifier.calibration.images == (30, 30, 0)
+    with pytest.warns(NextlookWarning, match="trained on 150 and validated on 20"):
+        nextlook.evaluate(plain, copies)
+
+
+def test_training_says_that_it_set_nothing_aside_and_calibration_says_what_to_do(photos, tmp_path):
+    config = tmp_path / "tiny.json"
+    config.write_text(json.dumps(TINY["gain"]))
+    said = run("train", photos, "--out", tmp_path / "model", "--config", config, "--epochs", 1).stderr
+    assert "No images are set aside for `calibrate`" in said
+    assert "`train` set none aside" in run("calibrate", tmp_path / "model", photos, "--coverage", 0.9).stderr
+
+
+def test_what_is_kept_of_an_image_does_not_grow_with_the_classes():
+    few, many = (
+        Played.of(np.full((9, 2, 7, count), 1 / count, np.float32), np.zeros(9, int)) for count in (2, 999)
+    )
+    for name, values in vars(many).items():
+        assert (values.base is None or values.base.size == values.size, values.nbytes) == (
+            True,
+            vars(few)[name].nbytes,
+        )

@@ -95,6 +95,15 @@ def write_scenes(root, scenes, labels, boxes):
     return root / "scenes", root / "boxes.csv"
 
 
+def simulated(count, seed, sharpness=1.0, shares=(0.25,) * 4):
+    """Exact posteriors (count, 1, 5, classes) after each of 5 noisy looks, made too sure by `sharpness`."""
+    random, classes = np.random.default_rng(seed), len(shares)
+    labels = random.choice(classes, count, p=shares)
+    evidence = random.normal(size=(count, 1, 5, classes)) + np.eye(classes)[labels][:, None, None]
+    weights = np.exp(sharpness * evidence.cumsum(axis=2)) * shares
+    return (weights / weights.sum(axis=-1, keepdims=True)).astype(np.float32), labels
+
+
 def train_tiny(data, config=None, method="expac", **options):
     if "minutes" not in options:
         options.setdefault("epochs", 2)

@@ -1,7 +1,11 @@
 """What nextlook raises and warns with."""
 
+import re
 import warnings
 from collections.abc import Iterable
+
+# What a terminal obeys, and what reorders a line.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class NextlookError(Exception):
@@ -10,6 +14,9 @@ class NextlookError(Exception):
     >>> issubclass(UsageError, NextlookError)
     True
     """
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class UsageError(NextlookError, ValueError):
@@ -35,8 +42,17 @@ class NextlookWarning(UserWarning):
     """
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which is handled as Ctrl-C is."""
+
+
+def printable(text: object) -> str:
+    """One line, in which the control codes that a name may hold are spelled out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, NextlookWarning, stacklevel=2)
+    warnings.warn(printable(message), NextlookWarning, stacklevel=2)
 
 
 def listed(names: Iterable[object], most: int = 5) -> str:

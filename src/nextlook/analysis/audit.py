@@ -22,7 +22,7 @@ from nextlook.core.progress import Show, progress_bar
 from nextlook.core.space import Space
 from nextlook.core.stopping import budget_of
 from nextlook.core.trace import Trace
-from nextlook.data.readers import plot_path, read_data
+from nextlook.data.readers import output_path, read_data
 from nextlook.errors import UsageError
 from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of
@@ -76,6 +76,7 @@ def measure_gains(model: Classifier, selection: Selection, options: EpisodeOptio
     if budget_of(options, model.steps) == 1 and own.first == "random":
         raise UsageError("The model's only glimpse is random, so it has no map to check. Raise --steps.")
     model, options = model.with_calibration(None), replace(options, first=None, interpolate=False)
+    model = replace(model, config=model.config.model_copy(update={"repeats": ()}))  # as the maps learned
     runs = [
         (model.led_by(_Annotated(own, own.one_step)), options, _Tally()),
         # A random choice ignores costs.
@@ -204,7 +205,7 @@ def audit(
     >>> nextlook.audit(model, (images, labels)).chosen.overall.glimpses  # of 30 images, after a random first
     60
     """
-    options, classifier, out = options_among(locals()), classifier_of(model), plot_path(out, data)
+    options, classifier, out = options_among(locals()), classifier_of(model), output_path(out, data)
     with progress_bar(progress) as show:
         result = measure_gains(
             classifier, select(classifier, read_data(data), split, limit, seed), options, show

@@ -1,62 +1,78 @@
-"""`nextlook.calibrate`: fit a model's temperatures, stop rule and label sets."""
+"""`nextlook.calibrate`: fit a model's temperatures, its promises, and what it finds familiar."""
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nextlook.analysis import guarantees
-from nextlook.analysis.calibration_data import Images, Pool, find_pool, share_out
+from nextlook.analysis import doubts, guarantees
+from nextlook.analysis.calibration_data import Images, Pool, Promises, find_pool, for_recall, share_out
 from nextlook.analysis.cases import Selection
-from nextlook.analysis.guarantees import Labels, Probabilities
-from nextlook.core.calibration import Calibration, tempered
+from nextlook.analysis.guarantees import Played, Probabilities
+from nextlook.core.calibration import Calibration, Recall, tempered
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, options_among
 from nextlook.core.progress import Show, progress_bar
-from nextlook.core.seeds import given_or_drawn
+from nextlook.core.seeds import COMMAND_SEED, given_or_drawn
 from nextlook.data.dataset import UNSPLIT, Splits
-from nextlook.data.readers import plot_path, read_data
+from nextlook.data.readers import output_path, read_data
 from nextlook.data.splitting import CALIBRATED
 from nextlook.errors import UsageError, listed, warn
 from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of, model_of
 from nextlook.plots.reliability import reliability_plot
 
+_MOST_FOR_FAMILIARITY = 10_000
+_CHUNK = 256
 
-@dataclass(frozen=True)
-class Promises:
-    max_loss: float | None = None
-    confidence: float = 0.95
-    coverage: float | None = None
 
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            is_fraction = isinstance(value, Real) and 0 < float(value) < 1
-            if not is_fraction and (value is not None or name == "confidence"):
-                raise UsageError(
-                    f"--{name.replace('_', '-')} is a fraction between 0 and 1, not {value!r}. "
-                    "Write 1% as 0.01, and 95% as 0.95."
-                )
+class Episodes(NamedTuple):
+    """One image's, through the whole budget, under each run's seed."""
+
+    image: int
+    label: int
+    size: tuple[int, int]
+    probabilities: Probabilities  # (runs, steps, classes), uncalibrated
+    appearance: NDArray[np.float32]  # (runs, steps, counts)
 
 
 @dataclass(frozen=True)
-class Beliefs:
-    """Episodes that took every glimpse."""
+class Record:
+    """What is kept of all the episodes. It does not grow with the classes."""
 
-    probabilities: Probabilities  # (images, steps, classes), uncalibrated
-    labels: Labels  # (images,)
+    temperatures: list[float]
+    for_temperatures: int  # the first so many images
+    images: Images
+    played: Played
+    raw_sureness: Probabilities  # (images, steps), before the temperatures
+    sizes: NDArray[np.int64]  # (images, 2)
+    appearance: NDArray[np.float32]  # (images, runs, steps, counts), of the first few thousand
 
-    def __getitem__(self, rows: Any) -> "Beliefs":
-        return Beliefs(self.probabilities[rows], self.labels[rows])
+
+class Rules(NamedTuple):
+    thresholds: Probabilities | None
+    recall: Recall | None
+    set_floor: float | None
 
 
-@dataclass(frozen=True)
-class Fit:
-    model: Classifier
-    calibration: Calibration
-    held_out: Beliefs  # from the temperatures; or their own images, if there were no others
+def fit_rules(for_rule: Played, of_class: Played, for_sets: Played, promises: Promises) -> Rules:
+    """The sets come last, and are fitted where episodes stop. Fitted by step, they would cover less."""
+    thresholds, recall, floor, confidence = None, None, None, promises.confidence
+    if promises.max_loss is not None:
+        watched = None if promises.recall is None else int(of_class.labels[0])
+        thresholds = guarantees.fit_thresholds(for_rule, promises.max_loss, confidence, watched)
+    if promises.recall is not None:
+        recall = guarantees.fit_recall(of_class, promises.recall, confidence, promises.max_loss is not None)
+        if len(others := for_rule[for_rule.labels != recall.label]):
+            alarms = others.named(others.stops(thresholds, recall), recall) == recall.label
+            recall = recall.model_copy(update={"false_alarms": float(alarms.mean(axis=0).max())})
+    if promises.coverage is not None:
+        floor = guarantees.fit_set_floor(for_sets, for_sets.stops(thresholds, recall), promises.coverage)
+    return Rules(thresholds, recall, floor)
 
 
 def fit_model(
@@ -67,81 +83,141 @@ def fit_model(
     costs: Costs,
     seed: int,
     show: Show,
-) -> Fit:
+) -> tuple[Classifier, Record, list[int]]:
+    """With the rows of the record that the temperatures did not see, or else those that they did."""
     if promises.max_loss is not None and model.steps == 1:
         raise UsageError("This model reads just once, so it cannot stop earlier. Leave out --max-loss.")
-    pool = find_pool(model, splits, split, given_or_drawn(seed))
-    share_out(pool.validation, pool.fresh, **vars(promises))  # too few are refused before any is played
-    played, row_of, sizes = _play(model.with_calibration(None), pool, costs, seed, show)
+    if promises.watched is not None and promises.watched not in model.classes:
+        raise UsageError(
+            f"--recall names '{promises.watched}', and the classes are: {listed(model.classes, 12)}."
+        )
+    pool = find_pool(model, splits, split, given_or_drawn(seed), promises.watched)
+    record = play(model, pool, promises, costs, seed, show)
     # The model may have refused some images, so only now is it known how many there are.
-    validation, fresh = (images[np.isin(images, list(row_of))] for images in (pool.validation, pool.fresh))
-    shares = share_out(validation, fresh, **vars(promises))
-    rows = [[row_of[image] for image in images.tolist()] for images in shares]
+    pool = pool.among(record.images)
+    first, for_rule, for_sets = share_out(pool.validation, pool.fresh, promises, pool.advice)
+    if len(first) != record.for_temperatures:
+        record = play(model, pool, promises, costs, seed, show)
+    row_of, played = {image: row for row, image in enumerate(record.images.tolist())}, record.played
+    of_class = for_recall(pool, for_rule, promises)
+    rows = [
+        [row_of[image] for image in images] for images in (for_rule.tolist(), of_class, for_sets.tolist())
+    ]
+    _check_labels(model, played, played[rows[0] + rows[2]], promises)
+    thresholds, recall, floor = fit_rules(played[rows[0]], played[rows[1]], played[rows[2]], promises)
+    stops = played[: len(record.appearance)].stops(thresholds, recall)
     calibration = Calibration(
-        **fit_values(played[rows[0]], played[rows[1]], played[rows[2]], promises),
-        **vars(promises),
-        images=(len(rows[0]), 0 if promises.max_loss is None else len(rows[1]), len(rows[2])),
+        temperatures=tuple(record.temperatures),
+        thresholds=None if thresholds is None else thresholds.tolist(),
+        max_loss=promises.max_loss,
+        confidence=promises.confidence,
+        coverage=promises.coverage,
+        set_floor=floor,
+        recall=recall,
+        familiarity=guarantees.fit_familiarity(guarantees.at(record.appearance, stops)),
+        images=(len(first), 0 if promises.max_loss is None else len(for_rule), len(for_sets)),
         policy=model.identity.text if model.identity else None,
         read_cost=costs.read,
         travel_cost=costs.travel,
-        smallest=sizes.min(axis=0).tolist(),
-        largest=sizes.max(axis=0).tolist(),
+        smallest=record.sizes.min(axis=0).tolist(),
+        largest=record.sizes.max(axis=0).tolist(),
     )
-    if promises.max_loss is not None and calibration.thresholds is None:
+    _warn_of_weak_promises(model, calibration)
+    fitted_on = np.concatenate([first, for_rule[: calibration.images[1]], np.array(of_class, int), for_sets])
+    used = {CALIBRATED: np.setdiff1d(fitted_on, pool.validation)}
+    calibrated = replace(model.with_calibration(calibration), splits=model.splits | used)
+    return calibrated, record, rows[0] + rows[2] or list(range(len(first)))
+
+
+def play(model: Classifier, pool: Pool, promises: Promises, costs: Costs, seed: int, show: Show) -> Record:
+    """The temperatures' images go first, so that the others' beliefs need not be kept."""
+    for_temperatures, for_rule, _ = share_out(pool.validation, pool.fresh, promises, pool.advice)
+    for_recall(pool, for_rule, promises)  # too few are refused before any is played
+    is_validated = len(np.intersect1d(for_temperatures, pool.validation)) > 0
+    order = [*pool.validation.tolist() * is_validated, *pool.fresh.tolist(), *pool.watched.values()]
+    episodes = _episodes(model, pool, [*dict.fromkeys(order)], costs, seed, show)
+    if not (first := list(islice(episodes, len(for_temperatures)))):
+        share_out(pool.fresh[:0], pool.fresh[:0], promises, pool.advice)  # which says how many it needs
+    beliefs, labels = (
+        np.array([each.probabilities[0] for each in first]),
+        np.array([each.label for each in first]),
+    )
+    temperatures = guarantees.fit_temperatures(beliefs, labels).tolist()
+    watched = 0 if promises.watched is None else model.classes.index(promises.watched)
+    rest, parts, facts, appearances = chain(first, episodes), [], [], list[NDArray[np.float32]]()
+    while chunk := list(islice(rest, _CHUNK)):
+        images, labels, sizes, beliefs, appearance = map(np.array, zip(*chunk, strict=True))
+        parts.append(Played.of(tempered(beliefs, temperatures), labels, watched))
+        facts.append((images, beliefs[:, 0].max(axis=-1), sizes))
+        appearances += [appearance] * (len(appearances) * _CHUNK < _MOST_FOR_FAMILIARITY)
+    images, raw, sizes = map(np.concatenate, zip(*facts, strict=True))
+    return Record(
+        temperatures, len(first), images, Played.joined(parts), raw, sizes, np.concatenate(appearances)
+    )
+
+
+def _episodes(
+    model: Classifier, pool: Pool, images: list[int], costs: Costs, seed: int, show: Show
+) -> Iterator[Episodes]:
+    """A promise that holds on average over first glimpses may fail for the one that the commands always take.
+
+    So each image is played from a seed of its own, and from theirs.
+    """
+    image_at, validation = {pool.index_of[image]: image for image in images}, set(pool.validation.tolist())
+    model, options = (
+        replace(model.with_calibration(None), describes=True),
+        EpisodeOptions(read_cost=costs.read, travel_cost=costs.travel, stop_early=False),
+    )
+    done, copies = 0, 0
+    cases = Selection(UNSPLIT, pool.examples, [*image_at], seed).cases(model, expects_overlap=True)
+    for batch in model.batches(cases):
+        runs = [model.play(batch, options)]
+        if model.agent.policy.first == "random" and not model.reads_whole:
+            runs.append(model.play([replace(case, seed=COMMAND_SEED) for case in batch], options))
+        for case, *traces in zip(batch, *runs, strict=True):
+            if case.part is not None and image_at[case.index] not in validation:
+                copies += 1
+                continue
+            beliefs, counts = (
+                [getattr(each, name) for each in traces] for name in ("probabilities", "appearance")
+            )
+            yield Episodes(
+                image_at[case.index], case.label, traces[0].size, np.array(beliefs), np.array(counts)
+            )
+        show("Calibrating", (done := done + len(batch)) / len(images))
+    if copies:
+        warn(f"{copies:,} image(s) are left out: they are the model's own, saved again in another type.")
+
+
+def _check_labels(model: Classifier, everything: Played, for_promises: Played, promises: Promises) -> None:
+    has_promises = (promises.max_loss, promises.coverage, promises.recall) != (None, None, None)
+    present = np.unique((for_promises if has_promises else everything).labels).tolist()
+    if len(present) == 1 and has_promises:
+        raise UsageError(
+            f"All these images are of one class, '{model.classes[present[0]]}', so no promise would hold for "
+            "the others. Give a fair sample of the scenes that the model will meet."
+        )
+    if absent := [name for index, name in enumerate(model.classes) if index not in present]:
+        warn(
+            f"These classes have no calibration image, so it says nothing of their scenes: {listed(absent)}."
+        )
+    if doubt := doubts.of_labels(everything.labels, everything.answers[:, 0, -1], model.classes):
+        warn(doubt)
+
+
+def _warn_of_weak_promises(model: Classifier, calibration: Calibration) -> None:
+    if calibration.max_loss is not None and calibration.thresholds is None:
         warn("No early stop could be vouched for, so the model takes every glimpse. More images would help.")
+    if (recall := calibration.recall) and (recall.false_alarms or 0) > 0.5:
+        warn(
+            f"That recall makes the label '{model.classes[recall.label]}' for {recall.false_alarms:.0%} of "
+            "the other scenes too. Train a better model, add images of that class, or promise less."
+        )
     if calibration.has_promises and model.identity and not model.identity.is_sure:
         warn(
             f"{type(model.leader).__name__} holds something, such as a lambda, that cannot be told from "
             "another of its kind, so no episode is guaranteed. Keep its data in numbers, arrays or tensors."
         )
-    fitted_on = np.concatenate(
-        [images[:count] for images, count in zip(shares, calibration.images, strict=True)]
-    )
-    used = {CALIBRATED: np.setdiff1d(fitted_on, pool.validation)}
-    calibrated = replace(model.with_calibration(calibration), splits=model.splits | used)
-    return Fit(calibrated, calibration, played[rows[1] + rows[2] or rows[0]])
-
-
-def fit_values(
-    validation: Beliefs, for_rule: Beliefs, for_sets: Beliefs, promises: Promises
-) -> dict[str, Any]:
-    """The rule comes first, and the sets are fitted where it stops. Fitted by step, they would cover less."""
-    temperatures = guarantees.fit_temperatures(validation.probabilities, validation.labels)
-    thresholds, floor = None, None
-    if promises.max_loss is not None:
-        beliefs = tempered(for_rule.probabilities, temperatures)
-        thresholds = guarantees.fit_thresholds(
-            beliefs, for_rule.labels, promises.max_loss, promises.confidence
-        )
-    if promises.coverage is not None:
-        beliefs = tempered(for_sets.probabilities, temperatures)
-        stops = guarantees.stopping_steps(beliefs.max(axis=-1), thresholds)
-        at_stop = beliefs[np.arange(len(stops)), stops]
-        floor = guarantees.fit_set_floor(at_stop, for_sets.labels, promises.coverage)
-    return {
-        "temperatures": temperatures.tolist(),
-        "thresholds": None if thresholds is None else thresholds.tolist(),
-        "set_floor": floor,
-    }
-
-
-def _play(
-    model: Classifier, pool: Pool, costs: Costs, seed: int, show: Show
-) -> tuple[Beliefs, dict[int, int], Images]:
-    """The episodes, each image's row among them, and the scenes' sizes (images, 2)."""
-    image_at = {pool.index_of[image]: image for image in [*pool.validation.tolist(), *pool.fresh.tolist()]}
-    selection = Selection(UNSPLIT, pool.examples, sorted(image_at), seed)
-    cases = selection.cases(model, expects_overlap=True)
-    probabilities, labels, sizes, row_of = [], [], [], dict[int, int]()
-    for case, trace in model.episodes(
-        cases, EpisodeOptions(read_cost=costs.read, travel_cost=costs.travel, stop_early=False)
-    ):
-        row_of[image_at[case.index]] = len(row_of)
-        probabilities.append(trace.probabilities)
-        labels.append(case.label)
-        sizes.append(trace.size)
-        show("Calibrating", len(labels) / selection.count)
-    return Beliefs(np.array(probabilities), np.array(labels)), row_of, np.array(sizes)
 
 
 def calibrate(
@@ -151,6 +227,7 @@ def calibrate(
     max_loss: float | None = None,
     confidence: float = 0.95,
     coverage: float | None = None,
+    recall: Mapping[str, float] | None = None,
     split: str | None = None,
     read_cost: float = 1.0,
     travel_cost: float = 0.0,
@@ -165,8 +242,10 @@ def calibrate(
         model: A trained model. An earlier calibration is replaced.
         data: The data that it was trained on, for the part that was set aside, or new labelled images.
         max_loss: Stop as early as possible, but lose at most this much accuracy against the full budget.
-        confidence: How surely the loss is that small, over the draw of the calibration images.
+        confidence: How surely the loss and the recall hold, over the draw of the calibration images.
         coverage: Give each episode a set of labels that holds the true one at least this often.
+        recall: One class and a share, such as {"defect": 0.99}. The label is then that class for at least
+            this share of its scenes.
         split: Use this split. By default, all images that were not for training, validation or test.
         read_cost, travel_cost: As in `EpisodeOptions`. They become the model's own.
         plot: A `.png` file for the reliability plot.
@@ -175,10 +254,10 @@ def calibrate(
         options: Its costs stand in for those. Anything else would void the promises, and is refused.
 
     >>> careful = nextlook.calibrate(model, (new_images, new_labels), coverage=0.9)
-    >>> careful.look(images[0]).guaranteed
+    >>> careful.look(images[0], seed=0).guaranteed
     True
     """
-    promises = Promises(max_loss, confidence, coverage)
+    promises = Promises.of(max_loss, confidence, coverage, recall)
     given = {"read_cost": None if read_cost == 1 else read_cost, "travel_cost": travel_cost or None}
     options, usual = options_among({**given, "options": options}), vars(EpisodeOptions())
     if others := [
@@ -187,13 +266,14 @@ def calibrate(
         raise UsageError(
             f"A calibration holds for the model's own episodes, at any costs. Leave out {listed(others)}."
         )
-    plot = plot_path(plot, data)
+    plot = output_path(plot, data)
     with progress_bar(progress) as show:
-        fit = fit_model(classifier_of(model), read_data(data), split, promises, costs_of(options), seed, show)
-    if plot is not None:
-        make_folder(plot.parent)
-        atomic_write(
-            plot,
-            reliability_plot(fit.held_out.probabilities, fit.held_out.labels, fit.calibration.temperatures),
+        fitted, record, rows = fit_model(
+            classifier_of(model), read_data(data), split, promises, costs_of(options), seed, show
         )
-    return model_of(fit.model)
+    if plot is not None:
+        shown = record.played[rows]
+        before, after = record.raw_sureness[rows], shown.sureness[:, 0]
+        make_folder(plot.parent)
+        atomic_write(plot, reliability_plot(before, after, shown.is_right[:, 0], record.temperatures))
+    return model_of(fitted)

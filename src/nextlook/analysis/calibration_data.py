@@ -1,6 +1,8 @@
 """Which images fit the temperatures, the stop rule and the label sets. No image serves two of them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,15 +11,51 @@ from nextlook.analysis import guarantees
 from nextlook.analysis.cases import select, warn_if_overlap_is_unknown
 from nextlook.core.progress import quietly
 from nextlook.data.cache import UNKNOWN, ImageCache
-from nextlook.data.dataset import Example, Splits
-from nextlook.data.splitting import shuffled
+from nextlook.data.dataset import Example, Splits, class_name
+from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, INHERITED, shuffled
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
 
-_FEWEST_FOR_TEMPERATURES = 30
+FEWEST_FOR_TEMPERATURES = 30
+_MOST_FOR_SETS_BESIDE_RECALL = 1_000
 _MOST_FOR_TEMPERATURES = 5_000
 
 Images = NDArray[np.int64]  # fingerprints
+
+
+@dataclass(frozen=True)
+class Promises:
+    max_loss: float | None = None
+    confidence: float = 0.95
+    coverage: float | None = None
+    recall: float | None = None
+    watched: str | None = None  # the class whose recall that is
+
+    @classmethod
+    def of(
+        cls,
+        max_loss: float | None,
+        confidence: float,
+        coverage: float | None,
+        recall: Mapping[str, float] | None,
+    ) -> "Promises":
+        if recall is not None and not (isinstance(recall, Mapping) and len(recall) == 1):
+            raise UsageError(
+                "A scene gets one label, so a recall is promised for just one class: "
+                "--recall defect=0.99, or in Python, recall={'defect': 0.99}."
+            )
+        ((name, share),) = recall.items() if recall else [(None, None)]
+        return cls(max_loss, confidence, coverage, share, class_name(name) if recall else None)
+
+    def __post_init__(self) -> None:
+        is_needed = {"max_loss": False, "confidence": True, "coverage": False, "recall": bool(self.watched)}
+        for name, value in ((name, getattr(self, name)) for name in is_needed):
+            is_fraction = isinstance(value, Real) and 0 < float(value) < 1
+            if not is_fraction and (value is not None or is_needed[name]):
+                raise UsageError(
+                    f"--{name.replace('_', '-')} is a fraction between 0 and 1, not {value!r}. "
+                    "Write 1% as 0.01, and 95% as 0.95."
+                )
 
 
 @dataclass(frozen=True)
@@ -28,9 +66,19 @@ class Pool:
     index_of: dict[int, int]  # by fingerprint
     validation: Images  # those that the model was validated on
     fresh: Images  # those that had no say in the model
+    watched: dict[int, int]  # for each of those, itself or another of its group that is of the watched class
+    advice: str  # if there are too few
+
+    def among(self, images: Images) -> "Pool":
+        kept = set(images.tolist())
+        validation, fresh = (each[np.isin(each, images)] for each in (self.validation, self.fresh))
+        watched = {image: mate for image, mate in self.watched.items() if {image, mate} <= kept}
+        return replace(self, validation=validation, fresh=fresh, watched=watched)
 
 
-def find_pool(model: Classifier, splits: Splits, split: str | None, seed: int) -> Pool:
+def find_pool(
+    model: Classifier, splits: Splits, split: str | None, seed: int, watched: str | None = None
+) -> Pool:
     """Without a split, test images are left alone, so that they can still judge the result."""
     record = model.splits
     if split is None:
@@ -45,14 +93,25 @@ def find_pool(model: Classifier, splits: Splits, split: str | None, seed: int) -
     examples = offered + others
     found = ImageCache(examples).fingerprints(quietly)
     index_of = {image: index for index, image in reversed(list(enumerate(found.tolist())))}
-    used = np.concatenate([record[name] for name in ["train", "validation"] + ["test"] * (split is None)])
+    parts = ["train", "validation", INHERITED] + ["test"] * (split is None)
+    used = np.concatenate([record[name] for name in parts if name in record])
     unseen = np.setdiff1d(found[: len(offered)], np.append(used, UNKNOWN))
     if unreadable := int((found[: len(offered)] == UNKNOWN).sum()):
         warn(f"{unreadable:,} unreadable image(s) are left out. `nextlook check` lists them.")
     validation = np.intersect1d(found, record["validation"])
     groups = {image: examples[index].group for image, index in index_of.items()}
-    fresh = _one_of_each_group(shuffled(unseen, seed), groups, used)
-    return Pool(examples, index_of, shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES], fresh)
+    fresh = _one_of_each_group(unseen := shuffled(unseen, seed), groups, used)
+    of_class = {
+        groups[each] or each: each for each in unseen.tolist() if examples[index_of[each]].label == watched
+    }
+    mates = {each: of_class[key] for each in fresh.tolist() if (key := groups[each] or each) in of_class}
+    advice = "Add labelled images, choose a --split, or promise less."
+    if not len(record["calibration"]) and split is None:
+        advice = (
+            f"`train` set none aside, as it does only from {FEWEST_FOR_CALIBRATION:,} distinct training "
+            "images. Give new labelled images, or use --split test, after which `eval` needs new ones."
+        )
+    return Pool(examples, index_of, shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES], fresh, mates, advice)
 
 
 def _one_of_each_group(images: Images, groups: dict[int, str | None], used: Images) -> Images:
@@ -70,14 +129,15 @@ def _one_of_each_group(images: Images, groups: dict[int, str | None], used: Imag
 
 
 def share_out(
-    validation: Images, fresh: Images, max_loss: float | None, confidence: float, coverage: float | None
+    validation: Images, fresh: Images, promises: Promises, advice: str = ""
 ) -> tuple[Images, Images, Images]:
-    """The images for the temperatures, for the stop rule, and for the label sets."""
+    """The images for the temperatures, for the stop rule and the recall, and for the label sets."""
+    max_loss, confidence, coverage = promises.max_loss, promises.confidence, promises.coverage
     for_loss = 0 if max_loss is None else guarantees.images_for_loss(max_loss, confidence)
     for_sets = 0 if coverage is None else guarantees.images_for_coverage(coverage)
-    lacks_validation = len(validation) < _FEWEST_FOR_TEMPERATURES
+    lacks_validation = len(validation) < FEWEST_FOR_TEMPERATURES
     needs = {
-        "the temperatures": _FEWEST_FOR_TEMPERATURES * lacks_validation,
+        "the temperatures": FEWEST_FOR_TEMPERATURES * lacks_validation,
         f"a loss of {max_loss} at a confidence of {confidence}": for_loss,
         f"a coverage of {coverage}": for_sets,
     }
@@ -85,14 +145,34 @@ def share_out(
         wants = " and ".join(f"{count:,} for {purpose}" for purpose, count in needs.items() if count)
         raise UsageError(
             f"Calibrating needs at least {sum(needs.values()):,} images that the model was not trained, "
-            f"validated or tested on ({wants}), and there are {len(fresh):,}. "
-            "Add labelled images, choose a --split, or promise less."
+            f"validated or tested on ({wants}), and there are {len(fresh):,}. {advice}"
         )
+    # A recall gains more from each further image than the rest do, and a stop rule more than the sets.
     if lacks_validation:
-        count = min(max(_FEWEST_FOR_TEMPERATURES, len(fresh) // 5), _FEWEST_FOR_TEMPERATURES + spare)
-        validation, fresh = np.split(fresh, [min(count, _MOST_FOR_TEMPERATURES)])
+        count = max(FEWEST_FOR_TEMPERATURES, len(fresh) // (20 if promises.recall else 5))
+        count = min(count, FEWEST_FOR_TEMPERATURES + spare, _MOST_FOR_TEMPERATURES)
+        validation, fresh = np.split(fresh, [count])
     if coverage is None:
         return validation, fresh, fresh[:0]
-    # The stop rule gains more from each further image than the sets do.
-    count = len(fresh) if max_loss is None else min(max(for_sets, len(fresh) // 4), len(fresh) - for_loss)
+    count = len(fresh) if max_loss is None else len(fresh) // 4
+    count = min(len(fresh) // 10, _MOST_FOR_SETS_BESIDE_RECALL) if promises.recall else count
+    count = min(max(for_sets, count), len(fresh) - for_loss)
     return validation, fresh[count:], fresh[:count]
+
+
+def for_recall(pool: Pool, images: Images, promises: Promises) -> list[int]:
+    """Those of the watched class, among the stop rule's images or from their groups."""
+    found = [pool.watched[image] for image in images.tolist() if image in pool.watched]
+    needed = (
+        0 if promises.recall is None else guarantees.images_for_loss(1 - promises.recall, promises.confidence)
+    )
+    if len(found) < needed:
+        spent = len(pool.watched) - len(found)
+        raise UsageError(
+            f"A recall of {promises.recall} at a confidence of {promises.confidence} needs at least "
+            f"{needed:,} images of '{promises.watched}' that the model was not trained, validated or tested "
+            "on, and there are "
+            f"{len(found):,}{f', beside {spent:,} for the temperatures or the sets' * bool(spent)}. "
+            f"{pool.advice}"
+        )
+    return found

@@ -21,14 +21,22 @@ from nextlook.data.dataset import (
     decode,
     evenly_spaced,
     known_by_index,
+    other_fingerprints,
     split_name,
 )
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
-from nextlook.data.splitting import CALIBRATED, SPLITS, SplitRecord
+from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
 from nextlook.scenes.images import name_of
 from nextlook.scenes.resample import resize
+
+# By white, for a model that has no record of its images' types.
+_USUAL_TYPES: dict[float | None, list[str]] = {
+    255: ["uint8"],
+    65535: ["uint16"],
+    None: ["float32", "float64", "int16", "int32"],
+}
 
 
 @dataclass(frozen=True)
@@ -106,9 +114,10 @@ def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tup
 def _cases(model: Classifier, selection: Selection, expects_overlap: bool) -> Iterator[Case]:
     examples, indices = selection.examples, selection.indices
     class_index = {name: index for index, name in enumerate(model.classes)}
-    known = [*[CALIBRATED] * (model.calibration is not None), "validation", "train"]
+    known = [*[CALIBRATED] * (model.calibration is not None), "validation", "train", INHERITED]
     part_of = {image: part for part in known for image in model.splits.get(part, np.zeros(0)).tolist()}
     preprocessing = model.config.preprocessing
+    types = model.config.types or _USUAL_TYPES.get(preprocessing.white, _USUAL_TYPES[None])
     overlap: Counter[str | None] = Counter()
     skipped: list[Problem] = []
 
@@ -129,15 +138,19 @@ def _cases(model: Classifier, selection: Selection, expects_overlap: bool) -> It
             continue
         example = examples[index]
         # A tiled file's fingerprint takes every tile, so it is kept in the cache.
-        overlap[
-            part_of.get(tiled()[index] if isinstance(pixels, LazyPixels) else example.identity(pixels))
-        ] += 1
+        part = part_of.get(tiled()[index] if isinstance(pixels, LazyPixels) else example.identity(pixels))
+        if part is None and not isinstance(pixels, LazyPixels):
+            copies = other_fingerprints(pixels, types, preprocessing.white, preprocessing.channels)
+            part = next(filter(None, map(part_of.get, copies)), None)
+        part = "train" if part == INHERITED else part
+        overlap[part] += 1
         yield Case(
             pixels,
             class_index[example.label],
             seeds.derive(selection.seed, index),
             index,
             [box for box, _ in example.boxes],
+            part,
         )
     if not overlap:
         raise UsageError(f"None of the {len(indices)} images could be used: {listed(skipped, 1)}")

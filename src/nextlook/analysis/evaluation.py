@@ -1,28 +1,38 @@
 """Score a model on a data set."""
 
 import os
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from dataclasses import astuple, dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import numpy as np
 
+from nextlook.analysis import doubts, tallies
 from nextlook.analysis.cases import select
+from nextlook.analysis.estimates import MOST_RANKED, Interval, log_odds, mean, numbered, share
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
-from nextlook.analysis.tallies import ClassResult, ClassTally, Stopped, StopTally, has_found
+from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Subset, has_found, reported
+from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.interfaces import First
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule, options_among
 from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.progress import progress_bar
 from nextlook.core.scene import LazyPixels
+from nextlook.core.spreadsheets import as_csv
 from nextlook.data.dataset import Splits
 from nextlook.data.formats.boxes import with_boxes
-from nextlook.data.readers import read_data
+from nextlook.data.readers import output_path, read_data
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of
+from nextlook.plots.curves import curves_plot, operating_points
+from nextlook.scenes.images import name_of
 
 PolicyName = Literal["own", "random", "fixed"]
+
+_MOST_CURVES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +47,12 @@ class Evaluation:
     `pixels_read` is the pixels that the reads have returned after each glimpse, over the scene's. `found` is
     the share of the scenes with boxes in which a read met one. `tiles_fetched` and `bytes_fetched` are means
     over the scenes that were read from tiled files. These three are `None` without such scenes.
+
+    `auc` is the mean area under the classes' ROC curves, after the last glimpse. It is `None` with one class
+    present, or over 100 in the model. `intervals` holds a 95% one, which allows for groups, for `auc`,
+    `found`, and the last `accuracy`, `balanced_accuracy`, `area` and `pixels_read`. `per_group`, `per_site`
+    and `mistakes` go by the label that the model gives, under any stop rule or promised recall. The surest
+    mistake comes first.
 
     >>> nextlook.evaluate(model, (images, labels)).per_class['dark'].images
     15
@@ -56,6 +72,11 @@ class Evaluation:
     found: float | None = None
     tiles_fetched: float | None = None
     bytes_fetched: float | None = None
+    auc: float | None = None
+    intervals: dict[str, Interval] = field(default_factory=dict, repr=False)
+    per_group: dict[str, Subset] = field(default_factory=dict, repr=False)
+    per_site: dict[str, Subset] = field(default_factory=dict, repr=False)
+    mistakes: list[Mistake] = field(default_factory=list, repr=False)
 
 
 def evaluate(
@@ -68,6 +89,8 @@ def evaluate(
     samples: int | None = None,
     interpolate: bool = False,
     boxes: str | os.PathLike[str] | None = None,
+    plot: str | os.PathLike[str] | None = None,
+    mistakes: str | os.PathLike[str] | None = None,
     limit: int | None = None,
     batch_size: int = 256,
     seed: int = 0,
@@ -86,6 +109,8 @@ def evaluate(
         samples: EXPAC's P, in place of the model's own.
         interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
         boxes: A CSV table of where the evidence is, as for `train`.
+        plot: A `.png` file for the ROC and precision-recall curves.
+        mistakes: A `.csv` file for the mistakes, with a row for each image.
         limit: Score only this many images, evenly spaced through the split.
         batch_size: Changes only speed. It is capped to bound memory.
         seed: Each image's seed derives from this and the image's index.
@@ -99,6 +124,15 @@ def evaluate(
     options, classifier = options_among(locals()), classifier_of(model)
     if batch_size < 1:
         raise UsageError(f"The batch size must be at least 1, not {batch_size}.")
+    plot, mistakes = output_path(plot, data), output_path(mistakes, data, ".csv")
+    if plot is not None and len(model.classes) > MOST_RANKED:
+        raise UsageError(f"Curves are drawn for at most {MOST_RANKED} classes. Leave out --plot.")
+    if (
+        mistakes is not None
+        and mistakes.exists()
+        and not mistakes.read_bytes().startswith(_mistakes_table([]))
+    ):
+        raise UsageError(f"{mistakes} exists, and is not a table of mistakes. Choose another file.")
     splits = with_boxes(read_data(data), boxes)
     selection = select(classifier, splits, split, limit, seed)
     cases = selection.cases(classifier)
@@ -106,41 +140,108 @@ def evaluate(
         classifier, splits, seed, policy, options.first, samples=samples, interpolate=options.interpolate
     )
     options = replace(options, first=None, interpolate=False)  # the leading policy now has them
-    scorer = Scorer(led, options)
-    tally, stops = ClassTally(model.classes, scorer.steps), StopTally()
-    found, fetched = [], []
+    scorer, race = Scorer(led, options), doubts.Race(led, options)
+    ranked = len(model.classes) if len(model.classes) <= MOST_RANKED else 0
     may_stop = (
         model.calibrated or has_stop_rule(options) or (led.agent.policy.may_stop and options.stop_early)
     )
+    rows, fetched, ends = [], [], defaultdict[str, list[float]](list)
     with progress_bar(progress) as show:
         for batch, traces in scorer.over(cases, batch_size):
             for case, trace in zip(batch, traces, strict=True):
-                tally.add(case.label, scorer.by_step(trace.probabilities.argmax(axis=1)))
-                found += [has_found(trace, case.boxes, led.space)] if case.boxes else []
+                met = has_found(trace, case.boxes, led.space) if case.boxes else -1
+                belief, reads = trace.probabilities[-1], (trace.area[-1], trace.pixels_read[-1])
+                scores = log_odds(belief) if ranked else ()
+                rows.append((case.index, case.label, belief.argmax(), belief.max(), scores, met, *reads))
                 fetched += [case.scene.fetched] if isinstance(case.scene, LazyPixels) else []
             if may_stop or costs_of(options) != Costs():
                 for case, trace in zip(batch, led.play(batch, options), strict=True):
-                    stops.add(trace.classes[case.label], trace)
+                    for name, value in tallies.ending(trace, case.label).items():
+                        ends[name].append(value)
+            race.add(batch, traces)
             show("Scoring", scorer.images / selection.count)
-    if collapse := scorer.collapse:
-        warn(collapse)
+    for doubt in filter(
+        None, [doubts.of_answers(*scorer.by_class, model.classes) or race.doubt, scorer.collapse]
+    ):
+        warn(doubt)
+
+    indices, labels, answers, sureness, scores, found, area, read = map(np.array, zip(*rows, strict=True))
+    examples, endings = (
+        [selection.examples[index] for index in indices],
+        {k: np.array(v) for k, v in ends.items()},
+    )
+    groups = numbered([example.group for example in examples])
+    whole = Answers(labels, answers, scores, groups)
+    given = replace(whole, answers=endings["answer"].astype(np.int64)) if endings else whole
+    sureness = endings.get("probability", sureness)
+    figures = reported(
+        **whole.headline(),
+        found=share(found[found >= 0], groups[found >= 0]),
+        area=mean(area, groups),
+        pixels_read=mean(read, groups),
+    )
     tiles, stored = np.mean(np.array(fetched), axis=0).tolist() if fetched else (None, None)
-    return Evaluation(
+    recall = led.calibration.recall if led.calibration else None
+    result = Evaluation(
         split=selection.split,
         images=scorer.images,
         first=led.agent.policy.first,
         accuracy=scorer.accuracy,
         area=scorer.area,
         images_per_second=scorer.images / scorer.seconds,
-        balanced_accuracy=tally.balanced_accuracy,
-        per_class=tally.per_class,
-        confusion=tally.confusion,
-        stopped=stops.result,
+        balanced_accuracy=scorer.balanced_accuracy,
+        per_class=whole.per_class(model.classes),
+        confusion=whole.confusion(len(model.classes)),
+        stopped=tallies.stopped(endings, given, recall) if endings else None,
         pixels_read=scorer.pixels_read,
-        found=float(np.mean(found)) if found else None,
         tiles_fetched=tiles,
         bytes_fetched=stored,
+        **{name: figures[name] for name in ("found", "auc", "intervals")},
+        per_group=given.by([example.group for example in examples], np.arange(len(examples))),
+        per_site=given.by([example.site for example in examples], groups),
+        mistakes=[
+            Mistake(
+                image=name_of(examples[row].source, int(indices[row])),
+                label=examples[row].label,
+                answer=model.classes[given.answers[row]],
+                probability=float(sureness[row]),
+                group=examples[row].group,
+                site=examples[row].site,
+            )
+            for row in sorted(np.flatnonzero(given.answers != labels), key=lambda row: -sureness[row])
+        ],
     )
+    if mistakes is not None:
+        _write(mistakes, _mistakes_table(result.mistakes))
+    if plot is not None:
+        _write(plot, _curves(result, whole))
+    return result
+
+
+def _mistakes_table(mistakes: list[Mistake]) -> bytes:
+    return as_csv([[each.name for each in fields(Mistake)], *map(astuple, mistakes)])
+
+
+def _curves(result: Evaluation, answers: Answers) -> bytes:
+    """Of two classes the rarer, and of many the weakest."""
+    areas = [
+        (each.auc, each.images, *pair)
+        for pair, each in zip(enumerate(result.per_class), result.per_class.values(), strict=True)
+    ]
+    if not (drawn := sorted(each for each in areas if each[0] is not None)):
+        raise UsageError("These images are all of one class, so they have no curves. Leave out --plot.")
+    drawn = [min(drawn, key=lambda each: each[1])] if len(areas) == 2 else drawn
+    note = f", the {_MOST_CURVES} weakest classes" * (len(drawn) > _MOST_CURVES)
+    curves = {
+        name: (operating_points(answers.scores[:, index], answers.labels == index), area or 0)
+        for area, _, index, name in drawn[:_MOST_CURVES]
+    }
+    return curves_plot(f"{result.images:,} images ({result.split}), after the last glimpse{note}", curves)
+
+
+def _write(path: Path, content: bytes) -> None:
+    make_folder(path.parent)
+    atomic_write(path, content)
 
 
 def led_by_policy(

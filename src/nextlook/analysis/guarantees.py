@@ -1,11 +1,19 @@
-"""The statistics of calibration, on arrays of probabilities (images, steps, classes) and labels (images,)."""
+"""The statistics of calibration."""
 
 import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import bdtr, log_softmax
+from scipy.stats import binom
+
+from nextlook.core.calibration import Recall
+from nextlook.core.familiarity import Familiarity, angles
 
 Probabilities = NDArray[np.float32]
 Labels = NDArray[np.int64]
@@ -13,25 +21,81 @@ Labels = NDArray[np.int64]
 _TEMPERATURES = (0.25, 10.0)  # a few images that are all right would take it to zero
 # The stop rules that are tried, from the most cautious on. They are fixed before any data is seen.
 _ODDS = np.exp(np.linspace(14, -4, 721))
+_MOST_CREDITED = 5_000  # helped images
+_EARLY_CAUTION = 8  # by which a recall's floor is lower before the last step; a power of 2 divides exactly
+_FALSE_ALARMS = 0.01  # of unfamiliarity
+_LEAST_SPREAD = 0.02  # of an angle
+_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Played:
+    """A few numbers from episodes that took every glimpse. All but `labels` are (images, runs, steps).
+
+    The runs differ in their seeds, and whatever is fitted must hold for each.
+    """
+
+    labels: Labels
+    answers: NDArray[np.int32]  # the most probable class
+    sureness: Probabilities  # its probability
+    truth: Probabilities  # that of the true class
+    watched: Probabilities  # that of the class whose recall is promised
+
+    @classmethod
+    def of(cls, beliefs: Probabilities, labels: Labels, watched: int = 0) -> "Played":
+        """From probabilities (images, runs, steps, classes)."""
+        answers, truth = (
+            beliefs.argmax(axis=-1).astype(np.int32),
+            beliefs[np.arange(len(labels)), ..., labels],
+        )
+        return cls(labels, answers, beliefs.max(axis=-1), truth, beliefs[..., watched].copy())
+
+    @classmethod
+    def joined(cls, parts: list["Played"]) -> "Played":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Any) -> "Played":
+        return Played(*(values[rows] for values in vars(self).values()))
+
+    @property
+    def is_right(self) -> NDArray[np.bool_]:
+        return self.answers == self.labels[:, None, None]
+
+    def stops(self, thresholds: Probabilities | None, recall: Recall | None = None) -> Labels:
+        """The step (images, runs), from 0, at which each stops, as in `StopWhenCalibrated`."""
+        stops = self.sureness >= (math.inf if thresholds is None else thresholds)
+        if recall is not None:
+            stops &= (self.answers == recall.label) | (self.watched < np.array(recall.floors, np.float32))
+        stops[..., -1] = True
+        return stops.argmax(axis=-1)
+
+    def named(self, stops: Labels, recall: Recall | None) -> NDArray[np.int32]:
+        """The label (images, runs) that each gets there, as in `Calibration.answer`."""
+        answers = at(self.answers, stops)
+        if recall is None:
+            return answers
+        return np.where(at(self.watched, stops) >= recall.floors[-1], recall.label, answers)
+
+
+def at(values: NDArray[Any], steps: Labels) -> NDArray[Any]:
+    """Values (images, runs, steps, ...) at steps (images, runs)."""
+    return values[(*np.indices(steps.shape, sparse=True), steps)]
 
 
 def fit_temperatures(probabilities: Probabilities, labels: Labels) -> NDArray[np.float64]:
-    """The temperatures (steps,) of least cross-entropy."""
+    """The temperatures (steps,) of least cross-entropy, for probabilities (images, steps, classes)."""
 
     def cross_entropy(temperature: float, logs: NDArray[np.float64]) -> float:
         return -log_softmax(logs / temperature, axis=-1)[np.arange(len(labels)), labels].mean()
 
-    by_step = np.log(probabilities.clip(min=np.finfo(np.float32).tiny), dtype=np.float64).swapaxes(0, 1)
+    tiny = np.finfo(np.float32).tiny
+    by_step = (np.log(each.clip(min=tiny), dtype=np.float64) for each in probabilities.swapaxes(0, 1))
     return np.array(
         [minimize_scalar(cross_entropy, bounds=_TEMPERATURES, args=(logs,)).x for logs in by_step]
     )
-
-
-def stopping_steps(sureness: Probabilities, thresholds: NDArray[np.float32] | None) -> Labels:
-    """The step (images,), from 0, at which top probabilities (images, steps) first reach their threshold."""
-    stops = np.zeros(sureness.shape, dtype=bool) if thresholds is None else sureness >= thresholds
-    stops[:, -1] = True
-    return stops.argmax(axis=1)
 
 
 def images_for_loss(max_loss: float, confidence: float) -> int:
@@ -44,39 +108,113 @@ def most_harmed(images: int, max_loss: float, confidence: float) -> int:
     return int((bdtr(np.arange(images + 1), images, max_loss) <= 1 - confidence).sum()) - 1
 
 
+@cache
+def harms_allowed(images: int, max_loss: float, confidence: float) -> Labels:
+    """Entry g is the most harmed images that refute a net loss of `max_loss`, if g others were helped.
+
+    The test is exact and unconditional. Its boundary is the score test's, and its margin is the least at
+    which no rate of help lets a true loss of `max_loss` pass too often. It never allows less than
+    `most_harmed`. The last entry holds for any more help.
+    """
+    allowance, plain = images * max_loss, most_harmed(images, max_loss, confidence)
+    helped = np.arange(min(images, _MOST_CREDITED, round(20 + 4 * allowance)) + 1)
+    # The chance of passing is smooth in the root of the expected help, whose deviation is a half.
+    rates = np.linspace(0, math.sqrt(helped[-1]) + 6, 80 + 4 * math.isqrt(len(helped))) ** 2 / images
+    rates = np.unique(rates.clip(max=(1 - max_loss) / 2))[:, None]
+    reach = 6 + 5 * math.isqrt(len(helped))
+    counts = (rates * images).astype(np.int64) + np.arange(-reach, reach + 1)
+    chances, counts = binom.pmf(counts, images, rates), counts.clip(0, images)
+
+    def boundary(margin: float) -> Labels:
+        most = np.floor(allowance + helped - margin * np.sqrt(allowance + 2 * helped)).astype(np.int64)
+        return np.maximum.accumulate(most.clip(min=plain))
+
+    def is_safe(margin: float) -> bool:
+        most, others = boundary(margin)[counts.clip(max=helped[-1])], images - counts
+        fails = binom.sf(most, others, ((rates + max_loss) / (1 - rates)).clip(max=1))
+        passes = 1 - (chances * fails).sum(axis=1)  # which counts whatever is out of reach as passing
+        # A hundredth is kept back for the rates between these.
+        return bool(passes.max() <= max(0.99 * (1 - confidence), passes[0] * (most[0, 0] == plain) + 1e-12))
+
+    margins = np.linspace(0, 8, 256).tolist()
+    first = bisect_left(margins, True, key=is_safe)
+    return boundary(margins[first]) if first < len(margins) else np.array([plain])
+
+
 def fit_thresholds(
-    probabilities: Probabilities, labels: Labels, max_loss: float, confidence: float
-) -> NDArray[np.float32] | None:
+    played: Played, max_loss: float, confidence: float, watched: int | None = None
+) -> Probabilities | None:
     """The boldest thresholds (steps,) that Learn-then-Test vouches for, if it does for any.
 
-    An image is harmed if it is wrong at its stop, and right after the whole budget. The share harmed bounds
-    the accuracy lost. Testing in a fixed order, up to the first failure, needs no further correction.
+    An image is harmed if it is wrong at its stop and right after the whole budget, and helped if it is the
+    reverse. Testing in a fixed order, up to the first failure, needs no further correction.
+
+    A recall's floor for the class `watched` moves stops and answers, and is fitted on the same images. So
+    then an image counts as harmed if it could be under any floor, and none counts as helped.
     """
-    allowed = most_harmed(len(labels), max_loss, confidence)
-    is_right = probabilities.argmax(axis=-1) == labels[:, None]
-    at_risk = is_right[:, -1] & ~is_right.all(axis=1)
-    sureness, is_right = probabilities[at_risk].max(axis=-1), is_right[at_risk]
-    vouched = None
-    for thresholds in _candidates(probabilities.shape[1]):
-        if (~is_right[np.arange(len(is_right)), stopping_steps(sureness, thresholds)]).sum() > allowed:
+    allowed, vouched = harms_allowed(len(played), max_loss, confidence), None
+    played = played[~played.is_right.all(axis=(1, 2))]
+    is_right = played.is_right
+    for thresholds in _candidates(is_right.shape[-1]):
+        if watched is None:
+            change = at(is_right, played.stops(thresholds)).astype(np.int8) - is_right[..., -1]
+            harmed, most = change < 0, allowed[(change > 0).sum(axis=0).clip(max=len(allowed) - 1)]
+        else:
+            may_err = ((played.sureness >= thresholds) & ~is_right)[..., :-1].any(axis=-1)
+            harmed = may_err & (is_right[..., -1] | (played.labels == watched)[:, None])
+            most = allowed[:1]
+        if (harmed.sum(axis=0) > most).any():
             break
         vouched = thresholds
     return vouched
 
 
-def _candidates(steps: int) -> NDArray[np.float32]:
+def _candidates(steps: int) -> Probabilities:
     """Thresholds (rules, steps). The more glimpses are left to mend an error, the surer a stop must be."""
     odds = _ODDS[:, None] * np.sqrt(np.arange(steps)[::-1].clip(min=1))
     return (odds / (1 + odds)).astype(np.float32)
+
+
+def fit_recall(played: Played, share: float, confidence: float, may_stop: bool) -> Recall:
+    """From images of the one class. The floor is a tolerance limit: an order statistic of their scores.
+
+    If episodes `may_stop`, an image's score is its worst at any step, so any thresholds keep the promise.
+    """
+    caution = np.full(played.watched.shape[-1], _EARLY_CAUTION, np.float32)
+    caution[-1] = 1
+    scores = (played.watched * caution).min(axis=-1) if may_stop else played.watched[..., -1]
+    floor = np.sort(scores, axis=0)[most_harmed(len(played), 1 - share, confidence)].min()
+    return Recall(label=played.labels[0], share=share, floors=(floor / caution).tolist(), images=len(played))
 
 
 def images_for_coverage(coverage: float) -> int:
     return math.ceil(round(coverage / (1 - coverage), 6))
 
 
-def fit_set_floor(beliefs: Probabilities, labels: Labels, coverage: float) -> float:
-    """The split-conformal floor, from beliefs (images, classes) at the time of stopping."""
-    truth = beliefs[np.arange(len(labels)), labels]
-    highest_floor = np.where(truth == beliefs.max(axis=1), 1, truth)  # that keeps the label in its set
-    rank = math.floor(round((len(labels) + 1) * (1 - coverage), 6))
-    return float(np.sort(highest_floor)[rank - 1]) if rank else 0.0
+def fit_set_floor(played: Played, stops: Labels, coverage: float) -> float:
+    """The split-conformal floor, from the beliefs at the time of stopping."""
+    truth = at(played.truth, stops)
+    highest_floor = np.where(truth == at(played.sureness, stops), 1, truth)  # that keeps the label in its set
+    rank = math.floor(round((len(played) + 1) * (1 - coverage), 6))
+    return float(np.sort(highest_floor, axis=0)[rank - 1].min()) if rank else 0.0
+
+
+def fit_familiarity(counts: NDArray[np.float32]) -> Familiarity:
+    """From the appearance (images, runs, counts) where each stopped.
+
+    The limit is a quantile of the distances, each from a Gaussian that was fitted without that image.
+    """
+    images, folds = len(counts), np.arange(len(counts)) % _FOLDS
+    false_alarms = max(_FALSE_ALARMS, 1 / (images + 1))
+
+    def fitted(some: NDArray[np.float32], limit: float = 0) -> Familiarity:
+        values = angles(some.reshape(-1, some.shape[-1]))
+        spreads, axes = np.linalg.eigh(np.cov(values.T))
+        whitening = (axes / np.sqrt(spreads + _LEAST_SPREAD**2)).round(4).tolist()
+        centre = values.mean(axis=0).round(6).tolist()
+        return Familiarity(centre=centre, whitening=whitening, limit=limit, false_alarms=false_alarms)
+
+    distances = [fitted(counts[folds != fold]).distances(counts[folds == fold]) for fold in range(_FOLDS)]
+    rank = math.floor(round((images + 1) * false_alarms, 6))
+    # Where all scenes look the same, rounding alone must not make one unfamiliar.
+    return fitted(counts, max(1.0, np.sort(np.concatenate(distances), axis=0)[-rank].max()))

@@ -26,6 +26,7 @@ class Totals:
 
     images: int
     sums: NDArray[np.float64]  # (4, steps)
+    by_class: NDArray[np.int64]  # (classes, 1 + steps)
     positions: list[NDArray[np.int64]]  # each (steps, axes)
 
 
@@ -37,6 +38,7 @@ class Scorer:
         self._options = without_stopping(options or EpisodeOptions())
         self.steps = budget_of(self._options, classifier.steps)
         self._totals = np.zeros((4, self.steps))
+        self._by_class = np.zeros((len(classifier.classes), 1 + self.steps), np.int64)  # images, and hits
         self._positions: list[NDArray[np.int64]] = []
         self.images = 0
         self.seconds = 0.0  # in the loop
@@ -44,6 +46,16 @@ class Scorer:
     @property
     def accuracy(self) -> list[float]:
         return (self._totals[0] / self.images).tolist()
+
+    @property
+    def balanced_accuracy(self) -> list[float]:
+        occurring = self._by_class[self._by_class[:, 0] > 0]
+        return (occurring[:, 1:] / occurring[:, :1]).mean(axis=0).tolist()
+
+    @property
+    def by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each class, the images that were right at the end, and all its images."""
+        return self._by_class[:, -1], self._by_class[:, 0]
 
     @property
     def cross_entropy(self) -> list[float]:
@@ -74,12 +86,13 @@ class Scorer:
 
     @property
     def totals(self) -> Totals:
-        return Totals(self.images, self._totals, self._positions)
+        return Totals(self.images, self._totals, self._by_class, self._positions)
 
     def pool(self, parts: list[Totals]) -> None:
         """Replace the totals with the sum of `parts`, in their order, so that all who pool them agree."""
         self.images = sum(part.images for part in parts)
         self._totals = np.sum([part.sums for part in parts], axis=0)
+        self._by_class = np.sum([part.by_class for part in parts], axis=0)
         self._positions = [positions for part in parts for positions in part.positions]
 
     def add(self, batch: list[Case]) -> list[Trace]:
@@ -99,7 +112,8 @@ class Scorer:
                     trace.pixels_read,
                 ]
             )
-            self._totals += self.by_step(figures.T).T
+            self._totals += (figures := self.by_step(figures.T).T)
+            self._by_class[case.label] += np.append(1, figures[0]).astype(np.int64)
         return traces
 
     def over(self, cases: Iterable[Case], batch_size: int = 256) -> Iterator[tuple[list[Case], list[Trace]]]:

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 import nextlook
-from nextlook.cli import output
+from nextlook.cli import output, scores
 from nextlook.cli.deploying import calibrate, export
 from nextlook.cli.flags import (
     METHOD_NAMES,
@@ -28,6 +28,7 @@ from nextlook.cli.flags import (
     Flip,
     Glimpse,
     Interpolate,
+    Jitter,
     Limit,
     Minutes,
     ModelFolder,
@@ -43,8 +44,10 @@ from nextlook.cli.flags import (
     StopAt,
     Stride,
     TrainingSeed,
+    Turn,
 )
 from nextlook.cli.studies import compare, reproduce
+from nextlook.errors import printable
 
 
 def demo(
@@ -91,6 +94,12 @@ def train(
         Option(help="Who chooses the first glimpse. [default: random; rbm and gram: learned]"),
     ] = None,
     flip: Flip = None,
+    turn: Turn = None,
+    jitter: Jitter = None,
+    start_from: Annotated[
+        Path | None,
+        Option("--from", metavar="MODEL", help="Go on from a trained model, with new images or classes."),
+    ] = None,
     seed: TrainingSeed = None,
     config: Config = None,
     device: Device = "cpu",
@@ -104,12 +113,12 @@ def train(
         bool, Option("--strict", help="Stop at an unreadable image or an unmatched row, and skip none.")
     ] = False,
 ) -> None:
-    """Train a model. Ctrl-C keeps the work so far. Under torchrun, the processes share one run."""
+    """Train a model. Ctrl-C or SIGTERM keeps the work so far. Under torchrun, the processes share one run."""
     nextlook.train(**locals())  # each flag is the argument of the same name
     from nextlook.training.distributed import is_leader
 
     if is_leader():
-        print(f"The model is in {out}.")
+        output.say(f"The model is in {out}.")
 
 
 def evaluate(
@@ -124,6 +133,8 @@ def evaluate(
     samples: Annotated[int | None, Option(help="EXPAC's P. [default: the model's]")] = None,
     interpolate: Interpolate = False,
     boxes: Boxes = None,
+    plot: Annotated[Path | None, Option(help="A .png file for the ROC and precision-recall curves.")] = None,
+    mistakes: Annotated[Path | None, Option(help="A .csv file for the mistakes, by image.")] = None,
     limit: Limit = None,
     batch_size: Annotated[int, Option(help="Changes only speed.")] = 256,
     seed: DataSeed = 0,
@@ -132,7 +143,7 @@ def evaluate(
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
-    """Measure accuracy and the area seen after each glimpse."""
+    """Measure accuracy and the area seen after each glimpse, and list the mistakes."""
     loaded = nextlook.load(model, device=device, backbone=backbone, method=method)
     result = nextlook.evaluate(
         loaded,
@@ -143,6 +154,8 @@ def evaluate(
         samples=samples,
         interpolate=interpolate,
         boxes=boxes,
+        plot=plot,
+        mistakes=mistakes,
         limit=limit,
         batch_size=batch_size,
         seed=seed,
@@ -154,21 +167,10 @@ def evaluate(
             del figures["stopped"]
         print(json.dumps(figures))
         return
-    print(f"{result.images:,} images ({result.split}), {result.images_per_second:,.0f} a second.")
-    if result.first == "learned" and result.area[0] < 1:
-        print("The first glimpse is learned, which departs from the standard protocol.")
-    columns = {"Accuracy": result.accuracy, "Balanced": result.balanced_accuracy, "Area seen": result.area}
-    columns["Pixels read"] = result.pixels_read
-    print(output.per_glimpse(columns), output.per_class(result), sep="\n\n")
-    if result.found is not None:
-        print(f"\nThe evidence was found in {result.found:.1%} of the scenes that have boxes.")
-    if result.tiles_fetched is not None:
-        print(
-            f"\nFetched from each tiled file: {result.tiles_fetched:,.1f} tiles, "
-            f"{result.bytes_fetched:,.0f} bytes."
-        )
-    if result.stopped is not None:
-        print(f"\n{output.stopped(result.stopped, loaded.calibrated)}")
+    print(scores.evaluation(result, loaded.calibrated))
+    for what, path in (("curves", plot), ("mistakes", mistakes)):
+        if path is not None:
+            output.say(f"The {what} are in {path}.")
 
 
 def predict(
@@ -186,14 +188,20 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify images. An unreadable one is reported, and gives exit status 1 at the end."""
-    from nextlook.errors import UnreadableImageError
+    from nextlook.errors import UnreadableImageError, warn
+    from nextlook.model.model import classifier_of
     from nextlook.scenes.images import open_scene
 
     loaded, files = (
         nextlook.load(model, device=device, backbone=backbone, method=method),
         _image_paths(images),
     )
-    has_failed = False
+    has_failed, seed = False, _episode_seed(seed)
+    if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
+        warn(
+            "An earlier release calibrated this model, so it cannot tell an unfamiliar scene. Calibrate it "
+            "again."
+        )
     for path in files:
         try:
             trace = loaded.look(
@@ -204,7 +212,7 @@ def predict(
             if as_json:
                 print(json.dumps({"path": str(path), "error": str(error)}), flush=True)
             else:
-                print(f"Error: {path}: {error}", file=sys.stderr)
+                print(printable(f"Error: {path}: {error}"), file=sys.stderr)
         else:
             print(output.prediction(path, trace, as_json), flush=True)
     if has_failed:
@@ -229,11 +237,17 @@ def explain(
         _image_paths(images),
     )
     traces = nextlook.explain(
-        loaded, *files, out=out, seed=seed, stop_at=stop_at, first=first, interpolate=interpolate
+        loaded,
+        *files,
+        out=out,
+        seed=_episode_seed(seed),
+        stop_at=stop_at,
+        first=first,
+        interpolate=interpolate,
     )
     for path, trace in zip(files, traces, strict=True):
         print(output.prediction(path, trace, as_json=False))
-    print(f"The explanation is in {out}.")
+    output.say(f"The explanation is in {out}.")
 
 
 def audit(
@@ -259,7 +273,7 @@ def audit(
     print("\nThe chosen ones by rising prediction, in bins that each hold a fifth of it:")
     print(output.mean_gains({f"{each.glimpses:,}": each for each in result.chosen.fifths}, "Glimpses"))
     if out is not None:
-        print(f"The plot is in {out}.")
+        output.say(f"The plot is in {out}.")
 
 
 def generate(
@@ -281,7 +295,16 @@ def generate(
 
     with progress_bar(True) as show:
         counts = generators.generate(task, out, source, copies, seed, scenes, show)
-    print(f"{out} holds these images: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
+    output.say(
+        f"{out} holds these images: {', '.join(f'{count:,} {name}' for name, count in counts.items())}."
+    )
+
+
+def _episode_seed(seed: int | None) -> int:
+    """A constant one by default, so that a file's answer depends on nothing else."""
+    from nextlook.core.seeds import COMMAND_SEED
+
+    return COMMAND_SEED if seed is None else seed
 
 
 def _image_paths(paths: list[Path]) -> list[Path]:

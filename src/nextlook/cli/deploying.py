@@ -1,5 +1,6 @@
 """The commands that ready a trained model for use."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -16,9 +17,13 @@ def calibrate(
     max_loss: Annotated[
         float | None, Option(help="Stop early, but lose at most this much accuracy: 0.01 is one point.")
     ] = None,
-    confidence: Annotated[float, Option(help="How surely the loss is that small.")] = 0.95,
+    confidence: Annotated[float, Option(help="How surely the loss and the recall hold.")] = 0.95,
     coverage: Annotated[
         float | None, Option(help="Give sets of labels that hold the true one this often, such as 0.95.")
+    ] = None,
+    recall: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS=FRACTION", help="Name that class in at least this share of its scenes."),
     ] = None,
     split: Annotated[
         str | None, Option(help="[default: the images that were not for training, validation or test]")
@@ -31,31 +36,43 @@ def calibrate(
     device: Device = "cpu",
 ) -> None:
     """Calibrate the probabilities, a stop rule and sets of labels, and save them with the model."""
+    from nextlook.core.files import claimed
+    from nextlook.model import storage
     from nextlook.model.model import classifier_of
-    from nextlook.model.storage import RELIABILITY_PLOT
 
-    plot = model / RELIABILITY_PLOT
-    calibrated = nextlook.calibrate(
-        nextlook.load(model, device=device, backbone=backbone, method=method),
-        data,
-        max_loss=max_loss,
-        confidence=confidence,
-        coverage=coverage,
-        split=split,
-        read_cost=read_cost,
-        travel_cost=travel_cost,
-        plot=plot,
-        seed=seed,
-        progress=True,
-    )
-    calibrated.save(model)
-    fitted = classifier_of(calibrated).calibration
-    assert fitted is not None
-    print(output.calibration(fitted))
-    print(f"The model in {model} is calibrated, and the plot is {plot}. `nextlook eval` tests it.")
+    shares, plot = dict(map(_class_and_share, recall)) if recall else None, model / storage.RELIABILITY_PLOT
+    storage.read_model(model)  # so that a wrong path makes no folder
+    with claimed(model):  # from loading to saving, or a run could write newer weights in between
+        calibrated = nextlook.calibrate(
+            nextlook.load(model, device=device, backbone=backbone, method=method),
+            data,
+            max_loss=max_loss,
+            confidence=confidence,
+            coverage=coverage,
+            recall=shares,
+            split=split,
+            read_cost=read_cost,
+            travel_cost=travel_cost,
+            plot=plot,
+            seed=seed,
+            progress=True,
+        )
+        fitted = classifier_of(calibrated)
+        storage.write_model(model, fitted.config, fitted.method.state_dict(), fitted.splits)
+    assert fitted.calibration is not None
+    print(output.calibration(fitted.calibration, fitted.classes))
+    output.say(f"The model in {model} is calibrated, and the plot is {plot}. `nextlook eval` tests it.")
+
+
+def _class_and_share(text: str) -> tuple[str, float]:
+    name, _, share = text.rpartition("=")
+    with suppress(ValueError):
+        if name:
+            return name, float(share)
+    raise nextlook.UsageError(f"--recall takes a class and a fraction, such as defect=0.99, not '{text}'.")
 
 
 def export(model: ModelFolder, out: Annotated[Path, Option(help="A folder for the three files.")]) -> None:
     """Write a gain model as ONNX, with a runner that needs only numpy and onnxruntime."""
     nextlook.export(nextlook.load(model), out)
-    print(f"The export is in {out}. Try: python {out / 'runner.py'} IMAGE.npy")
+    output.say(f"The export is in {out}. Try: python {out / 'runner.py'} IMAGE.npy")

@@ -17,7 +17,7 @@ ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The folder that `t
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON to standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
-EpisodeSeed = Annotated[int | None, Option(help="Fixes the first glimpse and the samples. [default: drawn]")]
+EpisodeSeed = Annotated[int | None, Option(help="Fixes the first glimpse and the samples. [default: 0]")]
 StopAt = Annotated[float | None, Option(help="Stop once a class is this probable. It promises nothing.")]
 Interpolate = Annotated[
     bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
@@ -49,6 +49,13 @@ Sensor = Annotated[
 Steps = Annotated[int | None, Option(help="Glimpses an image. [default: 7; zoom: from the data]")]
 Flip = Annotated[
     bool | None, Option("--flip", help="Mirror training images: good for photographs, bad for text.")
+]
+Turn = Annotated[
+    bool | None, Option("--turn", help="Turn training images by quarters, if they have no upright.")
+]
+Jitter = Annotated[
+    float | None,
+    Option(help="Vary their brightness and colour by this much, such as 0.3. [default: the preset's]"),
 ]
 TrainingSeed = Annotated[int | None, Option(help="Decides the split and the training. [default: 0]")]
 Config = Annotated[Path | None, Option(help="A TOML or JSON file of options and settings.")]

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from nextlook.cli import commands
-from nextlook.errors import NextlookError, UsageError
+from nextlook.errors import NextlookError, Terminated, UsageError, printable
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -22,7 +23,12 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no reason to fail
             stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, _terminate)
     app(prog_name="nextlook")
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated
 
 
 def _print_version(asked: bool) -> None:
@@ -39,12 +45,12 @@ def _root(
 
 
 def _stop(message: str, status: int) -> NoReturn:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     raise typer.Exit(status)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print(printable(f"Warning: {message}"), file=sys.stderr)
 
 
 def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
@@ -63,7 +69,7 @@ def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
         except OSError as error:
             _stop(f"Error: {error}. Check the path and its permissions.", 2 if error.filename else 1)
         except KeyboardInterrupt as interrupt:
-            _stop(f"Interrupted. {interrupt}".strip(), 130)
+            _stop(f"Interrupted. {interrupt}".strip(), 143 if isinstance(interrupt, Terminated) else 130)
 
     return run
 

@@ -11,12 +11,10 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from nextlook.errors import listed
+from nextlook.errors import listed, printable
 
 if TYPE_CHECKING:
     from nextlook.analysis.audit import MeanGain
-    from nextlook.analysis.evaluation import Evaluation
-    from nextlook.analysis.tallies import Stopped
     from nextlook.core.calibration import Calibration
     from nextlook.core.trace import Trace
     from nextlook.data.inspection import Check
@@ -25,22 +23,23 @@ if TYPE_CHECKING:
     from nextlook.studies.papers.results import Results, Run
 
 
-_MOST_PRINTED = 20  # classes; a wider matrix fits no terminal
+def say(line: str) -> None:
+    print(printable(line))
 
 
-def _table(header: Sequence[object], rows: Iterable[Sequence[object]], first: JustifyMethod = "left") -> str:
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], first: JustifyMethod = "left") -> str:
     """The columns after the first are set to the right. No cell is wrapped, or read as markup."""
 
     def cells(row: Sequence[object]) -> list[Text]:
-        return [Text(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row]
+        return [Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row]
 
-    table = Table(box=None, pad_edge=False)
+    grid = Table(box=None, pad_edge=False)
     for number, title in enumerate(cells(header)):
-        table.add_column(title, justify="right" if number else first)
+        grid.add_column(title, justify="right" if number else first)
     for row in rows:
-        table.add_row(*cells(row))
+        grid.add_row(*cells(row))
     Console(file=(text := io.StringIO()), width=sys.maxsize, color_system=None, force_jupyter=False).print(
-        table
+        grid
     )
     return "\n".join(map(str.rstrip, text.getvalue().splitlines()))
 
@@ -49,8 +48,8 @@ def check(result: "Check") -> str:
     groups = f" in {result.groups:,} groups" if result.groups else ""
     counts = [[name, *(split[name] for split in result.splits.values())] for name in result.classes]
     lines = [f"{result.images:,} readable images of {len(result.classes):,} classes{groups}.", ""]
-    lines[1:1] = [f"Labels: {result.tables}"] if result.tables else []
-    lines += [_table(["Class", *result.splits], counts), ""]
+    lines[1:1] = [printable(f"Labels: {result.tables}")] if result.tables else []
+    lines += [table(["Class", *result.splits], counts), ""]
     for title, tally in (
         ("Sizes", result.sizes),
         ("Channels", result.formats),
@@ -61,26 +60,15 @@ def check(result: "Check") -> str:
         )
     lines.append(f"Duplicates: {sum(len(alike) - 1 for alike in result.duplicates) or 'none'}")
     lines.append(f"Problems: {len(result.problems) or 'none'}")
-    return "\n".join(lines + [f"  {problem.path}: {problem.reason}" for problem in result.problems])
-
-
-def per_class(result: "Evaluation") -> str:
-    """With the confusion matrix to the right, if it fits. Its columns are numbered as the rows are."""
-    matrix = result.confusion if len(result.per_class) <= _MOST_PRINTED else None
-    rows: list[list[object]] = [["Class", "Images", "Accuracy", "Precision"]]
-    if matrix:
-        rows[0] += ["Taken for", *range(1, len(matrix) + 1)]
-    for number, (name, each) in enumerate(result.per_class.items()):
-        shares = ("" if share is None else f"{share:.1%}" for share in (each.accuracy, each.precision))
-        title = f"{number + 1:2}. {name}" if matrix else name
-        rows.append([title, each.images, *shares, *(["", *matrix[number]] if matrix else [])])
-    return _table(rows[0], rows[1:])
+    return "\n".join(
+        lines + [printable(f"  {problem.path}: {problem.reason}") for problem in result.problems]
+    )
 
 
 def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:
     """A table of fractions, with a row for each glimpse."""
     rows = enumerate(zip(*columns.values(), strict=True), start=1)
-    return _table(["Glimpse", *columns], ([step, *map(percent, row)] for step, row in rows), "right")
+    return table(["Glimpse", *columns], ([step, *map(percent, row)] for step, row in rows), "right")
 
 
 def percent(share: float) -> str:
@@ -92,7 +80,7 @@ def mean_gains(means: Mapping[str, "MeanGain"], heading: str = "Positions") -> s
     rows = (
         [name, *map("{:.3f}".format, (each.predicted, each.kl, each.fall))] for name, each in means.items()
     )
-    return _table([heading, "Predicted", "Realised KL", "Fall in cross-entropy"], rows)
+    return table([heading, "Predicted", "Realised KL", "Fall in cross-entropy"], rows)
 
 
 def results(results: "Results") -> str:
@@ -101,7 +89,7 @@ def results(results: "Results") -> str:
         for run in results.runs
     )
     return "\n".join(
-        [_table(["Run", "Seed", "Accuracy", "95% interval", "Paper"], rows), *_verdicts(results.claims)]
+        [table(["Run", "Seed", "Accuracy", "95% interval", "Paper"], rows), *_verdicts(results.claims)]
     )
 
 
@@ -110,14 +98,25 @@ def comparison(results: "Comparison", out: Path) -> str:
         [
             each.name,
             *_last(each),
+            "" if each.auc is None else f"{each.auc:.3f}",
             f"{each.area[-1]:.0%}",
             percent(each.pixels_read[-1]),
             round(each.images_per_second),
         ]
         for each in results.methods
     )
-    table = _table(["Method", "Accuracy", "95% interval", "Area", "Pixels read", "Images a second"], rows)
-    return "\n".join([table, *_verdicts(results.claims), f"The report is {out / 'report.html'}."])
+    methods = table(
+        ["Method", "Accuracy", "95% interval", "AUC", "Area", "Pixels read", "Images a second"], rows
+    )
+    folded = results.protocol if "folds" in results.recipe["shared"] else []
+    return "\n".join(
+        [
+            methods,
+            *map(printable, folded),
+            *_verdicts(results.claims),
+            printable(f"The report is {out / 'report.html'}."),
+        ]
+    )
 
 
 def _last(run: "Run | Summary") -> tuple[str, str]:
@@ -125,10 +124,10 @@ def _last(run: "Run | Summary") -> tuple[str, str]:
 
 
 def _verdicts(claims: "list[Claim]") -> list[str]:
-    return [f"{'Holds' if claim.holds else 'Fails'}: {claim.text}" for claim in claims]
+    return [printable(f"{'Holds' if claim.holds else 'Fails'}: {claim.text}") for claim in claims]
 
 
-def calibration(fitted: "Calibration") -> str:
+def calibration(fitted: "Calibration", classes: list[str]) -> str:
     for_temperatures, for_rule, for_sets = fitted.images
     lines = [f"Temperatures, from {for_temperatures:,} images: {_each(fitted.temperatures, '.2f')}"]
     if fitted.thresholds and fitted.max_loss:
@@ -142,6 +141,20 @@ def calibration(fitted: "Calibration") -> str:
             f"Label sets, from {for_sets:,} images: the top class, and any at {fitted.set_floor:.3g} or more",
             f"  On average, at least {100 * fitted.coverage:g}% of the sets hold the true label.",
         ]
+    if recall := fitted.recall:
+        lines += [
+            printable(
+                f"Recall, from {recall.images:,} images: the label is '{classes[recall.label]}' "
+                f"wherever its probability is {recall.floors[-1]:.3g} or more"
+            ),
+            f"  With {100 * fitted.confidence:g}% confidence, at least {100 * recall.share:g}% of its scenes "
+            "get it.",
+        ]
+        if recall.false_alarms is not None:
+            lines.append(f"  That costs false alarms on {recall.false_alarms:.1%} of the other scenes.")
+    if fitted.familiarity:
+        flagged = fitted.familiarity.false_alarms
+        lines.append(f"Unfamiliar scenes are flagged, and so are about {flagged:.1%} of the familiar ones.")
     return "\n".join(lines)
 
 
@@ -149,26 +162,18 @@ def _each(values: Sequence[float], form: str) -> str:
     return listed((format(value, form) for value in values), 12)
 
 
-def stopped(result: "Stopped", is_calibrated: bool) -> str:
-    text = (
-        f"Stopping early: {result.accuracy:.2%} right after {result.mean_glimpses:.2f} glimpses on average, "
-        f"from {percent(result.pixels_read)} of the pixels, and {result.undecided:.1%} undecided."
-    )
-    if result.coverage is not None:
-        text += f"\nLabel sets: {result.coverage:.2%} hold the true label, with {result.set_size:.2f} labels."
-    if result.guaranteed < 1 and is_calibrated:
-        text += f"\nNo guarantee holds for {1 - result.guaranteed:.1%} of these episodes."
-    return text
-
-
 def prediction(path: Path, trace: "Trace", as_json: bool) -> str:
     if not as_json:
         notes = [f"{trace.label} ({trace.probability:.1%}) after {trace.steps} glimpse(s)"]
         notes += ["undecided"] * (trace.calibrated and trace.undecided)
         notes += [f"one of {listed(trace.label_set or ())}"] if len(trace.label_set or ()) > 1 else []
+        notes += ["unfamiliar, so no guarantee"] * bool(trace.unfamiliar)
         notes += [f"no guarantee ({listed(trace.lapsed)})"] if trace.lapsed else []
-        return f"{path}: {'; '.join(notes)}"
-    promises = {name: getattr(trace, name) for name in ("undecided", "label_set", "guaranteed", "lapsed")}
+        return printable(f"{path}: {'; '.join(notes)}")
+    promises = {
+        name: getattr(trace, name)
+        for name in ("undecided", "label_set", "guaranteed", "lapsed", "unfamiliar")
+    }
     return json.dumps(
         {
             "path": str(path),

@@ -17,6 +17,7 @@ from nextlook.cli.flags import (
     Epochs,
     Flip,
     Glimpse,
+    Jitter,
     Limit,
     Minutes,
     Preset,
@@ -27,6 +28,7 @@ from nextlook.cli.flags import (
     Steps,
     Stride,
     TrainingSeed,
+    Turn,
 )
 from nextlook.errors import UsageError, listed
 
@@ -70,6 +72,9 @@ def compare(
     backbone: Backbone = None,
     boxes: Boxes = None,
     flip: Flip = None,
+    turn: Turn = None,
+    jitter: Jitter = None,
+    folds: Annotated[int | None, Option(help="Cross-validate on all the images, by class and group.")] = None,
     seed: TrainingSeed = None,
     seeds: Seeds = 1,
     limit: Limit = None,
@@ -118,4 +123,4 @@ def reproduce(
     ):
         raise UsageError(f"'{name}' follows its paper's protocol. Leave out {listed(given)}.")
     print(output.results(reproduce(name, out, data, epochs, seed, device)))
-    print(f"The results and their figure are in {out}.")
+    output.say(f"The results and their figure are in {out}.")

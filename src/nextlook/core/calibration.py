@@ -1,12 +1,15 @@
 """What `calibrate` fitted, and how an episode applies it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
 
+from nextlook.core.familiarity import Familiarity
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule
 from nextlook.core.schema import Schema
 
@@ -20,9 +23,24 @@ def tempered(probabilities: NDArray[np.float32], temperature: ArrayLike) -> NDAr
     return (weights / weights.sum(axis=-1, keepdims=True)).astype(np.float32)
 
 
+def at_true_frequencies(log_belief: Tensor, repeats: Sequence[int]) -> Tensor:
+    """By Bayes' rule, for a model whose training saw each class's images that many times an epoch."""
+    return (log_belief - log_belief.new_tensor(repeats).log()).log_softmax(dim=-1) if repeats else log_belief
+
+
 def in_label_set(probabilities: NDArray[np.float32], floor: float) -> NDArray[np.bool_]:
     """Which classes (..., classes) a conformal set holds. The most probable one is always among them."""
     return probabilities >= probabilities.max(axis=-1, keepdims=True).clip(max=floor)
+
+
+class Recall(Schema):
+    """The answer is one class whenever its probability reaches the last floor, however small that is."""
+
+    label: NonNegativeInt  # the class's index
+    share: float = Field(gt=0, lt=1)  # of its scenes, that is promised
+    floors: tuple[NonNegativeFloat, ...]  # for each step; to stop with another answer, it must be below
+    images: PositiveInt  # of the class, that fitted them
+    false_alarms: float | None = None  # the share of the other calibration images that get this answer
 
 
 class Calibration(Schema):
@@ -34,6 +52,8 @@ class Calibration(Schema):
     confidence: float = Field(default=0.95, gt=0, lt=1)
     coverage: float | None = Field(default=None, gt=0, lt=1)
     set_floor: float | None = Field(default=None, ge=0, le=1)  # the least probability in a label set
+    recall: Recall | None = None
+    familiarity: Familiarity | None = None  # the first release did not fit one
     images: tuple[int, int, int]  # that fitted the temperatures, the thresholds and the floor
     policy: str | None = None  # the identity of a user's own
     read_cost: PositiveFloat = 1.0
@@ -43,7 +63,13 @@ class Calibration(Schema):
 
     @property
     def has_promises(self) -> bool:
-        return (self.max_loss, self.coverage) != (None, None)
+        return (self.max_loss, self.coverage, self.recall) != (None, None, None)
+
+    def answer(self, belief: NDArray[np.float32]) -> int:
+        """The class to name, from probabilities (classes,)."""
+        if self.recall and belief[self.recall.label] >= self.recall.floors[-1]:
+            return self.recall.label
+        return int(belief.argmax())
 
     @property
     def costs(self) -> Costs:

@@ -1,22 +1,30 @@
 """Reading text, and writes that either happen whole or leave what was there."""
 
+import errno
 import math
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from charset_normalizer import from_bytes
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from nextlook.errors import NextlookError, UsageError, warn
 
 _LOCK = ".lock"
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
+
+
+def partial_beside(path: Path) -> Path:
+    """A name that no file of the user's has, for what will become `path`."""
+    return path.with_name(f".nextlook-{secrets.token_hex(8)}.partial")
 
 
 def atomic_write(path: Path, content: bytes) -> None:
     """Replace `path` by one rename, once the content is safely on disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = partial_beside(path)
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -50,16 +58,28 @@ def make_folder(folder: Path) -> None:
         raise UsageError(f"Cannot make the folder {folder}: {error.strerror}. Choose another path.") from None
 
 
+def locked(path: Path, timeout: float = 0) -> BaseFileLock:
+    """An acquired lock. On a file system without `flock` it is a file, which can outlive a killed run."""
+    lock: BaseFileLock = FileLock(path)
+    try:
+        lock.acquire(timeout)
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        (lock := SoftFileLock(f"{path}.held")).acquire(timeout)
+    return lock
+
+
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer. The system drops the claim if the process dies."""
+    """Be the folder's only writer."""
     make_folder(folder)
-    lock = FileLock(folder / _LOCK, timeout=0)
     try:
-        lock.acquire()
-    except Timeout:
+        lock = locked(folder / _LOCK)
+    except Timeout as busy:
         raise UsageError(
-            f"Another run is writing to {folder}. Wait for it, or choose another folder."
+            f"Another run is writing to {folder}. Wait for it, or choose another folder. "
+            f"If that run was killed, delete {busy.lock_file}."
         ) from None
     try:
         yield

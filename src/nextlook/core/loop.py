@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from nextlook.core.boxes import Box
-from nextlook.core.calibration import Calibration, tempered
+from nextlook.core.calibration import Calibration, at_true_frequencies, tempered
 from nextlook.core.constraints import Constraints
+from nextlook.core.familiarity import appearance
 from nextlook.core.interfaces import Agent, Choice, Sensor, Situation
 from nextlook.core.options import EpisodeOptions, has_stop_rule
 from nextlook.core.policies import check_choice
@@ -36,7 +37,11 @@ class Loop:
         options: EpisodeOptions,
         calibration: Calibration | None = None,
         completions: int = 0,
+        repeats: Sequence[int] = (),
+        describes: bool = False,
     ) -> None:
+        self._repeats = repeats
+        self._describes = describes or bool(calibration and calibration.familiarity)
         self._agent = agent
         self._rules = rules = stop_rules(options, calibration, budget)
         self._may_settle = (
@@ -114,8 +119,9 @@ class Loop:
         self._state = observer.update(self._state, glimpses, positions)
         self._history = torch.cat([self._history, positions[:, None]], dim=1)
         log_belief = observer.log_belief(self._state).cpu()
-        belief = self._calibrated(log_belief.exp())
-        self._recorder.add_step(running, replace(choice, positions=positions), belief, log_belief)
+        belief = self._calibrated(at_true_frequencies(log_belief, self._repeats).exp())
+        looks = appearance(glimpses, self.sensor.channels) if self._describes else None
+        self._recorder.add_step(running, replace(choice, positions=positions), belief, log_belief, looks)
         self._drop_stopped(belief)
         self._drop_stuck()
 

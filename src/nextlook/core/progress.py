@@ -1,11 +1,14 @@
 """A progress bar on standard error."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from nextlook.errors import printable
 
 Show = Callable[[str, float], None]  # a description, and the fraction done
 
@@ -15,6 +18,10 @@ _LOG_LINE_SECONDS = 15.0
 
 def quietly(*_: object) -> None:
     """Stands in for a progress bar."""
+
+
+def tell(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 @contextmanager
@@ -37,7 +44,7 @@ def progress_bar(enabled: bool) -> Iterator[Show]:
         nonlocal shown_at
         if not enabled or time.monotonic() - shown_at < (_REDRAW_SECONDS if is_live else _LOG_LINE_SECONDS):
             return
-        shown_at = time.monotonic()
+        shown_at, description = time.monotonic(), printable(description)
         if is_live:
             bar.start()
             bar.update(task, description=description, completed=fraction, refresh=True)

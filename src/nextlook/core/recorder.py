@@ -27,6 +27,7 @@ class _Step:
     log_beliefs: list[NDArray[np.float32]]
     scores: list[NDArray[np.float32] | None]
     completions: list[NDArray[np.float32] | None]
+    appearances: list[NDArray[np.float32] | None]
 
 
 class Recorder:
@@ -82,7 +83,14 @@ class Recorder:
         for episode, position in zip(running, positions.tolist(), strict=True):
             self._preliminary[episode].append(tuple(position))
 
-    def add_step(self, running: list[int], choice: Choice, belief: Tensor, log_belief: Tensor) -> None:
+    def add_step(
+        self,
+        running: list[int],
+        choice: Choice,
+        belief: Tensor,
+        log_belief: Tensor,
+        appearance: Tensor | None,
+    ) -> None:
         def rows(values: Tensor | None) -> list[Any]:
             return [None] * len(running) if values is None else list(values.cpu().numpy())
 
@@ -96,6 +104,7 @@ class Recorder:
                 rows(log_belief),
                 rows(choice.scores),
                 rows(imagined),
+                rows(appearance),
             )
         )
 
@@ -105,6 +114,10 @@ class Recorder:
         probabilities = np.array([step.beliefs[row] for step, row in taken])
         reason = self.stop_reasons.get(episode)
         lapsed = [] if calibration is None else self.departures + calibration.lapses(self._options, size)
+        counts: list[Any] = [step.appearances[row] for step, row in taken]
+        appearance, unfamiliar = None if counts[0] is None else np.cumsum(counts, axis=0), None
+        if reason and calibration and (familiar := calibration.familiarity) and appearance is not None:
+            unfamiliar = bool(familiar.distances(appearance[-1]) > familiar.limit)
         return Trace(
             classes=self._classes,
             size=size,
@@ -130,11 +143,17 @@ class Recorder:
             calibrated=calibration is not None,
             label_set=None if reason is None else self._label_set(probabilities[-1]),
             lapsed=list(dict.fromkeys(lapsed)),
-            guaranteed=bool(reason and calibration and calibration.has_promises and not lapsed),
+            guaranteed=bool(
+                reason and calibration and calibration.has_promises and not (lapsed or unfamiliar)
+            ),
+            unfamiliar=unfamiliar,
+            answer=None if calibration is None else calibration.answer(probabilities[-1]),
+            appearance=appearance,
         )
 
     def _label_set(self, belief: NDArray[np.float32]) -> list[str] | None:
         if self._calibration is None or self._calibration.set_floor is None:
             return None
         is_member = in_label_set(belief, self._calibration.set_floor)
+        is_member[self._calibration.answer(belief)] = True
         return [self._classes[index] for index in np.argsort(-belief, kind="stable") if is_member[index]]

@@ -16,6 +16,8 @@ from nextlook.errors import UsageError
 
 Seeds = NDArray[np.uint64]
 
+COMMAND_SEED = 0  # of the episodes of `predict` and `explain`, unless they are given another
+
 
 def splitmix(seeds: ArrayLike, index: ArrayLike) -> Seeds:
     """Output number `index`, from 0, of SplitMix64 started at `seeds`. The two broadcast.

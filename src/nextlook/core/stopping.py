@@ -6,7 +6,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from nextlook.core.calibration import Calibration
+from nextlook.core.calibration import Calibration, Recall
 from nextlook.core.interfaces import StopRule
 from nextlook.core.options import EpisodeOptions
 from nextlook.errors import UsageError
@@ -45,10 +45,15 @@ class StopWhenCalibrated(StopRule):
     """Stop once one class is as probable as the threshold that `calibrate` found for this step."""
 
     thresholds: tuple[float, ...]
+    recall: Recall | None = None
     reason = "calibrated"
 
     def stops(self, belief: Tensor, steps: int) -> Tensor:
-        return belief.amax(dim=-1) >= self.thresholds[steps - 1]
+        sureness, leaders = belief.max(dim=-1)
+        is_sure, recall = sureness >= self.thresholds[steps - 1], self.recall
+        if recall is None:
+            return is_sure
+        return is_sure & ((leaders == recall.label) | (belief[:, recall.label] < recall.floors[steps - 1]))
 
 
 def budget_of(options: EpisodeOptions, most: int) -> int:
@@ -64,5 +69,5 @@ def stop_rules(options: EpisodeOptions, calibration: Calibration | None, budget:
     if options.stop_at is not None:
         early = [StopAtConfidence(options.stop_at)]
     elif calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
-        early = [StopWhenCalibrated(calibration.thresholds)]
+        early = [StopWhenCalibrated(calibration.thresholds, calibration.recall)]
     return [*early, StopAtBudget(budget_of(options, budget))]

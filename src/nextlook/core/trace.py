@@ -49,7 +49,12 @@ class Trace:
             model was calibrated with a coverage.
         lapsed: How the episode departs from those of calibration: "policy", "budget", "stop rule", "costs",
             "forbidden regions", "resolution", "another box" or "failed read". Any of them voids its promises.
-        guaranteed: The episode has ended, `calibrate` promised a loss or a coverage, and nothing has lapsed.
+        unfamiliar: Whether the reads are unlike those of calibration. `None` until the episode has ended,
+            and if the model cannot tell: it is not calibrated, or an earlier release calibrated it.
+        guaranteed: The episode has ended, `calibrate` made a promise, nothing has lapsed, and the scene is
+            not unfamiliar.
+        answer: The index of `label`, if a calibration chose it.
+        appearance: (steps, counts), the running histograms that `unfamiliar` is judged from, where it is.
 
     >>> trace = model.look(images[0], seed=0)
     >>> trace.steps, trace.probabilities.shape, trace.stop_reason
@@ -83,16 +88,19 @@ class Trace:
     label_set: list[str] | None = field(default=None, repr=False)
     lapsed: list[str] = field(default_factory=list, repr=False)
     guaranteed: bool = field(default=False, repr=False)
+    unfamiliar: bool | None = field(default=None, repr=False)
+    answer: int | None = field(default=None, repr=False)
+    appearance: NDArray[np.float32] | None = field(default=None, repr=False)
 
     @property
     def label(self) -> str:
-        """The most probable class after the last glimpse."""
-        return self.classes[int(self.probabilities[-1].argmax())]
+        """The most probable class after the last glimpse, unless a promised recall names its own."""
+        return self.classes[label_index(self)]
 
     @property
     def probability(self) -> float:
         """The probability of `label`."""
-        return float(self.probabilities[-1].max())
+        return float(self.probabilities[-1, label_index(self)])
 
     @property
     def steps(self) -> int:
@@ -144,7 +152,11 @@ class Trace:
         return picture_of_trace(self)
 
 
+def label_index(trace: Trace) -> int:
+    return int(trace.probabilities[-1].argmax()) if trace.answer is None else trace.answer
+
+
 def log_odds_rises(trace: Trace) -> NDArray[np.float64]:
     """How much each glimpse (steps,) raised the log-odds of the final answer."""
-    logs, label = np.array(trace.log_beliefs, np.float64), int(trace.probabilities[-1].argmax())
+    logs, label = np.array(trace.log_beliefs, np.float64), label_index(trace)
     return np.diff(logs[:, label] - np.logaddexp.reduce(np.delete(logs, label, axis=1), axis=1))

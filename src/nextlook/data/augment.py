@@ -37,6 +37,20 @@ def augmented(
     return canvases.view(-1, channels).index_select(0, pixels.flatten()).view(-1, height, width, channels)
 
 
+def turned(canvases: Tensor, generator: torch.Generator, boxes: Tensor) -> Tensor:
+    """Each by some quarter turns, or half turns unless it is square. Boxes move along, in place."""
+    count, height, width, _ = canvases.shape
+    turns = torch.randint(4, (count,), generator=generator) * (1 if height == width else 2) % 4
+    result = canvases.clone()
+    for quarters in turns.unique().tolist():
+        rows = turns == quarters
+        result[rows] = canvases[rows].rot90(quarters, (1, 2))
+        for side in (width, height, width)[:quarters]:
+            top, left, tall, wide = boxes[rows].unbind(dim=-1)
+            boxes[rows] = torch.stack([side - left - wide, top, wide, tall], dim=-1)
+    return result
+
+
 def jittered(canvases: Tensor, jitter: float, generator: torch.Generator) -> Tensor:
     """Normalised canvases (n, height, width, channels), each with its own contrast, brightness and tint."""
     if not jitter:

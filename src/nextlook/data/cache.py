@@ -100,7 +100,7 @@ class ImageCache:
             if isinstance(outcome, Problem):
                 problems.append(outcome)
             else:
-                rows[row] = self._keys[places[row]], 0, 0, *outcome
+                rows[row] = self._keys[places[row]], 0, 0, 0, *outcome
             show(_READING, done / len(missing))
         self._remember(rows)
         return rows, problems

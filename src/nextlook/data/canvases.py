@@ -70,6 +70,13 @@ class Stored(ABC):
         return replace(self, rows=self.rows[places])
 
     @property
+    def types(self) -> tuple[str, ...]:
+        """Those that the images may have had. Resizing turns any float into a float32."""
+        found = [np.dtype(code.decode()) for code in set(self.rows["type"].tolist())]
+        floats = ["float32", "float64"] * any(each.kind == "f" for each in found)
+        return tuple(sorted({*(each.name for each in found if each.itemsize <= 8), *floats}))
+
+    @property
     def white(self) -> float | None:
         """The level that all of them can be brought to."""
         white = float(self.rows["white"].max())

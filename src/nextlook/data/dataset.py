@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nextlook.core.boxes import Box
+from nextlook.core.preprocessing import white_of
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.data.problems import Problem
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
@@ -34,6 +35,7 @@ class Example:
     group: str | None = None  # such as a patient, whose images must stay in one split
     boxes: tuple[tuple[Box, str], ...] = ()  # where its evidence is known to be, and of which class
     index_key: int | None = None  # in place of a fingerprint, if its pixels change from one read to the next
+    site: str | None = None  # such as a hospital or a line, for which `eval` gives figures of its own
 
     def identity(self, scene: Scene) -> int:
         """From its pixels, as they were read."""
@@ -83,6 +85,22 @@ def fingerprint(scene: Scene) -> int:
     for piece in scene.identity() if isinstance(scene, TiledPixels) else [np.ascontiguousarray(scene).data]:
         digest.update(piece)
     return int.from_bytes(digest.digest(), "little") >> 1
+
+
+def other_fingerprints(
+    pixels: Pixels, types: Iterable[str], white: float | None, channels: int
+) -> Iterator[int]:
+    """Those that an image had, if it is a converted copy of one with such a type, white and channels."""
+    is_recoloured = (channels, pixels.shape[2]) == (1, 3) and (pixels == pixels[..., :1]).all()
+    pixels, own_white = pixels[..., :1] if is_recoloured else pixels, white_of(pixels.dtype)
+    for dtype in map(np.dtype, types):
+        if dtype == pixels.dtype and not is_recoloured:
+            continue
+        for was, now in {(1, 1), (white or 1, own_white or 1)}:
+            values = pixels.astype(np.float64) * was / now
+            with np.errstate(invalid="ignore", over="ignore"):
+                copy = (values if dtype.kind == "f" else values.round()).astype(dtype)
+            yield fingerprint(copy)
 
 
 def read_whole(source: Any, done: Conversions | None = None, *, keep_tiles: bool = False) -> Scene:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from nextlook.core.boxes import Box, overlap
-from nextlook.core.files import make_folder
+from nextlook.core.files import make_folder, partial_beside
 from nextlook.core.progress import Show
 from nextlook.data.parallel import in_parallel
 from nextlook.errors import UsageError
@@ -53,7 +53,7 @@ def write_scenes(
             "The source needs three classes in each split, and sides of at most 32 pixels. Give MNIST."
         )
     counts = {"train": scenes, "test": scenes // (10 if is_nested else 5)}
-    partial_folder, suffix = out.with_name(f".{out.name}.partial"), ".tif" if is_nested else ".png"
+    partial_folder, suffix = partial_beside(out), ".tif" if is_nested else ".png"
     jobs = [
         (split, f"images/{split}-{number:05}{suffix}")
         for split, count in counts.items()
@@ -72,7 +72,6 @@ def write_scenes(
 
     labels: list[tuple[Any, ...]] = [("file", "label", "split")]
     boxes: list[tuple[Any, ...]] = [("file", "label", "xmin", "ymin", "xmax", "ymax")]
-    shutil.rmtree(partial_folder, ignore_errors=True)
     make_folder(partial_folder / "images")
     try:
         for (split, name), (label, found) in zip(jobs, in_parallel(drawn, range(len(jobs))), strict=True):

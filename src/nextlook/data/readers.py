@@ -113,12 +113,12 @@ def _parquet_files(entries: list[Path]) -> list[Path]:
     ]
 
 
-def plot_path(out: str | os.PathLike[str] | None, data: Any) -> Path | None:
+def output_path(out: str | os.PathLike[str] | None, data: Any, suffix: str = ".png") -> Path | None:
     """Checked before the work begins."""
     if out is None:
         return None
     out = Path(out)
-    if out.suffix.lower() != ".png" or out.is_dir():
-        raise UsageError(f"Cannot write {out}. Give a file name that ends in .png.")
+    if out.suffix.lower() != suffix or out.is_dir():
+        raise UsageError(f"Cannot write {out}. Give a file name that ends in {suffix}.")
     refuse_inside_data(out, data)
     return out

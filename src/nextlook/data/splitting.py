@@ -11,12 +11,13 @@ from nextlook.data.dataset import UNSPLIT, Splits
 
 SPLITS = ("train", "validation", "calibration", "test")
 CALIBRATED = "calibrated"  # recorded beside those: the images that `calibrate` used, from wherever
+INHERITED = "inherited"  # and those, not in its own data, that shaped the model that it started from
 
 SplitRecord = dict[str, NDArray[np.int64]]  # a part's name to its images' fingerprints
 
 # For each part that can be set aside: its share of the images, and the most that it takes.
 _SHARES = {"validation": (0.1, 2_000), "test": (0.15, 10_000), "calibration": (0.05, 2_000)}
-_FEWEST_FOR_CALIBRATION = 2_000  # with fewer images, the part would be too small to guarantee anything
+FEWEST_FOR_CALIBRATION = 2_000  # with fewer images, the part would be too small to guarantee anything
 _FEWEST_LEFT_TO_TRAIN = 2  # a class
 
 
@@ -26,26 +27,64 @@ def set_aside(
     wanted: Collection[str],
     seed: int,
     groups: Sequence[str | None] = (),
+    known: SplitRecord | None = None,
 ) -> SplitRecord:
     """Split images, class by class, into "train" and the `wanted` parts.
 
     The outcome depends on content and seed alone, not on order. Copies of an image stay together, and so
-    does a group.
+    does a group. Whatever an earlier model has `known` stays in the part where that had it.
     """
+    label_of = _labels_by_image(fingerprints, labels)
+    order = shuffled(np.array(sorted(label_of)), seed).tolist()
+    bundles = _bundles(fingerprints.tolist(), groups, order) if any(groups) else [[each] for each in order]
+    # Where a bundle was in several parts, the one that had the most say in the model wins.
+    says, kept, new = (INHERITED, *SPLITS), dict[str, list[int]](), []
+    was = {image: rank for rank in reversed(range(len(says))) for image in (known or {}).get(says[rank], ())}
+    for bundle in bundles:
+        if ranks := [was[image] for image in bundle if image in was]:
+            kept.setdefault(name if (name := says[min(ranks)]) in wanted else "train", []).extend(bundle)
+        else:
+            new.append(bundle)
+    label_of = {image: label_of[image] for bundle in new for image in bundle}
+    shares = {
+        name: min(share, most / max(1, len(label_of)))
+        for name, (share, most) in _SHARES.items()
+        if name in wanted and (name != "calibration" or len(label_of) >= FEWEST_FOR_CALIBRATION)
+    }
+    parts = _by_bundles(new, label_of, shares) if any(groups) else _by_images([*label_of], label_of, shares)
+    return {
+        name: np.array(sorted(parts.get(name, []) + kept.get(name, [])), dtype=np.int64)
+        for name in ("train", *wanted)
+    }
+
+
+def folds_of(
+    fingerprints: NDArray[np.int64],
+    labels: Sequence[str],
+    groups: Sequence[str | None],
+    count: int,
+    seed: int,
+) -> NDArray[np.int64]:
+    """Each image's fold. The classes are spread evenly, and copies and groups stay together."""
+    label_of, fold_of = _labels_by_image(fingerprints, labels), dict[int, int]()
+    bundles = _bundles(fingerprints.tolist(), groups, shuffled(np.array(sorted(label_of)), seed).tolist())
+    totals, held = Counter(label_of.values()), [Counter[str]() for _ in range(count)]
+    for bundle in sorted(bundles, key=len, reverse=True):
+        counts = Counter(map(label_of.__getitem__, bundle))
+        crowding = [
+            (sum(counts[label] * has[label] / totals[label] ** 2 for label in counts), has.total())
+            for has in held
+        ]
+        held[fold := crowding.index(min(crowding))].update(counts)
+        fold_of |= dict.fromkeys(bundle, fold)
+    return np.array([fold_of[image] for image in fingerprints.tolist()])
+
+
+def _labels_by_image(fingerprints: NDArray[np.int64], labels: Sequence[str]) -> dict[int, str]:
     label_of: dict[int, str] = {}
     for image, label in zip(fingerprints.tolist(), labels, strict=True):
         label_of[image] = min(label, label_of.get(image, label))
-    shares = {
-        name: min(share, most / len(label_of))
-        for name, (share, most) in _SHARES.items()
-        if name in wanted and (name != "calibration" or len(label_of) >= _FEWEST_FOR_CALIBRATION)
-    }
-    order = shuffled(np.array(sorted(label_of)), seed).tolist()
-    if any(groups):
-        parts = _by_bundles(_bundles(fingerprints.tolist(), groups, order), label_of, shares)
-    else:
-        parts = _by_images(order, label_of, shares)
-    return {name: np.array(sorted(parts.get(name, [])), dtype=np.int64) for name in ("train", *wanted)}
+    return label_of
 
 
 def shuffled(values: NDArray[np.int64], seed: int) -> NDArray[np.int64]:

@@ -7,9 +7,10 @@ killed run leaves nothing half-made, and a run that has mapped the file is not d
 import io
 import os
 import shutil
-import sys
 import tempfile
 import time
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import blake2b
@@ -17,22 +18,23 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from nextlook.core.files import atomic_write
+from nextlook.core.files import atomic_write, locked
+from nextlook.core.progress import tell
 from nextlook.errors import NextlookError, UsageError, warn
 
 VARIABLE = "NEXTLOOK_CACHE"
 
-_VERSION = 1  # part of every name, so raise it with any change to how images are decoded or kept
+_VERSION = 2  # part of every name, so raise it with any change to how images are decoded or kept
 _ARRAYS, _INDEX = ".shelf", ".shelf-index"
 _UNUSED_SECONDS = 30 * 24 * 3600
 _TOLERATED_WASTE = 1 << 28  # bytes
 _ALIGNMENT = 8
 
-Index = NDArray[np.void]  # a row for each array: its "key", its "start" and "end" in bytes, and any facts
+Index = NDArray[np.void]  # a row for each array: its "key", "start" and "end" in bytes, "crc", and any facts
 Fields = list[tuple[str, str]]  # of those facts
 
 
@@ -49,9 +51,10 @@ def cache_folder() -> Path:
 
 def index_of(name: object, fields: Fields) -> Index:
     """That of a store, which is empty if the store is missing or damaged. It needs no claim."""
-    row, stem = np.dtype([("key", "i8"), ("start", "i8"), ("end", "i8"), *fields]), _stem(name)
-    with suppress(OSError, ValueError, EOFError):
-        index = np.load(stem.with_suffix(_INDEX), allow_pickle=False)
+    row, stem = np.dtype([("key", "i8"), ("start", "i8"), ("end", "i8"), ("crc", "u4"), *fields]), _stem(name)
+    with suppress(OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        with zipfile.ZipFile(stem.with_suffix(_INDEX)) as archive:  # which has a checksum of its own
+            index = np.load(io.BytesIO(archive.read("index.npy")), allow_pickle=False)
         if index.dtype == row and index["end"].max() <= stem.with_suffix(_ARRAYS).stat().st_size:
             return index
     return np.zeros(0, row)
@@ -98,7 +101,7 @@ class ArrayStore:
         self._file.write(content)
         if self._count == len(self._index):
             self._index = np.concatenate([self._index, np.zeros(self._count // 2 + 64, self._index.dtype)])
-        self._index[self._count] = key, self._end, self._end + len(content), *facts
+        self._index[self._count] = key, self._end, self._end + len(content), zlib.crc32(content), *facts
         self._count, self._end = self._count + 1, self._end + len(content)
 
     def keep(self) -> None:
@@ -106,7 +109,7 @@ class ArrayStore:
         self._file.flush()
         if self._index_path is not None and self._count > self._kept:
             os.fsync(self._file.fileno())
-            np.save(saved := io.BytesIO(), self.index)
+            np.savez(saved := io.BytesIO(), index=self.index)
             atomic_write(self._index_path, saved.getvalue())
             self._kept = self._count
 
@@ -122,7 +125,7 @@ def claimed_store(
 ) -> Iterator[ArrayStore]:
     """The store of that name, for this run alone, or with `None` a temporary one.
 
-    It is emptied first if most of it is not among the keys `in_use`.
+    It is emptied first if it is damaged, or if most of it is not among the keys `in_use`.
     """
     try:
         with ExitStack() as stack:
@@ -131,7 +134,7 @@ def claimed_store(
                 yield ArrayStore(file, index_of(None, fields), None)
                 return
             stem, index = _stem(name), index_of(name, fields)
-            if not len(index) or (in_use is not None and _is_mostly_waste(index, in_use)):
+            if not _is_sound(stem, index, in_use) or (in_use is not None and _is_mostly_waste(index, in_use)):
                 index = index[:0]
                 _remove(stem)
             store = ArrayStore(
@@ -155,19 +158,36 @@ def _stem(name: object) -> Path:
 
 
 def _claim(stem: Path, stack: ExitStack) -> bool:
-    lock = FileLock(stem.with_suffix(".lock"))
     try:
         stem.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds copies of users' images
         try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            print("Waiting for another run that is reading the same images.", file=sys.stderr)
-            lock.acquire()
+            lock = locked(stem.with_suffix(".lock"))
+        except Timeout as busy:
+            tell(
+                "Waiting for another run that is reading the same images.",
+                f"If that run was killed, delete {busy.lock_file}.",
+            )
+            lock = locked(stem.with_suffix(".lock"), timeout=-1)
     except OSError as error:
         warn(f"Nothing is cached, since {stem.parent} is not writable: {error.strerror}. Set {VARIABLE}.")
         return False
     stack.callback(lock.release)
     return True
+
+
+def _is_sound(stem: Path, index: Index, in_use: NDArray[np.int64] | None) -> bool:
+    if not stem.with_suffix(_INDEX).exists():
+        return False
+    needed = index if in_use is None else index[np.isin(index["key"], in_use)]
+    is_sound = len(index) > 0
+    if is_sound:
+        with stem.with_suffix(_ARRAYS).open("rb") as file:
+            for start, end, crc in needed[needed["end"] > needed["start"]][["start", "end", "crc"]].tolist():
+                file.seek(start)
+                is_sound = is_sound and zlib.crc32(file.read(end - start)) == crc
+    if not is_sound:
+        warn(f"The cache {stem.with_suffix(_ARRAYS)} is damaged, so it is made again from the images.")
+    return is_sound
 
 
 def _is_mostly_waste(index: Index, in_use: NDArray[np.int64]) -> bool:
@@ -186,5 +206,6 @@ def _remove_unused() -> None:
     for path in cache_folder().glob(f"{'[0-9a-f]' * 16}{_ARRAYS}"):
         with suppress(OSError):  # which includes a store that is claimed
             if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
-                with FileLock(path.with_suffix(".lock"), timeout=0):
+                with ExitStack() as stack:
+                    stack.callback(locked(path.with_suffix(".lock")).release)
                     _remove(path)

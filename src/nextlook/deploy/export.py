@@ -36,7 +36,7 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
     ['export.json', 'runner.py', 'step.onnx']
     """
     out, classifier = Path(out), classifier_of(model)
-    step = Step(copy.deepcopy(_exportable(classifier, out)).cpu()).eval()
+    step = Step(copy.deepcopy(_exportable(classifier, out)).cpu(), classifier.config.repeats).eval()
     graph = _graph(step)
     # The runner checks this digest, so a write that fails halfway cannot pair old weights with new names.
     description = _description(classifier, step) | {"graph": hashlib.sha256(graph).hexdigest()}

@@ -33,6 +33,7 @@ class Runner:
             raise ValueError(f"The files in {folder} are not from one export. Export the model again.")
         self.step = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self.fitted = model["stop"]["calibration"] or {}
+        self.whitening = np.array((self.fitted.get("familiarity") or {}).get("whitening", []))
         self.canvas = np.array(model["canvas"])
         self.positions = np.array([(top, left) for top in model["tops"] for left in model["lefts"]])
         # Each position's read, on the canvas: where it would begin, and the part that lies inside.
@@ -58,6 +59,7 @@ class Runner:
         first = model["first_scores"]
         cells = [_splitmix(seed) % len(starts) if first is None else int(np.argmax(first))]
         state, reason = np.zeros(model["state"], np.float32), "budget"
+        watched = recall["label"] if (recall := fitted.get("recall")) else None
         for step in range(model["stop"]["steps"]):
             cell = cells[-1]
             crop = np.atleast_3d(read(*starts[cell].tolist(), *extents[cell].tolist()))
@@ -74,7 +76,8 @@ class Runner:
             if fitted:
                 belief = belief.astype(np.float64).clip(min=2.0**-126) ** (1 / fitted["temperatures"][step])
                 belief = (belief / belief.sum()).astype(np.float32)
-            if fitted.get("thresholds") and belief.max() >= fitted["thresholds"][step]:
+            is_clear = not recall or belief.argmax() == watched or belief[watched] < recall["floors"][step]
+            if fitted.get("thresholds") and belief.max() >= fitted["thresholds"][step] and is_clear:
                 reason = "calibrated"
                 break
             if fitted.get("travel_cost"):
@@ -83,18 +86,27 @@ class Runner:
             scores[cells] = -np.inf
             cells.append(int(scores.argmax()))
         floor, ranking = fitted.get("set_floor"), np.argsort(-belief, kind="stable")
-        members = ranking[: max(1, np.count_nonzero(belief >= (floor or 0)))]
-        has_promises = fitted.get("max_loss") or fitted.get("coverage")
+        answer = watched if recall and belief[watched] >= recall["floors"][-1] else ranking[0]
+        members = [each for each in ranking if each in (answer, ranking[0]) or belief[each] >= (floor or 0)]
+        has_promises, unfamiliar = fitted.get("max_loss") or fitted.get("coverage") or recall, None
+        if familiar := fitted.get("familiarity"):
+            counts = state[-1 - len(familiar["centre"]) :].astype(np.float64)
+            apart = (np.arcsin(np.sqrt(counts[1:] / counts[0])) - familiar["centre"]) @ self.whitening
+            unfamiliar = bool(apart @ apart > familiar["limit"])
         return {
-            "label": model["classes"][ranking[0]],
-            "probability": float(belief.max()),
+            "label": model["classes"][answer],
+            "probability": float(belief[answer]),
             "boxes": [(*starts[cell].tolist(), *extents[cell].tolist()) for cell in cells[: step + 1]],
             "stop_reason": reason,
             "undecided": reason == "budget" and bool(fitted.get("thresholds")),
             "label_set": None if floor is None else [model["classes"][index] for index in members],
             "guaranteed": bool(
-                has_promises and all(fitted["smallest"] <= size) and all(size <= fitted["largest"])
+                has_promises
+                and not unfamiliar
+                and all(fitted["smallest"] <= size)
+                and all(size <= fitted["largest"])
             ),
+            "unfamiliar": unfamiliar,
             "seed": seed,
         }
 
@@ -146,4 +158,4 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     runner = Runner()
     for path in sys.argv[1:]:
-        print(json.dumps({"path": path, **runner.look(np.load(path, mmap_mode="r"))}))
+        print(json.dumps({"path": path, **runner.look(np.load(path, mmap_mode="r"), seed=0)}))

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from nextlook.core.calibration import at_true_frequencies
+from nextlook.core.familiarity import COUNTS, appearance
 from nextlook.methods.gain.method import Gain
 from nextlook.sensors.retina import UNSEEN, cell_map
 
@@ -11,13 +13,14 @@ OUTPUTS = ["probabilities", "scores", "next_state"]
 
 
 class Step(nn.Module):
-    """Its state is the pooled evidence, and the knots' coverage by the positions so far."""
+    """Its state is the pooled evidence, the knots' coverage by the positions so far, and their appearance."""
 
-    def __init__(self, method: Gain) -> None:
+    def __init__(self, method: Gain, repeats: tuple[int, ...] = ()) -> None:
         super().__init__()
         sensor, observer, policy = method.sensor, method.observer, method.policy
         self.sensor, self.observer, self.policy = sensor, observer, policy
-        self.sizes = [observer.sizes[0], len(policy.head.knots)]
+        self.sizes = [observer.sizes[0], len(policy.head.knots), COUNTS]
+        self.repeats = repeats
 
     def example(self) -> tuple[Tensor, Tensor, Tensor]:
         side = self.sensor.geometry.footprint
@@ -27,14 +30,17 @@ class Step(nn.Module):
     def forward(self, pixels: Tensor, position: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From a read (footprint, footprint, channels) at a position (2,): the belief, and the next map."""
         observer, head, units = self.observer, self.policy.head, self.sensor.preprocessing
-        pooled, coverage = state[None].split(self.sizes, dim=-1)
+        pooled, coverage, counts = state[None].split(self.sizes, dim=-1)
         glimpse = self._glimpse((pixels - pixels.new_tensor(units.mean)) / pixels.new_tensor(units.deviation))
         pooled = observer.pool(pooled, glimpse[None], position[None])
         coverage = coverage + head.knots.weights(position[None])
         summary = observer.summarise(pooled)
         log_belief = observer.classifier(summary).log_softmax(dim=-1)
         scores = self.policy.scores(head.from_coverage(summary, log_belief, coverage), log_belief)
-        return log_belief.exp()[0], scores[0], torch.cat([pooled, coverage], dim=-1)[0]
+        state = torch.cat(
+            [pooled, coverage, counts + appearance(glimpse[None], self.sensor.channels)], dim=-1
+        )
+        return at_true_frequencies(log_belief, self.repeats).exp()[0], scores[0], state[0]
 
     def _glimpse(self, read: Tensor) -> Tensor:
         """What the sensor's `cut` gives, by operations that ONNX runs quickly."""

@@ -48,6 +48,9 @@ class Settings(Schema):
     patience: NonNegativeInt = 0  # epochs without a better validation that end the run; 0 for never
     shift: float = Field(1 / 32, ge=0, le=0.5)  # of each side
     flip: bool = False
+    turn: bool = False
+    # A rare class's images are repeated, up to this share of the commonest class's. A new run takes a half.
+    balance: float = Field(0.0, ge=0, le=1)
     jitter: float = Field(0.0, ge=0, lt=1)
     feature_dropout: float = Field(0.0, ge=0, lt=1)  # of a backbone's features
     enough_epochs: NonNegativeInt = 0  # after which a budget in minutes is left unspent; 0 for never
@@ -145,9 +148,7 @@ class Method(Agent, ABC):
     takes_scales: ClassVar[bool] = False  # whether its observer takes the glimpses of --scales
     takes_backbone: ClassVar[bool] = False  # and features, so that its losses never ask for whole images
     takes_boxes: ClassVar[bool] = False  # whether its losses use `Batch.boxes`
-    advice: ClassVar[str | None] = (
-        None  # if set, a model that learned nothing gets a warning that ends with it
-    )
+    advice: ClassVar[str | None] = None  # what would help, if training finds no evidence
 
     def __init__(self, settings: Settings, sensor: Sensor, classes: int, steps: int) -> None:
         super().__init__(sensor)

@@ -30,7 +30,9 @@ class Survey:
 
     sizes: Sequence[tuple[int, int]]  # the heights and widths of a sample
     boxes: Sequence[Box] = ()  # all that the user gave
-    empty_class: str | None = None  # the only class without a box, whose scenes then hold no evidence
+    empty_class: str | None = (
+        None  # one whose scenes seem to hold no evidence, such as the only one without a box
+    )
 
 
 class LayoutOptions(Schema):

@@ -38,6 +38,7 @@ class Case:
     seed: int
     index: int = 0  # in its split
     boxes: Sequence[Box] = ()  # where its evidence is known to be
+    part: str | None = None  # that of the model's own data which holds it, if it had a say in the model
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Classifier:
     splits: SplitRecord
     leader: Policy | None = None  # in place of the trained policy
     identity: Identity | None = None  # of the leader, if it is a user's own
+    describes: bool = False  # whether its traces have an `appearance`, though no calibration needs it
 
     @cached_property
     def agent(self) -> Agent:
@@ -81,6 +83,10 @@ class Classifier:
             else isinstance(self.space, Pyramid) and self.steps == 1
         )
 
+    @property
+    def is_slow(self) -> bool:
+        return self.config.backbone is not None or self.space.canvas is None
+
     def led_by(self, policy: Policy) -> "Classifier":
         """Any guarantee lapses, unless this policy already leads."""
         return self if policy is self.agent.policy else replace(self, leader=policy, identity=None)
@@ -105,7 +111,18 @@ class Classifier:
         leader = chosen_variant(usual, first=options.first, interpolate=options.interpolate)
         agent = self.agent if leader is usual else self.agent.with_policy(leader)
         options = self.resolved(options) if calibration else options
-        loop = Loop(agent, self.steps, self.classes, sizes, seeds, options, calibration, completions)
+        loop = Loop(
+            agent,
+            self.steps,
+            self.classes,
+            sizes,
+            seeds,
+            options,
+            calibration,
+            completions,
+            self.config.repeats,
+            self.describes,
+        )
         if options.interpolate or leader.first != usual.first or not self._has_the_calibrated_policy():
             loop.depart("policy")
         return loop
@@ -149,7 +166,9 @@ class Classifier:
 
     def digests(self) -> dict[str, bool]:
         """Texts that tell it from any model that would read or stop otherwise, as in `Identity.versions`."""
-        rule = self.calibration and (self.calibration.temperatures, self.calibration.thresholds)
+        recall = self.calibration and self.calibration.recall
+        rule: object = self.calibration and (self.calibration.temperatures, self.calibration.thresholds)
+        rule = (rule, recall.label, recall.floors) if recall else rule
         policies: Mapping[Any, bool] = self.identity.versions if self.identity else {None: True}
         weights = self.method.state_dict().items()
         return {digest_of((text, self.steps, rule), weights): is_sure for text, is_sure in policies.items()}

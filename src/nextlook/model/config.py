@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
@@ -22,6 +22,8 @@ from nextlook.sensors.patch import PatchSensor
 
 FORMAT_VERSION = 1
 
+PixelType = Annotated[str, Field(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
+
 _GLOBAL_GENERATOR = threading.Lock()
 
 
@@ -33,7 +35,8 @@ class StopConfig(Schema):
     def _has_values_for_each_step(self) -> Self:
         fitted = self.calibration
         by_step = () if fitted is None else (fitted.temperatures, fitted.thresholds or fitted.temperatures)
-        if any(len(values) != self.steps for values in by_step):
+        floors = [fitted.recall.floors] if fitted and fitted.recall else []
+        if any(len(values) != self.steps for values in (*by_step, *floors)):
             raise ValueError(f"The calibration does not have values for {self.steps} steps.")
         return self
 
@@ -67,9 +70,14 @@ class ModelConfig(Schema):
     stop: StopConfig
     settings: dict[str, Any]  # all of the method's, so that a later change of a default changes no model
     known_by_index: bool = False  # some of its images, whose pixels changed from one read to the next
+    types: tuple[PixelType, ...] = ()  # that its images may have had, to know a converted copy by
+    repeats: tuple[PositiveInt, ...] = ()  # for each class, how often an epoch held its images, if not once
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        recall = self.stop.calibration and self.stop.calibration.recall
+        if len(self.repeats) not in (0, len(self.classes)) or (recall and recall.label >= len(self.classes)):
+            raise ValueError(f"The 'repeats' or the 'recall' are not of {len(self.classes)} classes.")
         if not self.own_method:
             self.parsed_for(built_in(self.method))
         return self

@@ -13,6 +13,7 @@ from nextlook.core.options import EpisodeOptions
 from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
 from nextlook.model import storage
+from nextlook.model.tensors import read_tensors, serialised
 
 EPISODE_VERSION = 1
 _KEY = "nextlook episode"
@@ -52,7 +53,7 @@ def write_episode(path: Path, model: str, opening: Opening, reads: list[Read]) -
     glimpses = {str(number): read.glimpse for number, read in enumerate(reads) if read.glimpse is not None}
     text = _SavedEpisode(model=model, opening=opening, reads=entries).model_dump_json()
     make_folder(path.parent)
-    atomic_write(path, storage.serialised(glimpses, {_KEY: text}))
+    atomic_write(path, serialised(glimpses, {_KEY: text}))
 
 
 def read_episode(path: Path) -> tuple[str, Opening, list[Read]]:
@@ -67,12 +68,9 @@ def read_episode(path: Path) -> tuple[str, Opening, list[Read]]:
     storage.check_version(version, EPISODE_VERSION, path)
     try:
         saved = _SavedEpisode.parse(values)
-        with safe_open(path, "pt") as file:
-            glimpses = [
-                None if read.has_failed else file.get_tensor(str(number)).clone()
-                for number, read in enumerate(saved.reads)
-            ]
-    except (UsageError, SafetensorError) as error:
+        tensors = read_tensors(path)[0]
+        glimpses = [None if read.has_failed else tensors[str(at)] for at, read in enumerate(saved.reads)]
+    except (UsageError, SafetensorError, KeyError) as error:
         raise UsageError(f"The episode in {path} is damaged. Start a new one. {error}") from None
     return (
         saved.model,

@@ -12,16 +12,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from nextlook.core.files import atomic_write
-from nextlook.data.splitting import CALIBRATED, SPLITS, SplitRecord
+from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord
 from nextlook.errors import UsageError, first_line
 from nextlook.model.config import FORMAT_VERSION, ModelConfig
+from nextlook.model.tensors import prefixed, read_tensors, serialised, unprefixed
 
+CHECKPOINT = "checkpoint.safetensors"  # which training leaves beside the model
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 RELIABILITY_PLOT = "reliability.png"  # which the command `calibrate` leaves beside them
@@ -56,6 +57,11 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecor
     config_path = _current_config(folder)
     for path in (config_path, folder / WEIGHTS):
         if not path.is_file():
+            if _is_ours(folder / CHECKPOINT):
+                raise UsageError(
+                    f"{folder} has lost its {path.name}. Repeat its `train` command with --resume, "
+                    "which makes the model again from the checkpoint."
+                )
             raise UsageError(
                 f"{folder} is not a model: it has no {path.name}. Give the folder that `train` wrote."
             )
@@ -65,13 +71,13 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecor
     check_version(values["format_version"], FORMAT_VERSION, folder)
     try:
         config = ModelConfig.parse(values)
-        tensors = safetensors.torch.load((folder / WEIGHTS).read_bytes())
+        tensors = read_tensors(folder / WEIGHTS)[0]
     except (UsageError, SafetensorError) as error:
-        raise UsageError(f"The model in {folder} is damaged; restore it, or train again. {error}") from None
+        path = config_path if isinstance(error, UsageError) else folder / WEIGHTS
+        raise UsageError(f"{path} is damaged; restore it, or train again. {error}") from None
     recorded = unprefixed("parts", tensors)
     splits = {name: recorded.get(name, torch.zeros(0, dtype=torch.long)).numpy() for name in SPLITS}
-    if CALIBRATED in recorded:
-        splits[CALIBRATED] = recorded[CALIBRATED].numpy()
+    splits |= {name: recorded[name].numpy() for name in (CALIBRATED, INHERITED) if name in recorded}
     return config, unprefixed("weights", tensors), splits
 
 
@@ -81,7 +87,9 @@ def holds_model(folder: Path) -> bool:
 
 def refuse_foreign_files(folder: Path) -> None:
     """Other programs use the same two file names."""
-    if holds_model(folder) and _config_values(_current_config(folder)) is None:
+    config = _current_config(folder)
+    is_ours = _config_values(config) is not None if config.exists() else _is_ours(folder / WEIGHTS)
+    if holds_model(folder) and not is_ours:
         raise UsageError(
             f"{folder} holds a {CONFIG} or {WEIGHTS} that is not nextlook's. Choose another folder."
         )
@@ -94,19 +102,13 @@ def check_version(found: int, known: int, path: Path) -> None:
         )
 
 
-def serialised(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    return safetensors.torch.save(
-        {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata
-    )
-
-
-def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def unprefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    start = f"{prefix}."
-    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
+def _is_ours(path: Path) -> bool:
+    """Whether it is a model's weights, or a checkpoint."""
+    try:
+        with safe_open(path, "pt") as file:
+            return "parts.train" in file.keys() or "data_digest" in (file.metadata() or {})  # noqa: SIM118
+    except (OSError, SafetensorError):
+        return False
 
 
 def _current_config(folder: Path) -> Path:

@@ -15,7 +15,7 @@ from nextlook.core.geometry import Geometry
 from nextlook.core.pyramid import Pyramid
 from nextlook.core.scene import Scene
 from nextlook.core.space import Space
-from nextlook.core.trace import Trace
+from nextlook.core.trace import Trace, label_index
 from nextlook.plots.seen import covered, seen_through
 from nextlook.scenes.levels import at_level
 from nextlook.scenes.resample import resize
@@ -145,6 +145,7 @@ def shown_classes(trace: Trace) -> NDArray[np.int64]:
     """The same classes at every step: the last step's leader, and its strongest rivals at any time."""
     strength = trace.probabilities.max(axis=0)
     strength[trace.probabilities[-1].argmax()] = 2
+    strength[label_index(trace)] = 3
     return np.argsort(-strength, kind="stable")[:_CLASSES_SHOWN]
 
 

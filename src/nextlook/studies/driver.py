@@ -1,6 +1,5 @@
 """The one driver of studies. It keeps each finished run in a folder, so a study that is stopped can go on."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from nextlook.core.files import atomic_write, claimed
+from nextlook.core.progress import tell
 from nextlook.errors import UsageError, listed
 from nextlook.model import storage
 
@@ -76,7 +76,7 @@ def run_study(study: Study[RecordT], out: Path, progress: bool = True) -> Record
                 run(True)
                 continue
             if progress:
-                print(f"Run '{name}', seed {seed}", file=sys.stderr)
+                tell(f"Run '{name}', seed {seed}")
             run(False)
             write()
         study.conclude()

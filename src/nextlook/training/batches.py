@@ -15,7 +15,7 @@ from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Agent
 from nextlook.core.scene import Scene
 from nextlook.core.seeds import derive
-from nextlook.data.augment import augmented, jittered
+from nextlook.data.augment import augmented, jittered, turned
 from nextlook.data.splitting import shuffled
 from nextlook.errors import UsageError
 from nextlook.methods.base import Settings
@@ -79,9 +79,11 @@ class SceneBatch(Batch):
 class Batches(ABC):
     """A batch is a function of the seed and its number alone, which is what makes resuming exact."""
 
-    def __init__(self, data: Prepared, agent: Agent, seed: int, images: int, settings: Settings) -> None:
+    def __init__(self, data: Prepared, agent: Agent, seed: int, labels: Tensor, settings: Settings) -> None:
         self._data, self._agent, self._seed, self._settings = data, agent, seed, settings
-        self.images = images
+        repeats = np.array(data.config.repeats)[labels.numpy()] if data.config.repeats else 1
+        self._places = np.arange(len(labels)).repeat(repeats)
+        self.images = images = len(self._places)
         # Batches are of nearly equal size, so none is left with a single image.
         self.per_epoch = min(math.ceil(images / settings.batch_size), images // 2)
         self._order: tuple[int, list[NDArray[np.int64]]] = (-1, [])
@@ -98,7 +100,7 @@ class Batches(ABC):
         epoch, place = divmod(number, self.per_epoch)
         if self._order[0] != epoch:
             order = shuffled(np.arange(self.images), derive(self._seed, ORDER, epoch))
-            self._order = epoch, np.array_split(order, self.per_epoch)
+            self._order = epoch, np.array_split(self._places[order], self.per_epoch)
         seed, places = derive(self._seed, BATCH, number), self._order[1][place]
         generator = torch.Generator().manual_seed(seed if ranks.leads else derive(seed, ranks.rank))
         own = places[ranks.rank :: ranks.size].copy()
@@ -125,7 +127,7 @@ class Batches(ABC):
 
 class PixelBatches(Batches):
     def __init__(self, data: Prepared, agent: Agent, seed: int, settings: Settings) -> None:
-        super().__init__(data, agent, seed, len(data.train), settings)
+        super().__init__(data, agent, seed, data.train.labels, settings)
 
     def _of(self, places: NDArray[np.int64], generator: torch.Generator, progress: float) -> Batch:
         settings, shared, seed = (
@@ -139,6 +141,7 @@ class PixelBatches(Batches):
             return SceneBatch(**shared, scenes=scenes)
         canvases, boxes = self._data.training_canvases(places, seed), shared["boxes"].cpu()
         canvases = augmented(canvases, settings.shift, settings.flip, generator, boxes)
+        canvases = turned(canvases, generator, boxes) if settings.turn else canvases
         shared["boxes"] = boxes.to(self._agent.device)
         normalised = self._agent.sensor.normalise(canvases.to(self._agent.device))
         return CanvasBatch(**shared, canvases=jittered(normalised, settings.jitter, generator))
@@ -148,7 +151,7 @@ class FeatureBatches(Batches):
     def __init__(
         self, data: Prepared, agent: Agent, seed: int, settings: Settings, features: Features
     ) -> None:
-        super().__init__(data, agent, seed, len(features), settings)
+        super().__init__(data, agent, seed, data.train.labels[features.images], settings)
         self._features = features
         self._grid = Grid(agent.sensor.geometry)
 

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import BaseModel, Field
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor
 
+from nextlook.data.splitting import SplitRecord
 from nextlook.errors import UsageError
 from nextlook.model.config import ModelConfig
-from nextlook.model.storage import check_version, prefixed, serialised, unprefixed
+from nextlook.model.storage import check_version
+from nextlook.model.tensors import prefixed, read_tensors, serialised, unprefixed
 from nextlook.training.options import Options
 from nextlook.training.schedule import Plateau
 
@@ -32,7 +35,7 @@ class RunState(BaseModel):
     encoding_seconds: float = 0.0  # of those, the backbone's
     plateau: Plateau = Plateau()
     validation_images: int | None = None  # fixed by a stage's first validation, so that its scores compare
-    best_score: tuple[float, float] | None = None  # mean accuracy, and minus the mean cross-entropy
+    best_score: tuple[float, float] | None = None  # mean balanced accuracy, and minus the mean cross-entropy
     best_batches: int = 0  # when that score was reached
     sums: dict[str, float] = Field(default_factory=dict)  # of loss terms since the last row of metrics
     summed_batches: int = 0
@@ -49,6 +52,7 @@ class Checkpoint:
     best_weights: dict[str, Tensor]  # empty before the last stage's first validation
     optimiser: dict[str, Tensor]
     averages: dict[str, Tensor]  # of the stage's parameters, if the settings ask for them
+    origin_splits: SplitRecord  # of the model that the run started from, if any
 
     def to_bytes(self) -> bytes:
         tensors = prefixed("weights", self.weights) | prefixed("best", self.best_weights)
@@ -60,15 +64,14 @@ class Checkpoint:
             "state": self.state.model_dump_json(),
         }
         tensors |= prefixed("optimiser", self.optimiser) | prefixed("average", self.averages)
+        tensors |= prefixed("origin", {name: torch.tensor(each) for name, each in self.origin_splits.items()})
         return serialised(tensors, metadata)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     damaged = UsageError(f"{path} is damaged. Restore it, or start again with --overwrite.")
     try:
-        with safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        tensors, metadata = read_tensors(path)
         version = int(metadata["format_version"])
     except (SafetensorError, KeyError, ValueError):
         raise damaged from None
@@ -83,6 +86,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             best_weights=unprefixed("best", tensors),
             optimiser=unprefixed("optimiser", tensors),
             averages=unprefixed("average", tensors),
+            origin_splits={name: each.numpy() for name, each in unprefixed("origin", tensors).items()},
         )
     except (KeyError, ValueError):
         raise damaged from None

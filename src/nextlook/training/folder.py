@@ -12,9 +12,10 @@ from nextlook.errors import UsageError, warn
 from nextlook.methods.base import Method
 from nextlook.model import storage
 from nextlook.model.config import OwnCode
+from nextlook.model.storage import CHECKPOINT
+from nextlook.model.tensors import serialised
 from nextlook.training.checkpoint import Checkpoint, read_checkpoint
 
-CHECKPOINT = "checkpoint.safetensors"
 METRICS = "metrics.jsonl"
 
 
@@ -61,7 +62,7 @@ def write_run(out: Path, checkpoint: Checkpoint, splits: SplitRecord) -> None:
     atomic_write(out / CHECKPOINT, checkpoint.to_bytes())
     weights = checkpoint.best_weights or checkpoint.weights
     calibrated = _calibrated_weights(out)
-    if calibrated is None or storage.serialised(calibrated) != storage.serialised(weights):
+    if calibrated is None or serialised(calibrated) != serialised(weights):
         storage.write_model(out, checkpoint.config, weights, splits)
         if calibrated is not None:
             (out / storage.RELIABILITY_PLOT).unlink(missing_ok=True)

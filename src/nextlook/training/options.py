@@ -22,6 +22,7 @@ Config = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _MAX_BACKBONE_SIDE = 1_024
 _DEFAULT_BUDGETS = {"cpu": (5.0, 300), "paper": (24 * 60.0, 300)}  # minutes and epochs, whichever ends first
+_BALANCE = 0.5
 _BUDGET_KEYS = ("minutes", "epochs")
 
 
@@ -72,7 +73,9 @@ class Options(LayoutOptions):
         workload = Workload(
             space, steps, channels, classes, images, *self.budget, bool(self.backbone), **others
         )
-        return method.settings_class.parse({**method.preset(self.preset, workload), **self.settings})
+        return method.settings_class.parse(
+            {"balance": _BALANCE, **method.preset(self.preset, workload), **self.settings}
+        )
 
 
 def parse_options(given: Mapping[str, Any]) -> tuple[Options, type[Method]]:

@@ -30,7 +30,7 @@ from nextlook.data.dataset import (
 from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.torch_dataset import Item
 from nextlook.data.problems import UNREADABLE, Report, warn_of
-from nextlook.data.splitting import SPLITS, SplitRecord, set_aside, shuffled, straddling_groups
+from nextlook.data.splitting import INHERITED, SPLITS, SplitRecord, set_aside, shuffled, straddling_groups
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.methods.base import Method
 from nextlook.methods.layout import Survey
@@ -39,9 +39,11 @@ from nextlook.model.config import ModelConfig, OwnCode, StopConfig
 from nextlook.nn.backbone import Backbone
 from nextlook.scenes.images import name_of
 from nextlook.training.options import Options
+from nextlook.training.origin import Origin
 
 _SIZE_SAMPLE = 101
 _TINY = 100
+_MOST_REPEATS = 16
 _MOST_SHRINKING = 4
 _PATCH_SIDE = 56  # at least, for a backbone in a pyramid
 _MAX_BATCH_VALUES = 1 << 30
@@ -85,6 +87,7 @@ class Prepared:
     digest: str  # changes with any image, label or split
     own: OwnCode
     backbone: Backbone | None
+    origin: Origin
 
     def training_canvases(self, places: NDArray[np.int64], seed: int | None = None) -> Tensor:
         """(places, height, width, channels), in the training images' units. See `Images.scenes`."""
@@ -105,10 +108,11 @@ def prepare(
     report: Report = warn_of,
     backbone: Backbone | None = None,
     own: OwnCode | None = None,
-    earlier: ModelConfig | None = None,
+    origin: Origin | None = None,
 ) -> Prepared:
-    """A run that goes on keeps its `earlier` layout, since renaming a file can change the sample of sizes."""
-    own = own or OwnCode()
+    """A run keeps its `origin`'s layout, since even renaming a file can change the sample of sizes."""
+    own, origin = own or OwnCode(), origin or Origin()
+    earlier, trained = origin.config, origin.config if origin.splits else None
     method, given = own.method or built_in(options.method), _given_splits(splits)
     examples = [example for some in given.values() for example in some]
     check_classes(len({example.label for example in examples}))
@@ -135,9 +139,10 @@ def prepare(
         except UnreadableImageError as error:
             raise UsageError(f"{name_of(examples[place].source, int(place))}: {error}") from error
 
-    members = _assign_splits(given, examples, decoded.fingerprints, options)
+    members = _assign_splits(given, examples, decoded.fingerprints, options, origin.splits)
     labels = {name: [examples[place].label for place in places] for name, places in members.items()}
     classes = sorted_classes(label for some in labels.values() for label in some)
+    classes = [*dict.fromkeys([*(trained.classes if trained else ()), *classes])]
     _check_amounts(labels, classes, wants_test=len(given) == 1)
     number = {name: index for index, name in enumerate(classes)}
 
@@ -154,6 +159,12 @@ def prepare(
 
     train, used = images(members["train"]), np.concatenate([members["train"], members["validation"]])
     channels = _common_channels(decoded.canvases.among(used), [examples[place] for place in used])
+    if trained and {channels, trained.preprocessing.channels} not in ({channels}, {1, 3}):
+        raise UsageError(
+            f"The images have {channels} channel(s), and the model in --from takes "
+            f"{trained.preprocessing.channels}."
+        )
+    channels = trained.preprocessing.channels if trained else channels
     settings = options.settings_for(
         method,
         space,
@@ -164,7 +175,7 @@ def prepare(
         survey=survey,
         empty_class=number.get(empty or ""),
     )
-    white = decoded.canvases.among(used).white
+    white = trained.preprocessing.white if trained else decoded.canvases.among(used).white
     if white is None:
         _warn_of_mixed_units(decoded.canvases.among(used), [examples[place] for place in used])
     network = None
@@ -174,9 +185,10 @@ def prepare(
             space.patch, channels, white in (1, 255), options.backbone_side, _PATCH_SIDE
         )
     elif backbone is not None:
-        if settings.flip or settings.shift or settings.jitter:
+        if settings.flip or settings.turn or settings.shift or settings.jitter:
             warn(
-                "With a backbone, 'flip', 'shift' and 'jitter' have no effect: each glimpse is encoded once."
+                "With a backbone, 'flip', 'turn', 'shift' and 'jitter' have no effect: each glimpse is "
+                "encoded once."
             )
         if known_by_index(examples):
             warn("With a backbone, the data set's own augmentation is drawn just once for each image.")
@@ -185,17 +197,24 @@ def prepare(
         network = backbone.configured(side, channels, white in (1, 255), options.backbone_side)
     elif space.canvas is not None:
         _check_batch(min(len(train), settings.batch_size), space.canvas, channels)
+        if settings.turn and (canvas := space.canvas)[0] != canvas[1]:
+            warn(
+                f"A canvas of {canvas[0]}×{canvas[1]} takes only half turns. For quarters, give a square "
+                "--size."
+            )
     config = ModelConfig(
         method=options.method,
         own_method=is_own(method),
         classes=tuple(classes),
         geometry=space.model_dump(mode="json"),
-        preprocessing=train.canvases.preprocessing(channels, white),
+        preprocessing=trained.preprocessing if trained else train.canvases.preprocessing(channels, white),
         backbone=network,
         sensor=own.sensor_name,
         stop=StopConfig(steps=steps),
         settings=settings.model_dump(mode="json"),
         known_by_index=known_by_index(examples),
+        types=tuple(sorted({*decoded.canvases.among(used).types, *(trained.types if trained else ())})),
+        repeats=_repeats(train.labels.bincount(minlength=len(classes)).tolist(), settings.balance),
     )
     record = {name: decoded.fingerprints[places] for name, places in members.items()}
     contents = {name: list(zip(record[name].tolist(), labels[name], strict=True)) for name in record}
@@ -203,7 +222,18 @@ def prepare(
         contents["boxes"] = [(place, repr(sorted(each))) for place, each in train.boxes.items()]
     digest = blake2b(repr(contents).encode(), digest_size=16).hexdigest()
     held_out = members["validation"][shuffled(np.arange(len(members["validation"])), options.seed)]
-    return Prepared(config, space, train, images(held_out), record, digest, own, backbone)
+    if trained:
+        shaped = [origin.splits[name] for name in ("train", "validation", INHERITED) if name in origin.splits]
+        record[INHERITED] = np.setdiff1d(np.concatenate(shaped), decoded.fingerprints[used])
+    return Prepared(config, space, train, images(held_out), record, digest, own, backbone, origin)
+
+
+def _repeats(counts: list[int], balance: float) -> tuple[int, ...]:
+    """Whole numbers, so that every epoch is alike, and Bayes' rule undoes them exactly."""
+    repeats = [
+        min(_MOST_REPEATS, max(1, int(balance * max(counts) / count))) if count else 1 for count in counts
+    ]
+    return tuple(repeats) if max(repeats) > 1 else ()
 
 
 def _given_splits(splits: Splits) -> Splits:
@@ -254,7 +284,11 @@ def _sample_sizes(cache: ImageCache, pool: int, show: Show) -> list[tuple[int, i
 
 
 def _assign_splits(
-    given: Splits, examples: list[Example], fingerprints: NDArray[np.int64], options: Options
+    given: Splits,
+    examples: list[Example],
+    fingerprints: NDArray[np.int64],
+    options: Options,
+    known: SplitRecord,
 ) -> Members:
     """Keep the given splits, and take the missing ones out of the training images.
 
@@ -272,7 +306,7 @@ def _assign_splits(
     if len(given) == 1:
         wanted.add("test")
     labels, groups = [examples[place].label for place in pool], [examples[place].group for place in pool]
-    made = set_aside(fingerprints[pool], labels, wanted, options.seed_of_split, groups)
+    made = set_aside(fingerprints[pool], labels, wanted, options.seed_of_split, groups, known)
     members |= {name: pool[np.isin(fingerprints[pool], part)] for name, part in made.items()}
     return {name: members.get(name, pool[:0]) for name in SPLITS}
 

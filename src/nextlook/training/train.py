@@ -1,34 +1,35 @@
 """`nextlook.train`."""
 
 import os
-import signal
-import sys
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nextlook.core.files import claimed
 from nextlook.core.geometry import Geometry
-from nextlook.core.progress import progress_bar
+from nextlook.core.progress import progress_bar, tell
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
-from nextlook.errors import UsageError, listed, warn
+from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, SPLITS
+from nextlook.errors import Terminated, UsageError, listed, warn
 from nextlook.methods.base import Method
 from nextlook.methods.layout import GRID_STEPS
 from nextlook.methods.registry import MethodSource, find_method
-from nextlook.model.config import OwnCode
+from nextlook.model.config import ModelConfig, OwnCode
 from nextlook.model.model import Model
+from nextlook.model.storage import CHECKPOINT
 from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training import folder
 from nextlook.training.checkpoint import Checkpoint
 from nextlook.training.distributed import Ranks, joined
+from nextlook.training.interrupts import deferred_interrupt
 from nextlook.training.options import Config, Options, merged, parse_options, read_config
+from nextlook.training.origin import Origin
 from nextlook.training.precision import check_precision
 from nextlook.training.prepare import Prepared, prepare
 from nextlook.training.trainer import Trainer
@@ -52,6 +53,9 @@ def train(
     boxes: str | os.PathLike[str] | None = None,
     first: str | None = None,
     flip: bool | None = None,
+    turn: bool | None = None,
+    jitter: float | None = None,
+    start_from: str | os.PathLike[str] | None = None,
     seed: int | None = None,
     config: Config = None,
     device: str = "cpu",
@@ -64,7 +68,7 @@ def train(
     """Train a model, and return it with its best weights on validation data.
 
     An option left out comes from `config`, then from the run being resumed, then from its default.
-    Ctrl-C saves to `out` and then interrupts; without `out`, it returns the model as it stands.
+    Ctrl-C and SIGTERM save to `out`, and then interrupt. Without `out`, Ctrl-C returns the model so far.
     Under `torchrun`, the processes share one run. Each must make the same call, and gets the same model.
 
     Args:
@@ -89,6 +93,10 @@ def train(
         boxes: A CSV table of where the evidence is, in any share of the images, for "zoom" and its baselines.
         first: "random", or "learned" to have the model choose its first glimpse too ("rbm" and "gram" do).
         flip: Mirror half of the training images. It helps with photographs, and harms digits and text.
+        turn: Turn training images by quarters, for scenes that have no upright.
+        jitter: From 0 to 1, how much to vary their brightness, contrast and colour. By default the preset's.
+        start_from: A trained model's folder. Its weights, method, layout and settings are taken over, and its
+            classes are kept beside any new ones.
         seed: Decides the split, the first weights and the batches. By default 0.
         config: A TOML or JSON file, or a dict, of these options and of the method's settings.
         device: A torch device. Under `torchrun`, "cuda" gives each process a GPU of its own.
@@ -102,6 +110,7 @@ def train(
     Model(method='ram', classes=2, steps=3)
     """
     own = OwnCode(sensor=None if isinstance(sensor, str) else sensor)
+    settings = {"first": first, "flip": flip, "turn": turn, "jitter": jitter}
     arguments = {
         "method": method,
         "preset": preset,
@@ -116,50 +125,59 @@ def train(
         "backbone": _name_of(backbone),
         "precision": precision,
         "seed": seed,
-        "settings": {name: value for name, value in (("first", first), ("flip", flip)) if value is not None},
+        "settings": {name: value for name, value in settings.items() if value is not None},
     }
     out = None if out is None else Path(out)
+    if out is not None and start_from is not None and Path(start_from).resolve() == out.resolve():
+        raise UsageError("The new run would replace the model in --from as it begins. Choose another --out.")
     report = refuse if strict else warn_of
     with joined(device) as (ranks, torch_device), ExitStack() as claim:
         progress = progress and ranks.leads
-        earlier = None
+        earlier, origin = None, Origin()
         with ranks.together(patient=True):
             given = merged(read_config(config), arguments)
             if ranks.leads:  # the others' machines need not have the folder
-                _refuse_before_reading(given, data, out, resume, overwrite)
+                goes_on = resume and out is not None and (out / CHECKPOINT).exists()
+                origin = origin if start_from is None or goes_on else Origin.read(start_from)
+                _refuse_before_reading(origin.options(given), data, out, resume, overwrite)
         with ranks.together(patient=True):
             splits = with_boxes(read_data(data, report), boxes)
             if out is not None and ranks.leads:
                 claim.enter_context(claimed(out))
                 earlier = folder.earlier_run(out, resume=resume, overwrite=overwrite)
-        earlier = ranks.from_leader(earlier)
-        if earlier is not None and earlier.config.sensor != own.sensor_name:
-            began_with = earlier.config.sensor or "a built-in sensor"
-            raise UsageError(f"The run in {out} began with {began_with}. Pass the same `sensor` to resume.")
+        earlier, origin = ranks.from_leader((earlier, origin))
+        named_backbone, given = given.get("backbone"), origin.options(given)
+        origin = origin if earlier is None else Origin(earlier.config, splits=earlier.origin_splits)
+        if origin.config is not None and origin.config.sensor != own.sensor_name:
+            began_with = origin.config.sensor or "a built-in sensor"
+            raise UsageError(
+                f"The run in {out if earlier else start_from} began with {began_with}. Pass the same "
+                "`sensor` to go on."
+            )
         # One process on each machine fills its cache, and the others then read that.
         for is_turn in (ranks.local_rank == 0, ranks.local_rank > 0):
             with ranks.together(patient=True):
                 if is_turn:
                     options, method_class = _options(given, earlier)
                     check_precision(options.precision, torch_device)
-                    network = _network(given.get("backbone") if backbone is None else backbone, earlier)
+                    network = _network(backbone if backbone is not None else named_backbone, origin.config)
                     with progress_bar(progress) as show:
-                        own, was = replace(own, method=method_class), earlier.config if earlier else None
-                        prepared = prepare(splits, options, show, report, network, own, was)
+                        own = replace(own, method=method_class)
+                        prepared = prepare(splits, options, show, report, network, own, origin)
         _refuse_different_runs(ranks, options, prepared)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(
                 f"The data has changed since the run in {out} began. Restore it, with any --boxes, "
                 "or start a new run."
             )
-        if progress and (origin := origin_of(splits)):
-            print(f"Labels: {origin}.", file=sys.stderr)
+        if progress and (tables := origin_of(splits)):
+            tell(f"Labels: {tables}.")
         if boxes is not None and not method_class.takes_boxes:
             warn(
                 f"'{options.method}' learns from labels alone, so the boxes are not used. Use --method zoom."
             )
         if progress:
-            print(_summary(prepared, ranks), file=sys.stderr)
+            tell(*_summary(prepared, ranks, options.calibration))
 
         def save(checkpoint: Checkpoint) -> None:
             if out is not None:
@@ -168,15 +186,18 @@ def train(
         with deferred_interrupt() as interrupted, progress_bar(progress) as show:
             trainer = Trainer(prepared, options, torch_device, earlier, save, ranks)
             model = trainer.run(show, interrupted)
+    stop = Terminated if interrupted.terminates else KeyboardInterrupt
     if not trainer.finished:
         if network is not None and not trainer.has_trained:
-            raise KeyboardInterrupt(f"Nothing is trained yet.{' Add --resume to go on.' * (out is not None)}")
+            raise stop(f"Nothing is trained yet.{' Add --resume to go on.' * (out is not None)}")
         if out is not None:
-            raise KeyboardInterrupt(f"The model so far is in {out}. Add --resume to go on.")
+            raise stop(f"The model so far is in {out}. Add --resume to go on.")
         if ranks.leads:
             warn("Training was interrupted, so the model is only partly trained.")
     elif trainer.warning and ranks.leads:
         warn(trainer.warning)
+    if interrupted.terminates:
+        raise Terminated("" if out is None else f"The finished model is in {out}.")
     return model
 
 
@@ -186,7 +207,7 @@ def _refuse_before_reading(
     if resume and (overwrite or out is None):
         raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
     # The options of a run that goes on are judged beside its own.
-    if out is None or not (resume and (out / folder.CHECKPOINT).exists()):
+    if out is None or not (resume and (out / CHECKPOINT).exists()):
         parse_options(given)
     if out is not None:
         refuse_inside_data(out, data)
@@ -200,9 +221,9 @@ def _options(given: Mapping[str, Any], earlier: Checkpoint | None) -> tuple[Opti
     return earlier.options, method
 
 
-def _network(source: Source | None, earlier: Checkpoint | None) -> Backbone | None:
+def _network(source: Source | None, earlier: ModelConfig | None) -> Backbone | None:
     if earlier is not None:
-        return needed_backbone(earlier.config.backbone, source)
+        return needed_backbone(earlier.backbone, source)
     return None if source is None else open_backbone(source)
 
 
@@ -254,35 +275,27 @@ def _refuse_changed_options(given: Mapping[str, Any], earlier: Checkpoint, metho
         )
 
 
-def _summary(prepared: Prepared, ranks: Ranks) -> str:
+def _summary(prepared: Prepared, ranks: Ranks, has_calibration: bool) -> list[str]:
     config = prepared.config
-    counts = ", ".join(f"{len(images):,} {name}" for name, images in prepared.splits.items() if len(images))
+    counts = ", ".join(f"{count:,} {name}" for name in SPLITS if (count := len(prepared.splits[name])))
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
     reads = config.describe(prepared.space)
     if boxed := len(prepared.train.boxes):
         counts += f"; {boxed:,} of those for training have boxes"
     if (empty := config.settings.get("empty_class", -1)) >= 0:
-        reads += (
-            f". '{config.classes[empty]}' has no boxes, so it is taken to mean that there is nothing to find"
+        reads += f". '{config.classes[empty]}' is taken to mean that there is nothing to find ('empty_class')"
+    lines = [f"{len(config.classes)} classes; images: {counts}.", f"Training {what}: {reads}."]
+    if rare := [
+        f"'{name}' {times} times"
+        for name, times in zip(config.classes, config.repeats, strict=False)
+        if times > 1
+    ]:
+        lines.append(
+            f"An epoch holds the images of {listed(rare)}. The probabilities are corrected for that."
         )
-    return f"{len(config.classes)} classes; images: {counts}.\nTraining {what}: {reads}."
-
-
-@contextmanager
-def deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C sets the event. A second one interrupts at once."""
-    pressed = threading.Event()
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield pressed
-        return
-
-    def defer(*_: object) -> None:
-        pressed.set()
-        signal.signal(signal.SIGINT, previous)
-
-    signal.signal(signal.SIGINT, defer)
-    try:
-        yield pressed
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    if has_calibration and not len(prepared.splits["calibration"]):
+        lines.append(
+            f"No images are set aside for `calibrate`, which takes {FEWEST_FOR_CALIBRATION:,} distinct ones "
+            "to train on. It will need new labelled images, or --split test."
+        )
+    return lines

@@ -7,19 +7,22 @@ the same turns.
 import math
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice
+from dataclasses import replace
 from statistics import fmean
 from threading import Event
 
 import torch
+from scipy.special import entr
 
+from nextlook.analysis import doubts
 from nextlook.analysis.scoring import Scorer
+from nextlook.core.options import EpisodeOptions
 from nextlook.core.progress import Show
 from nextlook.core.seeds import derive
 from nextlook.errors import NextlookError, UsageError, warn
 from nextlook.methods.base import Method, Stage
 from nextlook.model.classifier import Case, Classifier
-from nextlook.model.model import Model
+from nextlook.model.model import Model, classifier_of
 from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.batches import VALIDATION, WEIGHTS, Batches, FeatureBatches, PixelBatches
 from nextlook.training.checkpoint import Checkpoint, RunState
@@ -29,12 +32,14 @@ from nextlook.training.features import Encoding
 from nextlook.training.gradients import Gradients
 from nextlook.training.optimiser import Optimiser
 from nextlook.training.options import Options
+from nextlook.training.origin import take_weights
 from nextlook.training.precision import computing_in
 from nextlook.training.prepare import Prepared
 from nextlook.training.schedule import ENCODING_SHARE, VALIDATION_SHARE, Budget, Plateau, linear_factor
 
 CHECKPOINT_SECONDS = 20.0
 
+_ADVICE = "Raise --minutes, add images or, if the evidence is small, use --method zoom."
 _VALIDATION_BATCH = 128
 _FEWEST_TO_ADVISE = 32  # validation images, to tell a model from chance
 _TRAINING_PER_VALIDATION = 15  # under a budget in minutes, seconds of training for each one of validation
@@ -54,14 +59,16 @@ class Trainer:
         ranks: Ranks = ALONE,
     ) -> None:
         began = time.monotonic()
-        self._data = data
         self._options = options
         self._write = save
         self._ranks = ranks
         self._config = data.config
         if earlier:  # whose backbone may have moved
             self._config = earlier.config.model_copy(update={"backbone": data.config.backbone})
+        self._data = data = replace(data, config=self._config)
         self._agent = self._config.build(data.own, derive(options.seed, WEIGHTS), data.backbone).to(device)
+        if data.origin.weights:
+            take_weights(self._agent, data.origin, self._config, data.own, data.backbone)
         self._settings, self._stages = self._agent.settings, checked_stages(self._agent)
         self._batches: Batches = PixelBatches(data, self._agent, options.seed, self._settings)
         self._batches.check_sharing(ranks)
@@ -97,9 +104,9 @@ class Trainer:
 
     def run(self, show: Show, interrupted: Event) -> Model:
         """Train until the budget is spent or `interrupted` is set, and save."""
-        self._interrupted = interrupted
+        self._interrupted, has_work = interrupted, not self.finished
         self._save()
-        if isinstance(self._agent.sensor, BackboneSensor) and not self.finished:
+        if isinstance(self._agent.sensor, BackboneSensor) and has_work:
             self._encode_in_turn(self._agent.sensor, show)
         while not self.finished and not self._must_stop:
             stage = self._stages[self._state.stage]
@@ -119,7 +126,10 @@ class Trainer:
             self._agent.load_state_dict(self._best_weights)
         self._gradients = None  # and with it, any hooks on the model's parameters
         self._agent.zero_grad()
-        return Model(self._config, self._agent, self._data.splits)
+        model = Model(self._config, self._agent, self._data.splits)
+        if self.finished and has_work and self._ranks.leads and not self.warning:
+            self.warning = self._against_random_places(classifier_of(model))
+        return model
 
     def _agree(self) -> None:
         """Set the clock to the latest rank's, and stop all if one was interrupted."""
@@ -245,15 +255,13 @@ class Trainer:
             return {}
         classifier = Classifier(self._config, self._agent, self._data.splits, stage.validation_policy)
         scorer = Scorer(classifier)
-        cases: Iterator[Case] = (
-            Case(validation.canvases[index], label, derive(self._options.seed, VALIDATION, index))
-            for index, label in enumerate(validation.labels.tolist())
-        )
         allowed = (
             math.inf if state.validation_images else VALIDATION_SHARE * (self._budget.seconds or math.inf)
         )
-        is_slow = self._config.backbone is not None or self._data.space.canvas is None
-        cases = islice(cases, state.validation_images or (_SLOW_VALIDATION_IMAGES if is_slow else None))
+        is_slow = classifier.is_slow
+        cases = self._validation_cases(
+            state.validation_images or (_SLOW_VALIDATION_IMAGES if is_slow else None)
+        )
         batch_size, scored = ranks.size * (_SLOW_VALIDATION_BATCH if is_slow else _VALIDATION_BATCH), 0
         fewest = _FEWEST_TO_ADVISE if self._agent.advice and stage is self._stages[-1] else 0
         # The ranks share out each batch, so wherever they stop, they have scored the first few images once.
@@ -265,7 +273,9 @@ class Trainer:
                 break
         scorer.pool(ranks.gathered(scorer.totals))
         state.validation_images = scorer.images
-        score = fmean(scorer.accuracy[stage.judged_steps]), -fmean(scorer.cross_entropy[stage.judged_steps])
+        # No constant answer wins a balanced accuracy. The first release's runs go on by the plain one.
+        accuracy = scorer.balanced_accuracy if self._settings.balance else scorer.accuracy
+        score = fmean(accuracy[stage.judged_steps]), -fmean(scorer.cross_entropy[stage.judged_steps])
         self._require_finite("validation loss", score[1])
         state.plateau = state.plateau.after(score[0])
         if stage is self._stages[-1] and (state.best_score is None or score > state.best_score):
@@ -275,25 +285,29 @@ class Trainer:
         return {
             "validation_images": scorer.images,
             "validation_accuracy": scorer.accuracy,
+            "validation_balanced_accuracy": scorer.balanced_accuracy,
             "validation_cross_entropy": fmean(scorer.cross_entropy),
         }
 
+    def _validation_cases(self, most: int | None) -> Iterator[Case]:
+        validation = self._data.validation
+        for index, label in enumerate(validation.labels[:most].tolist()):
+            yield Case(validation.canvases[index], label, derive(self._options.seed, VALIDATION, index))
+
     def _learned_nothing(self, scorer: Scorer) -> str | None:
-        """If neither its answers nor its beliefs clearly beat knowing the classes' frequencies."""
-        shares = self._data.validation.labels[: scorer.images].bincount() / scorer.images
-        commonest, entropy = shares.max().item(), torch.special.entr(shares).sum().item()
-        margin = 2 * math.sqrt(commonest * (1 - commonest) / scorer.images)
-        if (
-            not self._agent.advice
-            or scorer.accuracy[-1] > commonest + margin
-            or scorer.cross_entropy[-1] < 0.8 * entropy
-        ):
+        if not (doubt := doubts.of_answers(*scorer.by_class, [*self._config.classes], "validation images")):
             return None
-        return (
-            f"Training found no evidence: the model gets {scorer.accuracy[-1]:.0%} of {scorer.images:,} "
-            f"validation images right, and always naming the commonest class gets {commonest:.0%}. "
-            f"{self._agent.advice}"
-        )
+        entropy = entr(scorer.by_class[1] / scorer.images).sum()
+        if scorer.cross_entropy[-1] < 0.8 * entropy:
+            return f"{doubt} Its probabilities do tell the classes apart, which `calibrate --recall` can use."
+        return f"Training found no evidence. {doubt} {self._agent.advice or _ADVICE}"
+
+    def _against_random_places(self, classifier: Classifier) -> str | None:
+        """On no more images than a validation has time for."""
+        race, images = doubts.Race(classifier), self._state.metrics[-1].get("validation_images", 0)
+        for batch in classifier.batches(self._validation_cases(min(race.wanted, images))):
+            race.add(batch, classifier.play(batch, EpisodeOptions(stop_early=False)))
+        return race.doubt
 
     def _save(self) -> None:
         with self._ranks.together():
@@ -317,6 +331,7 @@ class Trainer:
                 self._best_weights,
                 optimiser,
                 self._ema.tensors,
+                self._data.origin.splits,
             )
         )
 

@@ -33,6 +33,7 @@ _HEADINGS = {
     ],
     "label": ["label", "labels", "class", "classname", "category", "target", "diagnosis", "species"],
     "split": ["split", "set", "subset", "partition"],
+    "site": ["site", "siteid", "sitename", "centre", "center", "hospital"],
     "group": [
         noun + ending
         for noun in ("group", "patient", "subject", "case", "slide", "lesion")
@@ -54,7 +55,7 @@ class Sheet:
     path: Path
     header: list[str]  # empty if it has none
     rows: list[Row]  # without titles, the header and empty rows
-    columns: dict[str, int]  # those of "file" and "label", and of "split" and "group" if it has them
+    columns: dict[str, int]  # those of "file" and "label", and any of "split", "group" and "site"
 
     @property
     def has_label_heading(self) -> bool:
@@ -200,4 +201,6 @@ def _columns(path: Path, header: list[str], rows: list[Row], matches: list[int])
             )
             raise NoLabelsError(f"{path} {found_columns}. Give the column of classes the heading 'label'.")
         columns["label"] = labels[0]
+    if sites := [column for column in headed(header, "site") if column not in columns.values()]:
+        columns["site"] = sites[0]
     return columns

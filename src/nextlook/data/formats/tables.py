@@ -133,7 +133,8 @@ def _rows(
             if split == UNSPLIT and "split" not in sheet.columns:
                 above = (folder for folder in finder.folders(files[0]) if folder != label.casefold())
                 split = split_among(above) or UNSPLIT
-            yield where, split, Example(files[0], class_name(label), class_name(group) or None)
+            site = class_name(sheet.cell(cells, "site")) or None
+            yield where, split, Example(files[0], class_name(label), class_name(group) or None, site=site)
 
 
 def _warn_of_doubtful_labels(examples: list[Example]) -> None:

@@ -11,6 +11,7 @@ from torch.nn.functional import (
     nll_loss,
     pad,
     poisson_nll_loss,
+    softplus,
 )
 
 from nextlook.core.interfaces import Choice, Situation
@@ -105,11 +106,16 @@ class SearchLoss:
         is_clear = is_known[:, None] & ((on > _ON) | (on < _OFF))
         # Where the proposals missed the boxes, nothing that was read explains the label.
         is_missed = (on[:, -count:].amax(dim=1) < 0.01) & (on.amax(dim=1) > _ON)
-        guessing = _guess_errors(log_votes[:, -count:], batch.labels) * ~is_known
+        if self.settings.empty_class < 0:
+            guessing = cold * _guess_errors(log_votes[:, -count:], batch.labels)
+        else:
+            guessing = (
+                0.5 * bool(self.settings.novelty_share) * _miss_errors(log_votes[:, -count:], batch.labels)
+            )
         return {
             "cross_entropy": (nll_loss(log_belief, batch.labels, reduction="none") * ~is_missed).mean(),
             "patch_error": _WEIGHT * (nll_loss(log_votes.mT, wanted, reduction="none") * is_clear).mean(),
-            "guess_error": cold * guessing.mean(),
+            "guess_error": (guessing * ~is_known).mean(),
         }
 
     def _map_error(
@@ -181,6 +187,12 @@ def _guess_errors(log_votes: Tensor, labels: Tensor) -> Tensor:
     news = ((guesses - average) / (1 - average).clamp(min=1e-3)).amax(dim=-1).clamp(0.02, 1)
     errors = nll_loss(log_guesses.mT, labels[:, None].expand(news.shape), reduction="none")
     return pooled + (errors - news * log_voting - (1 - news) * log_votes[..., -1]).mean(dim=1)
+
+
+def _miss_errors(log_votes: Tensor, labels: Tensor) -> Tensor:
+    """(batch,). Empty scenes teach every patch to say "nothing". In the others, some patch must not."""
+    log_odds = log_votes.take_along_dim(labels[:, None, None], dim=-1)[..., 0] - log_votes[..., -1]
+    return softplus(-log_odds.logsumexp(dim=1))
 
 
 @dataclass(frozen=True)

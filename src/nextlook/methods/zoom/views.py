@@ -29,7 +29,7 @@ def lattice(side: int, step: int, like: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Views:
-    """Squares that are a little scaled, sheared and relit."""
+    """Squares that are a little scaled, sheared and relit, and perhaps mirrored or turned."""
 
     pixels: Tensor  # (batch, n, side, side, channels)
     places: Tensor  # (batch, n, 2), of their centres
@@ -57,6 +57,10 @@ class Views:
         warps = warps * (0.25 * amount * signed(batch, count, 1, 1)).exp()
         if settings.flip:
             warps[..., 1] *= signed(batch, count, 1).sign()
+        if settings.turn:
+            angles = (4 * batch.uniform(count)).floor() * math.pi / 2
+            cos, sin = angles.cos().round(), angles.sin().round()
+            warps = warps @ torch.stack([cos, -sin, sin, cos], dim=-1).unflatten(-1, (2, 2))
         rest = places / 2**source - corners - wide // 2
         # grid_sample takes x before y.
         offsets = (lattice(fine, 1, places) + 0.5) @ warps.flip(-2).mT + rest.flip(-1)[:, :, None]
@@ -64,7 +68,10 @@ class Views:
         pixels = grid_sample(pixels.permute(0, 3, 1, 2), grid, padding_mode="border", align_corners=False)
         pixels = avg_pool2d(pixels, 2) if source < level else pixels
         light = 0.4 * signed(batch, count, 1) + 0.1 * signed(batch, count, pixels.shape[1])
-        gains, black = (amount * light).exp().flatten(0, 1)[..., None, None], black[:, None, None]
+        light = amount * light
+        if settings.jitter:  # a whole scene's, as a stain's or a lamp's would be
+            light = light + settings.jitter * (signed(batch, 1, 1) + 0.4 * signed(batch, 1, pixels.shape[1]))
+        gains, black = light.exp().flatten(0, 1)[..., None, None], black[:, None, None]
         relit = torch.addcmul(black * (1 - gains), pixels, gains).permute(0, 2, 3, 1).contiguous()
         return cls(relit.unflatten(0, (-1, count)), places, warps * 2**level, level)
 

@@ -1,10 +1,10 @@
-"""Intervals by the percentile bootstrap, over images and seeds."""
+"""Intervals by the percentile bootstrap, over images or their groups, and over seeds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from nextlook.core.seeds import splitmix
 
@@ -49,19 +49,26 @@ class Estimate:
         return Estimate(self.values @ weights, self.replicates @ weights)
 
 
-def estimate(runs: Sequence[NDArray[np.bool_] | NDArray[np.float32]], stream: int = 0) -> Estimate:
+def estimate(
+    runs: Sequence[NDArray[np.bool_] | NDArray[np.float32]], stream: int = 0, groups: ArrayLike = ()
+) -> Estimate:
     """The mean over images and runs, one a seed, of values (images, steps).
 
     Every call on as many images draws the same ones, so differences between estimates are paired. Seeds are
-    drawn by `stream`, which should differ between methods.
+    drawn by `stream`, which should differ between methods. Any `groups` (images,) are drawn whole.
     """
     values = np.stack(runs, axis=1).astype(np.float32)  # (images, runs, steps)
     images, replicates = len(values), np.arange(REPLICATES)
-    means = []
+    groups = np.unique(groups, return_inverse=True)[1] if np.size(groups) else np.arange(images)
+    count, means = int(groups.max()) + 1, []
     for few in np.array_split(replicates, min(REPLICATES, 1 + REPLICATES * images // _CHUNK_DRAWS)):
-        counts = [np.bincount(row, minlength=images) for row in _draws(few, images)]
-        means.append(np.array(counts, np.float32) @ values.reshape(images, -1))
-    by_run = np.concatenate(means).astype(np.float64).reshape(REPLICATES, len(runs), -1) / images
+        counts = np.array(
+            [np.bincount(row, minlength=count)[groups] for row in _draws(few, count)], np.float32
+        )
+        means.append(
+            counts @ values.reshape(images, -1) / counts.sum(axis=1, keepdims=True, dtype=np.float64)
+        )
+    by_run = np.concatenate(means).reshape(REPLICATES, len(runs), -1)
     drawn = _draws(splitmix(stream, replicates), len(runs))
     return Estimate(
         values.mean(axis=(0, 1), dtype=np.float64), by_run[replicates[:, None], drawn].mean(axis=1)

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from pydantic_core import to_jsonable_python
 
 from nextlook.core.devices import find_device
 from nextlook.core.geometry import Geometry
+from nextlook.data.dataset import Splits
 from nextlook.data.readers import refuse_inside_data
 from nextlook.errors import warn
 from nextlook.methods.base import Method
 from nextlook.methods.registry import MethodSource, find_method, is_own, method_name
 from nextlook.model.model import classifier_of, load
+from nextlook.model.storage import CHECKPOINT
 from nextlook.studies.comparison import conditions
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.evidence import Evidence
@@ -25,7 +28,7 @@ from nextlook.studies.comparison.plan import Entrant, Plan, entrants_of, name_of
 from nextlook.studies.comparison.report import REPORT_FILES, write_report
 from nextlook.studies.comparison.results import Comparison
 from nextlook.studies.driver import Claim, Study, differing, read_results, run_study
-from nextlook.training.folder import CHECKPOINT, has_finished, seed_of_run
+from nextlook.training.folder import has_finished, seed_of_run
 from nextlook.training.options import Config, Options
 from nextlook.training.train import train
 
@@ -53,6 +56,9 @@ def compare(
     backbone: str | None = None,
     boxes: str | os.PathLike[str] | None = None,
     flip: bool | None = None,
+    turn: bool | None = None,
+    jitter: float | None = None,
+    folds: int | None = None,
     seed: int | None = None,
     seeds: int = 1,
     limit: int | None = None,
@@ -69,10 +75,11 @@ def compare(
         models: The folders of models that are already trained.
         method: One more of your own. If one of `models` was trained with it, it only opens that.
         seeds: How many times each method is trained, from `seed` on.
+        folds: Cross-validate on all the images, in this many folds by class and group.
         limit: Score only this many test images, evenly spaced.
         config: As for `train`. A table in it holds the options of one name in `methods`.
-        preset, minutes, epochs, size, glimpse, stride, scales, sensor, steps, backbone, boxes, flip, seed,
-            device, progress: As for `train`.
+        preset, minutes, epochs, size, glimpse, stride, scales, sensor, steps, backbone, boxes, flip, turn,
+            jitter, seed, device, progress: As for `train`.
 
     >>> found = nextlook.compare((images, labels), methods=["cnn"], epochs=1, out="runs/cnn", progress=False)
     >>> [(each.name, each.area) for each in found.methods], Path("runs/cnn/report.html").exists()
@@ -81,7 +88,7 @@ def compare(
     flags = {
         name: value
         for name, value in locals().items()
-        if name in (*Options.model_fields, "flip") and name != "method"
+        if name in (*Options.model_fields, "flip", "turn", "jitter") and name != "method"
     }
     shared, tables = shared_and_tables(config, flags)
     sources = (
@@ -92,7 +99,7 @@ def compare(
     entrants = entrants_of(sources, _listed(method), tables, list(map(Path, _listed(models))))
     title = name_of_path(Path(data)) if isinstance(data, str | os.PathLike) else "Comparison"
     return run_comparison(
-        Plan("compare", title, entrants, shared, seeds, limit, boxes=boxes),
+        Plan("compare", title, entrants, shared, seeds, limit, boxes=boxes, folds=folds),
         data,
         Path(out),
         device,
@@ -113,7 +120,7 @@ def run_comparison(
     read_results(
         out, Comparison, plan.name, REPORT_FILES
     )  # a foreign folder is refused before the data is read
-    corpus = Corpus(data, progress, plan.boxes)
+    corpus = Corpus(data, progress, plan.boxes, pools=plan.folds is not None)
     for entrant in plan.entrants:
         for folder in entrant.folders:
             model = classifier_of(load(folder, method=entrant.method))
@@ -135,6 +142,8 @@ class _Comparing(Study[Comparison]):
         self._evidence, self._contenders = Evidence(), list[Contender]()
         shared = {name: value for name, value in plan.shared.items() if name != "settings"}
         shared = {"data": corpus.digest, **shared, "seed": plan.seed, **plan.shared.get("settings", {})}
+        shared |= {"folds": plan.folds} if plan.folds else {}
+        self._folds = corpus.folds(plan.folds, plan.seed) if plan.folds else []
         trained = {each.name: each.options for each in plan.entrants if not each.folders}
         kinds = {name: find_method(options["method"]) for name, options in trained.items()}
         methods = {name: {**trained[name], "method": method_name(kind)} for name, kind in kinds.items()}
@@ -182,6 +191,7 @@ class _Comparing(Study[Comparison]):
             for each in evidence.contenders[entrant.name]:
                 if (
                     judge
+                    and not self._folds
                     and entrant.is_analysed
                     and isinstance(each.model.space, Geometry)
                     and not each.model.reads_whole
@@ -196,37 +206,55 @@ class _Comparing(Study[Comparison]):
 
     @cached_property
     def _measurer(self) -> Measurer:
-        """Every model is scored on the first one's test images."""
+        """Every model is scored on the first one's test images, or on all the folds'."""
+        if self._folds:
+            indices = sorted(index for _, fold in self._folds for index in fold.indices)
+            return Measurer(
+                self._corpus, replace(self._folds[0][1], indices=indices), ScoreCache(self._out / _SCORES)
+            )
         test = self._corpus.test_images(
             self._contenders[0].model, self._plan.seed, self._plan.skips_known_images
         )
         return Measurer(self._corpus, test.thinned(self._plan.limit), ScoreCache(self._out / _SCORES))
 
     def _run(self, entrant: Entrant, seed: int, folder: Path, is_recorded: bool) -> None:
-        corpus, method = self._corpus, entrant.method
+        earlier, limit = [*self._contenders], self._plan.limit
+        if self._folds:
+            folds, notes = [], []
+            for number, (splits, test) in enumerate(self._folds, start=1):
+                its_folder = folder.with_name(f"{folder.name}-fold-{number}")
+                folds.append(self._trained(entrant, seed, its_folder, splits, is_recorded))
+                measurer = replace(self._measurer, test=test.thinned(limit and -(-limit // len(self._folds))))
+                notes += self._measured(folds[-1], entrant, measurer, earlier)
+            self._contenders.append(Contender.of_folds(folds))
+        else:
+            self._contenders.append(self._trained(entrant, seed, folder, self._corpus.splits, is_recorded))
+            notes = self._measured(self._contenders[-1], entrant, self._measurer, earlier)
+        self._evidence.add(self._contenders[-1], notes)
+        if not is_recorded:
+            self._sum_up()
+
+    def _trained(
+        self, entrant: Entrant, seed: int, folder: Path, splits: Splits, is_recorded: bool
+    ) -> Contender:
+        method, progress = entrant.method, self._corpus.progress
         if not entrant.folders:
             options = self._plan.options_of(entrant, seed)
             method = find_method(options["method"])
             # A run that is not on record goes through `train`, which checks it and completes its files.
             if not (is_recorded and has_finished(folder, method)):
-                train(
-                    corpus.splits,
-                    out=folder,
-                    config=options,
-                    device=self._device,
-                    resume=True,
-                    progress=corpus.progress,
-                )
+                train(splits, out=folder, config=options, device=self._device, resume=True, progress=progress)
         model = classifier_of(load(folder, device=self._device, method=method))
-        self._contenders.append(contender := Contender(entrant.name, seed, folder, model, {}))
-        self._measurer.score(contender)
+        return Contender(entrant.name, seed, folder, model, {})
+
+    def _measured(
+        self, contender: Contender, entrant: Entrant, measurer: Measurer, earlier: list[Contender]
+    ) -> list[str]:
+        """Fills in its views, and gives its notes."""
+        measurer.score(contender)
         if entrant.is_analysed:
-            self._measurer.analyse(contender)
-        self._evidence.add(
-            contender, conditions.notes(contender, self._contenders[:-1], corpus, self._measurer.test)
-        )
-        if not is_recorded:
-            self._sum_up()
+            measurer.analyse(contender)
+        return conditions.notes(contender, earlier, self._corpus, measurer.test)
 
     def _sum_up(self) -> None:
         evidence, results = self._evidence, self.results

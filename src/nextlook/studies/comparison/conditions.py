@@ -2,6 +2,7 @@
 
 from nextlook.analysis.cases import Selection
 from nextlook.data.dataset import known_by_index
+from nextlook.data.splitting import INHERITED
 from nextlook.errors import warn
 from nextlook.studies.comparison.bootstrap import REPLICATES
 from nextlook.studies.comparison.corpus import Corpus
@@ -14,6 +15,17 @@ from nextlook.training.options import parse_options
 def protocol(plan: Plan, test: Selection, contenders: list[Contender]) -> list[str]:
     images = f"{len(contenders[0].views['own'].labels):,} images ({test.split})"
     lines = [f"Every model is scored on the same {images}, with one episode each."]
+    has_groups = len(contenders[0].views["own"].groups) > 0
+    if plan.folds:
+        lines.append(
+            f"They are all the data, whatever its own splits, in {plan.folds} folds. Each image is scored by "
+            "a model that was trained without its fold, and the figures pool the folds."
+        )
+        if not has_groups:
+            lines.append(
+                "The data does not say which images share a part, patient or video, so any that do may "
+                "flatter it."
+            )
     if plan.skips_known_images:
         lines.append("The models were trained on other data, whose images are left out here.")
     if (reference := _reference(contenders)) is not None:
@@ -26,17 +38,20 @@ def protocol(plan: Plan, test: Selection, contenders: list[Contender]) -> list[s
             if value
         )
         augmentations = {
-            tuple(each.model.config.settings[name] for name in ("shift", "flip", "jitter"))
+            tuple(each.model.config.settings.get(name, 0) for name in ("shift", "flip", "turn", "jitter"))
             for each in contenders
             if each.name in (entrant.name for entrant in trained)
         }
         seeds = f"seed {plan.seed}" if plan.seeds == 1 else f"{plan.seeds} seeds"
         lines.append(
             f"Each method trained for {budget} at the {options.preset} preset, with {seeds}, "
-            f"on the same split and with {'the same' if len(augmentations) == 1 else 'its own'} augmentation."
+            f"on the same split{'s' * bool(plan.folds)} and with "
+            f"{'the same' if len(augmentations) == 1 else 'its own'} augmentation."
         )
     has_seeds = len(contenders) > len({contender.name for contender in contenders})
-    drawn = "images and seeds" if has_seeds else "images, and so leave out the luck of training"
+    drawn = ("whole groups" if has_groups else "images") + (
+        " and seeds" if has_seeds else ", and so leave out the luck of training"
+    )
     return [*lines, f"Intervals are 95%, from {REPLICATES:,} paired bootstrap samples of {drawn}."]
 
 
@@ -46,7 +61,7 @@ def notes(contender: Contender, earlier: list[Contender], corpus: Corpus, test: 
     grave = [own.collapse] if own.collapse else []
     if known_by_index(test.examples):
         grave.append("The images change from one read to the next, so overlap is checked only by index.")
-    if known := corpus.among(test, model, ("train", "validation")).count:
+    if known := corpus.among(test, model, ("train", "validation", INHERITED)).count:
         grave.append(f"It was trained or validated on {known:,} of the scored images, which may flatter it.")
     for note in grave:
         warn(f"'{contender.name}': {note}")

@@ -12,10 +12,10 @@ import numpy as np
 from nextlook.analysis.cases import Selection, select
 from nextlook.core.progress import progress_bar
 from nextlook.data.cache import ImageCache
-from nextlook.data.dataset import Example
+from nextlook.data.dataset import UNSPLIT, Example
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import AlreadyRead, read_data
-from nextlook.data.splitting import SPLITS
+from nextlook.data.splitting import SPLITS, folds_of
 from nextlook.errors import UsageError
 from nextlook.model.classifier import Classifier
 from nextlook.scenes.images import name_of
@@ -23,15 +23,20 @@ from nextlook.studies.comparison.outcomes import digest
 
 
 class Corpus:
-    def __init__(self, data: Any, progress: bool, boxes: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, data: Any, progress: bool, boxes: str | os.PathLike[str] | None = None, pools: bool = False
+    ) -> None:
+        """If it `pools` them, the data's own splits are set aside."""
         self.splits, self.progress = AlreadyRead(with_boxes(read_data(data), boxes)), progress
+        self._examples = [example for examples in self.splits.values() for example in examples]
+        if pools:
+            self.splits = AlreadyRead({UNSPLIT: self._examples})
         paths = [
             Path(each)
             for each in (data.values() if isinstance(data, Mapping) else [data])
             if isinstance(each, str | os.PathLike)
         ]
         self._roots = [path if path.is_dir() else path.parent for path in paths]
-        self._examples = [example for examples in self.splits.values() for example in examples]
         with progress_bar(progress) as show:
             found = ImageCache(self._examples).fingerprints(show).tolist()
         self._fingerprints = dict(zip(map(id, self._examples), found, strict=True))
@@ -43,7 +48,21 @@ class Corpus:
 
     def identity(self, selection: Selection) -> str:
         """Changes with anything that a score on these images depends on, but the model."""
-        return digest(self.digest, self._contents(selection.examples), selection.indices, selection.seed)
+        contents, groups = self._contents(selection.examples), [each.group for each in selection.examples]
+        return digest(self.digest, contents, groups, selection.indices, selection.seed)
+
+    def folds(self, count: int, seed: int) -> list[tuple[AlreadyRead, Selection]]:
+        """For each, the splits to train on, and its own images."""
+        examples, images = self._examples, np.array([*self._fingerprints.values()]).clip(min=0)
+        labels, groups = [each.label for each in examples], [each.group for each in examples]
+        fold_of, folds = folds_of(images, labels, groups, count, seed), []
+        if len(set(fold_of.tolist())) < count:
+            raise UsageError(f"There are too few images or groups for {count} folds. Lower --folds.")
+        for fold in range(count):
+            test, others = (np.flatnonzero(side).tolist() for side in (fold_of == fold, fold_of != fold))
+            splits = AlreadyRead(train=[examples[at] for at in others], test=[examples[at] for at in test])
+            folds.append((splits, Selection("folds", examples, test, seed)))
+        return folds
 
     def test_images(self, model: Classifier, seed: int, skips_known: bool) -> Selection:
         """Those that `eval` would score."""
@@ -64,7 +83,9 @@ class Corpus:
 
     def among(self, selection: Selection, model: Classifier, parts: Collection[str]) -> Selection:
         """The selection's images that are in those splits of the model's data."""
-        recorded = set(np.concatenate([model.splits[name] for name in parts]).tolist())
+        recorded = set(
+            np.concatenate([model.splits[name] for name in parts if name in model.splits]).tolist()
+        )
         images = (self._fingerprints[id(selection.examples[index])] for index in selection.indices)
         pairs = zip(selection.indices, images, strict=True)
         return replace(selection, indices=[index for index, image in pairs if image in recorded])

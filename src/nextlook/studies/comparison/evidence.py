@@ -6,7 +6,9 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from nextlook.analysis.estimates import auc
 from nextlook.studies.comparison.bootstrap import Estimate, estimate
 from nextlook.studies.comparison.measuring import SAMPLES, Contender
 from nextlook.studies.comparison.outcomes import Outcomes
@@ -29,7 +31,10 @@ class Evidence:
         self.contenders.setdefault(contender.name, []).append(contender)
         self._notes[contender.name] = [*dict.fromkeys([*self._notes.get(contender.name, []), *notes])]
         own = contender.views["own"]
-        alone, last = estimate([own.is_right]), last_metrics(contender.folder)
+        alone, last = (
+            estimate([own.is_right], groups=own.groups),
+            [last_metrics(each.folder) for each in contender.folds or [contender]],
+        )
         self.runs.append(
             Run(
                 name=contender.name,
@@ -38,10 +43,10 @@ class Evidence:
                 accuracy=alone.values.tolist(),
                 interval=alone.interval,
                 area=own.area.tolist(),
-                **_reading([own]),
+                **_figures([own], contender.model.classes),
                 images_per_second=len(own.labels) / own.seconds,
-                training_seconds=last.get("seconds"),
-                epochs=last.get("epoch"),
+                training_seconds=_mean([each.get("seconds") for each in last]),
+                epochs=_mean([each.get("epoch") for each in last]),
             )
         )
 
@@ -52,7 +57,9 @@ class Evidence:
         contenders = self.contenders[name]
         if (key := (name, view, len(contenders))) not in self._estimates:
             runs = [contender.views[view].is_right for contender in contenders]
-            self._estimates[key] = estimate(runs, stream=[*self.contenders].index(name))
+            self._estimates[key] = estimate(
+                runs, stream=[*self.contenders].index(name), groups=contenders[0].views[view].groups
+            )
         return self._estimates[key]
 
     def area(self, name: str, view: str = "own") -> list[float]:
@@ -60,11 +67,14 @@ class Evidence:
 
     def gain_peak(self, name: str) -> Estimate:
         """NaN at the steps without a gain map."""
-        return estimate([contender.views["own"].peaks[..., 0] for contender in self.contenders[name]])
+        return estimate(
+            [contender.views["own"].peaks[..., 0] for contender in self.contenders[name]],
+            groups=self._groups(name),
+        )
 
     def several_peaks(self, name: str) -> Estimate:
         counts = [contender.views["own"].peaks[..., 1] for contender in self.contenders[name]]
-        return estimate([(each - 1).clip(0, 1) for each in counts])
+        return estimate([(each - 1).clip(0, 1) for each in counts], groups=self._groups(name))
 
     def differences(self) -> list[Difference]:
         return [
@@ -97,6 +107,9 @@ class Evidence:
             notes=self._notes[name],
         )
 
+    def _groups(self, name: str) -> NDArray[np.int64]:
+        return self.contenders[name][0].views["own"].groups
+
     def _by_samples(self, name: str, samples: int) -> BySamples:
         mean = self.accuracy(name, f"samples-{samples}").over(slice(None))
         return BySamples(samples=samples, accuracy=mean.values[0], interval=mean.interval[0])
@@ -108,13 +121,24 @@ class Evidence:
             accuracy=accuracy.values.tolist(),
             interval=accuracy.interval,
             area=self.area(name, view),
-            **_reading([contender.views[view] for contender in self.contenders[name]]),
+            **_figures(
+                [contender.views[view] for contender in self.contenders[name]],
+                self.contenders[name][0].model.classes,
+            ),
         )
 
 
-def _reading(runs: Sequence[Outcomes]) -> dict[str, Any]:
-    found = np.concatenate([run.found for run in runs])
+def _figures(runs: Sequence[Outcomes], classes: list[str]) -> dict[str, Any]:
+    found, first = np.concatenate([run.found for run in runs]), runs[0]
+    hits = np.bincount(first.labels, np.mean([run.is_right[:, -1] for run in runs], axis=0))
+    recall = {classes[at]: hits[at] / count for at, count in enumerate(np.bincount(first.labels)) if count}
+    groups = first.groups if len(first.groups) else np.arange(len(first.labels))
+    areas = list(filter(None, (auc(run.scores, run.labels, groups) for run in runs)))
     return {
+        "balanced_accuracy": fmean(recall.values()),
+        "recall": recall,
+        "auc": fmean(area.value for area in areas) if areas else None,
+        "auc_interval": np.mean([area.interval for area in areas], axis=0).tolist() if areas else None,
         "pixels_read": np.mean([run.pixels_read for run in runs], axis=0).tolist(),
         "found": found.mean() if len(found) else None,
     }

@@ -1,6 +1,7 @@
 """Play a model's episodes for each view of it that a comparison shows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch.nn.functional import max_pool2d
 
 from nextlook.analysis.cases import Selection
+from nextlook.analysis.estimates import MOST_RANKED, log_odds, numbered
 from nextlook.analysis.evaluation import led_by_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import has_found
@@ -22,7 +24,7 @@ from nextlook.model import storage
 from nextlook.model.classifier import Classifier
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.occlusion import occluded
-from nextlook.studies.comparison.outcomes import Outcomes, ScoreCache, digest
+from nextlook.studies.comparison.outcomes import Outcomes, ScoreCache, digest, joined
 
 ANALYSED = 2_000  # images, for the views that are slow or that need less precision
 SAMPLES = (1, 4, 20, 40)  # EXPAC's P
@@ -37,6 +39,17 @@ class Contender:
     folder: Path
     model: Classifier
     views: dict[str, Outcomes]
+    folds: Sequence["Contender"] = ()  # that it stands for; its own model is then the first one's
+
+    @classmethod
+    def of_folds(cls, folds: Sequence["Contender"]) -> "Contender":
+        shared = [view for view in folds[0].views if all(view in fold.views for fold in folds)]
+        views = {view: joined([fold.views[view] for fold in folds]) for view in shared}
+        return replace(folds[0], views=views, folds=folds)
+
+    def model_for(self, index: int) -> Classifier:
+        """The one that scored that test image."""
+        return next((fold.model for fold in self.folds if index in fold.views["own"].indices), self.model)
 
     @cached_property
     def digest(self) -> str:
@@ -94,16 +107,25 @@ class Measurer:
 
 def _play(model: Classifier, selection: Selection, description: str, progress: bool) -> Outcomes:
     scorer, rows, found = Scorer(model), [], []
+    is_ranked, examples = len(model.classes) <= MOST_RANKED, selection.examples
     with progress_bar(progress) as show:
         for batch, traces in scorer.over(selection.cases(model, expects_overlap=True)):
             rows += [
-                (case.index, case.label, trace.probabilities.argmax(axis=1), trace.positions, peaks)
+                (
+                    case.index,
+                    case.label,
+                    trace.probabilities.argmax(axis=1),
+                    trace.positions,
+                    peaks,
+                    log_odds(trace.probabilities[-1]) if is_ranked else (),
+                )
                 for case, trace, peaks in zip(batch, traces, _peaks(traces), strict=True)
             ]
             pairs = zip(batch, traces, strict=True)
             found += [has_found(trace, case.boxes, model.space) for case, trace in pairs if case.boxes]
             show(description, scorer.images / selection.count)
-    indices, labels, predictions, positions, peaks = map(np.array, zip(*rows, strict=True))
+    indices, labels, predictions, positions, peaks, scores = map(np.array, zip(*rows, strict=True))
+    groups = numbered([each.group for each in examples])
     return Outcomes(
         indices=indices,
         labels=labels,
@@ -113,6 +135,8 @@ def _play(model: Classifier, selection: Selection, description: str, progress: b
         pixels_read=np.array(scorer.pixels_read),
         found=np.array(found, bool),
         peaks=peaks,
+        scores=scores.astype(np.float32),
+        groups=groups[indices] if any(each.group for each in examples) else groups[:0],
         seconds=scorer.seconds,
         collapse=scorer.collapse or "",
     )

@@ -7,6 +7,7 @@ import torch
 
 from nextlook.analysis.cases import Selection, canvases_of
 from nextlook.core.boxes import Box
+from nextlook.core.calibration import at_true_frequencies
 from nextlook.core.geometry import Geometry
 from nextlook.model.classifier import Classifier
 from nextlook.studies.comparison.outcomes import Outcomes
@@ -37,12 +38,15 @@ def occluded(judge: Classifier, selection: Selection, episodes: Outcomes, geomet
         ]
         indices += [case.index for case in batch]
         labels += [case.label for case in batch]
-        predictions.append(torch.stack(answers, dim=1).argmax(dim=-1).cpu().numpy())
+        beliefs = at_true_frequencies(torch.stack(answers, dim=1), judge.config.repeats)
+        predictions.append(beliefs.argmax(dim=-1).cpu().numpy())
         areas.append(is_covered.mean(axis=(2, 3)))
+    rows = [row_of[index] for index in indices]
     return Outcomes(
         indices=np.array(indices),
         labels=np.array(labels),
         predictions=np.concatenate(predictions),
-        positions=episodes.positions[[row_of[index] for index in indices]],
+        positions=episodes.positions[rows],
+        groups=episodes.groups[rows] if len(episodes.groups) else episodes.groups,
         area=np.concatenate(areas).mean(axis=0),
     )

@@ -15,10 +15,10 @@ from nextlook.methods.registry import METHODS, MethodSource, find_method, method
 from nextlook.model.storage import read_model
 from nextlook.training.options import Config, Options, merged, parse_options, read_config
 
-MOST_SEEDS = 100
+MOST_SEEDS = MOST_FOLDS = 100
 
 # Presets would differ in these, so a comparison gives every method the same.
-_PINNED = {name: Settings.model_fields[name].default for name in ("shift", "flip", "jitter", "first")}
+_PINNED = {name: Settings.model_fields[name].default for name in ("shift", "flip", "turn", "jitter", "first")}
 _NEVER_PER_METHOD = ("minutes", "epochs", "seed", "split_seed", "calibration")
 
 
@@ -43,11 +43,18 @@ class Plan:
     limit: int | None = None  # on the test images
     skips_known_images: bool = False  # those in any split of the first model's data
     boxes: str | os.PathLike[str] | None = None
+    folds: int | None = None
 
     def __post_init__(self) -> None:
         check_limit(self.limit)
         if not 1 <= self.seeds <= MOST_SEEDS:
             raise UsageError(f"The number of seeds must be from 1 to {MOST_SEEDS}, not {self.seeds}.")
+        if self.folds is not None and not (isinstance(self.folds, int) and 2 <= self.folds <= MOST_FOLDS):
+            raise UsageError(f"The number of folds must be from 2 to {MOST_FOLDS}, not {self.folds}.")
+        if self.folds and any(entrant.folders for entrant in self.entrants):
+            raise UsageError(
+                "Each fold trains its own models, so a trained one cannot take part. Leave out --model."
+            )
         if not self.entrants:
             raise UsageError("There is nothing to compare. Give --methods, such as gain,ram, or --model.")
         for entrant in self.entrants:  # so that no mistake waits behind hours of training
@@ -64,6 +71,7 @@ class Plan:
     def options_of(self, entrant: Entrant, seed: int) -> dict[str, Any]:
         has_backbone = "backbone" in {**self.shared, **entrant.options}
         pinned = {"split_seed": self.seed, "settings": _PINNED | ({"shift": 0} if has_backbone else {})}
+        pinned |= {"calibration": False} if self.folds else {}
         return {**merged(merged(pinned, self.shared), entrant.options), "seed": seed}
 
     def _check(self, entrant: Entrant) -> None:

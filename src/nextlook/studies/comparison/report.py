@@ -9,6 +9,7 @@ import numpy as np
 
 from nextlook.analysis.cases import Selection
 from nextlook.core.files import atomic_write, make_folder
+from nextlook.core.spreadsheets import Row, as_csv
 from nextlook.data.dataset import evenly_spaced
 from nextlook.model.model import model_of
 from nextlook.plots import layout, page
@@ -49,7 +50,7 @@ def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Cor
         atomic_write(out / FIGURES / name, content)
     rows = tables.summary_rows(results), tables.curve_rows(results), _prediction_rows(evidence, corpus, test)
     for name, table in zip(REPORT_FILES[2:], rows, strict=True):
-        atomic_write(out / name, tables.as_csv(table))
+        atomic_write(out / name, as_csv(table))
     labels = [explored.examples[index].label for index in explored.indices]
     data = {"charts": list(map(asdict, drawn)), "explorer": explorer_data(episodes, labels)}
     content = page.render(
@@ -83,7 +84,7 @@ def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) 
     for case in explored.cases(contenders[0].model, expects_overlap=True):
         name, picture = corpus.name(explored, case.index), picture_of(case.scene, _LONGEST_SIDE)
         for contender in contenders:
-            model = contender.model.with_calibration(None)
+            model = contender.model_for(case.index).with_calibration(None)
             trace = model_of(model).look(
                 case.scene, seed=case.seed, stop_early=False, completions=COMPLETIONS
             )
@@ -100,7 +101,7 @@ def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) 
     return episodes
 
 
-def _prediction_rows(evidence: Evidence, corpus: Corpus, test: Selection) -> Iterator[tables.Row]:
+def _prediction_rows(evidence: Evidence, corpus: Corpus, test: Selection) -> Iterator[Row]:
     contenders = [contender for seeds in evidence.contenders.values() for contender in seeds]
     yield "image", "label", *(f"{each.name}, seed {each.seed}" for each in contenders)
     answers = [

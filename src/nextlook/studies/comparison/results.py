@@ -16,6 +16,11 @@ class Curve(BaseModel):
     area: list[float]
     pixels_read: list[float] = Field(default_factory=list)
     found: float | None = None  # the share of the images with boxes in which a read met one
+    # After the last glimpse:
+    balanced_accuracy: float | None = None
+    auc: float | None = None
+    auc_interval: Interval | None = None
+    recall: dict[str, float] = Field(default_factory=dict)  # by class
 
 
 class Difference(BaseModel):

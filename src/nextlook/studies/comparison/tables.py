@@ -1,33 +1,9 @@
 """A comparison's CSV files."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
+from nextlook.core.spreadsheets import Row
 from nextlook.studies.comparison.results import Comparison, Curve
-
-Row = Sequence[str | float | None]
-
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r']")  # noqa: RUF001
-# A spreadsheet would make a number, a date or a truth value of it. A plain whole number survives that.
-_CONVERTED = re.compile(r"[\d\s.,:/%$()+\-]*\d[\d\s.,:/%$()e+\-]*|true|false", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,10}")
-
-
-def as_csv(rows: Iterable[Row]) -> bytes:
-    """With a byte order mark, without which Excel misreads anything but ASCII."""
-    text = io.StringIO()
-    csv.writer(text).writerows(
-        [as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
-    )
-    return text.getvalue().encode("utf-8-sig", errors="backslashreplace")
-
-
-def as_text(name: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would otherwise run it or change it."""
-    is_changed = _CONVERTED.fullmatch(name) and not _WHOLE_NUMBER.fullmatch(name)
-    return f"'{name}" if is_changed or _FORMULA.match(name) else name
 
 
 def summary_rows(results: Comparison) -> Iterator[Row]:
@@ -43,6 +19,8 @@ def summary_rows(results: Comparison) -> Iterator[Row]:
         "epochs",
         "pixels_read",
         "found",
+        "balanced_accuracy",
+        "auc",
     )
     for each in results.methods:
         figures = each.accuracy[-1], *each.interval[-1], each.area[-1], each.images_per_second
@@ -54,6 +32,8 @@ def summary_rows(results: Comparison) -> Iterator[Row]:
             each.epochs,
             each.pixels_read[-1],
             each.found,
+            each.balanced_accuracy,
+            each.auc,
         )
 
 

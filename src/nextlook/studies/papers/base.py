@@ -50,7 +50,7 @@ class Bench:
     def trained(self, name: str, config: Mapping[str, Any], seed: int) -> Model:
         """A model that has finished is only loaded, and one that was stopped goes on."""
         folder = self._folder(name, seed)
-        config = {**config, "calibration": False}  # every training image trains
+        config = {**config, "calibration": False, "balance": 0}  # every training image trains, once an epoch
         train(
             self.data,
             out=folder,

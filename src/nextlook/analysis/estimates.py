@@ -1,0 +1,103 @@
+"""Figures with 95% intervals that count a group's images for what they are worth.
+
+A figure is, to first order, a sum of one term for each image. The variance of the groups' sums says how many
+independent trials it is worth, and the interval is the exact binomial one for that many (Korn and Graubard
+1998). Unlike a bootstrap's, it does not shrink to a point when a small test has no mistake.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv, stdtrit
+
+Interval = tuple[float, float]
+Ints = NDArray[np.int64]  # (images,)
+
+MOST_RANKED = 100  # classes; with more, an image's beliefs are not kept, and there is no AUC
+
+
+class Figure(NamedTuple):
+    value: float
+    interval: Interval
+
+
+def numbered(groups: list[Any]) -> Ints:
+    """A number for each image's group. An image without one is a group of its own."""
+    numbers: dict[object, int] = {}
+    keys = (group or (row,) for row, group in enumerate(groups))
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def mean(values: NDArray[Any], groups: Ints) -> Figure | None:
+    """Of amounts (images,), with Student's interval, if there are several groups."""
+    value, sums = float(values.mean()), np.bincount(groups, values - values.mean()) / len(values)
+    if (count := len(sums)) < 2:
+        return None
+    margin = float(stdtrit(count - 1, 0.975) * np.sqrt(sums @ sums * count / (count - 1)))
+    return Figure(value, (max(0.0, value - margin), value + margin))
+
+
+def share(values: NDArray[Any], groups: Ints) -> Figure | None:
+    """Of truth values (images,), if there are any."""
+    return balanced_share(values, np.zeros(len(values), np.int64), groups) if len(values) else None
+
+
+def balanced_share(values: NDArray[Any], labels: Ints, groups: Ints) -> Figure:
+    """The mean of the classes' means."""
+    _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    means = np.bincount(labels, values) / counts
+    terms = (values - means[labels]) / counts[labels] / len(counts)
+    return _figure(means.mean(), terms, labels, groups)
+
+
+def log_odds(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of each class (..., classes) against the rest. They still differ where probabilities round to 1."""
+    exact = probabilities.astype(np.float64)
+    rest = exact.sum(axis=-1, keepdims=True) - exact
+    return (np.log(exact + 1e-45) - np.log(rest + 1e-45)).astype(np.float32)
+
+
+def auc(scores: NDArray[np.float32], labels: Ints, groups: Ints, only: int | None = None) -> Figure | None:
+    """The area under the ROC curve of one class against the rest, or its mean over those that occur.
+
+    Scores are (images, classes). An image's term is its placement among the others (DeLong et al. 1988).
+    """
+    present = np.unique(labels).tolist()
+    if len(present) < 2 or only not in (None, *present) or not scores.shape[1]:
+        return None
+    areas, terms = [], np.zeros(len(labels))
+    for label in present if only is None else [only]:
+        is_own, column = labels == label, scores[:, label]
+        own, others = _below(column[is_own], column[~is_own]), 1 - _below(column[~is_own], column[is_own])
+        areas.append(own.mean())
+        terms[is_own] += (own - areas[-1]) / len(own)
+        terms[~is_own] += (others - areas[-1]) / len(others)
+    return _figure(
+        float(np.mean(areas)), terms / len(areas), labels if only is None else labels == only, groups
+    )
+
+
+def _below(values: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The share of `others` below each value. A tie counts half."""
+    others = np.sort(others)
+    return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
+
+
+def _figure(value: float, terms: NDArray[np.float64], labels: NDArray[Any], groups: Ints) -> Figure:
+    groups, value = np.unique(groups, return_inverse=True)[1], float(value)
+    images, count = len(groups), int(groups.max()) + 1
+    if count < 2:
+        return Figure(value, (0.0, 1.0))
+    variance = np.square(np.bincount(groups, terms)).sum() * count / (count - 1) * (images - 1) / images
+    # Without any spread, nothing shows how alike a group's images are, so each group counts once.
+    counted = labels if variance > 1e-20 else np.unique(np.stack([labels, groups]), axis=1)[0]
+    sizes = np.unique(counted, return_counts=True)[1]
+    trials = len(sizes) ** 2 / (1 / sizes).sum()
+    if variance > 1e-20:
+        trials = min(trials, value * (1 - value) / variance)
+        trials *= (stdtrit(images - 1, 0.975) / stdtrit(count - 1, 0.975)) ** 2
+    hits, misses = trials * value, trials * (1 - value)
+    low = betaincinv(hits, misses + 1, 0.025) if hits > 0 else 0
+    high = betaincinv(hits + 1, misses, 0.975) if misses > 0 else 1
+    return Figure(value, (float(low), float(high)))

@@ -1,0 +1,121 @@
+"""What `eval` prints."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from nextlook.cli.output import per_glimpse, percent, table
+
+if TYPE_CHECKING:
+    from nextlook.analysis.evaluation import Evaluation
+    from nextlook.analysis.tallies import Mistake, Stopped, Subset
+
+_MOST_CLASSES = 20  # a wider matrix fits no terminal
+_MOST_SUBSETS, _MOST_MISTAKES = 15, 10
+
+
+def evaluation(result: "Evaluation", is_calibrated: bool) -> str:
+    title = f"{result.images:,} images ({result.split}), {result.images_per_second:,.0f} a second."
+    if result.first == "learned" and result.area[0] < 1:
+        title += "\nThe first glimpse is learned, which departs from the standard protocol."
+    columns = {"Accuracy": result.accuracy, "Balanced": result.balanced_accuracy, "Area seen": result.area}
+    steps = per_glimpse(columns | {"Pixels read": result.pixels_read})
+    parts = [f"{title}\n{steps}", _headline(result), _per_class(result)]
+    if result.tiles_fetched is not None:
+        parts.append(
+            f"Fetched from each tiled file: {result.tiles_fetched:,.1f} tiles, {result.bytes_fetched:,.0f} "
+            "bytes."
+        )
+    if result.stopped is not None:
+        parts.append(_stopped(result.stopped, is_calibrated))
+    parts += [
+        _subsets("Site", result.per_site),
+        _subsets("Group", result.per_group),
+        _mistakes(result.mistakes),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _shown(figures: Any, name: str, form: str = ".1%") -> str:
+    """A figure, or the last of its list, with its interval."""
+    value = getattr(figures, name)
+    if (value := value[-1] if isinstance(value, list) else value) is None:
+        return ""
+    ends = " to ".join(format(end, form) for end in figures.intervals.get(name, ()))
+    return format(value, form) + f" ({ends})" * bool(ends)
+
+
+def _headline(result: "Evaluation") -> str:
+    rows = [
+        ("Accuracy", _shown(result, "accuracy")),
+        ("Balanced accuracy", _shown(result, "balanced_accuracy")),
+        ("AUC", _shown(result, "auc", ".3f")),
+        ("Evidence found, where there are boxes", _shown(result, "found")),
+    ]
+    heading = "95% interval, allowing for groups" if result.per_group else "95% interval"
+    return table(["After the last glimpse", f"({heading})"], [row for row in rows if row[1]])
+
+
+def _per_class(result: "Evaluation") -> str:
+    """And the confusion matrix, if it fits. Its columns are numbered as the rows are."""
+    matrix = result.confusion if len(result.per_class) <= _MOST_CLASSES else None
+    names = [f"{at:2}. {name}" if matrix else name for at, name in enumerate(result.per_class, start=1)]
+    rows = (
+        [name, each.images, _shown(each, "accuracy"), _shown(each, "precision"), _shown(each, "auc", ".3f")]
+        for name, each in zip(names, result.per_class.values(), strict=True)
+    )
+    figures = table(["Class", "Images", "Accuracy", "Precision", "AUC"], rows)
+    if not matrix:
+        return figures
+    counts = ([name, *row] for name, row in zip(names, matrix, strict=True))
+    return f"{figures}\n\n{table(['Taken for', *range(1, len(matrix) + 1)], counts)}"
+
+
+def _stopped(result: "Stopped", is_calibrated: bool) -> str:
+    lines = [
+        f"Stopping early: {_shown(result, 'accuracy', '.2%')} right after "
+        f"{_shown(result, 'mean_glimpses', '.2f')} glimpses on average, from {percent(result.pixels_read)} "
+        f"of the pixels, and {result.undecided:.1%} undecided."
+    ]
+    if result.recall is not None:
+        lines.append(f"Recall of the promised class: {_shown(result, 'recall')}.")
+    if result.false_alarms is not None:
+        lines.append(f"False alarms: {_shown(result, 'false_alarms')} of the other classes' images.")
+    if result.coverage is not None:
+        lines.append(
+            f"Label sets: {_shown(result, 'coverage', '.2%')} hold the true label, with "
+            f"{result.set_size:.2f} labels."
+        )
+    if result.unfamiliar is not None:
+        lines.append(f"Unfamiliar: {_shown(result, 'unfamiliar')}.")
+    elif is_calibrated:
+        lines.append("An earlier release calibrated this model, so it cannot tell an unfamiliar scene.")
+    if result.guaranteed < 1 and is_calibrated:
+        lines.append(f"No guarantee holds for {1 - result.guaranteed:.1%} of these episodes.")
+    return "\n".join(lines)
+
+
+def _subsets(heading: str, subsets: Mapping[str, "Subset"]) -> str:
+    worst = sorted(subsets.items(), key=lambda pair: (pair[1].accuracy, -pair[1].images))[:_MOST_SUBSETS]
+    rows = (
+        [
+            name,
+            each.images,
+            _shown(each, "accuracy"),
+            _shown(each, "balanced_accuracy"),
+            _shown(each, "auc", ".3f"),
+        ]
+        for name, each in worst
+    )
+    rest = f"\nThose are the worst of {len(subsets):,}. --json has them all." * (len(subsets) > len(worst))
+    return table([heading, "Images", "Accuracy", "Balanced", "AUC"], rows) + rest if subsets else ""
+
+
+def _mistakes(mistakes: "list[Mistake]") -> str:
+    rows = (
+        [each.image, each.label, each.answer, f"{each.probability:.1%}"] for each in mistakes[:_MOST_MISTAKES]
+    )
+    rest = f"\nThose are the surest of {len(mistakes):,}. --mistakes FILE.csv writes them all."
+    text = table(["Mistake", "Label", "Answer", "Probability"], rows) + rest * (
+        len(mistakes) > _MOST_MISTAKES
+    )
+    return text if mistakes else ""
