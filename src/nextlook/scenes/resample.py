@@ -44,7 +44,7 @@ def add_resampled(
     down, across = _reach(rows), _reach(columns)
     values = torch.from_numpy(piece.astype(np.float32, order="C"))
     shortened = (torch.from_numpy(rows[down]) @ values.flatten(1)).unflatten(1, piece.shape[1:])
-    total[down, across] += (shortened.mT @ torch.from_numpy(columns[across]).T).mT.numpy()
+    total[down, across] += (shortened.mT.contiguous() @ torch.from_numpy(columns[across]).T).mT.numpy()
 
 
 def _reach(weights: NDArray[np.float32]) -> slice:
