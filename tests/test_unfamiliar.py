@@ -10,11 +10,13 @@ import nextlook
 from nextlook.analysis.guarantees import fit_familiarity
 from nextlook.core import familiarity
 from nextlook.core.familiarity import appearance
+from nextlook.core.preprocessing import Preprocessing
 
 from toys import corner_images, run, spot_scenes, train_tiny
 
 SAVED = Path(__file__).parent / "saved"
 
+UNITS = Preprocessing(white=255, mean=(100,) * 3, deviation=(60,) * 3)
 STRANGE = {
     "black": np.zeros_like,
     "white": lambda image: np.full_like(image, 255),
@@ -33,11 +35,23 @@ def careful(request):
 def test_the_counts_are_those_of_the_pixels():
     glimpses = 2 * torch.randn(2, 3, 4, 3, generator=torch.Generator().manual_seed(0))
     for counts, pixels in zip(
-        appearance(glimpses, 3).tolist(), glimpses.numpy().reshape(2, 12, 3), strict=True
+        appearance(glimpses, UNITS).tolist(), glimpses.numpy().reshape(2, 12, 3), strict=True
     ):
         grey = pixels.mean(axis=1)
-        measured = grey, abs(grey - np.roll(grey, -1)), pixels[:, 0] - grey, pixels[:, 2] - grey
-        marks = familiarity._LEVELS, familiarity._STEPS, familiarity._TINTS, familiarity._TINTS
+        measured = (
+            abs(grey - np.roll(grey, -1)),
+            grey,
+            (60 * grey + 100) / 255,
+            pixels[:, 0] - grey,
+            pixels[:, 2] - grey,
+        )
+        marks = (
+            familiarity._STEPS,
+            familiarity._LEVELS,
+            familiarity._EXPOSURES,
+            familiarity._TINTS,
+            familiarity._TINTS,
+        )
         assert counts == [12] + [
             (each > mark).sum() for each, some in zip(measured, marks, strict=True) for mark in some
         ]
@@ -49,7 +63,7 @@ def test_familiar_scenes_are_flagged_as_seldom_as_it_says(images, expected):
 
     def drawn(count):
         scales = torch.rand(count, 1, 1, generator=generator) + 0.5
-        return appearance(scales * torch.randn(count, 30, 3, generator=generator), 3).numpy()
+        return appearance(scales * torch.randn(count, 30, 3, generator=generator), UNITS).numpy()
 
     world = drawn(4000)
     for _ in range(30):

@@ -120,7 +120,7 @@ class Loop:
         self._history = torch.cat([self._history, positions[:, None]], dim=1)
         log_belief = observer.log_belief(self._state).cpu()
         belief = self._calibrated(at_true_frequencies(log_belief, self._repeats).exp())
-        looks = appearance(glimpses, self.sensor.channels) if self._describes else None
+        looks = appearance(glimpses, self.sensor.preprocessing) if self._describes else None
         self._recorder.add_step(running, replace(choice, positions=positions), belief, log_belief, looks)
         self._drop_stopped(belief)
         self._drop_stuck()

@@ -90,8 +90,11 @@ class Runner:
         members = [each for each in ranking if each in (answer, ranking[0]) or belief[each] >= (floor or 0)]
         has_promises, unfamiliar = fitted.get("max_loss") or fitted.get("coverage") or recall, None
         if familiar := fitted.get("familiarity"):
-            counts = state[-1 - len(familiar["centre"]) :].astype(np.float64)
-            apart = (np.arcsin(np.sqrt(counts[1:] / counts[0])) - familiar["centre"]) @ self.whitening
+            counts = state[1 - len(familiar["centre"]) :].astype(np.float64)
+            shares = counts[1:] / counts[0]
+            apart = (
+                np.append(np.arcsin(np.sqrt(shares)), shares[[0, 3]] == 0) - familiar["centre"]
+            ) @ self.whitening
             unfamiliar = bool(apart @ apart > familiar["limit"])
         return {
             "label": model["classes"][answer],

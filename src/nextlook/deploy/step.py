@@ -37,9 +37,7 @@ class Step(nn.Module):
         summary = observer.summarise(pooled)
         log_belief = observer.classifier(summary).log_softmax(dim=-1)
         scores = self.policy.scores(head.from_coverage(summary, log_belief, coverage), log_belief)
-        state = torch.cat(
-            [pooled, coverage, counts + appearance(glimpse[None], self.sensor.channels)], dim=-1
-        )
+        state = torch.cat([pooled, coverage, counts + appearance(glimpse[None], units)], dim=-1)
         return at_true_frequencies(log_belief, self.repeats).exp()[0], scores[0], state[0]
 
     def _glimpse(self, read: Tensor) -> Tensor:
