@@ -12,12 +12,12 @@ from PIL import Image
 import nextlook
 from nextlook import Box
 from nextlook.analysis.cases import select
+from nextlook.core.spreadsheets import as_text
 from nextlook.data.readers import read_data
 from nextlook.studies.comparison import compare as driver
 from nextlook.studies.comparison import measuring
 from nextlook.studies.comparison.bootstrap import estimate
 from nextlook.studies.comparison.occlusion import occluded
-from nextlook.studies.comparison.tables import as_text
 from nextlook.training.trainer import Trainer
 
 from toys import COMPARED, corner_images, run, tiny_tables, train_tiny

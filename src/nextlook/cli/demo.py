@@ -27,7 +27,7 @@ from nextlook.training.folder import earlier_run
 SAMPLE = Path(nextlook.__file__).parent / "data" / "sample"
 
 _EXPLAINED = 3
-_SCENES, _SIDE = 1_000, 1_024
+_SCENES, _SIDE = 1_000, 1_200
 
 
 def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
@@ -52,7 +52,8 @@ def run_zoom_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
         with progress_bar(True) as show:
             scenes = Path(folder, "scenes")
             write_scenes("megapixel-mnist", scenes, grey_digits(SAMPLE, 0), _SCENES, 0, show, _SIDE)
-        model = nextlook.train(scenes, out=out, method="zoom", minutes=minutes, overwrite=overwrite)
+        config = {"method": "zoom", "novel_places": 8}  # there are just five digits, and time is short
+        model = nextlook.train(scenes, out=out, config=config, minutes=minutes, overwrite=overwrite)
         result = nextlook.evaluate(model, scenes, progress=True)
         make_folder(out / "scenes")
         for name in ("test-00000.png", "test-00001.png"):
