@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -135,7 +136,7 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
             "--config",
             config,
             "--epochs",
-            "30",
+            "16",
             "--resume",
         ]
         return [sys.executable, "-m", "nextlook", *arguments]
@@ -147,9 +148,13 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
     def listen_for_ctrl_c():  # a shell's background jobs inherit it ignored
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    for stop, after_rows, status in [(signal.SIGKILL, 3, -signal.SIGKILL), (signal.SIGINT, 12, 130)]:
+    stops = [(signal.SIGKILL, 2, -signal.SIGKILL), (signal.SIGINT, 5, 130), (signal.SIGTERM, 8, 143)]
+    for stop, after_rows, status in stops:
         with subprocess.Popen(
-            command("broken"), stderr=subprocess.PIPE, preexec_fn=listen_for_ctrl_c
+            command("broken"),
+            stderr=subprocess.PIPE,
+            preexec_fn=listen_for_ctrl_c,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
         ) as process:
             while rows() < after_rows and process.poll() is None:
                 time.sleep(0.005)
@@ -158,5 +163,5 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
         assert process.returncode == status
         assert nextlook.load(tmp_path / "broken").classes == ["dark", "light"]
     for out in ("broken", "unbroken"):
-        subprocess.run(command(out), check=True)
+        assert run(*command(out)[3:]).exit_code == 0
     assert same_weights(nextlook.load(tmp_path / "broken"), nextlook.load(tmp_path / "unbroken"))

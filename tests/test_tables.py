@@ -19,7 +19,7 @@ from nextlook.data.splitting import set_aside
 
 from toys import corner_images, train_tiny, write_folders
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*is no better than")
 
 LABELS = {"001": "NA", "002": "07", "003": "猫", "010": "NA", "011": "07", "012": "猫"}
 

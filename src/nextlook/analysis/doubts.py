@@ -21,13 +21,17 @@ _MOST_RACED, _MOST_RACED_SLOWLY = 1_000, 200  # images
 
 
 def of_answers(
-    right: NDArray[Any], counts: NDArray[Any], classes: list[str], what: str = "images"
+    right: NDArray[Any],
+    counts: NDArray[Any],
+    classes: list[str],
+    what: str = "images",
+    fewest: int = FEWEST_JUDGED,
 ) -> str | None:
     """If the model does not clearly beat naming the commonest class. Both arrays are counts (classes,)."""
     commonest, images = int(counts.argmax()), int(counts.sum())
     won, lost = right.sum() - right[commonest], counts[commonest] - right[commonest]
     # A model that is only as good wins as often as it loses, so the difference has a variance of twice that.
-    if images < FEWEST_JUDGED or counts[commonest] == images or won - lost > 2 * math.sqrt(2 * lost):
+    if images < fewest or counts[commonest] == images or won - lost > 2 * math.sqrt(2 * lost):
         return None
     return (
         f"The model is no better than the commonest class, within chance: it gets {right.sum() / images:.1%} "

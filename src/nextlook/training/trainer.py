@@ -295,7 +295,8 @@ class Trainer:
             yield Case(validation.canvases[index], label, derive(self._options.seed, VALIDATION, index))
 
     def _learned_nothing(self, scorer: Scorer) -> str | None:
-        if not (doubt := doubts.of_answers(*scorer.by_class, [*self._config.classes], "validation images")):
+        classes, fewest = [*self._config.classes], 0 if self._agent.advice else doubts.FEWEST_JUDGED
+        if not (doubt := doubts.of_answers(*scorer.by_class, classes, "validation images", fewest)):
             return None
         entropy = entr(scorer.by_class[1] / scorer.images).sum()
         if scorer.cross_entropy[-1] < 0.8 * entropy:

@@ -54,12 +54,17 @@ class ScanningObserver(VotingObserver):
         tiles = pad(scene, (0, 0, *[step] * 4)).unfold(0, patch, step).unfold(1, patch, step).movedim(2, -1)
         cells = torch.cartesian_prod(*(torch.arange(count, device=scene.device) for count in tiles.shape[:2]))
         votes = scene.new_zeros(len(cells), self.classes)
+        varied = 0
         for rows in torch.arange(len(cells)).split(_CHUNK):
             some = tiles[cells[rows, 0], cells[rows, 1]]
             # A plain tile is not worth the network's time.
             is_plain = (some == some[:, :1, :1]).flatten(1).all(dim=1).cpu()
             if not is_plain.all():
                 votes[rows[~is_plain]] = self.votes(some[~is_plain])
+            varied += int((~is_plain).sum())
+        # Training met only a few tiles a scene. Among more, each is that much less likely to be evidence.
+        voting = votes.sum(dim=-1, keepdim=True)
+        votes = votes / (voting + max(1, varied / _MINED) * (1 - voting).clamp(min=0))
         positions = pad(cells * step, (1, 0))
         best = best_apart(votes.amax(dim=-1)[None], positions[None], _KEPT, step)[0]
         return torch.cat([positions[best], votes[best]], dim=-1)
