@@ -312,6 +312,7 @@ def test_labels_that_are_shifted_or_shuffled_are_told(plain, fresh):
         lambda images: images / 255,
         lambda images: images.astype(np.float32) / 255,
         lambda images: images.astype(np.uint16) * 257,
+        lambda images: images.astype(np.uint16) << 8,
         lambda images: images.astype(np.int64),
     ],
 )

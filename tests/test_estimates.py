@@ -74,6 +74,17 @@ def test_intervals_cover_the_truth_when_a_groups_images_are_alike():
     assert by_image < 0.8
 
 
+def test_intervals_cover_the_truth_when_a_rare_class_comes_from_three_groups():
+    random, groups, covered = np.random.default_rng(0), np.arange(1030) // 10, []
+    labels = (groups < 3).astype(int)
+    for _ in range(200):
+        scores = 2 * labels - 1 + 0.96 * random.normal(size=103)[groups] + 0.28 * random.normal(size=1030)
+        balanced = estimates.balanced_share((scores > 0) == labels, labels, groups).interval
+        area = estimates.auc(np.stack([-scores, scores], axis=1), labels, groups).interval
+        covered.append([balanced[0] <= 0.8413 <= balanced[1], area[0] <= 0.9214 <= area[1]])
+    assert np.mean(covered, axis=0).min() > 0.9
+
+
 def test_the_bootstrap_takes_copies_in_a_group_for_one_image():
     is_right = np.random.default_rng(0).random((30, 2)) < 0.7
     once, copied = estimate([is_right]), estimate([is_right.repeat(9, 0)], groups=np.arange(270) // 9)
@@ -131,7 +142,9 @@ def test_cross_validation_scores_each_image_once_by_a_model_that_never_saw_its_g
     assert right == len({row[0] for row in rows}) == 60
     assert np.mean([row[1] == row[2] for row in rows]) == pytest.approx(summary.accuracy[-1])
     assert summary.auc_interval[0] <= summary.auc <= summary.auc_interval[1]
-    with pytest.raises(nextlook.UsageError, match="differ in: folds"):
-        nextlook.compare(table, out=tmp_path / "out", folds=3, **options)
+    (regrouped := table.with_name("regrouped.txt")).write_text(table.read_text().replace("patient", "note"))
+    for data, folds in ((table, 3), (regrouped, 2)):
+        with pytest.raises(nextlook.UsageError, match="differ in: folds"):
+            nextlook.compare(data, out=tmp_path / "out", folds=folds, **options)
     with pytest.raises(nextlook.UsageError, match="too few images or groups for 21 folds"):
         nextlook.compare(table, out=tmp_path / "other", folds=21, **options)

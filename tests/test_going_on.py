@@ -5,12 +5,13 @@ import signal
 
 import numpy as np
 import pytest
+import torch
 
 import nextlook
 from nextlook import NextlookWarning, UsageError
 from nextlook.training.trainer import Trainer
 
-from toys import corner_images, run, same_weights, spot_scenes, train_tiny
+from toys import corner_images, run, same_weights, spot_scenes, train_tiny, write_folders
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +44,31 @@ def test_new_classes_come_after_the_old_ones(method, tmp_path):
     kept = [name for name in was if was[name].shape == now[name].shape]
     assert len(kept) > len(was) / 2
     assert all(now[name].allclose(was[name], atol=1e-4) for name in kept)
+    if method == "zoom":  # whose last row is "nothing"
+        head = "observer.reader.head.weight"
+        assert now[head][[0, 1, 3]].allclose(was[head], atol=1e-4)
+
+
+def test_a_backbones_features_stay_on_their_scale(data, tmp_path):
+    network = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten(), torch.nn.Linear(12, 8))
+    old = train_tiny(data, method="gain", epochs=1, backbone=network, out=tmp_path)
+    new = go_on((data[0] // 2, data[1]), tmp_path, backbone=network)
+    assert new._classifier.method.sensor.spread.equal(old._classifier.method.sensor.spread)
+
+
+def test_new_images_of_an_old_group_neither_test_nor_calibrate(tmp_path):
+    tables = []
+    for seed in (0, 1):
+        images, labels = corner_images(80, seed=seed)
+        rows = [f"{label}/{at:03}.png,{label},p{at // 4}" for at, label in enumerate(labels)]
+        tables.append(write_folders(tmp_path / str(seed), images, labels) / "labels.csv")
+        tables[-1].write_text("\n".join(["file,label,patient", *rows]))
+    old = train_tiny(tables[0], method="gain", epochs=1, out=tmp_path / "old")
+    with pytest.warns(NextlookWarning, match="groups of the same names"):
+        nextlook.evaluate(old, tables[1])
+    with pytest.warns(NextlookWarning, match="3 of 80"), pytest.raises(UsageError, match="there are 3"):
+        nextlook.calibrate(old, tables[1])
+    assert len(go_on(tables[1], tmp_path / "old")._classifier.splits["train"]) >= 4 * 17
 
 
 def test_no_image_that_shaped_the_first_model_tests_the_second(first, data, tmp_path):

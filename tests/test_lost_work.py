@@ -54,6 +54,22 @@ def test_sigterm_saves_and_then_ends_the_program(data, finished, tmp_path, monke
         )
 
 
+def test_a_programs_own_handler_has_its_turn_after_the_save(data, tmp_path, monkeypatch):
+    train_batch, saved = Trainer._train_batch, []
+    monkeypatch.setattr(
+        Trainer, "_train_batch", lambda *each: (train_batch(*each), signal.raise_signal(signal.SIGTERM))
+    )
+    before = signal.signal(
+        signal.SIGTERM, lambda *_: saved.append(read_checkpoint(tmp_path / "checkpoint.safetensors"))
+    )
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(data, method="gain", out=tmp_path)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert [each.state.batches for each in saved] == [1]
+
+
 def test_calibrating_and_training_never_share_a_folder(folder, photos, data, monkeypatch):
     def fit_while_training(*given):
         with pytest.raises(UsageError, match="Another run is writing"):

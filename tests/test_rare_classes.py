@@ -15,12 +15,15 @@ from nextlook.analysis.calibration import fit_rules
 from nextlook.analysis.calibration_data import Promises, find_pool, for_recall
 from nextlook.analysis.guarantees import Played, at, fit_recall
 from nextlook.core.calibration import in_label_set
+from nextlook.core.progress import quietly
 from nextlook.data.augment import turned
 from nextlook.data.readers import read_data
 from nextlook.deploy.runner import Runner
 from nextlook.parts import FixedPolicy, RandomPolicy
 from nextlook.training.batches import PixelBatches
 from nextlook.training.checkpoint import read_checkpoint
+from nextlook.training.options import Options
+from nextlook.training.prepare import prepare
 
 from toys import corner_images, run, same_weights, simulated, spot_scenes, train_tiny, write_folders
 
@@ -64,6 +67,12 @@ def test_without_any_evidence_the_probability_is_the_frequency_and_a_constant_an
     assert 0.04 < np.mean(beliefs) < 0.2  # and 0.31 as it was trained
     with pytest.warns(NextlookWarning, match="no better than the commonest class"):
         nextlook.evaluate(model, blank)
+
+
+def test_the_first_few_validation_images_hold_the_rare_class():
+    for seed in range(3):
+        prepared = prepare(read_data(uneven(1500, 0, every=75)), Options(seed=seed, steps=3), quietly)
+        assert prepared.validation.labels[:16].sum() == prepared.validation.labels.sum() == 2
 
 
 def test_validation_goes_by_balanced_accuracy(tmp_path):

@@ -67,7 +67,7 @@ def test_familiar_scenes_are_flagged_as_seldom_as_it_says(images, expected):
 
     world = drawn(4000)
     for _ in range(30):
-        fitted = fit_familiarity(drawn(images)[:, None])
+        fitted = fit_familiarity(drawn(images)[:, None], np.arange(images))
         flagged.append((fitted.distances(world) > fitted.limit).mean())
     assert fitted.false_alarms == expected
     assert 0.5 * expected < np.mean(flagged) < 1.4 * expected
@@ -101,3 +101,16 @@ def test_predict_shows_it_and_an_earlier_releases_calibration_cannot_tell(carefu
     earlier = run("predict", SAVED / "deployed-v1", blank, "--json")
     assert json.loads(earlier.stdout)["unfamiliar"] is None
     assert "cannot tell an unfamiliar scene" in earlier.stderr
+
+
+def test_the_limit_allows_for_new_groups():
+    generator, flagged = torch.Generator().manual_seed(0), []
+
+    def drawn(groups, each):
+        tints = 0.3 * torch.randn(groups, 1, 3, generator=generator).repeat_interleave(each, 0)
+        return appearance(tints + 0.1 * torch.randn(groups * each, 30, 3, generator=generator), UNITS).numpy()
+
+    for _ in range(20):
+        fitted = fit_familiarity(drawn(9, 40)[:, None], np.arange(360) // 40)
+        flagged.append((fitted.distances(drawn(500, 1)) > fitted.limit).mean())
+    assert np.mean(flagged) < 1.5 * fitted.false_alarms == pytest.approx(0.15)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nextlook.analysis import doubts, guarantees
 from nextlook.analysis.calibration_data import Images, Pool, Promises, find_pool, for_recall, share_out
 from nextlook.analysis.cases import Selection
+from nextlook.analysis.estimates import numbered
 from nextlook.analysis.guarantees import Played, Probabilities
 from nextlook.core.calibration import Calibration, Recall, tempered
 from nextlook.core.files import atomic_write, make_folder
@@ -103,9 +104,10 @@ def fit_model(
     rows = [
         [row_of[image] for image in images] for images in (for_rule.tolist(), of_class, for_sets.tolist())
     ]
-    _check_labels(model, played, played[rows[0] + rows[2]], promises)
+    _check_labels(model, played, played[rows[0] + rows[1] + rows[2]], promises)
     thresholds, recall, floor = fit_rules(played[rows[0]], played[rows[1]], played[rows[2]], promises)
     stops = played[: len(record.appearance)].stops(thresholds, recall)
+    groups = numbered([pool.examples[pool.index_of[image]].group for image in row_of])
     calibration = Calibration(
         temperatures=tuple(record.temperatures),
         thresholds=None if thresholds is None else thresholds.tolist(),
@@ -114,7 +116,7 @@ def fit_model(
         coverage=promises.coverage,
         set_floor=floor,
         recall=recall,
-        familiarity=guarantees.fit_familiarity(guarantees.at(record.appearance, stops)),
+        familiarity=guarantees.fit_familiarity(guarantees.at(record.appearance, stops), groups[: len(stops)]),
         images=(len(first), 0 if promises.max_loss is None else len(for_rule), len(for_sets)),
         policy=model.identity.text if model.identity else None,
         read_cost=costs.read,

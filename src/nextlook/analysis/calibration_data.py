@@ -12,7 +12,7 @@ from nextlook.analysis.cases import select, warn_if_overlap_is_unknown
 from nextlook.core.progress import quietly
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import Example, Splits, class_name
-from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, INHERITED, shuffled
+from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, INHERITED, SplitRecord, known_groups, shuffled
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
 
@@ -100,7 +100,7 @@ def find_pool(
         warn(f"{unreadable:,} unreadable image(s) are left out. `nextlook check` lists them.")
     validation = np.intersect1d(found, record["validation"])
     groups = {image: examples[index].group for image, index in index_of.items()}
-    fresh = _one_of_each_group(unseen := shuffled(unseen, seed), groups, used)
+    fresh = _one_of_each_group(unseen := shuffled(unseen, seed), groups, used, record)
     of_class = {
         groups[each] or each: each for each in unseen.tolist() if examples[index_of[each]].label == watched
     }
@@ -114,16 +114,19 @@ def find_pool(
     return Pool(examples, index_of, shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES], fresh, mates, advice)
 
 
-def _one_of_each_group(images: Images, groups: dict[int, str | None], used: Images) -> Images:
+def _one_of_each_group(
+    images: Images, groups: dict[int, str | None], used: Images, record: SplitRecord
+) -> Images:
     """A group's images are alike, so they are no more evidence than one, and none if the model knows it."""
-    met, kept = {groups.get(image) for image in used.tolist()}, []
+    met, kept = {groups.get(image) for image in used.tolist()} | known_groups(groups.values(), record), []
     for image in images.tolist():
         if not groups[image] or groups[image] not in met:
             kept.append(image)
             met.add(groups[image])
     if len(kept) < len(images):
         warn(
-            f"One image counts from each group that the model has not seen: {len(kept):,} of {len(images):,}."
+            f"One image counts from each group whose name the model has not seen: {len(kept):,} of "
+            f"{len(images):,}."
         )
     return np.array(kept, dtype=np.int64)
 

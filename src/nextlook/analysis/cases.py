@@ -25,7 +25,7 @@ from nextlook.data.dataset import (
     split_name,
 )
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
-from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord
+from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord, known_groups
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
 from nextlook.scenes.images import name_of
@@ -161,6 +161,13 @@ def _cases(model: Classifier, selection: Selection, expects_overlap: bool) -> It
         warn(
             f"The scored images overlap the model's own: of {overlap.total()}, it was trained on "
             f"{overlap['train']} and validated on {overlap['validation']}. The accuracy may be too high."
+        )
+    elif not expects_overlap and (
+        groups := known_groups((examples[at].group for at in indices), model.splits)
+    ):
+        warn(
+            "The model learned from groups of the same names, which may flatter it: "
+            f"{listed(sorted(groups))}."
         )
     if not expects_overlap and overlap[CALIBRATED]:
         warn(f"The model was calibrated on {overlap[CALIBRATED]} of these images, so they cannot test that.")

@@ -84,19 +84,24 @@ def _below(values: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[
     return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
 
 
-def _figure(value: float, terms: NDArray[np.float64], labels: NDArray[Any], groups: Ints) -> Figure:
-    groups, value = np.unique(groups, return_inverse=True)[1], float(value)
-    images, count = len(groups), int(groups.max()) + 1
-    if count < 2:
-        return Figure(value, (0.0, 1.0))
-    variance = np.square(np.bincount(groups, terms)).sum() * count / (count - 1) * (images - 1) / images
+def _trials(terms: NDArray[np.float64], groups: Ints) -> float:
+    """How many independent images these are worth."""
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], terms)
+    images, count = len(terms), len(sums)
     # Without any spread, nothing shows how alike a group's images are, so each group counts once.
-    counted = labels if variance > 1e-20 else np.unique(np.stack([labels, groups]), axis=1)[0]
-    sizes = np.unique(counted, return_counts=True)[1]
-    trials = len(sizes) ** 2 / (1 / sizes).sum()
-    if variance > 1e-20:
+    if count in (1, images) or terms @ terms < 1e-20:
+        return count
+    effect = float(sums @ sums * count / (count - 1)) / float(terms @ terms * images / (images - 1))
+    return images / max(1, effect) * (stdtrit(images - 1, 0.975) / stdtrit(count - 1, 0.975)) ** 2
+
+
+def _figure(value: float, terms: NDArray[np.float64], labels: NDArray[Any], groups: Ints) -> Figure:
+    """Each class has an equal say in the figure, so a rare one, or one from few groups, limits it."""
+    order, value = np.argsort(labels, kind="stable"), float(value)
+    classes = np.split(order, np.unique(labels[order], return_index=True)[1][1:])
+    trials = len(classes) ** 2 / sum(1 / _trials(terms[rows], groups[rows]) for rows in classes)
+    if (variance := np.square(np.bincount(np.unique(groups, return_inverse=True)[1], terms)).sum()) > 1e-20:
         trials = min(trials, value * (1 - value) / variance)
-        trials *= (stdtrit(images - 1, 0.975) / stdtrit(count - 1, 0.975)) ** 2
     hits, misses = trials * value, trials * (1 - value)
     low = betaincinv(hits, misses + 1, 0.025) if hits > 0 else 0
     high = betaincinv(hits + 1, misses, 0.975) if misses > 0 else 1

@@ -20,6 +20,7 @@ from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule
 from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.progress import progress_bar
 from nextlook.core.scene import LazyPixels
+from nextlook.core.seeds import derive
 from nextlook.core.spreadsheets import as_csv
 from nextlook.data.dataset import Splits
 from nextlook.data.formats.boxes import with_boxes
@@ -207,6 +208,7 @@ def evaluate(
                 probability=float(sureness[row]),
                 group=examples[row].group,
                 site=examples[row].site,
+                seed=derive(selection.seed, int(indices[row])),
             )
             for row in sorted(np.flatnonzero(given.answers != labels), key=lambda row: -sureness[row])
         ],
@@ -219,7 +221,8 @@ def evaluate(
 
 
 def _mistakes_table(mistakes: list[Mistake]) -> bytes:
-    return as_csv([[each.name for each in fields(Mistake)], *map(astuple, mistakes)])
+    rows = ([*astuple(each)[:-1], str(each.seed)] for each in mistakes)  # a spreadsheet would round the seed
+    return as_csv([[each.name for each in fields(Mistake)], *rows])
 
 
 def _curves(result: Evaluation, answers: Answers) -> bytes:

@@ -199,22 +199,22 @@ def fit_set_floor(played: Played, stops: Labels, coverage: float) -> float:
     return float(np.sort(highest_floor, axis=0)[rank - 1].min()) if rank else 0.0
 
 
-def fit_familiarity(counts: NDArray[np.float32]) -> Familiarity:
-    """From the appearance (images, runs, counts) where each stopped.
+def fit_familiarity(counts: NDArray[np.float32], groups: Labels) -> Familiarity:
+    """From the appearance (images, runs, counts) where each stopped, and its group's number from 0.
 
-    The limit is a quantile of the distances, each from a Gaussian that was fitted without that image.
+    The limit is a quantile of the distances, each from a Gaussian that was fitted without that group.
     """
-    images, folds = len(counts), np.arange(len(counts)) % _FOLDS
-    false_alarms = max(_FALSE_ALARMS, 1 / (images + 1))
+    images, false_alarms = len(counts), max(_FALSE_ALARMS, 1 / (groups.max() + 2))
+    folds = (groups if groups.any() else np.arange(images)) % _FOLDS
 
     def fitted(some: NDArray[np.float32], limit: float = 0) -> Familiarity:
         values = angles(some.reshape(-1, some.shape[-1]))
-        spreads, axes = np.linalg.eigh(np.cov(values.T))
+        spreads, axes = np.linalg.eigh(np.cov(values.T, bias=True))
         whitening = (axes / np.sqrt(spreads + _LEAST_SPREAD**2)).round(4).tolist()
         centre = values.mean(axis=0).round(6).tolist()
         return Familiarity(centre=centre, whitening=whitening, limit=limit, false_alarms=false_alarms)
 
-    distances = [fitted(counts[folds != fold]).distances(counts[folds == fold]) for fold in range(_FOLDS)]
-    rank = math.floor(round((images + 1) * false_alarms, 6))
+    distances = [fitted(counts[folds != fold]).distances(counts[folds == fold]) for fold in np.unique(folds)]
+    rank = max(1, math.floor(round((images + 1) * _FALSE_ALARMS, 6)))
     # Where all scenes look the same, rounding alone must not make one unfamiliar.
     return fitted(counts, max(1.0, np.sort(np.concatenate(distances), axis=0)[-rank].max()))

@@ -46,6 +46,7 @@ class Mistake:
     probability: float  # of the answer
     group: str | None
     site: str | None
+    seed: int  # that repeats the episode in `explain`
 
 
 @dataclass(frozen=True, kw_only=True)

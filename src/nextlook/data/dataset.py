@@ -96,7 +96,7 @@ def other_fingerprints(
     for dtype in map(np.dtype, types):
         if dtype == pixels.dtype and not is_recoloured:
             continue
-        for was, now in {(1, 1), (white or 1, own_white or 1)}:
+        for was, now in {(1, 1), (white or 1, own_white or 1), (1, 256 if own_white == 65535 else 1)}:
             values = pixels.astype(np.float64) * was / now
             with np.errstate(invalid="ignore", over="ignore"):
                 copy = (values if dtype.kind == "f" else values.round()).astype(dtype)

@@ -1,17 +1,19 @@
 """Which image goes to training, validation, calibration or test."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.seeds import splitmix
 from nextlook.data.dataset import UNSPLIT, Splits
+from nextlook.data.store import key_of
 
 SPLITS = ("train", "validation", "calibration", "test")
 CALIBRATED = "calibrated"  # recorded beside those: the images that `calibrate` used, from wherever
 INHERITED = "inherited"  # and those, not in its own data, that shaped the model that it started from
+GROUPS = "groups"  # and not images, but the keys of the groups that shaped the model
 
 SplitRecord = dict[str, NDArray[np.int64]]  # a part's name to its images' fingerprints
 
@@ -40,6 +42,10 @@ def set_aside(
     # Where a bundle was in several parts, the one that had the most say in the model wins.
     says, kept, new = (INHERITED, *SPLITS), dict[str, list[int]](), []
     was = {image: rank for rank in reversed(range(len(says))) for image in (known or {}).get(says[rank], ())}
+    if old := known_groups(groups, known or {}):  # a new image of an old group must not test the model
+        was = {
+            image: 0 for image, group in zip(fingerprints.tolist(), groups, strict=True) if group in old
+        } | was
     for bundle in bundles:
         if ranks := [was[image] for image in bundle if image in was]:
             kept.setdefault(name if (name := says[min(ranks)]) in wanted else "train", []).extend(bundle)
@@ -56,6 +62,16 @@ def set_aside(
         name: np.array(sorted(parts.get(name, []) + kept.get(name, [])), dtype=np.int64)
         for name in ("train", *wanted)
     }
+
+
+def group_keys(groups: Iterable[str | None]) -> NDArray[np.int64]:
+    return np.array([key_of(group) for group in set(groups) if group], np.int64)
+
+
+def known_groups(groups: Iterable[str | None], record: SplitRecord) -> set[str]:
+    """Those of these names that were among a model's training or validation images."""
+    keys = set(record[GROUPS].tolist()) if GROUPS in record else set()
+    return {group for group in set(groups) if group and key_of(group) in keys}
 
 
 def folds_of(

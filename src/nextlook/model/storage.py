@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from nextlook.core.files import atomic_write
-from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord
+from nextlook.data.splitting import CALIBRATED, GROUPS, INHERITED, SPLITS, SplitRecord
 from nextlook.errors import UsageError, first_line
 from nextlook.model.config import FORMAT_VERSION, ModelConfig
 from nextlook.model.tensors import prefixed, read_tensors, serialised, unprefixed
@@ -77,7 +77,7 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecor
         raise UsageError(f"{path} is damaged; restore it, or train again. {error}") from None
     recorded = unprefixed("parts", tensors)
     splits = {name: recorded.get(name, torch.zeros(0, dtype=torch.long)).numpy() for name in SPLITS}
-    splits |= {name: recorded[name].numpy() for name in (CALIBRATED, INHERITED) if name in recorded}
+    splits |= {name: recorded[name].numpy() for name in (CALIBRATED, INHERITED, GROUPS) if name in recorded}
     return config, unprefixed("weights", tensors), splits
 
 
@@ -88,7 +88,11 @@ def holds_model(folder: Path) -> bool:
 def refuse_foreign_files(folder: Path) -> None:
     """Other programs use the same two file names."""
     config = _current_config(folder)
-    is_ours = _config_values(config) is not None if config.exists() else _is_ours(folder / WEIGHTS)
+    is_ours = (
+        _config_values(config) is not None
+        if config.exists() and config.stat().st_size
+        else _is_ours(folder / WEIGHTS)
+    )
     if holds_model(folder) and not is_ours:
         raise UsageError(
             f"{folder} holds a {CONFIG} or {WEIGHTS} that is not nextlook's. Choose another folder."

@@ -3,11 +3,19 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from nextlook.errors import Terminated
 
 
 class Interrupt(threading.Event):
     terminates = False  # it was SIGTERM, after which the program must not go on
+
+    def pass_on(self) -> None:
+        """Once the run has saved, a program's own handler of SIGTERM has its turn."""
+        if self.terminates and callable(handler := signal.getsignal(signal.SIGTERM)):
+            with suppress(Terminated):  # the command's own, and the caller raises one that says more
+                handler(signal.SIGTERM, None)
 
 
 @contextmanager

@@ -68,10 +68,17 @@ def take_weights(
         raise UsageError(
             "The weights in --from do not fit these settings. Leave the networks' sizes as they were."
         ) from None
-    grown = len(origin.config.classes), len(config.classes)
+    before, after = len(origin.config.classes), len(config.classes)
+    # Where an axis's entries go: it is of the classes, or of the classes and then "none of them".
+    moves = {(before, after): range(before), (before + 1, after + 1): [*range(before), after]}
     for name, tensor in agent.state_dict().items():
-        old = origin.weights.get(name)
-        if old is not None and all(
-            was == now or (was, now) == grown for was, now in zip(old.shape, tensor.shape, strict=True)
-        ):
-            tensor[tuple(map(slice, old.shape))] = old.to(tensor.device)
+        if (old := origin.weights.get(name)) is None:
+            continue
+        sizes = zip(old.shape, tensor.shape, strict=True)
+        places = [range(was) if was == now else moves.get((was, now)) for was, now in sizes]
+        if old.shape == tensor.shape:
+            tensor.copy_(old)
+        elif None not in places:
+            tensor[torch.meshgrid([torch.tensor(each) for each in places], indexing="ij")] = old.to(
+                tensor.device
+            )

@@ -30,7 +30,16 @@ from nextlook.data.dataset import (
 from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.torch_dataset import Item
 from nextlook.data.problems import UNREADABLE, Report, warn_of
-from nextlook.data.splitting import INHERITED, SPLITS, SplitRecord, set_aside, shuffled, straddling_groups
+from nextlook.data.splitting import (
+    GROUPS,
+    INHERITED,
+    SPLITS,
+    SplitRecord,
+    group_keys,
+    set_aside,
+    shuffled,
+    straddling_groups,
+)
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.methods.base import Method
 from nextlook.methods.layout import Survey
@@ -44,6 +53,7 @@ from nextlook.training.origin import Origin
 _SIZE_SAMPLE = 101
 _TINY = 100
 _MOST_REPEATS = 16
+_LEADING = 16  # validation images, shared among the classes
 _MOST_SHRINKING = 4
 _PATCH_SIDE = 56  # at least, for a backbone in a pyramid
 _MAX_BATCH_VALUES = 1 << 30
@@ -82,12 +92,13 @@ class Prepared:
     config: ModelConfig
     space: Space
     train: Images
-    validation: Images  # shuffled, so that any first few are a fair sample
+    validation: Images  # shuffled, so that any first few stand for them all
     splits: SplitRecord
     digest: str  # changes with any image, label or split
     own: OwnCode
     backbone: Backbone | None
     origin: Origin
+    for_calibration: int  # images set aside, or their groups
 
     def training_canvases(self, places: NDArray[np.int64], seed: int | None = None) -> Tensor:
         """(places, height, width, channels), in the training images' units. See `Images.scenes`."""
@@ -222,10 +233,37 @@ def prepare(
         contents["boxes"] = [(place, repr(sorted(each))) for place, each in train.boxes.items()]
     digest = blake2b(repr(contents).encode(), digest_size=16).hexdigest()
     held_out = members["validation"][shuffled(np.arange(len(members["validation"])), options.seed)]
+    if config.repeats:
+        held_out = _rare_first(held_out, [examples[place].label for place in held_out])
+    groups = [
+        group_keys(examples[place].group for place in used),
+        origin.splits.get(GROUPS, record["train"][:0]),
+    ]
+    record |= {GROUPS: np.unique(np.concatenate(groups))} if any(map(len, groups)) else {}
     if trained:
         shaped = [origin.splits[name] for name in ("train", "validation", INHERITED) if name in origin.splits]
         record[INHERITED] = np.setdiff1d(np.concatenate(shaped), decoded.fingerprints[used])
-    return Prepared(config, space, train, images(held_out), record, digest, own, backbone, origin)
+    return Prepared(
+        config,
+        space,
+        train,
+        images(held_out),
+        record,
+        digest,
+        own,
+        backbone,
+        origin,
+        len({examples[place].group or place for place in members["calibration"].tolist()}),
+    )
+
+
+def _rare_first(places: NDArray[np.int64], labels: list[str]) -> NDArray[np.int64]:
+    """A short validation scores only the first few images, which must hold every class."""
+    met, each, is_late = Counter[str](), max(1, _LEADING // len(set(labels) or {""})), []
+    for label in labels:
+        met[label] += 1
+        is_late.append(met[label] > each)
+    return places[np.argsort(is_late, kind="stable")]
 
 
 def _repeats(counts: list[int], balance: float) -> tuple[int, ...]:

@@ -186,6 +186,7 @@ def train(
         with deferred_interrupt() as interrupted, progress_bar(progress) as show:
             trainer = Trainer(prepared, options, torch_device, earlier, save, ranks)
             model = trainer.run(show, interrupted)
+    interrupted.pass_on()
     stop = Terminated if interrupted.terminates else KeyboardInterrupt
     if not trainer.finished:
         if network is not None and not trainer.has_trained:
@@ -297,5 +298,10 @@ def _summary(prepared: Prepared, ranks: Ranks, has_calibration: bool) -> list[st
         lines.append(
             f"No images are set aside for `calibrate`, which takes {FEWEST_FOR_CALIBRATION:,} distinct ones "
             "to train on. It will need new labelled images, or --split test."
+        )
+    elif has_calibration and prepared.for_calibration < min(100, len(prepared.splits["calibration"])):
+        lines.append(
+            f"`calibrate` counts one image a group, so it has {prepared.for_calibration}. It may need new "
+            "ones."
         )
     return lines

@@ -178,7 +178,8 @@ class Trainer:
         if state.encoded:
             self._began += self._seconds() - began
         elif not interrupted.is_set():
-            features.fit()
+            if not self._data.origin.splits:  # a trained model's weights go with its own standardisation
+                features.fit()
             state.encoded, state.encoding_seconds = features.cells.shape, self._seconds()
             if len(features) < images:
                 warn(

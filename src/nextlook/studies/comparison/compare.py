@@ -142,8 +142,9 @@ class _Comparing(Study[Comparison]):
         self._evidence, self._contenders = Evidence(), list[Contender]()
         shared = {name: value for name, value in plan.shared.items() if name != "settings"}
         shared = {"data": corpus.digest, **shared, "seed": plan.seed, **plan.shared.get("settings", {})}
-        shared |= {"folds": plan.folds} if plan.folds else {}
         self._folds = corpus.folds(plan.folds, plan.seed) if plan.folds else []
+        if self._folds:  # which new groups would change, too
+            shared["folds"] = digest([corpus.contents(splits["test"]) for splits, _ in self._folds])
         trained = {each.name: each.options for each in plan.entrants if not each.folders}
         kinds = {name: find_method(options["method"]) for name, options in trained.items()}
         methods = {name: {**trained[name], "method": method_name(kind)} for name, kind in kinds.items()}

@@ -44,7 +44,7 @@ class Corpus:
     @cached_property
     def digest(self) -> str:
         """Like training's, it ignores names and order."""
-        return digest({name: sorted(self._contents(examples)) for name, examples in self.splits.items()})
+        return digest({name: self.contents(examples) for name, examples in self.splits.items()})
 
     def identity(self, selection: Selection) -> str:
         """Changes with anything that a score on these images depends on, but the model."""
@@ -94,6 +94,9 @@ class Corpus:
         """Without the path to the data, since reports are passed on."""
         name = Path(name_of(selection.examples[index].source, index))
         return str(next((name.relative_to(root) for root in self._roots if name.is_relative_to(root)), name))
+
+    def contents(self, examples: list[Example]) -> list[tuple[Any, ...]]:
+        return sorted(self._contents(examples))
 
     def _contents(self, examples: list[Example]) -> list[tuple[Any, ...]]:
         return [(self._fingerprints[id(example)], example.label, *example.boxes) for example in examples]
