@@ -111,6 +111,7 @@ def fit_model(
     calibration = Calibration(
         temperatures=tuple(record.temperatures),
         thresholds=None if thresholds is None else thresholds.tolist(),
+        sure_by="lead",
         max_loss=promises.max_loss,
         confidence=promises.confidence,
         coverage=promises.coverage,

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
-from scipy.special import bdtr, log_softmax
+from scipy.special import bdtr, expit, log_softmax
 from scipy.stats import binom
 
-from nextlook.core.calibration import Recall
+from nextlook.core.calibration import Recall, leads
 from nextlook.core.familiarity import Familiarity, angles
 
 Probabilities = NDArray[np.float32]
@@ -20,7 +20,8 @@ Labels = NDArray[np.int64]
 
 _TEMPERATURES = (0.25, 10.0)  # a few images that are all right would take it to zero
 # The stop rules that are tried, from the most cautious on. They are fixed before any data is seen.
-_ODDS = np.exp(np.linspace(14, -4, 721))
+_LOG_ODDS = np.append(np.geomspace(14, 0.01, 720), 0)
+_HORIZON = 6  # glimpses left; more ask for no greater lead
 _MOST_CREDITED = 5_000  # helped images
 _EARLY_CAUTION = 8  # by which a recall's floor is lower before the last step; a power of 2 divides exactly
 _FALSE_ALARMS = 0.01  # of unfamiliarity
@@ -38,6 +39,7 @@ class Played:
     labels: Labels
     answers: NDArray[np.int32]  # the most probable class
     sureness: Probabilities  # its probability
+    lead: Probabilities  # its share of the top two
     truth: Probabilities  # that of the true class
     watched: Probabilities  # that of the class whose recall is promised
 
@@ -48,7 +50,7 @@ class Played:
             beliefs.argmax(axis=-1).astype(np.int32),
             beliefs[np.arange(len(labels)), ..., labels],
         )
-        return cls(labels, answers, beliefs.max(axis=-1), truth, beliefs[..., watched].copy())
+        return cls(labels, answers, beliefs.max(axis=-1), leads(beliefs), truth, beliefs[..., watched].copy())
 
     @classmethod
     def joined(cls, parts: list["Played"]) -> "Played":
@@ -66,7 +68,7 @@ class Played:
 
     def stops(self, thresholds: Probabilities | None, recall: Recall | None = None) -> Labels:
         """The step (images, runs), from 0, at which each stops, as in `StopWhenCalibrated`."""
-        stops = self.sureness >= (math.inf if thresholds is None else thresholds)
+        stops = self.lead >= (math.inf if thresholds is None else thresholds)
         if recall is not None:
             stops &= (self.answers == recall.label) | (self.watched < np.array(recall.floors, np.float32))
         stops[..., -1] = True
@@ -160,7 +162,7 @@ def fit_thresholds(
             change = at(is_right, played.stops(thresholds)).astype(np.int8) - is_right[..., -1]
             harmed, most = change < 0, allowed[(change > 0).sum(axis=0).clip(max=len(allowed) - 1)]
         else:
-            may_err = ((played.sureness >= thresholds) & ~is_right)[..., :-1].any(axis=-1)
+            may_err = ((played.lead >= thresholds) & ~is_right)[..., :-1].any(axis=-1)
             harmed = may_err & (is_right[..., -1] | (played.labels == watched)[:, None])
             most = allowed[:1]
         if (harmed.sum(axis=0) > most).any():
@@ -171,8 +173,7 @@ def fit_thresholds(
 
 def _candidates(steps: int) -> Probabilities:
     """Thresholds (rules, steps). The more glimpses are left to mend an error, the surer a stop must be."""
-    odds = _ODDS[:, None] * np.sqrt(np.arange(steps)[::-1].clip(min=1))
-    return (odds / (1 + odds)).astype(np.float32)
+    return expit(_LOG_ODDS[:, None] * np.arange(steps)[::-1].clip(1, _HORIZON)).astype(np.float32)
 
 
 def fit_recall(played: Played, share: float, confidence: float, may_stop: bool) -> Recall:

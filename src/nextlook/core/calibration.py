@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,6 +28,12 @@ def at_true_frequencies(log_belief: Tensor, repeats: Sequence[int]) -> Tensor:
     return (log_belief - log_belief.new_tensor(repeats).log()).log_softmax(dim=-1) if repeats else log_belief
 
 
+def leads(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The top class's share (...) of the top two. An answer changes only by losing to its best rival."""
+    second, first = np.moveaxis(np.sort(probabilities, axis=-1)[..., -2:], -1, 0)
+    return first / (first + second)
+
+
 def in_label_set(probabilities: NDArray[np.float32], floor: float) -> NDArray[np.bool_]:
     """Which classes (..., classes) a conformal set holds. The most probable one is always among them."""
     return probabilities >= probabilities.max(axis=-1, keepdims=True).clip(max=floor)
@@ -47,7 +53,8 @@ class Calibration(Schema):
     """The fitted values, what they promise, and the conditions that they were fitted under."""
 
     temperatures: tuple[PositiveFloat, ...]  # one for each step
-    thresholds: tuple[PositiveFloat, ...] | None = None  # stop once a class is this probable
+    thresholds: tuple[PositiveFloat, ...] | None = None  # stop once a class is this sure
+    sure_by: Literal["probability", "lead"] = "probability"
     max_loss: float | None = Field(default=None, gt=0, lt=1)
     confidence: float = Field(default=0.95, gt=0, lt=1)
     coverage: float | None = Field(default=None, gt=0, lt=1)

@@ -6,7 +6,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from nextlook.core.calibration import Calibration, Recall
+from nextlook.core.calibration import Calibration, leads
 from nextlook.core.interfaces import StopRule
 from nextlook.core.options import EpisodeOptions
 from nextlook.errors import UsageError
@@ -42,16 +42,17 @@ class StopAtConfidence(StopRule):
 
 @dataclass
 class StopWhenCalibrated(StopRule):
-    """Stop once one class is as probable as the threshold that `calibrate` found for this step."""
+    """Stop once one class is as sure as the threshold that `calibrate` found for this step."""
 
-    thresholds: tuple[float, ...]
-    recall: Recall | None = None
+    calibration: Calibration
     reason = "calibrated"
 
     def stops(self, belief: Tensor, steps: int) -> Tensor:
-        sureness, leaders = belief.max(dim=-1)
-        is_sure, recall = sureness >= self.thresholds[steps - 1], self.recall
-        if recall is None:
+        fitted, (sureness, leaders) = self.calibration, belief.max(dim=-1)
+        assert fitted.thresholds is not None
+        sureness = torch.from_numpy(leads(belief.numpy())) if fitted.sure_by == "lead" else sureness
+        is_sure = sureness >= fitted.thresholds[steps - 1]
+        if (recall := fitted.recall) is None:
             return is_sure
         return is_sure & ((leaders == recall.label) | (belief[:, recall.label] < recall.floors[steps - 1]))
 
@@ -69,5 +70,5 @@ def stop_rules(options: EpisodeOptions, calibration: Calibration | None, budget:
     if options.stop_at is not None:
         early = [StopAtConfidence(options.stop_at)]
     elif calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
-        early = [StopWhenCalibrated(calibration.thresholds, calibration.recall)]
+        early = [StopWhenCalibrated(calibration)]
     return [*early, StopAtBudget(budget_of(options, budget))]

@@ -77,7 +77,9 @@ class Runner:
                 belief = belief.astype(np.float64).clip(min=2.0**-126) ** (1 / fitted["temperatures"][step])
                 belief = (belief / belief.sum()).astype(np.float32)
             is_clear = not recall or belief.argmax() == watched or belief[watched] < recall["floors"][step]
-            if fitted.get("thresholds") and belief.max() >= fitted["thresholds"][step] and is_clear:
+            second, best = np.sort(belief)[-2:]
+            sureness = best / (best + second) if fitted.get("sure_by") == "lead" else best
+            if fitted.get("thresholds") and sureness >= fitted["thresholds"][step] and is_clear:
                 reason = "calibrated"
                 break
             if fitted.get("travel_cost"):
