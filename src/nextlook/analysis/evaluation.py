@@ -149,9 +149,9 @@ def evaluate(
     rows, fetched, ends = [], [], defaultdict[str, list[float]](list)
     with progress_bar(progress) as show:
         for batch, traces in scorer.over(cases, batch_size):
-            for case, trace in zip(batch, traces, strict=True):
+            for case, trace, area in zip(batch, traces, scorer.last_areas, strict=True):
                 met = has_found(trace, case.boxes, led.space) if case.boxes else -1
-                belief, reads = trace.probabilities[-1], (trace.area[-1], trace.pixels_read[-1])
+                belief, reads = trace.probabilities[-1], (area, trace.pixels_read[-1])
                 scores = log_odds(belief) if ranked else ()
                 rows.append((case.index, case.label, belief.argmax(), belief.max(), scores, met, *reads))
                 fetched += [case.scene.fetched] if isinstance(case.scene, LazyPixels) else []
@@ -166,7 +166,7 @@ def evaluate(
     ):
         warn(doubt)
 
-    indices, labels, answers, sureness, scores, found, area, read = map(np.array, zip(*rows, strict=True))
+    indices, labels, answers, sureness, scores, found, areas, read = map(np.array, zip(*rows, strict=True))
     examples, endings = (
         [selection.examples[index] for index in indices],
         {k: np.array(v) for k, v in ends.items()},
@@ -178,7 +178,7 @@ def evaluate(
     figures = reported(
         **whole.headline(),
         found=share(found[found >= 0], groups[found >= 0]),
-        area=mean(area, groups),
+        area=mean(areas, groups),
         pixels_read=mean(read, groups),
     )
     tiles, stored = np.mean(np.array(fetched), axis=0).tolist() if fetched else (None, None)

@@ -42,6 +42,7 @@ class Scorer:
         self._positions: list[NDArray[np.int64]] = []
         self.images = 0
         self.seconds = 0.0  # in the loop
+        self.last_areas: list[float] = []  # that each episode of the latest batch ended with
 
     @property
     def accuracy(self) -> list[float]:
@@ -101,7 +102,7 @@ class Scorer:
         self.seconds += time.perf_counter() - began
         if self.images < _MOST_KEPT:
             self._positions += [trace.positions for trace in traces if trace.steps == self.steps]
-        self.images += len(batch)
+        self.images, self.last_areas = self.images + len(batch), []
         for case, trace in zip(batch, traces, strict=True):
             truth = trace.probabilities[:, case.label].clip(min=np.finfo(np.float32).tiny)
             figures = np.array(
@@ -113,6 +114,7 @@ class Scorer:
                 ]
             )
             self._totals += (figures := self.by_step(figures.T).T)
+            self.last_areas.append(figures[2, -1])
             self._by_class[case.label] += np.append(1, figures[0]).astype(np.int64)
         return traces
 

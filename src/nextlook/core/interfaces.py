@@ -52,10 +52,9 @@ class Sensor(nn.Module, ABC):
 
     def read(self, scenes: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         """`sense`, for whole scenes that are at hand."""
-        boxes = map(Box._make, self.boxes(positions, sizes).tolist())
-        return self.sense(
-            [scene[box.slices] for scene, box in zip(scenes, boxes, strict=True)], positions, sizes
-        )
+        pairs = zip(scenes, self.boxes(positions, sizes).tolist(), strict=True)
+        crops = [scene[top : top + tall, left : left + wide] for scene, (top, left, tall, wide) in pairs]
+        return self.sense(crops, positions, sizes)
 
     def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
         """Overviews (batch, ...) with nothing of those regions left in them, in a space that has any."""

@@ -1,7 +1,6 @@
 """What the loop writes down, and the traces made from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,19 +14,6 @@ from nextlook.core.interfaces import Agent, Choice
 from nextlook.core.options import EpisodeOptions, costs_of
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace
-
-
-@dataclass(frozen=True)
-class _Step:
-    """One glimpse of each episode that was running. The lists have an entry for each row."""
-
-    rows: dict[int, int]  # by episode
-    positions: list[list[int]]
-    beliefs: list[NDArray[np.float32]]
-    log_beliefs: list[NDArray[np.float32]]
-    scores: list[NDArray[np.float32] | None]
-    completions: list[NDArray[np.float32] | None]
-    appearances: list[NDArray[np.float32] | None]
 
 
 class Recorder:
@@ -52,18 +38,15 @@ class Recorder:
         self._centres = {size: agent.score_space.map_centres(size) for size in set(self._sizes) if has_maps}
         with torch.no_grad():
             self._log_prior = agent.observer.log_belief(agent.observer.start(1))[0].cpu().numpy()
-        self._steps: list[_Step] = []
-        self._boxes: list[list[Box]] = [[] for _ in sizes]
+        self.steps = 0
+        # For each glimpse: its position, belief, log-belief, scores, completions and appearance.
+        self._taken: list[list[tuple[Any, ...]]] = [[] for _ in sizes]
         self._pixels: list[list[int]] = [[] for _ in sizes]
         self._routes: list[list[Box]] = [[] for _ in sizes]
-        self._failed: list[list[Box]] = [[] for _ in sizes]
+        self._failed: list[list[int]] = [[] for _ in sizes]  # places on the route
         self._preliminary: list[list[tuple[int, ...]]] = [[] for _ in sizes]
         self.departures: list[str] = []  # from the episodes of calibration, beyond what the options show
         self.stop_reasons: dict[int, str] = {}
-
-    @property
-    def steps(self) -> int:
-        return len(self._steps)
 
     def last_read(self, episode: int) -> Box | None:
         return self._routes[episode][-1] if self._routes[episode] else None
@@ -74,10 +57,11 @@ class Recorder:
         where = positions.cpu().numpy(), self._size_array[running]
         self._reads[running] += self._agent.sensor.space.costs(*where)
         for episode, box, pixels in zip(running, boxes, space.pixels(*where).tolist(), strict=True):
-            if not have_failed:
-                self._pixels[episode].append(min(pixels, box.height * box.width))
             self._routes[episode].append(box)
-            (self._failed if have_failed else self._boxes)[episode].append(box)
+            if have_failed:
+                self._failed[episode].append(len(self._routes[episode]) - 1)
+            else:
+                self._pixels[episode].append(pixels if pixels <= (area := box[2] * box[3]) else area)
 
     def add_preliminary(self, running: list[int], positions: Tensor) -> None:
         for episode, position in zip(running, positions.tolist(), strict=True):
@@ -95,26 +79,17 @@ class Recorder:
             return [None] * len(running) if values is None else list(values.cpu().numpy())
 
         imagined = None if choice.completions is None else self._agent.sensor.restore(choice.completions)
-        row_of = {episode: row for row, episode in enumerate(running)}
-        self._steps.append(
-            _Step(
-                row_of,
-                choice.positions.tolist(),
-                rows(belief),
-                rows(log_belief),
-                rows(choice.scores),
-                rows(imagined),
-                rows(appearance),
-            )
-        )
+        columns = map(rows, (belief, log_belief, choice.scores, imagined, appearance))
+        for episode, step in zip(running, zip(choice.positions.tolist(), *columns, strict=True), strict=True):
+            self._taken[episode].append(step)
+        self.steps += 1
 
     def trace(self, episode: int, score_unit: str | None, may_stop_early: bool) -> Trace:
-        taken = [(step, step.rows[episode]) for step in self._steps if episode in step.rows]
+        positions, beliefs, log_beliefs, scores, completions, counts = zip(*self._taken[episode], strict=True)
         gist, calibration, size = self._gist, self._calibration, self._sizes[episode]
-        probabilities = np.array([step.beliefs[row] for step, row in taken])
+        probabilities, route, failed = np.array(beliefs), self._routes[episode], self._failed[episode]
         reason = self.stop_reasons.get(episode)
         lapsed = [] if calibration is None else self.departures + calibration.lapses(self._options, size)
-        counts: list[Any] = [step.appearances[row] for step, row in taken]
         appearance, unfamiliar = None if counts[0] is None else np.cumsum(counts, axis=0), None
         if reason and calibration and (familiar := calibration.familiarity) and appearance is not None:
             unfamiliar = bool(familiar.distances(appearance[-1]) > familiar.limit)
@@ -122,21 +97,21 @@ class Recorder:
             classes=self._classes,
             size=size,
             seed=int(self._seeds[episode]),
-            boxes=list(self._boxes[episode]),
+            boxes=[box for at, box in enumerate(route) if at not in failed] if failed else list(route),
             preliminary_positions=[] if gist else list(self._preliminary[episode]),
             gist_size=None if gist is None else gist.space.canvas,
-            positions=np.array([step.positions[row] for step, row in taken]),
+            positions=np.array(positions),
             probabilities=probabilities,
-            log_beliefs=[self._log_prior, *(step.log_beliefs[row] for step, row in taken)],
+            log_beliefs=[self._log_prior, *log_beliefs],
             pixels=list(self._pixels[episode]),
-            scores=[step.scores[row] for step, row in taken],
+            scores=list(scores),
             score_unit=score_unit,
             score_centres=self._centres.get(size),
-            completions=[step.completions[row] for step, row in taken],
+            completions=list(completions),
             stop_reason=reason,
             undecided=reason == "blocked" or (reason == "budget" and may_stop_early),
-            route=list(self._routes[episode]),
-            failed=list(self._failed[episode]),
+            route=list(route),
+            failed=[route[at] for at in failed],
             reads=float(self._reads[episode]),
             read_cost=self._costs.read,
             travel_cost=self._costs.travel,
