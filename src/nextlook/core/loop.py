@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from itertools import starmap
 
 import numpy as np
 import torch
@@ -19,6 +21,8 @@ from nextlook.core.scene import Scene
 from nextlook.core.stopping import stop_rules
 from nextlook.core.trace import Trace
 from nextlook.errors import UsageError
+
+_shared_box = lru_cache(4096)(Box)  # a batch reads the same few again and again, and making one is slow
 
 
 class Loop:
@@ -160,7 +164,7 @@ class Loop:
 
     def _with_boxes(self, choice: Choice) -> tuple[Choice, list[Box]]:
         boxes = self.sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
-        return choice, list(map(Box._make, boxes.tolist()))
+        return choice, list(starmap(_shared_box, boxes.tolist()))
 
     @torch.no_grad()
     def _choose(self) -> Choice:
