@@ -97,14 +97,15 @@ def test_a_model_must_clearly_beat_the_commonest_class(right, counts, is_told):
 
 
 @pytest.mark.learns
-def test_a_policy_that_is_no_better_than_random_places_is_told(trained, recwarn):
+def test_a_policy_that_is_no_better_than_random_places_is_told(data, recwarn):
     class Idle(RandomPolicy):
         is_adaptive = True
 
     class Keen(FixedPolicy):
         is_adaptive = True
 
-    images = corner_images(100, seed=4)
+    trained, images = train_tiny(data, method="gain", epochs=12), corner_images(100, seed=4)
+    recwarn.clear()
     nextlook.evaluate(trained.with_policy(lambda _: Keen([(0, 12), (0, 0), (4, 4)], None)), images)
     assert not [each for each in recwarn if "random places" in str(each.message)]
     with pytest.warns(NextlookWarning, match="no better than random places"):

@@ -162,7 +162,7 @@ def evaluate(
             race.add(batch, traces)
             show("Scoring", scorer.images / selection.count)
     for doubt in filter(
-        None, [doubts.of_answers(*scorer.by_class, model.classes) or race.doubt, scorer.collapse]
+        None, [doubts.of_answers(*scorer.by_class, model.classes), race.doubt, scorer.collapse]
     ):
         warn(doubt)
 
