@@ -59,7 +59,7 @@ def test_it_finds_the_spot_and_names_it_in_scenes_of_any_size(zoom, files, monke
     assert min(own.accuracy[-1], own.found) > 0.9 > 0.6 > random.found
     assert own.stopped.mean_glimpses < zoom.steps
     scenes, labels, boxes = spot_scenes(20, 224, 160, seed=2)
-    traces = [zoom.look(scene) for scene in scenes]
+    traces = [zoom.look(scene, stop_early=False) for scene in scenes]
     assert np.mean([trace.label for trace in traces] == labels) >= 0.9
     assert (
         np.mean(
