@@ -16,7 +16,7 @@ from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, INHERITED, SplitReco
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
 
-FEWEST_FOR_TEMPERATURES = 30
+_FEWEST_FOR_TEMPERATURES = 30
 _MOST_FOR_SETS_BESIDE_RECALL = 1_000
 _MOST_FOR_TEMPERATURES = 5_000
 
@@ -138,9 +138,9 @@ def share_out(
     max_loss, confidence, coverage = promises.max_loss, promises.confidence, promises.coverage
     for_loss = 0 if max_loss is None else guarantees.images_for_loss(max_loss, confidence)
     for_sets = 0 if coverage is None else guarantees.images_for_coverage(coverage)
-    lacks_validation = len(validation) < FEWEST_FOR_TEMPERATURES
+    lacks_validation = len(validation) < _FEWEST_FOR_TEMPERATURES
     needs = {
-        "the temperatures": FEWEST_FOR_TEMPERATURES * lacks_validation,
+        "the temperatures": _FEWEST_FOR_TEMPERATURES * lacks_validation,
         f"a loss of {max_loss} at a confidence of {confidence}": for_loss,
         f"a coverage of {coverage}": for_sets,
     }
@@ -152,8 +152,8 @@ def share_out(
         )
     # A recall gains more from each further image than the rest do, and a stop rule more than the sets.
     if lacks_validation:
-        count = max(FEWEST_FOR_TEMPERATURES, len(fresh) // (20 if promises.recall else 5))
-        count = min(count, FEWEST_FOR_TEMPERATURES + spare, _MOST_FOR_TEMPERATURES)
+        count = max(_FEWEST_FOR_TEMPERATURES, len(fresh) // (20 if promises.recall else 5))
+        count = min(count, _FEWEST_FOR_TEMPERATURES + spare, _MOST_FOR_TEMPERATURES)
         validation, fresh = np.split(fresh, [count])
     if coverage is None:
         return validation, fresh, fresh[:0]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
+from nextlook.analysis.estimates import confusion_of
 from nextlook.analysis.scoring import Scorer
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import RandomPolicy
@@ -44,7 +45,7 @@ def of_labels(labels: NDArray[Any], answers: NDArray[Any], classes: list[str]) -
     """If the labels (images,) fit the answers far better under other names, or not at all."""
     count, right = len(classes), np.bincount(labels[labels == answers], minlength=len(classes))
     if count <= _MOST_MATCHED:
-        confusion = np.bincount(labels * count + answers, minlength=count**2).reshape(count, count)
+        confusion = confusion_of(labels, answers, count)
         rows, columns = linear_sum_assignment(confusion, maximize=True)
         best = confusion[rows, columns].sum()
         if best - right.sum() > max(0.02 * len(labels), 3 * math.sqrt(best - right[rows == columns].sum())):

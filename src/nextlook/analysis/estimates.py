@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv, stdtrit
 
+from nextlook.core.space import Ints
+
 Interval = tuple[float, float]
-Ints = NDArray[np.int64]  # (images,)
 
 MOST_RANKED = 100  # classes; with more, an image's beliefs are not kept, and there is no AUC
 
@@ -27,6 +28,11 @@ def numbered(groups: list[Any]) -> Ints:
     numbers: dict[object, int] = {}
     keys = (group or (row,) for row, group in enumerate(groups))
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def confusion_of(labels: Ints, answers: Ints, classes: int) -> Ints:
+    """Counts (classes, classes), with a row for each true class."""
+    return np.bincount(labels * classes + answers, minlength=classes**2).reshape(classes, classes)
 
 
 def mean(values: NDArray[Any], groups: Ints) -> Figure | None:

@@ -142,7 +142,7 @@ def evaluate(
     )
     options = replace(options, first=None, interpolate=False)  # the leading policy now has them
     scorer, race = Scorer(led, options), doubts.Race(led, options)
-    ranked = len(model.classes) if len(model.classes) <= MOST_RANKED else 0
+    is_ranked = len(model.classes) <= MOST_RANKED
     may_stop = (
         model.calibrated or has_stop_rule(options) or (led.agent.policy.may_stop and options.stop_early)
     )
@@ -152,7 +152,7 @@ def evaluate(
             for case, trace, area in zip(batch, traces, scorer.last_areas, strict=True):
                 met = has_found(trace, case.boxes, led.space) if case.boxes else -1
                 belief, reads = trace.probabilities[-1], (area, trace.pixels_read[-1])
-                scores = log_odds(belief) if ranked else ()
+                scores = log_odds(belief) if is_ranked else ()
                 rows.append((case.index, case.label, belief.argmax(), belief.max(), scores, met, *reads))
                 fetched += [case.scene.fetched] if isinstance(case.scene, LazyPixels) else []
             if may_stop or costs_of(options) != Costs():
@@ -227,10 +227,7 @@ def _mistakes_table(mistakes: list[Mistake]) -> bytes:
 
 def _curves(result: Evaluation, answers: Answers) -> bytes:
     """Of two classes the rarer, and of many the weakest."""
-    areas = [
-        (each.auc, each.images, *pair)
-        for pair, each in zip(enumerate(result.per_class), result.per_class.values(), strict=True)
-    ]
+    areas = [(each.auc, each.images, at, name) for at, (name, each) in enumerate(result.per_class.items())]
     if not (drawn := sorted(each for each in areas if each[0] is not None)):
         raise UsageError("These images are all of one class, so they have no curves. Leave out --plot.")
     drawn = [min(drawn, key=lambda each: each[1])] if len(areas) == 2 else drawn

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.analysis.estimates import Figure, Interval, Ints, auc, balanced_share, mean, share
+from nextlook.analysis.estimates import Figure, Interval, auc, balanced_share, confusion_of, mean, share
 from nextlook.core.boxes import Box, box_centres, overlap
 from nextlook.core.calibration import Recall
-from nextlook.core.space import Space
+from nextlook.core.space import Ints, Space
 from nextlook.core.trace import Trace, label_index
 
 MOST_CONFUSED = 1_000  # classes; with more, the matrix is left out
@@ -103,7 +103,7 @@ class Answers:
     def confusion(self, count: int) -> list[list[int]] | None:
         if count > MOST_CONFUSED:
             return None
-        return np.bincount(self.labels * count + self.answers, minlength=count**2).reshape(count, -1).tolist()
+        return confusion_of(self.labels, self.answers, count).tolist()
 
     def by(self, names: Sequence[str | None], groups: Ints) -> dict[str, Subset]:
         rows_of: dict[str, list[int]] = {}

@@ -1,7 +1,6 @@
 """Thin commands over the Python API. They import late, so that `--help` does not wait for torch."""
 
 import json
-import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -47,7 +46,7 @@ from nextlook.cli.flags import (
     Turn,
 )
 from nextlook.cli.studies import compare, reproduce
-from nextlook.errors import printable
+from nextlook.core.progress import tell
 
 
 def demo(
@@ -212,7 +211,7 @@ def predict(
             if as_json:
                 print(json.dumps({"path": str(path), "error": str(error)}), flush=True)
             else:
-                print(printable(f"Error: {path}: {error}"), file=sys.stderr)
+                tell(f"Error: {path}: {error}")
         else:
             print(output.prediction(path, trace, as_json), flush=True)
     if has_failed:

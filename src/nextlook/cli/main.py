@@ -12,7 +12,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from nextlook.cli import commands
-from nextlook.errors import NextlookError, Terminated, UsageError, printable
+from nextlook.core.progress import tell
+from nextlook.errors import NextlookError, Terminated, UsageError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -45,12 +46,12 @@ def _root(
 
 
 def _stop(message: str, status: int) -> NoReturn:
-    print(printable(message), file=sys.stderr)
+    tell(message)
     raise typer.Exit(status)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(printable(f"Warning: {message}"), file=sys.stderr)
+    tell(f"Warning: {message}")
 
 
 def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:

@@ -169,7 +169,8 @@ def prepare(
         return Images(decoded.canvases.among(places), torch.tensor(numbers, dtype=torch.long), items, known)
 
     train, used = images(members["train"]), np.concatenate([members["train"], members["validation"]])
-    channels = _common_channels(decoded.canvases.among(used), [examples[place] for place in used])
+    in_use = decoded.canvases.among(used)
+    channels = _common_channels(in_use, [examples[place] for place in used])
     if trained and {channels, trained.preprocessing.channels} not in ({channels}, {1, 3}):
         raise UsageError(
             f"The images have {channels} channel(s), and the model in --from takes "
@@ -186,9 +187,9 @@ def prepare(
         survey=survey,
         empty_class=number.get(empty or ""),
     )
-    white = trained.preprocessing.white if trained else decoded.canvases.among(used).white
+    white = trained.preprocessing.white if trained else in_use.white
     if white is None:
-        _warn_of_mixed_units(decoded.canvases.among(used), [examples[place] for place in used])
+        _warn_of_mixed_units(in_use, [examples[place] for place in used])
     network = None
     if backbone is not None and isinstance(space, Pyramid):
         # Nothing is cached, so the pictures stay small.
@@ -224,7 +225,7 @@ def prepare(
         stop=StopConfig(steps=steps),
         settings=settings.model_dump(mode="json"),
         known_by_index=known_by_index(examples),
-        types=tuple(sorted({*decoded.canvases.among(used).types, *(trained.types if trained else ())})),
+        types=tuple(sorted({*in_use.types, *(trained.types if trained else ())})),
         repeats=_repeats(train.labels.bincount(minlength=len(classes)).tolist(), settings.balance),
     )
     record = {name: decoded.fingerprints[places] for name, places in members.items()}
