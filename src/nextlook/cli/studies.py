@@ -91,7 +91,7 @@ def reproduce(
     name: Annotated[Experiment, Argument(metavar="NAME")],
     out: Annotated[Path, Option(help="A folder for the models, results.json and the figures.")],
     data: Annotated[Path | None, Option(help="The data set in the name; FER2013 for rbm-faces.")] = None,
-    epochs: Annotated[int | None, Option(help="In place of each network's own budget, for a trial.")] = None,
+    epochs: Annotated[int | None, Option(help="In place of each network's own budget.")] = None,
     seed: Annotated[int, Option(help="That of the first run of each kind.")] = 0,
     preset: Preset = None,
     minutes: Annotated[float | None, Option(help="For expac-*: in place of each method's budget.")] = None,
@@ -100,6 +100,7 @@ def reproduce(
     models: Annotated[
         Path | None, Option(help="For expac-cinic10: score the models in this folder of expac-cifar10.")
     ] = None,
+    methods: Annotated[str, Option(metavar="A,B", help="For expac-*: only these of its runs.")] = "",
     device: Device = "cpu",
 ) -> None:
     """Run a paper's experiment. If stopped, it goes on from there.
@@ -112,12 +113,19 @@ def reproduce(
 
     if name in STUDIES:
         flags = {"preset": preset, "minutes": minutes, "epochs": epochs, "seed": seed}
+        names = methods.replace(",", " ").split()
         results = reproduce_expac(
-            name, out, data, flags, seeds=seeds, limit=limit, models=models, device=device
+            name, out, data, flags, seeds=seeds, limit=limit, models=models, methods=names, device=device
         )
         print(output.comparison(results, out))
         return
-    others = {"preset": preset, "minutes": minutes, "limit": limit, "models": models}
+    others = {
+        "preset": preset,
+        "minutes": minutes,
+        "limit": limit,
+        "models": models,
+        "methods": methods or None,
+    }
     if given := [f"--{flag}" for flag, value in others.items() if value is not None] + ["--seeds"] * (
         seeds != 1
     ):

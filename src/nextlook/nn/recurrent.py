@@ -4,10 +4,16 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu_
+from torch.nn.functional import leaky_relu, leaky_relu_
 
+from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Observer, Sensor
 from nextlook.nn.layers import mlp
+
+_BUMP_WIDTH = 0.2  # its deviation, as a fraction of the positions' span
+_BUMP_EDGE = 0.6  # the height at which a feature begins to answer
+_OFFSET = 32.0  # above any feature, so that LeakyReLU passes their difference unchanged
+_ANCHOR = 1e4
 
 
 class RecurrentObserver(Observer):
@@ -67,3 +73,58 @@ class RecurrentObserver(Observer):
 
     def log_belief(self, state: Tensor) -> Tensor:
         return self.classifier(state).log_softmax(dim=-1)
+
+
+@torch.no_grad()
+def start_with_places(observer: RecurrentObserver, grid: Grid, height: float) -> None:
+    """Set F_l to a bump for each feature, so that the feature answers only around a place of its own."""
+    places = (grid.positions / observer.last_position).float()
+    *_, output = observer.where
+    centres = torch.rand(output.out_features, 2) * places[-1]
+    bumps = (-(places[:, None] - centres).square().sum(dim=-1) / (2 * _BUMP_WIDTH**2)).exp() - _BUMP_EDGE
+    hidden = observer.where[:2](2 * places - 1)
+    hidden = (hidden - hidden.mean(dim=0)) / (hidden.var(dim=0, correction=0) + 1e-5).sqrt()  # as BN will
+    ridge = hidden.T @ hidden + 0.01 * len(places) * torch.eye(hidden.shape[1])
+    output.weight.copy_(height * torch.linalg.solve(ridge, hidden.T @ bumps).T)
+    output.bias.copy_(height * bumps.mean(dim=0))
+
+
+@torch.no_grad()
+def start_as_maximum(observer: RecurrentObserver) -> None:
+    """Set R's weights so that it keeps each feature's greatest value, and so counts no evidence twice.
+
+    max(m, f) = ReLU(m − f) + f, so the state holds those two terms, and their sum is the maximum. One more
+    unit is so large that it alone sets LayerNorm's scale. LayerNorm's shift cancels in the sum.
+    """
+    count = observer.hidden // 2
+    eye, excess, latest = torch.eye(count), slice(count), slice(count, -1)
+    from_state, from_features = observer.from_state, observer.from_features
+    for parameter in (*from_state.parameters(), from_features.weight):
+        parameter.zero_()
+    from_state.weight[excess, :-1] = eye.repeat(1, 2)
+    from_features.weight[:-1] = -eye.repeat(2, 1)
+    from_state.bias[latest], from_state.bias[-1] = _OFFSET, _ANCHOR
+    deviation, mean = torch.std_mean(from_state.bias, correction=0)
+    gain = observer.state_norm.weight
+    gain[excess], gain[latest], gain[-1] = deviation, -deviation, 0
+    observer.state_norm.bias.copy_(gain * (mean - from_state.bias) / deviation)
+    first = observer.classifier[0].weight
+    first[:, latest] = first[:, excess]
+
+
+def running_maxima(features: Tensor) -> Tensor:
+    """States (batch, steps, hidden) that sum as `unroll`'s do while R is as `start_as_maximum` left it.
+
+    Both halves are equal, so the classifier's weights for them stay equal. It needs no matrix product.
+    """
+    maxima = [torch.zeros_like(features[:, 0])]
+    for step_features in features.unbind(dim=1):
+        maxima.append(step_features + leaky_relu(maxima[-1] - step_features))
+    half = torch.stack(maxima[1:], dim=1) / 2
+    return torch.cat([half, half, torch.zeros_like(half[..., :1])], dim=-1)
+
+
+def maxima_in(states: Tensor) -> Tensor:
+    """The features' greatest values (..., features), in the states of an R that started as their maximum."""
+    excess, latest = states[..., :-1].chunk(2, dim=-1)
+    return excess + latest

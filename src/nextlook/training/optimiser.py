@@ -17,11 +17,15 @@ def _is_plain_layer(module: nn.Module) -> TypeGuard[nn.Linear | nn.Conv2d]:
 
 
 class Optimiser:
-    """Plain SGD, or Adam and, if the settings ask, Muon for the wide layers. Weight decay spares vectors."""
+    """Plain SGD, or Adam and, if the settings ask, Muon for the wide layers. Weight decay spares vectors.
+
+    A module that is no torch layer may offer its `matrices` to Muon.
+    """
 
     def __init__(self, stage: Stage, settings: Settings) -> None:
         module = stage.trains
         weights = [part.weight for part in module.modules() if _is_plain_layer(part)]
+        weights += [matrix for part in module.modules() for matrix in getattr(part, "matrices", ())]
         wide = [weight for weight in weights if min(weight.flatten(1).shape) >= _NARROWEST_FOR_MUON]
         for_muon = {*wide} - {*stage.rates} if settings.optimiser == "muon" else set()
         self._names: dict[Tensor, str] = {parameter: name for name, parameter in module.named_parameters()}

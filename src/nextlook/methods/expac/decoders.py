@@ -2,8 +2,9 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import embedding, interpolate
 
 from nextlook.nn.layers import activated, mlp
 from nextlook.nn.small_convolution import SmallConvolution
@@ -24,6 +25,36 @@ class MlpDecoder(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         return self.layers(z).unflatten(-1, self.shape)
+
+
+class LocalDecoder(nn.Module):
+    """Each feature has a latent of its own, and the first few latents are shared by all.
+
+    A feature belongs to a region. So where that has been seen, its latent is known, and every completion
+    repeats what was seen. Elsewhere the completions vary.
+    """
+
+    def __init__(self, latents: int, width: int, shape: MapShape) -> None:
+        super().__init__()
+        rows, columns, features = self.shape = shape
+        self.sizes = [latents - features, features]
+        self.codes = nn.Linear(latents - features, rows * columns * width)
+        self.from_code = nn.Linear(width, features, bias=False)
+        self.loadings = nn.Parameter(torch.full([rows * columns, features], 0.5))
+        self.means = nn.Parameter(torch.zeros(rows * columns, features))
+        self.values_per_sample = math.prod(shape)
+
+    def forward(self, z: Tensor) -> Tensor:
+        shared, own = z.split(self.sizes, dim=-1)
+        maps = self.from_code(self.codes(shared).unflatten(-1, (len(self.means), -1)))
+        return maps.add_(self.means).addcmul_(own[:, None], self.loadings).view(-1, *self.shape)
+
+    def at(self, z: Tensor, cells: Tensor) -> Tensor:
+        """The features (n, m, features) of just the cells (n, m)."""
+        shared, own = z.split(self.sizes, dim=-1)
+        codes = self.codes(shared).unflatten(-1, (len(self.means), -1)).take_along_dim(cells[..., None], 1)
+        local = embedding(cells, self.means).addcmul(own[:, None], embedding(cells, self.loadings))
+        return self.from_code(codes) + local
 
 
 class ConvDecoder(nn.Module):
@@ -65,5 +96,5 @@ class _ChannelNorm(nn.BatchNorm1d):
         return super().forward(input.flatten(0, -2)).view(input.shape)
 
 
-Decoder = MlpDecoder | ConvDecoder
-DECODERS: dict[str, type[Decoder]] = {"mlp": MlpDecoder, "conv": ConvDecoder}
+Decoder = MlpDecoder | LocalDecoder | ConvDecoder
+DECODERS: dict[str, type[Decoder]] = {"mlp": MlpDecoder, "local": LocalDecoder, "conv": ConvDecoder}

@@ -13,12 +13,13 @@ from nextlook.core.interfaces import Choice, Situation
 from nextlook.methods.base import Loss
 from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.expac.content import EVERY_CELL, Cells, Seen, masked_log_likelihood
+from nextlook.methods.expac.decoders import LocalDecoder
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import sampled_divergence
 from nextlook.methods.expac.settings import ExpacSettings
 from nextlook.methods.recurrent import summed_cross_entropy
 from nextlook.nn.layers import evaluating
-from nextlook.nn.recurrent import RecurrentObserver
+from nextlook.nn.recurrent import RecurrentObserver, running_maxima
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,27 @@ class ExpacLosses:
     steps: int
 
     def classifier(self, batch: Batch) -> Loss:
-        """Equation 1, −Σₜ log p(y | hₜ), on random glimpses. It reaches F, R and C."""
-        _, states = self._observe(batch, batch.random_positions(self.policy.grid, self.steps))
+        """Equation 1, −Σₜ log p(y | hₜ), on random glimpses. It reaches F and C, and R if it may."""
+        positions = batch.random_positions(self.policy.grid, self.steps)
+        unroll = running_maxima if self.settings.aggregator_start == "maximum" else self.observer.unroll
+        states = unroll(self.observer.features(batch.glimpses(positions), positions))
         cross_entropy = self._cross_entropy(states, batch)
         return Loss(cross_entropy, {"cross_entropy": cross_entropy})
 
     def vae(self, batch: Batch) -> Loss:
         """−ELBO on random glimpses. It reaches S and D."""
         with torch.no_grad():
-            seen, states = self._observe(batch, batch.random_positions(self.policy.grid, self.steps))
+            positions = batch.random_positions(self.policy.grid, self.steps)
+            seen, states = self._observe(batch, positions, self.settings.elbo_images)
         terms = self._elbo_terms(seen, states, batch)
         return Loss(torch.stack([*terms.values()]).sum(), terms)
 
     def joint(self, batch: Batch) -> Loss:
         """−ELBO + λ · cross-entropy on the policy's own glimpses. It reaches everything."""
         seen, states = self._observe(batch, self._own_positions(batch))
-        cross_entropy, terms = self._cross_entropy(states, batch), self._elbo_terms(seen, states, batch)
+        cross_entropy, few = self._cross_entropy(states, batch), slice(self.settings.elbo_images)
+        seen = Seen(seen.canvases[few], seen.positions[few], seen.features[few])
+        terms = self._elbo_terms(seen, states[few], batch)
         total = self.settings.class_weight * cross_entropy + torch.stack([*terms.values()]).sum()
         return Loss(total, {"cross_entropy": cross_entropy, **terms})
 
@@ -67,10 +73,10 @@ class ExpacLosses:
             return EVERY_CELL
         return torch.randperm(cells, generator=batch.generator)[: max(most, self.steps)]
 
-    def _observe(self, batch: Batch, positions: Tensor) -> tuple[Seen, Tensor]:
+    def _observe(self, batch: Batch, positions: Tensor, images: int | None = None) -> tuple[Seen, Tensor]:
         """What is at positions (batch, steps, 2), and the state (batch, steps, hidden) after each."""
-        features = self.observer.features(batch.glimpses(positions), positions)
-        return Seen(batch.whole(), positions, features), self.observer.unroll(features)
+        features = self.observer.features(batch.glimpses(positions)[:images], positions[:images])
+        return Seen(batch.whole()[:images], positions[:images], features), self.observer.unroll(features)
 
     def _elbo_terms(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         """The terms whose sum is −ELBO, of either generative model or of both."""
@@ -84,15 +90,15 @@ class ExpacLosses:
     def _partial_vae(self, seen: Seen, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Equation 2, −ELBO = −E log p(seen | z) + KL[q(z | h) ‖ p(z)], from one sample a step."""
         policy = self.policy
-        noise = batch.normal(self.steps, policy.posterior.latents)
+        noise = batch.normal(self.steps, policy.posterior.latents)[: len(states)]
         z, log_det = policy.posterior(states, noise)
         # Decoded a step at a time, which keeps the maps inside a CPU's cache.
         log_likelihoods = [
-            policy.content.log_likelihood(policy.decoder(latents), seen.first(step), policy.grid)
+            self._log_likelihood(latents, seen.first(step))
             for step, latents in enumerate(z.unbind(dim=1), start=1)
         ]
         return {
-            "reconstruction": -torch.stack(log_likelihoods).sum(dim=0).mean(),
+            "reconstruction": self._reconstruction(log_likelihoods),
             "divergence": sampled_divergence(noise, z, log_det).sum(dim=1).mean(),
         }
 
@@ -100,7 +106,7 @@ class ExpacLosses:
         """Equation 8, −E log p(unseen | z) + KL[q(z | h, scene) ‖ q(z | h)], from one sample a step."""
         policy, content = self.policy, self.policy.content
         scenes = content.whole(seen, policy.grid, self.observer, batch.sensor)
-        noise = batch.normal(self.steps, policy.posterior.latents)
+        noise = batch.normal(self.steps, policy.posterior.latents)[: len(states)]
         informed, divergence = policy.get_submodule("scene_encoder")(scenes, states, noise)
         z, _ = policy.posterior(states, informed)
         log_likelihoods = [
@@ -110,9 +116,19 @@ class ExpacLosses:
             for step, latents in enumerate(z.unbind(dim=1), start=1)
         ]
         return {
-            "unseen_reconstruction": -torch.stack(log_likelihoods).sum(dim=0).mean(),
+            "unseen_reconstruction": self._reconstruction(log_likelihoods),
             "scene_divergence": divergence.sum(dim=1).mean(),
         }
+
+    def _log_likelihood(self, latents: Tensor, seen: Seen) -> Tensor:
+        policy = self.policy
+        if not isinstance(policy.decoder, LocalDecoder):
+            return policy.content.log_likelihood(policy.decoder(latents), seen, policy.grid)
+        predicted = policy.decoder.at(latents, policy.grid.cells(seen.positions))  # no other cell counts
+        return -0.5 * (predicted - seen.features.detach()).square().sum(dim=(1, 2))
+
+    def _reconstruction(self, log_likelihoods: list[Tensor]) -> Tensor:
+        return -(self.settings.content_scale**2) * torch.stack(log_likelihoods).sum(dim=0).mean()
 
     def _cross_entropy(self, states: Tensor, batch: Batch) -> Tensor:
         return summed_cross_entropy(self.observer.log_belief(states), batch.labels)

@@ -3,6 +3,9 @@
 import math
 from typing import Any, ClassVar
 
+from torch import Tensor, nn
+
+from nextlook.core.geometry import Grid
 from nextlook.core.policies import RandomPolicy
 from nextlook.core.space import Space
 from nextlook.errors import UsageError
@@ -12,11 +15,11 @@ from nextlook.methods.expac.decoders import DECODERS
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.methods.expac.neural_process import SceneEncoder
 from nextlook.methods.expac.policy import SampledGainPolicy
-from nextlook.methods.expac.posterior import FlowPosterior
+from nextlook.methods.expac.posterior import FlowPosterior, LocalPosterior
 from nextlook.methods.expac.settings import ExpacSettings, feature_preset, pixel_preset
 from nextlook.methods.layout import LayoutOptions, Preset, Survey
 from nextlook.methods.recurrent import build_observer
-from nextlook.nn.recurrent import RecurrentObserver
+from nextlook.nn.recurrent import RecurrentObserver, start_as_maximum, start_with_places
 
 _MOST_PREDICTED_VALUES = 1 << 18  # training holds several copies for each step of each image in a batch
 
@@ -43,7 +46,15 @@ class Expac(Method):
                 f"and the limit is {_MOST_PREDICTED_VALUES:,}. {mend}."
             )
         self.observer = build_observer(settings, sensor, self.classes)
-        posterior = FlowPosterior(
+        if settings.locality:
+            start_with_places(self.observer, Grid(sensor.geometry), settings.locality)
+        if settings.aggregator_start == "maximum":
+            start_as_maximum(self.observer)
+        if settings.decoder == "local" and self.content.is_picture:
+            raise UsageError(
+                "The 'local' decoder imagines features. For 'expac-pixels', choose 'mlp' or 'conv'."
+            )
+        posterior = (LocalPosterior if settings.decoder == "local" else FlowPosterior)(
             settings.hidden, settings.latents, settings.flow_layers, settings.flow_width, settings.flow_bins
         )
         decoder = DECODERS[settings.decoder](settings.latents, settings.decoder_width, shape)
@@ -55,6 +66,9 @@ class Expac(Method):
         settings, observer, policy = self.settings, self.observer, self.policy
         losses = ExpacLosses(observer, policy, policy.variant(samples=1), settings, self.steps)
         random, own = RandomPolicy(self.sensor.space), policy.variant(samples=settings.validation_samples)
+        aggregator = nn.ModuleList([observer.from_state, observer.from_features, observer.state_norm])
+        slower = dict.fromkeys(aggregator.parameters(), settings.aggregator_rate)
+        rates: dict[Tensor, float] = slower if settings.aggregator_rate != 1 else {}  # type: ignore[assignment]
         every = [
             Stage(
                 "classifier",
@@ -64,7 +78,7 @@ class Expac(Method):
                 validation_policy=random,
             ),
             Stage("vae", losses.vae, policy, share=settings.vae_share, validation_policy=own),
-            Stage("joint", losses.joint, self, validation_policy=own, rate=settings.joint_rate),
+            Stage("joint", losses.joint, self, validation_policy=own, rate=settings.joint_rate, rates=rates),
         ]
         return [stage for stage in every if stage.share > 0]
 

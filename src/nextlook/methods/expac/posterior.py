@@ -11,6 +11,7 @@ from zuko.flows import MaskedAutoregressiveTransform
 from zuko.transforms import MonotonicRQSTransform
 
 from nextlook.nn.layers import mlp
+from nextlook.nn.recurrent import maxima_in
 
 _LOG_SCALE_BOUND = 5.0
 _FIRST_LOG_SCALE = -2.0
@@ -94,12 +95,37 @@ class FlowPosterior(nn.Module):
     def forward(self, state: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Samples (..., latents) and log|det ∂z/∂noise| (...), for states (..., hidden) and normal noise."""
         mean, log_scale, context = self.head(state).split(self.sizes, dim=-1)
-        log_scale = _LOG_SCALE_BOUND * torch.tanh(log_scale / _LOG_SCALE_BOUND)
+        log_scale = _bounded(log_scale)
         z, log_det = mean + log_scale.exp() * noise, log_scale.sum(dim=-1)
         for layer in self.layers:
             z, layer_log_det = layer(z, context)
             log_det = log_det + layer_log_det
         return z, log_det
+
+
+class LocalPosterior(FlowPosterior):
+    """Follows those latents with one for each feature, for `LocalDecoder`. The flow passes them unchanged."""
+
+    def __init__(self, hidden: int, latents: int, layers: int, width: int, bins: int) -> None:
+        features = hidden // 2
+        super().__init__(hidden, latents - features, layers, width, bins)
+        self.latents, self.split = latents, [latents - features, features]
+        self.local_head = mlp([features, 2 * width, 2 * features], batch_norm=False)
+        # Straight from each feature's maximum, to its latent's mean and log-deviation.
+        self.slopes = nn.Parameter(torch.tensor([0.3, 0.0]).repeat_interleave(features))
+
+    def forward(self, state: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        shared_noise, own_noise = noise.split(self.split, dim=-1)
+        shared, log_det = super().forward(state, shared_noise)
+        maxima = maxima_in(state)
+        mean, log_scale = self.local_head(maxima).addcmul(self.slopes, maxima.tile(2)).chunk(2, dim=-1)
+        log_scale = _bounded(log_scale - 1)
+        own = mean.addcmul(log_scale.exp(), own_noise)
+        return torch.cat([shared, own], dim=-1), log_det + log_scale.sum(dim=-1)
+
+
+def _bounded(log_scale: Tensor) -> Tensor:
+    return _LOG_SCALE_BOUND * torch.tanh(log_scale / _LOG_SCALE_BOUND)
 
 
 def sampled_divergence(noise: Tensor, z: Tensor, log_det: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.methods.base import Workload
 from nextlook.methods.layout import Preset
@@ -13,14 +13,14 @@ MAX_SAMPLES = 10_000
 
 
 class ExpacSettings(RecurrentSettings):
-    """The sizes are those of the `cpu` preset of `expac`."""
+    """A model that was saved without a setting has its default, so the presets hold what has changed."""
 
     latents: int = Field(12, ge=2)  # z
     objective: Literal["partial-vae", "neural-process", "both"] = "partial-vae"  # appendix C
     flow_layers: NonNegativeInt = 2
     flow_bins: int = Field(5, ge=2)
     flow_width: PositiveInt = 64
-    decoder: Literal["mlp", "conv"] = "mlp"
+    decoder: Literal["mlp", "local", "conv"] = "mlp"
     decoder_width: PositiveInt = 64
     samples: int = Field(20, ge=1, le=MAX_SAMPLES)  # P
     validation_samples: int = Field(4, ge=1, le=MAX_SAMPLES)
@@ -29,6 +29,27 @@ class ExpacSettings(RecurrentSettings):
     vae_share: float = Field(0.05, ge=0, lt=1)
     joint_rate: PositiveFloat = 1.0  # the joint stage's multiple of the learning rate
     training_candidates: PositiveInt | None = 64  # positions scored at a training step; `None` for all
+    aggregator_start: Literal["identity", "maximum"] = "identity"  # what R's first weights make it
+    aggregator_rate: PositiveFloat = 1.0  # R's multiple of the joint stage's rate
+    locality: NonNegativeFloat = 0.0  # the height of the bumps that F_l starts as; 0 for random weights
+    elbo_images: int | None = Field(None, ge=2)  # of each batch, that estimate the ELBO; `None` for all
+    content_scale: PositiveFloat = 1.0  # of the features or pixels, in the likelihood
+
+    @model_validator(mode="after")
+    def _has_sizes_that_fit(self) -> Self:
+        if self.aggregator_start == "maximum" and self.hidden != 2 * self.features + 1:
+            raise ValueError(
+                f"To start as a maximum of {self.features} features, 'hidden' must be "
+                f"{2 * self.features + 1}."
+            )
+        if self.decoder == "local" and (
+            self.aggregator_start != "maximum" or self.latents < self.features + 2
+        ):
+            raise ValueError(
+                "The 'local' decoder needs aggregator_start = 'maximum', and at least 2 more 'latents' than "
+                "'features'."
+            )
+        return self
 
     @model_validator(mode="after")
     def _leaves_a_joint_stage(self) -> Self:
@@ -50,12 +71,27 @@ _PAPER_TRAINING = {
     "training_candidates": None,
 }
 _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
+_CPU_MODEL = {
+    "features": 160,
+    "hidden": 321,
+    "aggregator_start": "maximum",
+    "aggregator_rate": 0.01,
+    "locality": 12.0,
+    "latents": 168,
+    "decoder": "local",
+    "decoder_width": 8,
+    "content_scale": 4.5,
+    "elbo_images": 48,
+    "class_weight": 50_000.0,
+    "joint_rate": 0.15,
+}
 
 
 def feature_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
     if preset == "cpu":
-        # A joint epoch costs about seven of the classifier's, and at the full rate undoes their work.
-        return {**CPU_TRAINING, "classifier_share": 0.55, "vae_share": 0.1, "joint_rate": 0.15}
+        # A joint epoch costs about ten of the classifier's, so it gets fewer epochs than minutes.
+        classifier, vae = (0.8, 0.07) if workload.minutes else (0.88, 0.08)
+        return {**CPU_TRAINING, **_CPU_MODEL, "classifier_share": classifier, "vae_share": vae}
     sizes = paper_sizes(workload)
     return {
         **_PAPER_TRAINING,

@@ -65,6 +65,10 @@ class Preprocessor(InputLayer):
         self.bias_change = nn.Parameter(torch.zeros(units))
         self.units = units
 
+    @property
+    def matrices(self) -> list[Tensor]:
+        return [self.weight_change]
+
     def forward(self, glimpses: Tensor) -> Tensor:
         weights = self.pretrained.weights.detach() + self.weight_change
         bias = self.pretrained.hidden_bias.detach() + self.bias_change

@@ -36,6 +36,10 @@ class ThirdOrderRbm(Observer):
         self.hidden_bias = nn.Parameter(torch.full([settings.hidden], _FIRST_HIDDEN_BIAS))  # c
         self.label_bias = nn.Parameter(torch.zeros(classes))  # d
 
+    @property
+    def matrices(self) -> list[Tensor]:
+        return [self.filters] if self.pooling is None else [self.filters, self.pooling]
+
     def connections(self, positions: Tensor) -> Factored:
         """The weights at positions (..., 2) on the grid."""
         logits = nn.functional.embedding(self.grid.cells(positions), self.gate_logits)

@@ -1,13 +1,13 @@
 """The EXPAC paper's comparisons, one for each data set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nextlook.data.readers import read_data
-from nextlook.errors import UsageError
+from nextlook.errors import UsageError, listed
 from nextlook.studies.comparison.compare import model_folder, run_comparison
 from nextlook.studies.comparison.plan import Entrant, Plan
 from nextlook.studies.comparison.results import Comparison
@@ -22,6 +22,7 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
     "expac-np-pvae": {"objective": "both"},
 }
 _GAUSSIAN = ("expac-gaussian",)
+_WHOLE_IMAGE_COST = 8  # about as many epochs of glimpses take as long as one of whole images
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def reproduce_expac(
     seeds: int = 1,
     limit: int | None = None,
     models: Path | None = None,
+    methods: Sequence[str] = (),
     device: str = "cpu",
 ) -> Comparison:
     """`flags` are training options. `models`, the folder of an `expac-cifar10`, stands in for training."""
@@ -65,12 +67,20 @@ def reproduce_expac(
     defaults = {} if is_paper else {"minutes": study.minutes}
     shared = merged(read_config({**defaults, "flip": not study.shows_digits}), flags)
     if models is None:
-        plan = Plan(name, study.data_set, _entrants(study, is_paper), shared, seeds, limit)
+        entrants = _chosen(_entrants(study, is_paper, flags.get("epochs")), methods, name)
+        plan = Plan(name, study.data_set, entrants, shared, seeds, limit)
     elif seeds != 1:
         raise UsageError("With --models nothing is trained, and all their seeds count. Leave out --seeds.")
     elif name == "expac-cinic10":
         title = "CIFAR-10's models on the other images of CINIC-10"
-        plan = Plan(name, title, _trained(models), shared, limit=limit, skips_known_images=True)
+        plan = Plan(
+            name,
+            title,
+            _chosen(_trained(models), methods, name),
+            shared,
+            limit=limit,
+            skips_known_images=True,
+        )
     else:
         raise UsageError("Only 'expac-cinic10' scores another experiment's models. Leave out --models.")
     found = len({example.label for examples in read_data(data).values() for example in examples})
@@ -79,18 +89,29 @@ def reproduce_expac(
     return run_comparison(plan, data, out, device, partial(claims, study.data_set, study.shows_digits))
 
 
-def _entrants(study: _Study, is_paper: bool) -> list[Entrant]:
+def _entrants(study: _Study, is_paper: bool, epochs: int | None) -> list[Entrant]:
     methods = study.methods if is_paper else study.cpu_methods or study.methods
     # As in the paper, GRAM chooses its first glimpse from its gist.
-    own_first = {"gram": {"first": "learned"}}
+    own: dict[str, dict[str, Any]] = {"gram": {"first": "learned"}}
+    if epochs and not is_paper:
+        own |= {name: {"epochs": -(-epochs // _WHOLE_IMAGE_COST)} for name in ("cnn", "soft-attention")}
     ablated = "expac-pixels" if is_paper and "expac-pixels" in methods else "expac"
     return [
-        *(Entrant(name, read_config({"method": name, **own_first.get(name, {})})) for name in methods),
+        *(Entrant(name, read_config({"method": name, **own.get(name, {})})) for name in methods),
         *(
             Entrant(name, read_config({"method": ablated, **_ABLATIONS[name]}), is_analysed=False)
             for name in study.ablations
         ),
     ]
+
+
+def _chosen(entrants: list[Entrant], names: Sequence[str], experiment: str) -> list[Entrant]:
+    known = [each.name for each in entrants]
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(
+            f"'{experiment}' has no run '{unknown[0]}'. Choose --methods from: {listed(known, 12)}."
+        )
+    return [each for each in entrants if each.name in names or not names]
 
 
 def _trained(folder: Path) -> list[Entrant]:

@@ -10,15 +10,24 @@ from nextlook.data.dataset import Splits
 from nextlook.errors import UsageError, listed
 from nextlook.model.model import classifier_of
 from nextlook.studies.driver import Claim
-from nextlook.studies.papers.base import Bench, Data, Experiment, Job, Outcome, grey_squares, pixel_vectors
+from nextlook.studies.papers.base import (
+    Bench,
+    Data,
+    Experiment,
+    Job,
+    Labelled,
+    Outcome,
+    grey_squares,
+    pixel_vectors,
+)
 from nextlook.studies.papers.results import Run, ranking
 from nextlook.studies.papers.svm import linear_svm, rbf_svm
 
 CONFIG = {
     "method": "rbm",
     "preset": "paper",
-    "epochs": 60,
-    "patience": 15,
+    "epochs": 40,
+    "validate_every": 4,
     "sensor": "fovea",
     "glimpse": 24,  # a disc of 448 pixels, which is 19% of the image
     "stride": 4,  # 7×7 positions
@@ -30,11 +39,17 @@ CONFIG = {
     "gates": "topographic",
     "cost": "hybrid",
     "generative_weight": 0.001,
-    "optimiser": "adam",  # with the paper's SGD, ten passes barely beat the commonest class
-    "learning_rate": 0.002,
+    "optimiser": "muon",  # neighbouring pixels are much alike, which slows SGD and Adam to a crawl
+    "learning_rate": 0.007,
+    "schedule": "linear",
+    "hold": 0.2,
+    "batch_size": 256,
+    "weight_decay": 0.02,
+    "flip": True,
+    "shift": 1 / 24,
     "gate_multiple": 10,
-    "pretraining_share": 0.04,
-    "averaging": 0.998,
+    "pretraining_share": 0.025,
+    "averaging": 0.99,
 }
 
 _SPLITS = ("train", "validation", "test")
@@ -43,7 +58,11 @@ _SPLITS = ("train", "validation", "test")
 def read(splits: Splits) -> Data:
     if missing := [name for name in _SPLITS if name not in splits]:
         raise UsageError(f"FER2013 has three splits, and this lacks: {listed(missing)}. Check --data.")
-    return {name: grey_squares(splits[name], 48, "FER2013") for name in _SPLITS}
+    data = {name: grey_squares(splits[name], 48, "FER2013") for name in _SPLITS}
+    # FER2013 repeats some training images in its test split, and a kernel machine remembers them.
+    known, (images, labels) = {image.tobytes() for image in data["train"].images}, data["test"]
+    is_new = [image.tobytes() not in known for image in images]
+    return data | {"test": Labelled(images[is_new], labels[is_new])}
 
 
 def jobs(bench: Bench) -> list[Job]:
