@@ -17,10 +17,10 @@ from torch import nn
 
 import nextlook
 from nextlook.analysis.scoring import Scorer
+from nextlook.core.distributed import joined
 from nextlook.methods.base import Loss, Stage
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer
-from nextlook.training.distributed import joined
 from nextlook.training.gradients import Gradients
 from nextlook.training.prepare import Prepared
 

@@ -37,7 +37,7 @@ def root(tmp_path):
 def decodes(monkeypatch):
     found, read = [], cache.read_whole
     monkeypatch.setattr(
-        cache, "read_whole", lambda source, **how: found.append(source) or read(source, **how)
+        cache, "read_whole", lambda source, *rest, **how: found.append(source) or read(source, *rest, **how)
     )
     return found
 

@@ -101,8 +101,8 @@ def test_a_missing_first_image_is_not_taken_for_a_header(root):
 @pytest.mark.parametrize(
     ("header", "row", "message"),
     [
-        ("file,a,b", "{name},{label},x", "heading 'label'"),
-        ("id,photo,label", "{number},{name},{label}", "heading 'file'"),
+        ("file,a,b", "{name},{label},x", "--label-column"),
+        ("id,photo,label", "{number},{name},{label}", "--path-column"),
         ("file,label", '{name},"{label}', "Close its quote"),
         ("file,label", "x{name},{label}", "names an image"),
         ("file,label,split", "{name},{label},later", "Line 2 .* 'later'"),

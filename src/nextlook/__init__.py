@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from nextlook.core.episode import Episode
     from nextlook.core.options import EpisodeOptions
     from nextlook.core.trace import Trace
+    from nextlook.data.columns import Table
     from nextlook.data.inspection import Check, check
+    from nextlook.data.regions import read_regions
     from nextlook.deploy.export import export
     from nextlook.model.model import Model, load
     from nextlook.studies.comparison.compare import compare
@@ -32,6 +34,7 @@ __all__ = [
     "Model",
     "NextlookError",
     "NextlookWarning",
+    "Table",
     "Trace",
     "UsageError",
     "audit",
@@ -42,6 +45,7 @@ __all__ = [
     "explain",
     "export",
     "load",
+    "read_regions",
     "train",
 ]
 
@@ -55,6 +59,7 @@ _HOMES = {
     "EpisodeOptions": "core.options",
     "Evaluation": "analysis.evaluation",
     "Model": "model.model",
+    "Table": "data.columns",
     "Trace": "core.trace",
     "audit": "analysis.audit",
     "calibrate": "analysis.calibration",
@@ -64,12 +69,13 @@ _HOMES = {
     "explain": "analysis.explanation",
     "export": "deploy.export",
     "load": "model.model",
+    "read_regions": "data.regions",
     "train": "training.train",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("parts", "sklearn"):
+    if name in ("parts", "sklearn", "gymnasium", "microscope"):
         return import_module(f"nextlook.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'nextlook' has no attribute {name!r}")

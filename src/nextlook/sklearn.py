@@ -20,9 +20,15 @@ try:
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.model_selection import train_test_split
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+    from sklearn.utils.validation import (
+        assert_all_finite,
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+        validate_data,
+    )
 except ImportError as error:
-    raise ImportError("This needs scikit-learn. Install `nextlook[sklearn]`.") from error
+    raise ImportError("This needs scikit-learn. Run: pip install scikit-learn") from error
 
 __all__ = ["GlimpseClassifier"]
 
@@ -33,12 +39,13 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Classifies images from glimpses. `X` is N×H×W[×C], or a list of images or paths, or flat rows.
 
     Args:
-        image_shape: (H, W) or (H, W, C), if the rows of `X` are flattened images.
+        image_shape: (H, W) or (H, W, C), if the rows of `X` are flattened images. One side may be −1.
         method, minutes, epochs, glimpse, stride, steps, config, device: As for `nextlook.train`.
         random_state: The seed of training. With an image's content, it gives that image's seed.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
+        n_features_in_: The length of the second axis of `X`, if that was an array.
         model_: The trained `nextlook.Model`. Its classes are the labels as text.
 
     >>> GlimpseClassifier(epochs=1, steps=3).fit(images, labels).predict_proba(images[:5]).shape
@@ -70,18 +77,36 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.device = device
         self.random_state = random_state
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = self.image_shape is not None, True
+        tags.classifier_tags.poor_score = True  # on the few numbers that the checks give, in a short budget
+        tags.non_deterministic = self.epochs is None
+        return tags
+
     def fit(self, X: Any, y: Any) -> Self:
         """A tenth of the images validate. Of 2,000 or more, a few are also kept to calibrate `model_`."""
-        labels = column_or_1d(y)
-        check_classification_targets(labels)
+        if y is None:
+            raise UsageError("GlimpseClassifier requires y to be passed, but the target y is None.")
         options = self.get_params()
         del options["image_shape"]
         seed = options.pop("random_state")
-        images, classes = self._images(X), np.unique(labels)
+        images, labels = self._images(X, is_fitting=True), column_or_1d(y, warn=True)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
         check_consistent_length(images, labels)
-        held_out = max(len(classes), min(_MOST_VALIDATED, len(labels) // 10))
-        parts = train_test_split(images, labels, test_size=held_out, stratify=labels, random_state=seed or 0)
-        data = {"train": (parts[0], parts[2]), "validation": (parts[1], parts[3])}
+        classes, counts = np.unique(labels, return_counts=True)
+        if len(classes) < 2:
+            raise UsageError(
+                f"Training needs at least two classes, and y has {len(classes)} class. Add another."
+            )
+        data: Any = {"train": (list(images), labels)}
+        if counts.min() > 1:
+            held_out = max(len(classes), min(_MOST_VALIDATED, len(labels) // 10))
+            parts = train_test_split(
+                images, labels, test_size=held_out, stratify=labels, random_state=seed or 0
+            )
+            data = {"train": (parts[0], parts[2]), "validation": (parts[1], parts[3])}
         model = train(data, seed=seed, progress=False, **options)
         if sorted(map(class_name, classes.tolist())) != sorted(model.classes):
             raise UsageError(
@@ -112,12 +137,23 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for scene in map(open_scene, self._images(X)):
             yield Case(scene, label=0, seed=derive(self.random_state or 0, fingerprint(scene)))
 
-    def _images(self, X: Any) -> Any:
+    def _images(self, X: Any, is_fitting: bool = False) -> Any:
         if self.image_shape is None:
             if getattr(X, "ndim", None) == 2:
                 raise UsageError("X has flat rows. Pass `image_shape`, such as (28, 28), or reshape it.")
-            return X if getattr(X, "ndim", 1) > 1 else list(X)
-        rows = np.asarray(X)
-        if np.prod(rows.shape[1:]) != np.prod(self.image_shape):
-            raise UsageError(f"X has shape {rows.shape}, so its rows are not images of {self.image_shape}.")
-        return rows.reshape(-1, *self.image_shape)
+            images = X if getattr(X, "ndim", 1) > 1 else list(X)
+            for image in [X] if isinstance(X, np.ndarray) and X.ndim > 1 else images:
+                if isinstance(image, np.ndarray):
+                    assert_all_finite(image, input_name="X")
+            if is_fitting and getattr(X, "ndim", 1) > 1:  # later images may have any size
+                self.n_features_in_ = X.shape[1]
+            return images
+        rows = validate_data(
+            self, X.reshape(len(X), -1) if getattr(X, "ndim", 2) > 2 else X, reset=is_fitting
+        )
+        try:
+            return rows.reshape(len(rows), *self.image_shape)
+        except ValueError:
+            raise UsageError(
+                f"X has shape {rows.shape}, so its rows are not images of {self.image_shape}."
+            ) from None

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.analysis.cases import Selection, select
+from nextlook.analysis.cases import Selection, read_for, select
+from nextlook.analysis.faithfulness import Faithfulness, Hiding
 from nextlook.core.boxes import box_centres
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.geometry import Grid
@@ -22,7 +23,7 @@ from nextlook.core.progress import Show, progress_bar
 from nextlook.core.space import Space
 from nextlook.core.stopping import budget_of
 from nextlook.core.trace import Trace
-from nextlook.data.readers import output_path, read_data
+from nextlook.data.readers import output_path
 from nextlook.errors import UsageError
 from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of
@@ -56,6 +57,9 @@ class Gains:
 class Audit:
     """Gains at the positions that the model chose, and at random ones, which check the rest of its maps.
 
+    `faithfulness` has the mean fall in the answer's probability once the `chosen` reads are hidden, and once
+    `random` ones are, with a 95% `interval` of their difference.
+
     >>> found = nextlook.audit(model, (images, labels))
     >>> sum(each.glimpses for each in found.random.bins) == found.random.overall.glimpses
     True
@@ -65,6 +69,7 @@ class Audit:
     images: int
     chosen: Gains
     random: Gains
+    faithfulness: Faithfulness | None = None
 
 
 def measure_gains(model: Classifier, selection: Selection, options: EpisodeOptions, show: Show) -> Audit:
@@ -86,15 +91,18 @@ def measure_gains(model: Classifier, selection: Selection, options: EpisodeOptio
             _Tally(),
         ),
     ]
-    images, prior = 0, _prior(model)
+    images, prior, hiding = 0, _prior(model), Hiding(model.led_by(own), options)
     for batch in runs[0][0].batches(selection.cases(model)):
         for led, its_options, tally in runs:
             for case, trace in zip(batch, led.play(batch, its_options), strict=True):
                 tally.add(gains_of(trace, case.label, prior, led.agent.score_space))
+        hiding.add(batch)
         images += len(batch)
         show("Scoring", images / selection.count)
     chosen, random = (tally.gains() for _, _, tally in runs)
-    return Audit(split=selection.split, images=images, chosen=chosen, random=random)
+    return Audit(
+        split=selection.split, images=images, chosen=chosen, random=random, faithfulness=hiding.result
+    )
 
 
 def gains_of(trace: Trace, label: int, prior: NDArray[np.float32], space: Space) -> NDArray[np.float64]:
@@ -199,23 +207,26 @@ def audit(
 
     Args:
         model: A trained model. If it plans, only the next glimpse's part of each score is checked.
-        out: A `.png` file for the plot. Without it nothing is written.
+        out: A `.png`, `.svg` or `.pdf` file for the plot. Without it nothing is written.
         data, split, limit, seed, progress, options: As for `evaluate`. A calibrated stop rule is ignored.
 
     >>> nextlook.audit(model, (images, labels)).chosen.overall.glimpses  # of 30 images, after a random first
     60
     """
-    options, classifier, out = options_among(locals()), classifier_of(model), output_path(out, data)
+    options, classifier, out = options_among(locals()), classifier_of(model), output_path(out, data, "--out")
     with progress_bar(progress) as show:
         result = measure_gains(
-            classifier, select(classifier, read_data(data), split, limit, seed), options, show
+            classifier,
+            select(classifier, read_for(classifier, data, progress), split, limit, seed),
+            options,
+            show,
         )
     if out is not None:
         panels = {
             "At the chosen positions": _drawn(result.chosen),
             "At random positions": _drawn(result.random),
         }
-        content = audit_plot(f"{result.images:,} images ({result.split})", panels)
+        content = audit_plot(f"{result.images:,} images ({result.split})", panels, out.suffix)
         make_folder(out.parent)
         atomic_write(out, content)
     return result

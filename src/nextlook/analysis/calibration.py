@@ -11,19 +11,20 @@ from numpy.typing import NDArray
 
 from nextlook.analysis import doubts, guarantees
 from nextlook.analysis.calibration_data import Images, Pool, Promises, find_pool, for_recall, share_out
-from nextlook.analysis.cases import Selection
+from nextlook.analysis.cases import Selection, read_for
 from nextlook.analysis.estimates import numbered
 from nextlook.analysis.guarantees import Played, Probabilities
 from nextlook.core.calibration import Calibration, Recall, tempered
+from nextlook.core.distributed import ALONE, Ranks, joined
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, options_among
 from nextlook.core.progress import Show, progress_bar
 from nextlook.core.seeds import COMMAND_SEED, given_or_drawn
 from nextlook.data.dataset import UNSPLIT, Splits
-from nextlook.data.readers import output_path, read_data
+from nextlook.data.readers import output_path
 from nextlook.data.splitting import CALIBRATED
 from nextlook.errors import UsageError, listed, warn
-from nextlook.model.classifier import Classifier
+from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of, model_of
 from nextlook.plots.reliability import reliability_plot
 
@@ -84,6 +85,7 @@ def fit_model(
     costs: Costs,
     seed: int,
     show: Show,
+    ranks: Ranks = ALONE,
 ) -> tuple[Classifier, Record, list[int]]:
     """With the rows of the record that the temperatures did not see, or else those that they did."""
     if promises.max_loss is not None and model.steps == 1:
@@ -93,12 +95,12 @@ def fit_model(
             f"--recall names '{promises.watched}', and the classes are: {listed(model.classes, 12)}."
         )
     pool = find_pool(model, splits, split, given_or_drawn(seed), promises.watched)
-    record = play(model, pool, promises, costs, seed, show)
+    record = play(model, pool, promises, costs, seed, show, ranks)
     # The model may have refused some images, so only now is it known how many there are.
     pool = pool.among(record.images)
     first, for_rule, for_sets = share_out(pool.validation, pool.fresh, promises, pool.advice)
     if len(first) != record.for_temperatures:
-        record = play(model, pool, promises, costs, seed, show)
+        record = play(model, pool, promises, costs, seed, show, ranks)
     row_of, played = {image: row for row, image in enumerate(record.images.tolist())}, record.played
     of_class = for_recall(pool, for_rule, promises)
     rows = [
@@ -120,6 +122,7 @@ def fit_model(
         familiarity=guarantees.fit_familiarity(guarantees.at(record.appearance, stops), groups[: len(stops)]),
         images=(len(first), 0 if promises.max_loss is None else len(for_rule), len(for_sets)),
         policy=model.identity.text if model.identity else None,
+        precision=model.precision,
         read_cost=costs.read,
         travel_cost=costs.travel,
         smallest=record.sizes.min(axis=0).tolist(),
@@ -132,13 +135,21 @@ def fit_model(
     return calibrated, record, rows[0] + rows[2] or list(range(len(first)))
 
 
-def play(model: Classifier, pool: Pool, promises: Promises, costs: Costs, seed: int, show: Show) -> Record:
+def play(
+    model: Classifier,
+    pool: Pool,
+    promises: Promises,
+    costs: Costs,
+    seed: int,
+    show: Show,
+    ranks: Ranks = ALONE,
+) -> Record:
     """The temperatures' images go first, so that the others' beliefs need not be kept."""
     for_temperatures, for_rule, _ = share_out(pool.validation, pool.fresh, promises, pool.advice)
     for_recall(pool, for_rule, promises)  # too few are refused before any is played
     is_validated = len(np.intersect1d(for_temperatures, pool.validation)) > 0
     order = [*pool.validation.tolist() * is_validated, *pool.fresh.tolist(), *pool.watched.values()]
-    episodes = _episodes(model, pool, [*dict.fromkeys(order)], costs, seed, show)
+    episodes = _episodes(model, pool, [*dict.fromkeys(order)], costs, seed, show, ranks)
     if not (first := list(islice(episodes, len(for_temperatures)))):
         share_out(pool.fresh[:0], pool.fresh[:0], promises, pool.advice)  # which says how many it needs
     beliefs, labels = (
@@ -160,7 +171,13 @@ def play(model: Classifier, pool: Pool, promises: Promises, costs: Costs, seed: 
 
 
 def _episodes(
-    model: Classifier, pool: Pool, images: list[int], costs: Costs, seed: int, show: Show
+    model: Classifier,
+    pool: Pool,
+    images: list[int],
+    costs: Costs,
+    seed: int,
+    show: Show,
+    ranks: Ranks = ALONE,
 ) -> Iterator[Episodes]:
     """A promise that holds on average over first glimpses may fail for the one that the commands always take.
 
@@ -171,23 +188,31 @@ def _episodes(
         replace(model.with_calibration(None), describes=True),
         EpisodeOptions(read_cost=costs.read, travel_cost=costs.travel, stop_early=False),
     )
-    done, copies = 0, 0
-    cases = Selection(UNSPLIT, pool.examples, [*image_at], seed).cases(model, expects_overlap=True)
-    for batch in model.batches(cases):
-        runs = [model.play(batch, options)]
+
+    def runs(batch: list[Case]) -> list[Episodes]:
+        played = [model.play(batch, options)]
         if model.agent.policy.first == "random" and not model.reads_whole:
-            runs.append(model.play([replace(case, seed=COMMAND_SEED) for case in batch], options))
-        for case, *traces in zip(batch, *runs, strict=True):
-            if case.part is not None and image_at[case.index] not in validation:
-                copies += 1
-                continue
-            beliefs, counts = (
-                [getattr(each, name) for each in traces] for name in ("probabilities", "appearance")
+            played.append(model.play([replace(case, seed=COMMAND_SEED) for case in batch], options))
+        return [
+            Episodes(
+                image_at[case.index],
+                case.label,
+                traces[0].size,
+                *(
+                    np.array([getattr(each, name) for each in traces])
+                    for name in ("probabilities", "appearance")
+                ),
             )
-            yield Episodes(
-                image_at[case.index], case.label, traces[0].size, np.array(beliefs), np.array(counts)
-            )
-        show("Calibrating", (done := done + len(batch)) / len(images))
+            for case, *traces in zip(batch, *played, strict=True)
+        ]
+
+    copies, selection = 0, Selection(UNSPLIT, pool.examples, [*image_at], seed)
+    for done, (case, episodes) in enumerate(selection.played(model, runs, ranks, expects_overlap=True)):
+        if case.part is not None and episodes.image not in validation:
+            copies += 1
+        else:
+            yield episodes
+        show("Calibrating", done / len(images))
     if copies:
         warn(f"{copies:,} image(s) are left out: they are the model's own, saved again in another type.")
 
@@ -238,6 +263,7 @@ def calibrate(
     seed: int = 0,
     progress: bool = False,
     options: EpisodeOptions | None = None,
+    distributed: bool = False,
 ) -> Model:
     """A copy of a model, with calibrated probabilities and any promises asked for. `save` keeps it.
 
@@ -251,10 +277,11 @@ def calibrate(
             this share of its scenes.
         split: Use this split. By default, all images that were not for training, validation or test.
         read_cost, travel_cost: As in `EpisodeOptions`. They become the model's own.
-        plot: A `.png` file for the reliability plot.
+        plot: A `.png`, `.svg` or `.pdf` file for the reliability plot.
         seed: Shares out the images, and gives each its seed.
         progress: Show a progress bar on standard error.
         options: Its costs stand in for those. Anything else would void the promises, and is refused.
+        distributed: As for `evaluate`.
 
     >>> careful = nextlook.calibrate(model, (new_images, new_labels), coverage=0.9)
     >>> careful.look(images[0], seed=0).guaranteed
@@ -269,14 +296,18 @@ def calibrate(
         raise UsageError(
             f"A calibration holds for the model's own episodes, at any costs. Leave out {listed(others)}."
         )
-    plot = output_path(plot, data)
-    with progress_bar(progress) as show:
+    plot = output_path(plot, data, "`plot`")
+    with joined("cpu", distributed) as (ranks, _), progress_bar(progress and ranks.leads) as show:
+        with ranks.together(patient=True):
+            splits = read_for(classifier := classifier_of(model), data, progress and ranks.leads)
         fitted, record, rows = fit_model(
-            classifier_of(model), read_data(data), split, promises, costs_of(options), seed, show
+            classifier, splits, split, promises, costs_of(options), seed, show, ranks
         )
-    if plot is not None:
+    if plot is not None and ranks.leads:
         shown = record.played[rows]
         before, after = record.raw_sureness[rows], shown.sureness[:, 0]
         make_folder(plot.parent)
-        atomic_write(plot, reliability_plot(before, after, shown.is_right[:, 0], record.temperatures))
+        atomic_write(
+            plot, reliability_plot(before, after, shown.is_right[:, 0], record.temperatures, plot.suffix)
+        )
     return model_of(fitted)

@@ -1,18 +1,21 @@
 """From a user's data to the scenes that a model is measured on."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nextlook.core import seeds
+from nextlook.core.distributed import ALONE, Ranks
 from nextlook.core.geometry import as_grid
-from nextlook.core.progress import quietly
-from nextlook.core.scene import LazyPixels
+from nextlook.core.progress import quietly, tell
+from nextlook.core.scene import LazyPixels, Scene
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import (
     UNSPLIT,
@@ -24,10 +27,13 @@ from nextlook.data.dataset import (
     other_fingerprints,
     split_name,
 )
+from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
+from nextlook.data.readers import read_data
 from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord, known_groups
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
+from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import name_of
 from nextlook.scenes.resample import resize
 
@@ -37,6 +43,10 @@ _USUAL_TYPES: dict[float | None, list[str]] = {
     65535: ["uint16"],
     None: ["float32", "float64", "int16", "int32"],
 }
+_SLOW_BATCH = 32  # so that several processes share a few hundred large scenes evenly
+_NO_SCENE = np.zeros((0, 0, 0), np.uint8)
+
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -58,12 +68,48 @@ class Selection:
 
     def cases(self, model: Classifier, expects_overlap: bool = False) -> Iterator[Case]:
         """Decodes the images one by one, and ends by warning of those skipped or known to the model."""
-        if unknown := {example.label for example in self.examples} - set(model.classes):
-            raise UsageError(
-                f"The data has classes that the model lacks: {listed(sorted(unknown))}. "
-                f"Leave those out, or name them as the model does: {listed(model.classes, 12)}."
-            )
-        return _cases(model, self, expects_overlap)
+        opener = _Opener(model, self)
+
+        def opened() -> Iterator[Case]:
+            yield from opener.cases(self.indices)
+            opener.conclude(ALONE, expects_overlap)
+
+        return opened()
+
+    def played(
+        self,
+        model: Classifier,
+        work: Callable[[list[Case]], Sequence[Outcome]],
+        ranks: Ranks = ALONE,
+        batch_size: int = 256,
+        expects_overlap: bool = False,
+    ) -> Iterator[tuple[Case, Outcome]]:
+        """What `work` makes of each case, which comes without its scene.
+
+        The ranks take turns at the very batches that one process would have, and all get every outcome.
+        """
+        opener, size = _Opener(model, self), min(batch_size, _SLOW_BATCH) if model.is_slow else batch_size
+
+        def outcomes(indices: list[int]) -> list[tuple[Case, Outcome]]:
+            return [
+                (replace(case, scene=_NO_SCENE), outcome)
+                for batch in model.batches(opener.cases(indices), size)
+                for case, outcome in zip(batch, work(batch), strict=True)
+            ]
+
+        for some in ranks.mapped(
+            outcomes, (self.indices[at : at + size] for at in range(0, self.count, size))
+        ):
+            yield from some
+        opener.conclude(ranks, expects_overlap)
+
+
+def read_for(model: Classifier, data: Any, progress: bool = False) -> Splits:
+    """As the model's own data was read."""
+    splits = read_data(data, decoding=model.config.decoding, usual_columns=model.config.columns)
+    if progress and (tables := origin_of(splits)):
+        tell(f"Labels: {tables}.")
+    return splits
 
 
 def select(model: Classifier, splits: Splits, split: str | None, limit: int | None, seed: int) -> Selection:
@@ -111,65 +157,88 @@ def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tup
     return ("validation", splits["validation"]) if "validation" in splits else (UNSPLIT, everything)
 
 
-def _cases(model: Classifier, selection: Selection, expects_overlap: bool) -> Iterator[Case]:
-    examples, indices = selection.examples, selection.indices
-    class_index = {name: index for index, name in enumerate(model.classes)}
-    known = [*[CALIBRATED] * (model.calibration is not None), "validation", "train", INHERITED]
-    part_of = {image: part for part in known for image in model.splits.get(part, np.zeros(0)).tolist()}
-    preprocessing = model.config.preprocessing
-    types = model.config.types or _USUAL_TYPES.get(preprocessing.white, _USUAL_TYPES[None])
-    overlap: Counter[str | None] = Counter()
-    skipped: list[Problem] = []
+class _Opener:
+    """Turns a selection's images into cases, and keeps count of what a user should hear of."""
 
-    @cache
-    def tiled() -> dict[int, int]:
-        return dict(
-            zip(
-                indices, ImageCache(examples).survey(indices, quietly)[0]["fingerprint"].tolist(), strict=True
+    def __init__(self, model: Classifier, selection: Selection) -> None:
+        if unknown := {example.label for example in selection.examples} - set(model.classes):
+            raise UsageError(
+                f"The data has classes that the model lacks: {listed(sorted(unknown))}. "
+                f"Leave those out, or name them as the model does: {listed(model.classes, 12)}."
             )
-        )
+        self._model, self._selection = model, selection
+        self._class_index = {name: index for index, name in enumerate(model.classes)}
+        known = [*[CALIBRATED] * (model.calibration is not None), "validation", "train", INHERITED]
+        self._part_of = {
+            image: part for part in known for image in model.splits.get(part, np.zeros(0)).tolist()
+        }
+        self._overlap: Counter[str | None] = Counter()
+        self._skipped: list[Problem] = []
+        self._remarks = Tally()
 
-    for index, pixels in decode(examples, indices, skipped, keep_tiles=model.space.canvas is None):
-        try:
-            preprocessing.conform(np.zeros((1, 1, pixels.shape[2]), np.float32), pixels.dtype)
-            model.space.check_size(pixels.shape[:2])
-        except UnreadableImageError as error:
-            skipped.append(Problem(name_of(examples[index].source, index), str(error)))
-            continue
-        example = examples[index]
-        # A tiled file's fingerprint takes every tile, so it is kept in the cache.
-        part = part_of.get(tiled()[index] if isinstance(pixels, LazyPixels) else example.identity(pixels))
-        if part is None and not isinstance(pixels, LazyPixels):
-            copies = other_fingerprints(pixels, types, preprocessing.white, preprocessing.channels)
-            part = next(filter(None, map(part_of.get, copies)), None)
-        part = "train" if part == INHERITED else part
-        overlap[part] += 1
-        yield Case(
-            pixels,
-            class_index[example.label],
-            seeds.derive(selection.seed, index),
-            index,
-            [box for box, _ in example.boxes],
-            part,
+    def cases(self, indices: list[int]) -> Iterator[Case]:
+        model, examples, config = self._model, self._selection.examples, self._model.config
+        opened = decode(
+            examples, indices, self._skipped, config.decoding, keep_tiles=model.space.canvas is None
         )
-    if not overlap:
-        raise UsageError(f"None of the {len(indices)} images could be used: {listed(skipped, 1)}")
-    warn_of(UNREADABLE, skipped)
-    if not expects_overlap:
-        warn_if_overlap_is_unknown(model, examples)
-    if not expects_overlap and (overlap["train"] or overlap["validation"]):
+        for index, scene, notes in opened:
+            example, name = examples[index], name_of(examples[index].source, index)
+            try:
+                config.preprocessing.conform(np.zeros((1, 1, scene.shape[2]), np.float32), scene.dtype)
+                model.space.check_size(scene.shape[:2])
+                self._remarks.note(name, model.remarks(scene, notes))
+            except UnreadableImageError as error:
+                self._skipped.append(Problem(name, str(error)))
+                continue
+            self._overlap[part := self._part(index, scene)] += 1
+            seed, boxes = seeds.derive(self._selection.seed, index), [box for box, _ in example.boxes]
+            yield Case(scene, self._class_index[example.label], seed, index, boxes, part)
+
+    def conclude(self, ranks: Ranks, expects_overlap: bool) -> None:
+        overlap, skipped, remarks = Counter[str | None](), list[Problem](), Tally()
+        for counts, problems, others in ranks.gathered((self._overlap, self._skipped, self._remarks)):
+            overlap, skipped = overlap + counts, skipped + problems
+            remarks.take_in(others)
+        if not overlap:
+            raise UsageError(
+                f"None of the {self._selection.count} images could be used: {listed(skipped, 1)}"
+            )
+        warn_of(UNREADABLE, skipped)
+        remarks.warn_of_losses()
+        if not expects_overlap:
+            _warn_of_overlap(self._model, self._selection, overlap)
+
+    @cached_property
+    def _cache(self) -> ImageCache:
+        return ImageCache(self._selection.examples)
+
+    def _part(self, index: int, scene: Scene) -> str | None:
+        """That of the model's own data which holds the image, or a converted copy of it."""
+        if isinstance(scene, LazyPixels):  # its fingerprint takes every tile, so it is kept in the cache
+            part = self._part_of.get(int(self._cache.survey([index], quietly)[0]["fingerprint"][0]))
+        else:
+            units = self._model.config.preprocessing
+            types = self._model.config.types or _USUAL_TYPES.get(units.white, _USUAL_TYPES[None])
+            copies = other_fingerprints(scene, types, units.white, units.channels)
+            images = chain([self._selection.examples[index].identity(scene)], copies)
+            part = next(filter(None, map(self._part_of.get, images)), None)
+        return "train" if part == INHERITED else part
+
+
+def _warn_of_overlap(model: Classifier, selection: Selection, overlap: Counter[str | None]) -> None:
+    examples, indices = selection.examples, selection.indices
+    warn_if_overlap_is_unknown(model, examples)
+    if overlap["train"] or overlap["validation"]:
         warn(
             f"The scored images overlap the model's own: of {overlap.total()}, it was trained on "
             f"{overlap['train']} and validated on {overlap['validation']}. The accuracy may be too high."
         )
-    elif not expects_overlap and (
-        groups := known_groups((examples[at].group for at in indices), model.splits)
-    ):
+    elif groups := known_groups((examples[at].group for at in indices), model.splits):
         warn(
             "The model learned from groups of the same names, which may flatter it: "
             f"{listed(sorted(groups))}."
         )
-    if not expects_overlap and overlap[CALIBRATED]:
+    if overlap[CALIBRATED]:
         warn(f"The model was calibrated on {overlap[CALIBRATED]} of these images, so they cannot test that.")
 
 

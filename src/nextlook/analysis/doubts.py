@@ -60,7 +60,7 @@ def of_labels(labels: NDArray[Any], answers: NDArray[Any], classes: list[str]) -
 
 
 class Race:
-    """A model's own policy beside random places, on the first few images that it is given."""
+    """A model's own policy beside random places, on a `wanted` number of images."""
 
     def __init__(self, model: Classifier, options: EpisodeOptions | None = None) -> None:
         runs = model.agent.policy.is_adaptive and model.steps > 1 and not (options and options.travel_cost)
@@ -68,15 +68,15 @@ class Race:
         self.wanted = runs * (_MOST_RACED_SLOWLY if model.is_slow else _MOST_RACED)
         self._rows: list[tuple[int, float, float]] = []
 
-    def add(self, batch: list[Case], traces: list[Trace]) -> None:
-        if self._random is None or not (batch := batch[: self.wanted]):
-            return
-        self.wanted -= len(batch)
-        for case, *pair in zip(batch, traces, self._random.add(batch), strict=False):
-            own, random = (
-                self._random.by_step(each.probabilities.argmax(axis=1) == case.label) for each in pair
-            )
-            self._rows.append((case.label, own.mean(), random.mean()))
+    def play(self, batch: list[Case]) -> list[Trace]:
+        """At random places."""
+        return self._random.play(batch) if self._random and batch else []
+
+    def count(self, label: int, *pair: Trace) -> None:
+        """The policy's episode, and the random one."""
+        assert self._random is not None
+        own, random = (self._random.by_step(each.probabilities.argmax(axis=1) == label) for each in pair)
+        self._rows.append((label, own.mean(), random.mean()))
 
     @property
     def doubt(self) -> str | None:

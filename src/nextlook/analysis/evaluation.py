@@ -3,30 +3,33 @@
 import os
 from collections import defaultdict
 from dataclasses import astuple, dataclass, field, fields, replace
+from itertools import starmap, zip_longest
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from nextlook.analysis import doubts, tallies
-from nextlook.analysis.cases import select
+from nextlook.analysis.cases import Selection, read_for, select
 from nextlook.analysis.estimates import MOST_RANKED, Interval, log_odds, mean, numbered, share
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Subset, has_found, reported
+from nextlook.core.distributed import Ranks, joined
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.interfaces import First
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule, options_among
 from nextlook.core.policies import RandomPolicy, chosen_variant
-from nextlook.core.progress import progress_bar
+from nextlook.core.progress import Show, progress_bar
 from nextlook.core.scene import LazyPixels
 from nextlook.core.seeds import derive
 from nextlook.core.spreadsheets import as_csv
+from nextlook.core.trace import Trace
 from nextlook.data.dataset import Splits
 from nextlook.data.formats.boxes import with_boxes
-from nextlook.data.readers import output_path, read_data
+from nextlook.data.readers import output_path
 from nextlook.errors import UsageError, warn
-from nextlook.model.classifier import Classifier
+from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots.curves import curves_plot, operating_points
 from nextlook.scenes.images import name_of
@@ -97,6 +100,7 @@ def evaluate(
     seed: int = 0,
     progress: bool = False,
     options: EpisodeOptions | None = None,
+    distributed: bool = False,
 ) -> Evaluation:
     """Accuracy and area after each glimpse, from one episode an image.
 
@@ -109,14 +113,15 @@ def evaluate(
         first: "random" or "learned": who chooses the first glimpse. By default as in training.
         samples: EXPAC's P, in place of the model's own.
         interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
-        boxes: A CSV table of where the evidence is, as for `train`.
-        plot: A `.png` file for the ROC and precision-recall curves.
+        boxes: Where the evidence is, as for `train`.
+        plot: A `.png`, `.svg` or `.pdf` file for the ROC and precision-recall curves.
         mistakes: A `.csv` file for the mistakes, with a row for each image.
         limit: Score only this many images, evenly spaced through the split.
         batch_size: Changes only speed. It is capped to bound memory.
         seed: Each image's seed derives from this and the image's index.
         progress: Show a progress bar on standard error.
         options: A budget, costs, forbidden regions or a stop rule for every episode.
+        distributed: Under `torchrun`, share the images among the processes. Each must make the same call.
 
     >>> result = nextlook.evaluate(model, (images, labels))
     >>> result.split, result.images, len(result.accuracy)
@@ -125,7 +130,7 @@ def evaluate(
     options, classifier = options_among(locals()), classifier_of(model)
     if batch_size < 1:
         raise UsageError(f"The batch size must be at least 1, not {batch_size}.")
-    plot, mistakes = output_path(plot, data), output_path(mistakes, data, ".csv")
+    plot, mistakes = output_path(plot, data, "--plot"), output_path(mistakes, data, "--mistakes", (".csv",))
     if plot is not None and len(model.classes) > MOST_RANKED:
         raise UsageError(f"Curves are drawn for at most {MOST_RANKED} classes. Leave out --plot.")
     if (
@@ -134,36 +139,68 @@ def evaluate(
         and not mistakes.read_bytes().startswith(_mistakes_table([]))
     ):
         raise UsageError(f"{mistakes} exists, and is not a table of mistakes. Choose another file.")
-    splits = with_boxes(read_data(data), boxes)
-    selection = select(classifier, splits, split, limit, seed)
-    cases = selection.cases(classifier)
-    led = led_by_policy(
-        classifier, splits, seed, policy, options.first, samples=samples, interpolate=options.interpolate
-    )
-    options = replace(options, first=None, interpolate=False)  # the leading policy now has them
-    scorer, race = Scorer(led, options), doubts.Race(led, options)
-    is_ranked = len(model.classes) <= MOST_RANKED
-    may_stop = (
-        model.calibrated or has_stop_rule(options) or (led.agent.policy.may_stop and options.stop_early)
-    )
+    with joined("cpu", distributed) as (ranks, _):
+        with ranks.together(patient=True):
+            splits = with_boxes(read_for(classifier, data, progress and ranks.leads), boxes)
+            selection = select(classifier, splits, split, limit, seed)
+            led = led_by_policy(
+                classifier,
+                splits,
+                seed,
+                policy,
+                options.first,
+                samples=samples,
+                interpolate=options.interpolate,
+            )
+        options = replace(options, first=None, interpolate=False)  # the leading policy now has them
+        with progress_bar(progress and ranks.leads) as show:
+            result, whole = _measured(led, selection, options, ranks, batch_size, show)
+    if mistakes is not None and ranks.leads:
+        _write(mistakes, _mistakes_table(result.mistakes))
+    if plot is not None and ranks.leads:
+        _write(plot, _curves(result, whole, plot))
+    return result
+
+
+class _Played(NamedTuple):
+    """One image's episodes."""
+
+    whole: Trace  # through the whole budget
+    stopped: Trace | None
+    at_random: Trace | None
+    fetched: tuple[int, int] | None
+
+
+def _measured(
+    led: Classifier, selection: Selection, options: EpisodeOptions, ranks: Ranks, batch_size: int, show: Show
+) -> tuple[Evaluation, Answers]:
+    scorer, race, classes = Scorer(led, options), doubts.Race(led, options), led.classes
+    raced = set(selection.indices[: race.wanted])
+    may_stop = led.calibration or has_stop_rule(options) or (led.agent.policy.may_stop and options.stop_early)
+
+    def play(batch: list[Case]) -> list[_Played]:
+        whole = scorer.play(batch)
+        fetched = [case.scene.fetched if isinstance(case.scene, LazyPixels) else None for case in batch]
+        stopped = led.play(batch, options) if may_stop or costs_of(options) != Costs() else []
+        runs = whole, stopped, race.play([case for case in batch if case.index in raced])
+        if ranks.size > 1 or led.is_slow:  # the maps of a large scene are large
+            runs = tuple([replace(each, scores=[]) for each in run] for run in runs)  # type: ignore[assignment]
+        return list(starmap(_Played, zip_longest(*runs, fetched)))
+
     rows, fetched, ends = [], [], defaultdict[str, list[float]](list)
-    with progress_bar(progress) as show:
-        for batch, traces in scorer.over(cases, batch_size):
-            for case, trace, area in zip(batch, traces, scorer.last_areas, strict=True):
-                met = has_found(trace, case.boxes, led.space) if case.boxes else -1
-                belief, reads = trace.probabilities[-1], (area, trace.pixels_read[-1])
-                scores = log_odds(belief) if is_ranked else ()
-                rows.append((case.index, case.label, belief.argmax(), belief.max(), scores, met, *reads))
-                fetched += [case.scene.fetched] if isinstance(case.scene, LazyPixels) else []
-            if may_stop or costs_of(options) != Costs():
-                for case, trace in zip(batch, led.play(batch, options), strict=True):
-                    for name, value in tallies.ending(trace, case.label).items():
-                        ends[name].append(value)
-            race.add(batch, traces)
-            show("Scoring", scorer.images / selection.count)
-    for doubt in filter(
-        None, [doubts.of_answers(*scorer.by_class, model.classes), race.doubt, scorer.collapse]
-    ):
+    for case, played in selection.played(led, play, ranks, batch_size):
+        trace = played.whole
+        met = has_found(trace, case.boxes, led.space) if case.boxes else -1
+        belief, reads = trace.probabilities[-1], (scorer.count(case.label, trace), trace.pixels_read[-1])
+        scores = log_odds(belief) if len(classes) <= MOST_RANKED else ()
+        rows.append((case.index, case.label, belief.argmax(), belief.max(), scores, met, *reads))
+        fetched += [played.fetched] if played.fetched else []
+        for name, value in (tallies.ending(played.stopped, case.label) if played.stopped else {}).items():
+            ends[name].append(value)
+        if played.at_random:
+            race.count(case.label, trace, played.at_random)
+        show("Scoring", scorer.images / selection.count)
+    for doubt in filter(None, [doubts.of_answers(*scorer.by_class, classes), race.doubt, scorer.collapse]):
         warn(doubt)
 
     indices, labels, answers, sureness, scores, found, areas, read = map(np.array, zip(*rows, strict=True))
@@ -189,10 +226,10 @@ def evaluate(
         first=led.agent.policy.first,
         accuracy=scorer.accuracy,
         area=scorer.area,
-        images_per_second=scorer.images / scorer.seconds,
+        images_per_second=scorer.images / ranks.largest(scorer.seconds)[0],
         balanced_accuracy=scorer.balanced_accuracy,
-        per_class=whole.per_class(model.classes),
-        confusion=whole.confusion(len(model.classes)),
+        per_class=whole.per_class(classes),
+        confusion=whole.confusion(len(classes)),
         stopped=tallies.stopped(endings, given, recall) if endings else None,
         pixels_read=scorer.pixels_read,
         tiles_fetched=tiles,
@@ -204,7 +241,7 @@ def evaluate(
             Mistake(
                 image=name_of(examples[row].source, int(indices[row])),
                 label=examples[row].label,
-                answer=model.classes[given.answers[row]],
+                answer=classes[given.answers[row]],
                 probability=float(sureness[row]),
                 group=examples[row].group,
                 site=examples[row].site,
@@ -213,11 +250,7 @@ def evaluate(
             for row in sorted(np.flatnonzero(given.answers != labels), key=lambda row: -sureness[row])
         ],
     )
-    if mistakes is not None:
-        _write(mistakes, _mistakes_table(result.mistakes))
-    if plot is not None:
-        _write(plot, _curves(result, whole))
-    return result
+    return result, whole
 
 
 def _mistakes_table(mistakes: list[Mistake]) -> bytes:
@@ -225,7 +258,7 @@ def _mistakes_table(mistakes: list[Mistake]) -> bytes:
     return as_csv([[each.name for each in fields(Mistake)], *rows])
 
 
-def _curves(result: Evaluation, answers: Answers) -> bytes:
+def _curves(result: Evaluation, answers: Answers, path: Path) -> bytes:
     """Of two classes the rarer, and of many the weakest."""
     areas = [(each.auc, each.images, at, name) for at, (name, each) in enumerate(result.per_class.items())]
     if not (drawn := sorted(each for each in areas if each[0] is not None)):
@@ -236,7 +269,9 @@ def _curves(result: Evaluation, answers: Answers) -> bytes:
         name: (operating_points(answers.scores[:, index], answers.labels == index), area or 0)
         for area, _, index, name in drawn[:_MOST_CURVES]
     }
-    return curves_plot(f"{result.images:,} images ({result.split}), after the last glimpse{note}", curves)
+    return curves_plot(
+        f"{result.images:,} images ({result.split}), after the last glimpse{note}", curves, path.suffix
+    )
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -1,6 +1,8 @@
 """`nextlook.explain`."""
 
 import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,16 @@ from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots import layout, page
 from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of
+from nextlook.scenes.conversions import Notes, Tally
 from nextlook.scenes.images import name_of, open_scene
 
 MAX_STEPS_DRAWN = 256
 
-_WRITERS = {".png": layout.sheet, ".gif": layout.animation, ".html": page.explanation_page}
+_WRITERS: dict[str, Callable[[Sequence[Explained]], bytes]] = {
+    **{suffix: partial(layout.sheet, suffix=suffix) for suffix in (".png", ".svg", ".pdf")},
+    ".gif": layout.animation,
+    ".html": page.explanation_page,
+}
 
 
 def explain(
@@ -38,7 +45,7 @@ def explain(
     Args:
         model: A trained model.
         images: Anything that `Model.look` takes.
-        out: A `.png` file for a sheet, a `.gif` file for an animation, or an `.html` file to step through.
+        out: A `.png`, `.svg` or `.pdf` sheet, a `.gif` animation, or an `.html` page to step through.
         seed, stop_at, first, interpolate, options: As for `Model.look`. All images get the same seed.
 
     >>> traces = nextlook.explain(model, images[0], images[1], out="why.png")
@@ -52,11 +59,12 @@ def explain(
     for number, image in enumerate(images, start=1):
         name = name_of(image, number)
         try:
-            scene = open_scene(image)
-            trace = model.look(scene, seed=seed, completions=COMPLETIONS, options=options)
+            scene = open_scene(image, notes := Notes(), classifier.config.decoding)
+            trace, remarks = classifier.look(scene, notes, seed, options, COMPLETIONS)
             picture, patches = picture_of(scene), patches_of(scene, trace, classifier.space)
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None
+        Tally().note(name, remarks, at_once=True)
         explanations.append(
             Explained(name, trace, picture, classifier.space, classifier.config.preprocessing.white, patches)
         )

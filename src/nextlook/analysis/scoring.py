@@ -42,7 +42,6 @@ class Scorer:
         self._positions: list[NDArray[np.int64]] = []
         self.images = 0
         self.seconds = 0.0  # in the loop
-        self.last_areas: list[float] = []  # that each episode of the latest batch ended with
 
     @property
     def accuracy(self) -> list[float]:
@@ -96,31 +95,34 @@ class Scorer:
         self._by_class = np.sum([part.by_class for part in parts], axis=0)
         self._positions = [positions for part in parts for positions in part.positions]
 
-    def add(self, batch: list[Case]) -> list[Trace]:
+    def play(self, batch: list[Case]) -> list[Trace]:
         began = time.perf_counter()
         traces = self._classifier.play(batch, self._options)
         self.seconds += time.perf_counter() - began
-        if self.images < _MOST_KEPT:
-            self._positions += [trace.positions for trace in traces if trace.steps == self.steps]
-        self.images, self.last_areas = self.images + len(batch), []
-        for case, trace in zip(batch, traces, strict=True):
-            truth = trace.probabilities[:, case.label].clip(min=np.finfo(np.float32).tiny)
-            figures = np.array(
-                [
-                    trace.probabilities.argmax(axis=1) == case.label,
-                    -np.log(truth),
-                    trace.area,
-                    trace.pixels_read,
-                ]
-            )
-            self._totals += (figures := self.by_step(figures.T).T)
-            self.last_areas.append(figures[2, -1])
-            self._by_class[case.label] += np.append(1, figures[0]).astype(np.int64)
         return traces
 
-    def over(self, cases: Iterable[Case], batch_size: int = 256) -> Iterator[tuple[list[Case], list[Trace]]]:
+    def count(self, label: int, trace: Trace) -> float:
+        """Gives the area that the episode saw."""
+        if self.images < _MOST_KEPT and trace.steps == self.steps:
+            self._positions.append(trace.positions)
+        self.images += 1
+        truth = trace.probabilities[:, label].clip(min=np.finfo(np.float32).tiny)
+        figures = np.array(
+            [trace.probabilities.argmax(axis=1) == label, -np.log(truth), trace.area, trace.pixels_read]
+        )
+        self._totals += (figures := self.by_step(figures.T).T)
+        self._by_class[label] += np.append(1, figures[0]).astype(np.int64)
+        return float(figures[2, -1])
+
+    def add(self, batch: list[Case]) -> list[Trace]:
+        traces = self.play(batch)
+        for case, trace in zip(batch, traces, strict=True):
+            self.count(case.label, trace)
+        return traces
+
+    def over(self, cases: Iterable[Case]) -> Iterator[tuple[list[Case], list[Trace]]]:
         """Add them all, a batch at a time."""
-        return ((batch, self.add(batch)) for batch in self._classifier.batches(cases, batch_size))
+        return ((batch, self.add(batch)) for batch in self._classifier.batches(cases))
 
     def by_step(self, values: NDArray[Any]) -> NDArray[Any]:
         """(steps, ...), from those of an episode. One that ran out of allowed boxes keeps its last."""

@@ -6,47 +6,46 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
 import nextlook
-from nextlook.cli import output, scores
+from nextlook.cli import groups, output, scores
 from nextlook.cli.deploying import calibrate, export
 from nextlook.cli.flags import (
     METHOD_NAMES,
     AsJson,
     Backbone,
+    BackbonePrecision,
     Boxes,
     Config,
-    Data,
     DataSeed,
     Device,
-    EpisodeSeed,
     Epochs,
-    First,
     Flip,
     Glimpse,
-    Interpolate,
     Jitter,
+    Keep,
     Limit,
     Minutes,
     ModelFolder,
     MovedBackbone,
+    Nodata,
     Overwrite,
     OwnMethod,
     Preset,
     Scales,
     Sensor,
+    Series,
     Size,
     Split,
     Steps,
-    StopAt,
     Stride,
     TrainingSeed,
     Turn,
 )
+from nextlook.cli.predicting import explain, predict
 from nextlook.cli.studies import compare, reproduce
-from nextlook.core.progress import tell
+from nextlook.data.columns import Table
 
 
 def demo(
@@ -65,14 +64,18 @@ def demo(
     (run_zoom_demo if zoom else run_demo)(out, minutes, overwrite)
 
 
-def check(data: Data, as_json: AsJson = False) -> None:
+@groups.made_by(data=groups.labelled)
+def check(
+    data: Table, keep: Keep = None, series: Series = None, nodata: Nodata = None, as_json: AsJson = False
+) -> None:
     """Report what a data set holds, and every problem in it, before any training."""
-    result = nextlook.check(data, progress=True)
+    result = nextlook.check(data, keep=keep or (), series=series, nodata=nodata, progress=True)
     print(json.dumps(asdict(result)) if as_json else output.check(result))
 
 
+@groups.made_by(data=groups.labelled)
 def train(
-    data: Data,
+    data: Table,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
     method: Annotated[
         str | None, Option(help=f"One of {METHOD_NAMES}, or FILE.py:NAME for your own. [default: gain]")
@@ -88,6 +91,9 @@ def train(
     steps: Steps = None,
     backbone: Backbone = None,
     boxes: Boxes = None,
+    keep: Keep = None,
+    series: Series = None,
+    nodata: Nodata = None,
     first: Annotated[
         Literal["random", "learned"] | None,
         Option(help="Who chooses the first glimpse. [default: random; rbm and gram: learned]"),
@@ -106,33 +112,36 @@ def train(
         Literal["float32", "bfloat16"] | None,
         Option(help="bfloat16 trains in mixed precision. [default: float32]"),
     ] = None,
+    tensorboard: Annotated[Path | None, Option(metavar="FOLDER", help="Log the metrics there too.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
     overwrite: Overwrite = False,
     strict: Annotated[
-        bool, Option("--strict", help="Stop at an unreadable image or an unmatched row, and skip none.")
+        bool, Option("--strict", help="Stop at an unreadable image, an unmatched row or a doubtful label.")
     ] = False,
 ) -> None:
     """Train a model. Ctrl-C or SIGTERM keeps the work so far. Under torchrun, the processes share one run."""
     nextlook.train(**locals())  # each flag is the argument of the same name
-    from nextlook.training.distributed import is_leader
+    from nextlook.core.distributed import is_leader
 
     if is_leader():
         output.say(f"The model is in {out}.")
 
 
+@groups.made_by(data=groups.labelled, episodes=groups.episodes)
 def evaluate(
     model: ModelFolder,
-    data: Data,
+    data: Table,
+    episodes: groups.Episodes,
     split: Split = None,
     policy: Annotated[
         Literal["own", "random", "fixed"],
         Option(help="Who chooses the glimpses: the model, chance, or one best order."),
     ] = "own",
-    first: First = None,
     samples: Annotated[int | None, Option(help="EXPAC's P. [default: the model's]")] = None,
-    interpolate: Interpolate = False,
     boxes: Boxes = None,
-    plot: Annotated[Path | None, Option(help="A .png file for the ROC and precision-recall curves.")] = None,
+    plot: Annotated[
+        Path | None, Option(help="A .png, .svg or .pdf file for the ROC and precision-recall curves.")
+    ] = None,
     mistakes: Annotated[Path | None, Option(help="A .csv file for the mistakes, by image.")] = None,
     limit: Limit = None,
     batch_size: Annotated[int, Option(help="Changes only speed.")] = 256,
@@ -140,18 +149,21 @@ def evaluate(
     backbone: MovedBackbone = None,
     method: OwnMethod = None,
     device: Device = "cpu",
+    precision: BackbonePrecision = "float32",
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy and the area seen after each glimpse, and list the mistakes."""
-    loaded = nextlook.load(model, device=device, backbone=backbone, method=method)
+    from nextlook.core.distributed import is_leader, own_device
+
+    loaded = nextlook.load(
+        model, device=own_device(device), backbone=backbone, method=method, precision=precision
+    )
     result = nextlook.evaluate(
         loaded,
         data,
         split=split,
         policy=policy,
-        first=first,
         samples=samples,
-        interpolate=interpolate,
         boxes=boxes,
         plot=plot,
         mistakes=mistakes,
@@ -159,7 +171,11 @@ def evaluate(
         batch_size=batch_size,
         seed=seed,
         progress=True,
+        options=episodes.on(),
+        distributed=True,
     )
+    if not is_leader():
+        return
     if as_json:
         figures = asdict(result)
         if result.stopped is None:
@@ -172,87 +188,11 @@ def evaluate(
             output.say(f"The {what} are in {path}.")
 
 
-def predict(
-    model: ModelFolder,
-    images: Annotated[
-        list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="Folders are read to any depth.")
-    ],
-    seed: EpisodeSeed = None,
-    stop_at: StopAt = None,
-    first: First = None,
-    interpolate: Interpolate = False,
-    backbone: MovedBackbone = None,
-    method: OwnMethod = None,
-    device: Device = "cpu",
-    as_json: AsJson = False,
-) -> None:
-    """Classify images. An unreadable one is reported, and gives exit status 1 at the end."""
-    from nextlook.errors import UnreadableImageError, warn
-    from nextlook.model.model import classifier_of
-    from nextlook.scenes.images import open_scene
-
-    loaded, files = (
-        nextlook.load(model, device=device, backbone=backbone, method=method),
-        _image_paths(images),
-    )
-    has_failed, seed = False, _episode_seed(seed)
-    if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
-        warn(
-            "An earlier release calibrated this model, so it cannot tell an unfamiliar scene. Calibrate it "
-            "again."
-        )
-    for path in files:
-        try:
-            trace = loaded.look(
-                open_scene(path), seed=seed, stop_at=stop_at, first=first, interpolate=interpolate
-            )
-        except UnreadableImageError as error:
-            has_failed = True
-            if as_json:
-                print(json.dumps({"path": str(path), "error": str(error)}), flush=True)
-            else:
-                tell(f"Error: {path}: {error}")
-        else:
-            print(output.prediction(path, trace, as_json), flush=True)
-    if has_failed:
-        raise typer.Exit(1)
-
-
-def explain(
-    model: ModelFolder,
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of a few.")],
-    out: Annotated[Path, Option(help="A .png sheet, a .gif animation, or an .html page to step through.")],
-    seed: EpisodeSeed = None,
-    stop_at: StopAt = None,
-    first: First = None,
-    interpolate: Interpolate = False,
-    backbone: MovedBackbone = None,
-    method: OwnMethod = None,
-    device: Device = "cpu",
-) -> None:
-    """Draw, for each step, the gain map, the chosen box, the glimpses so far and the belief."""
-    loaded, files = (
-        nextlook.load(model, device=device, backbone=backbone, method=method),
-        _image_paths(images),
-    )
-    traces = nextlook.explain(
-        loaded,
-        *files,
-        out=out,
-        seed=_episode_seed(seed),
-        stop_at=stop_at,
-        first=first,
-        interpolate=interpolate,
-    )
-    for path, trace in zip(files, traces, strict=True):
-        print(output.prediction(path, trace, as_json=False))
-    output.say(f"The explanation is in {out}.")
-
-
+@groups.made_by(data=groups.labelled)
 def audit(
     model: ModelFolder,
-    data: Data,
-    out: Annotated[Path | None, Option(help="A .png file for the plot.")] = None,
+    data: Table,
+    out: Annotated[Path | None, Option(help="A .png, .svg or .pdf file for the plot.")] = None,
     split: Split = None,
     limit: Limit = None,
     seed: DataSeed = 0,
@@ -261,7 +201,7 @@ def audit(
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
-    """Check the gain maps against what the glimpses really gained."""
+    """Check the gain maps against what the glimpses really gained, and hide the chosen regions."""
     loaded = nextlook.load(model, device=device, backbone=backbone, method=method)
     result = nextlook.audit(loaded, data, out=out, split=split, limit=limit, seed=seed, progress=True)
     if as_json:
@@ -271,6 +211,14 @@ def audit(
     print(output.mean_gains({"Chosen": result.chosen.overall, "Random": result.random.overall}))
     print("\nThe chosen ones by rising prediction, in bins that each hold a fifth of it:")
     print(output.mean_gains({f"{each.glimpses:,}": each for each in result.chosen.fifths}, "Glimpses"))
+    if hidden := result.faithfulness:
+        interval = (
+            " (the difference is {:+.1%} to {:+.1%})".format(*hidden.interval) if hidden.interval else ""
+        )
+        print(
+            f"\nOn {hidden.images:,} images, hiding the chosen regions lowers the answer's probability by "
+            f"{hidden.chosen:.1%}, and hiding random ones by {hidden.random:.1%}{interval}."
+        )
     if out is not None:
         output.say(f"The plot is in {out}.")
 
@@ -299,23 +247,16 @@ def generate(
     )
 
 
-def _episode_seed(seed: int | None) -> int:
-    """A constant one by default, so that a file's answer depends on nothing else."""
-    from nextlook.core.seeds import COMMAND_SEED
+def cache(clear: Annotated[bool, Option("--clear", help="Delete all that no run is using.")] = False) -> None:
+    """Show where the decoded images and features are kept, and how much room they take."""
+    from nextlook.data.store import cache_folder, cache_size, clear_cache
 
-    return COMMAND_SEED if seed is None else seed
-
-
-def _image_paths(paths: list[Path]) -> list[Path]:
-    from nextlook.data.listing import image_files
-
-    files = []
-    for path in paths:
-        found = list(image_files(path)) if path.is_dir() else [path]
-        if not found:
-            raise nextlook.UsageError(f"There are no image files in {path}. Check the path.")
-        files += found
-    return files
+    stores, size = cache_size()
+    if clear:
+        clear_cache()
+        before, (stores, size) = size, cache_size()
+        output.say(f"Freed {(before - size) / 1e6:,.1f} MB.")
+    output.say(f"{cache_folder()} holds {size / 1e6:,.1f} MB in {stores:,} store(s).")
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -331,4 +272,5 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "generate": generate,
     "compare": compare,
     "reproduce": reproduce,
+    "cache": cache,
 }

@@ -1,19 +1,22 @@
 """The commands that ready a trained model for use."""
 
-from contextlib import suppress
+import os
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import nextlook
-from nextlook.cli import output
-from nextlook.cli.flags import Data, DataSeed, Device, ModelFolder, MovedBackbone, OwnMethod
+from nextlook.cli import groups, output
+from nextlook.cli.flags import BackbonePrecision, DataSeed, Device, ModelFolder, MovedBackbone, OwnMethod
+from nextlook.data.columns import Table
 
 
+@groups.made_by(data=groups.labelled)
 def calibrate(
     model: ModelFolder,
-    data: Data,
+    data: Table,
     max_loss: Annotated[
         float | None, Option(help="Stop early, but lose at most this much accuracy: 0.01 is one point.")
     ] = None,
@@ -34,17 +37,23 @@ def calibrate(
     backbone: MovedBackbone = None,
     method: OwnMethod = None,
     device: Device = "cpu",
+    precision: BackbonePrecision = "float32",
 ) -> None:
     """Calibrate the probabilities, a stop rule and sets of labels, and save them with the model."""
+    from nextlook.core.distributed import is_leader, own_device
     from nextlook.core.files import claimed
     from nextlook.model import storage
     from nextlook.model.model import classifier_of
 
     shares, plot = dict(map(_class_and_share, recall)) if recall else None, model / storage.RELIABILITY_PLOT
-    storage.read_model(model)  # so that a wrong path makes no folder
-    with claimed(model):  # from loading to saving, or a run could write newer weights in between
+    if not storage.holds_model(model):
+        storage.read_model(model)  # which says what is missing, before a wrong path makes a folder
+    # From loading to saving, or a run could write newer weights in between.
+    with claimed(model) if int(os.environ.get("RANK", 0)) == 0 else nullcontext():
         calibrated = nextlook.calibrate(
-            nextlook.load(model, device=device, backbone=backbone, method=method),
+            nextlook.load(
+                model, device=own_device(device), backbone=backbone, method=method, precision=precision
+            ),
             data,
             max_loss=max_loss,
             confidence=confidence,
@@ -56,7 +65,10 @@ def calibrate(
             plot=plot,
             seed=seed,
             progress=True,
+            distributed=True,
         )
+        if not is_leader():
+            return
         fitted = classifier_of(calibrated)
         storage.write_model(model, fitted.config, fitted.method.state_dict(), fitted.splits)
     assert fitted.calibration is not None
@@ -72,7 +84,11 @@ def _class_and_share(text: str) -> tuple[str, float]:
     raise nextlook.UsageError(f"--recall takes a class and a fraction, such as defect=0.99, not '{text}'.")
 
 
-def export(model: ModelFolder, out: Annotated[Path, Option(help="A folder for the three files.")]) -> None:
-    """Write a gain model as ONNX, with a runner that needs only numpy and onnxruntime."""
-    nextlook.export(nextlook.load(model), out)
+def export(
+    model: ModelFolder,
+    out: Annotated[Path, Option(help="A folder for the graphs, their description and the runner.")],
+    backbone: MovedBackbone = None,
+) -> None:
+    """Write a gain or zoom model as ONNX, with a runner that needs only numpy and onnxruntime."""
+    nextlook.export(nextlook.load(model, backbone=backbone), out)
     output.say(f"The export is in {out}. Try: python {out / 'runner.py'} IMAGE.npy")

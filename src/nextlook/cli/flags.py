@@ -14,18 +14,10 @@ Data = Annotated[
     Argument(metavar="DATA", help="Class folders, a CSV table, or IDX, Parquet, CIFAR, SVHN or .npz files."),
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The folder that `train` wrote.")]
-Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
+Device = Annotated[str, Option(help="A torch device, such as cpu, cuda or mps.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON to standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]
 EpisodeSeed = Annotated[int | None, Option(help="Fixes the first glimpse and the samples. [default: 0]")]
-StopAt = Annotated[float | None, Option(help="Stop once a class is this probable. It promises nothing.")]
-Interpolate = Annotated[
-    bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
-]
-First = Annotated[
-    Literal["random", "learned"] | None,
-    Option(help="Who chooses the first glimpse. [default: as in training]"),
-]
 Split = Annotated[
     str | None, Option(help="train, validation, calibration, test or all. [default: the test images]")
 ]
@@ -64,11 +56,24 @@ Backbone = Annotated[
     Option(help="A pretrained network for each glimpse, such as facebook/dinov2-small, or a folder."),
 ]
 MovedBackbone = Annotated[str | None, Option(help="Where the model's backbone is now, if it has moved.")]
+BackbonePrecision = Annotated[
+    Literal["float32", "bfloat16", "int8"], Option(help="Makes a backbone faster, and less exact.")
+]
 OwnMethod = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="The method of your own that the model was trained with.")
 ]
 Boxes = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Where the evidence is: a CSV of file,label,xmin,ymin,xmax,ymax."),
+    Option(
+        metavar="PATH",
+        help="Where the evidence is: a CSV of file,label,xmin,ymin,xmax,ymax, a COCO file, or a "
+        "folder of YOLO, Pascal VOC or GeoJSON files, or of masks.",
+    ),
 ]
+Keep = Annotated[
+    str | None,
+    Option(metavar="A,B", help="What decoding would drop: alpha, pages, a palette's indices, or lut."),
+]
+Series = Annotated[int | None, Option(help="Which picture of a file that holds several, from 0.")]
+Nodata = Annotated[float | None, Option(help="The value of a pixel without data. [default: the file's own]")]
 Seeds = Annotated[int, Option(help="How many times each method is trained, from --seed on.")]

@@ -6,7 +6,6 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -34,6 +33,8 @@ def _terminate(*_: object) -> NoReturn:
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"nextlook {version('nextlook')}")
         raise typer.Exit
 

@@ -5,11 +5,7 @@ import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from rich.console import Console, JustifyMethod
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Literal
 
 from nextlook.errors import listed, printable
 
@@ -27,8 +23,13 @@ def say(line: str) -> None:
     print(printable(line))
 
 
-def table(header: Sequence[object], rows: Iterable[Sequence[object]], first: JustifyMethod = "left") -> str:
+def table(
+    header: Sequence[object], rows: Iterable[Sequence[object]], first: Literal["left", "right"] = "left"
+) -> str:
     """The columns after the first are set to the right. No cell is wrapped, or read as markup."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
     def cells(row: Sequence[object]) -> list[Text]:
         return [Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row]

@@ -6,30 +6,33 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import nextlook
-from nextlook.cli import output
+from nextlook.cli import groups, output
 from nextlook.cli.flags import (
     METHOD_NAMES,
     Backbone,
     Boxes,
     Config,
-    Data,
     Device,
     Epochs,
     Flip,
     Glimpse,
     Jitter,
+    Keep,
     Limit,
     Minutes,
+    Nodata,
     Preset,
     Scales,
     Seeds,
     Sensor,
+    Series,
     Size,
     Steps,
     Stride,
     TrainingSeed,
     Turn,
 )
+from nextlook.data.columns import Table
 from nextlook.errors import UsageError, listed
 
 Experiment = Literal[
@@ -44,8 +47,9 @@ Experiment = Literal[
 ]
 
 
+@groups.made_by(data=groups.labelled)
 def compare(
-    data: Data,
+    data: Table,
     out: Annotated[Path, Option(help="A folder for the models, the results and the report.")],
     methods: Annotated[
         str, Option(metavar="A,B", help=f"Any of {METHOD_NAMES}, or FILE.py:NAME for your own.")
@@ -71,6 +75,9 @@ def compare(
     steps: Steps = None,
     backbone: Backbone = None,
     boxes: Boxes = None,
+    keep: Keep = None,
+    series: Series = None,
+    nodata: Nodata = None,
     flip: Flip = None,
     turn: Turn = None,
     jitter: Jitter = None,

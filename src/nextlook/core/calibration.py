@@ -30,8 +30,8 @@ def at_true_frequencies(log_belief: Tensor, repeats: Sequence[int]) -> Tensor:
 
 def leads(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
     """The top class's share (...) of the top two. An answer changes only by losing to its best rival."""
-    second, first = np.moveaxis(np.sort(probabilities, axis=-1)[..., -2:], -1, 0)
-    return first / (first + second)
+    ranked = np.sort(probabilities, axis=-1)
+    return ranked[..., -1] / (ranked[..., -1] + ranked[..., -2])
 
 
 def in_label_set(probabilities: NDArray[np.float32], floor: float) -> NDArray[np.bool_]:
@@ -63,6 +63,7 @@ class Calibration(Schema):
     familiarity: Familiarity | None = None  # the first release did not fit one
     images: tuple[int, int, int]  # that fitted the temperatures, the thresholds and the floor
     policy: str | None = None  # the identity of a user's own
+    precision: str = "float32"  # of any backbone
     read_cost: PositiveFloat = 1.0
     travel_cost: NonNegativeFloat = 0.0
     smallest: tuple[PositiveInt, PositiveInt]  # the least height and width among the scenes

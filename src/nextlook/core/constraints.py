@@ -15,6 +15,37 @@ from nextlook.errors import UsageError
 
 Mask = NDArray[np.bool_]
 
+_AT_ONCE = 500  # regions, whose table has up to 1,000² cells
+
+
+class _Regions:
+    """Boxes (n, 4) as a summed-area table over the cells that their edges make."""
+
+    def __init__(self, boxes: Ints) -> None:
+        spans = np.stack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])  # (start or end, n, axis)
+        self._edges = [np.unique(spans[..., axis]) for axis in range(2)]
+        rows, columns = (edges.searchsorted(spans[..., axis]) + 1 for axis, edges in enumerate(self._edges))
+        is_covered = np.zeros([len(edges) for edges in self._edges], bool)
+        for top, bottom, left, right in zip(*rows, *columns, strict=True):
+            is_covered[top:bottom, left:right] = True
+        self._sums = is_covered.cumsum(axis=0, dtype=np.int32).cumsum(axis=1, dtype=np.int32)
+
+    def touch(self, boxes: Ints) -> Mask:
+        (top, bottom), (left, right) = (
+            (
+                (edges.searchsorted(boxes[:, axis], "right") - 1).clip(min=0),
+                edges.searchsorted(boxes[:, axis] + boxes[:, axis + 2]).clip(max=len(edges) - 1),
+            )
+            for axis, edges in enumerate(self._edges)
+        )
+        return (
+            self._sums[bottom, right]
+            - self._sums[top, right]
+            - self._sums[bottom, left]
+            + self._sums[top, left]
+            > 0
+        )
+
 
 @dataclass(frozen=True)
 class _Places:
@@ -41,7 +72,8 @@ class Constraints:
             options.min_gain,
             costs_of(options),
         )
-        self._regions = np.array(options.forbidden, dtype=np.int64).reshape(-1, 4)
+        regions = np.array(options.forbidden, dtype=np.int64).reshape(-1, 4)
+        self._regions = [_Regions(regions[at : at + _AT_ONCE]) for at in range(0, len(regions), _AT_ONCE)]
         self._bans: dict[int, list[tuple[Ints, bool]]] = {}  # by episode; whether its surroundings are too
         self._latest: _Places | None = None  # a grid offers the same candidates at every step
 
@@ -108,11 +140,8 @@ class Constraints:
     def _places(self, positions: Ints, size: Ints) -> _Places:
         sensor, sizes = self._agent.sensor, np.broadcast_to(size, (len(positions), 2))
         boxes, is_free = sensor.boxes(positions, sizes), sensor.space.contains(positions, sizes)
-        starts, ends = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
-        regions = self._regions[None]
-        for some in np.array_split(regions, 1 + regions.size * len(boxes) // (1 << 22), axis=1):
-            touches = (starts[:, None] < some[..., :2] + some[..., 2:]) & (ends[:, None] > some[..., :2])
-            is_free = is_free & ~touches.all(axis=-1).any(axis=1)
+        for regions in self._regions:
+            is_free = is_free & ~regions.touch(boxes)
         return _Places(positions, size, box_centres(boxes), is_free | sensor.space.is_overview(positions))
 
     def _allowed(self, places: _Places, episode: int) -> Mask:

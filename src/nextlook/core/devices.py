@@ -8,8 +8,9 @@ from nextlook.errors import UsageError
 def find_device(name: str) -> torch.device:
     try:
         torch.ones(1, device=name).cpu()
-    except (RuntimeError, AssertionError, ImportError):
+    except (RuntimeError, AssertionError, ImportError, NotImplementedError):
         raise UsageError(
-            f"PyTorch cannot use the device '{name}' here. Use 'cpu', or a GPU such as 'cuda'."
+            f"PyTorch cannot use the device '{name}' here. Use 'cpu', or a GPU such as 'cuda' or, on a Mac, "
+            "'mps'."
         ) from None
     return torch.device(name)

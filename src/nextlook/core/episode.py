@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from nextlook.core.boxes import Box, as_box, overlap
 from nextlook.core.loop import Loop
 from nextlook.core.scene import Pixels
 from nextlook.core.trace import Trace
-from nextlook.errors import UsageError
+from nextlook.errors import UsageError, warn
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Read:
     position: tuple[int, ...]
     glimpse: Tensor | None  # `None` if it failed
     departures: tuple[str, ...] = ()
+    lacks_data: bool = False
 
 
 class Episode:
@@ -83,6 +84,10 @@ class Episode:
         asked, box, crop, size = self._proposed(), as_box(box), self._as_pixels(pixels), self._size
         if box != asked and not self._has_asked:
             raise UsageError(f"The episode has not asked for {box}. Call `next` before each `observe`.")
+        if (gaps := np.isnan(crop).mean() if crop.dtype.kind == "f" else 0) == 1:
+            raise UsageError(
+                f"Every pixel of {box} is NaN or nodata. Report a read that gave nothing with `fail`."
+            )
         sensor, position, wanted = self._loop.sensor, self._loop.positions[0].cpu().numpy(), self.shape
         space, is_as_wanted = sensor.space, box == asked and crop.shape[:2] == wanted
         misreads.check_inside(box, size)
@@ -102,7 +107,9 @@ class Episode:
             size = space.canvas or size  # the crop is now in the canvas's pixels
         glimpse = sensor.sense([crop], position[None], np.array([size]))[0]
         departures = ("resolution",) * departs + ("another box",) * (not holds_asked)
-        self._replay(Read(box, tuple(position.tolist()), glimpse, departures))
+        if gaps:
+            warn("A read holds NaN or nodata. The model sees the training images' mean there.")
+        self._replay(Read(box, tuple(position.tolist()), glimpse, departures, bool(gaps > 0.5)))
 
     def fail(self, box: Box) -> None:
         """Report that the box that `next` gave could not be read. It is paid for, but uses no step.
@@ -118,7 +125,9 @@ class Episode:
     def trace(self) -> Trace:
         """The trace so far."""
         if self._loop.has_stepped:
-            return self._loop.trace(0)
+            return replace(
+                self._loop.traces()[0], without_data=[read.box for read in self._reads if read.lacks_data]
+            )
         if self.done:
             raise UsageError("There is no trace: the reads failed before the first glimpse.")
         raise UsageError("There is no trace before the first glimpse. Go on with `next` and `observe`.")

@@ -1,6 +1,7 @@
 """Whether an episode's reads look like those of calibration."""
 
-from typing import Self
+from functools import lru_cache
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,33 +17,36 @@ _LEVELS = (-3, -2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2, 4, 8, 16)
 _STEPS = (0.004, 0.016, 0.06, 0.25, 0.5, 1, 2, 4)
 _TINTS = (-0.5, -0.15, -0.04, 0.04, 0.15, 0.5)
 _EXPOSURES = (0.002, 0.033, 0.97, 0.998)  # and these are of white
-_MOST_PIXELS = 1 << 16  # of one read
+MOST_PIXELS = 1 << 16  # of one read
 
-COUNTS = 1 + len(_LEVELS) + len(_STEPS) + len(_EXPOSURES) + 2 * len(_TINTS)
+# For each count, its figure and its mark. Every pixel is above the first.
+_ALL = ((-np.inf, *_STEPS), _LEVELS, _EXPOSURES, _TINTS, _TINTS)
+FIGURES = np.repeat(np.arange(len(_ALL)), list(map(len, _ALL)))
+MARKS = np.concatenate(_ALL, dtype=np.float32)[:, None]
+
+COUNTS = len(MARKS)
 
 
-def appearance(glimpses: Tensor, units: Preprocessing) -> Tensor:
+def appearance(glimpses: Any, units: Preprocessing) -> Any:
     """Counts (batch, COUNTS), which add up over reads: of pixels, and then of those above each mark.
 
-    The marks are of the step to the next pixel, of brightness, of exposure, and of two bands' tints.
+    The marks are of the step to the next pixel, of brightness, of exposure, and of two bands' tints. It takes
+    NumPy's arrays, which are faster for one read, or tensors, which can be exported.
     """
+    xp: Any = torch if isinstance(glimpses, Tensor) else np
     channels = units.channels if glimpses.shape[-1] == units.channels else 1  # a backbone's features are grey
     values = glimpses.reshape(len(glimpses), -1, channels)
-    stride = -(-values.shape[1] // _MOST_PIXELS)
-    grey, following = values[:, ::stride].mean(dim=-1), values.roll(-1, 1)[:, ::stride].mean(dim=-1)
-    deviation, mean = (values.new_tensor(each[:channels]) for each in (units.deviation, units.mean))
-    exposure = (values[:, ::stride] * deviation + mean).mean(dim=-1) / (units.white or 1)
-    tints = [(values[:, ::stride, band] - grey, _TINTS) for band in (0, -1)]
-    counts = [
-        (each[..., None] > each.new_tensor(marks)).float().sum(dim=1)
-        for each, marks in (
-            ((following - grey).abs(), _STEPS),
-            (grey, _LEVELS),
-            (exposure, _EXPOSURES),
-            *tints,
-        )
-    ]
-    return torch.cat([torch.full_like(counts[0][:, :1], grey.shape[1]), *counts], dim=1)
+    stride = -(-values.shape[1] // MOST_PIXELS)
+    greys, values = values.sum(axis=-1) / channels, values[:, ::stride]
+    grey, following = greys[:, ::stride], xp.concatenate([greys[:, 1:], greys[:, :1]], axis=1)[:, ::stride]
+    deviation, mean = (
+        xp.asarray(each[:channels], dtype=xp.float32) for each in (units.deviation, units.mean)
+    )
+    exposure = (values * deviation + mean).sum(axis=-1) / channels / (units.white or 1)
+    figures = xp.stack(
+        [abs(following - grey), grey, exposure, values[..., 0] - grey, values[..., -1] - grey], axis=1
+    )
+    return (figures[:, xp.asarray(FIGURES)] > xp.asarray(MARKS)).sum(axis=-1, dtype=xp.float32)
 
 
 def angles(counts: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -52,6 +56,9 @@ def angles(counts: NDArray[np.float32]) -> NDArray[np.float64]:
     """
     shares = counts[..., 1:] / counts[..., :1].astype(np.float64)
     return np.concatenate([np.arcsin(np.sqrt(shares)), shares[..., [0, 3]] == 0], axis=-1)
+
+
+_as_array = lru_cache(4)(np.array)
 
 
 class Familiarity(Schema):
@@ -69,4 +76,4 @@ class Familiarity(Schema):
         return self
 
     def distances(self, counts: NDArray[np.float32]) -> NDArray[np.float64]:
-        return np.square((angles(counts) - self.centre) @ np.array(self.whitening)).sum(axis=-1)
+        return np.square((angles(counts) - self.centre) @ _as_array(self.whitening)).sum(axis=-1)

@@ -7,11 +7,12 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from charset_normalizer import from_bytes
-from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
+from typing import IO, TYPE_CHECKING
 
 from nextlook.errors import NextlookError, UsageError, warn
+
+if TYPE_CHECKING:  # `predict` needs neither this nor charset_normalizer, and starts sooner without
+    from filelock import BaseFileLock
 
 _LOCK = ".lock"
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
@@ -23,14 +24,22 @@ def partial_beside(path: Path) -> Path:
 
 
 def atomic_write(path: Path, content: bytes) -> None:
-    """Replace `path` by one rename, once the content is safely on disk."""
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+    """What is written replaces `path` by one rename, once it is safely on disk."""
     partial = partial_beside(path)
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except BrokenPipeError:  # of standard output
+        raise
     except OSError as error:
         raise NextlookError(
             f"Could not write {path}: {error.strerror}. What was there is unchanged."
@@ -41,6 +50,8 @@ def atomic_write(path: Path, content: bytes) -> None:
 
 def read_text(path: Path) -> str:
     """A file as editors and spreadsheets save it: UTF-8 or UTF-16, or else Windows-1252."""
+    from charset_normalizer import from_bytes
+
     readings = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
     # Nearly any bytes are Windows-1252, and on a short table its ranking can put that above valid UTF-8.
     text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
@@ -58,8 +69,10 @@ def make_folder(folder: Path) -> None:
         raise UsageError(f"Cannot make the folder {folder}: {error.strerror}. Choose another path.") from None
 
 
-def locked(path: Path, timeout: float = 0) -> BaseFileLock:
+def locked(path: Path, timeout: float = 0) -> "BaseFileLock":
     """An acquired lock. On a file system without `flock` it is a file, which can outlive a killed run."""
+    from filelock import FileLock, SoftFileLock
+
     lock: BaseFileLock = FileLock(path)
     try:
         lock.acquire(timeout)
@@ -73,6 +86,8 @@ def locked(path: Path, timeout: float = 0) -> BaseFileLock:
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Be the folder's only writer."""
+    from filelock import Timeout
+
     make_folder(folder)
     try:
         lock = locked(folder / _LOCK)

@@ -133,6 +133,8 @@ class Geometry(Space):
         if self.whole:
             return np.concatenate([positions, positions + np.array([self.height, self.width])], axis=-1)
         side = self.footprint if scale is None else self.glimpse * 2**scale
+        if side == self.glimpse:  # which lies on the canvas
+            return np.concatenate([positions, np.full_like(positions, side)], axis=-1)
         corner = positions - (side - self.glimpse) // 2
         start = corner.clip(min=0)
         end = np.minimum(corner + side, (self.height, self.width))
@@ -142,8 +144,8 @@ class Geometry(Space):
         self, positions: NDArray[np.int64], sizes: NDArray[np.int64], scale: int | None = None
     ) -> NDArray[np.int64]:
         """Those windows (..., 4), rounded outwards, in scenes of sizes (..., 2)."""
-        canvas = np.array([self.height, self.width])
-        corner, extent = np.split(self.windows(positions, scale), 2, axis=-1)
+        canvas, windows = np.array(self.canvas), self.windows(positions, scale)
+        corner, extent = windows[..., :2], windows[..., 2:]
         start = corner * sizes // canvas
         end = -(-(corner + extent) * sizes // canvas)
         return np.concatenate([start, end - start], axis=-1)

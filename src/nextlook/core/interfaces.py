@@ -1,7 +1,7 @@
 """The four parts that the loop joins: sensor, observer, policy and stop rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from nextlook.core.space import Ints, Space
 from nextlook.errors import UsageError, listed
 
 First = Literal["random", "learned"]  # who chooses the first glimpse
+Beliefs = NDArray[np.float32]  # (batch, classes), probabilities
 
 
 class Sensor(nn.Module, ABC):
@@ -55,6 +56,12 @@ class Sensor(nn.Module, ABC):
         pairs = zip(scenes, self.boxes(positions, sizes).tolist(), strict=True)
         crops = [scene[top : top + tall, left : left + wide] for scene, (top, left, tall, wide) in pairs]
         return self.sense(crops, positions, sizes)
+
+    def _reader(self, scenes: Sequence[Scene], sizes: Ints) -> Callable[[Ints, Ints], Tensor]:
+        """`read`, again and again, for those of the scenes at some indices."""
+        return lambda indices, positions: self.read(
+            [scenes[at] for at in indices.tolist()], positions, sizes[indices]
+        )
 
     def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
         """Overviews (batch, ...) with nothing of those regions left in them, in a space that has any."""
@@ -126,6 +133,7 @@ class Situation:
     # (batch, axes), where any preliminary read was made: a real sensor may not reach the place asked for.
     preliminary: Tensor | None = None
     glimpse: Tensor | None = None  # (batch, ...), the latest that the observer got
+    log_belief: Tensor | None = None  # (batch, classes), the observer's, where it is already at hand
 
     @property
     def step(self) -> int:
@@ -185,6 +193,7 @@ class Policy(nn.Module, ABC):
     first: First = "random"
     may_stop: bool = False  # whether its choices have `is_settled`
     is_adaptive: bool = True  # whether it is meant to choose by what it has seen
+    _is_trusted = False  # so the loop does not check its choices
 
     @property
     def score_grid(self) -> Grid | None:
@@ -219,7 +228,7 @@ class StopRule(ABC):
     reason: str
 
     @abstractmethod
-    def stops(self, belief: Tensor, steps: int) -> Tensor:
+    def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
         """Which episodes (batch,) end, given beliefs (batch, classes) after `steps` glimpses."""
 
 
@@ -229,19 +238,23 @@ class Agent(nn.Module):
     observer: Observer
     policy: Policy
 
-    def __init__(self, sensor: Sensor) -> None:
+    def __init__(self, sensor: Sensor, device: torch.device | None = None) -> None:
         super().__init__()
-        self.sensor = sensor
+        self.sensor, self._device = sensor, device
 
     @property
     def device(self) -> torch.device:
-        return next(self.observer.parameters()).device
+        return self._device or next(self.observer.parameters()).device
 
     @property
     def score_space(self) -> Space:
         """The space whose candidates the policy scores. An interpolated map has a finer one."""
         grid = self.policy.score_grid
         return self.sensor.space if grid is None else grid.geometry
+
+    def for_episodes(self, policy: Policy) -> "Agent":
+        """One that plays as this would with that policy. It may be faster, and fit for nothing else."""
+        return self if policy is self.policy else self.with_policy(policy)
 
     def with_policy(self, policy: Policy) -> "Agent":
         """The same sensor and observer, shared and not copied, led by another policy."""

@@ -1,8 +1,6 @@
 """The one glimpse loop. Evaluation, `look` and live episodes all step it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache
 from itertools import starmap
 
 import numpy as np
@@ -13,16 +11,15 @@ from nextlook.core.boxes import Box
 from nextlook.core.calibration import Calibration, at_true_frequencies, tempered
 from nextlook.core.constraints import Constraints
 from nextlook.core.familiarity import appearance
-from nextlook.core.interfaces import Agent, Choice, Sensor, Situation
+from nextlook.core.interfaces import Agent, Beliefs, Choice, Sensor, Situation
 from nextlook.core.options import EpisodeOptions, has_stop_rule
 from nextlook.core.policies import check_choice
-from nextlook.core.recorder import Recorder
+from nextlook.core.recorder import Recorder, shared_box
 from nextlook.core.scene import Scene
-from nextlook.core.stopping import stop_rules
+from nextlook.core.space import Ints
+from nextlook.core.stopping import budget_of, stop_rules
 from nextlook.core.trace import Trace
 from nextlook.errors import UsageError
-
-_shared_box = lru_cache(4096)(Box)  # a batch reads the same few again and again, and making one is slow
 
 
 class Loop:
@@ -47,11 +44,12 @@ class Loop:
         self._repeats = repeats
         self._describes = describes or bool(calibration and calibration.familiarity)
         self._agent = agent
-        self._rules = rules = stop_rules(options, calibration, budget)
+        self._observer, self._policy, self._sensor = agent.observer, agent.policy, agent.sensor
+        self._rules, self._budget = stop_rules(options, calibration), budget_of(options, budget)
         self._may_settle = (
             agent.policy.may_stop and options.stop_early and not (has_stop_rule(options) or calibration)
         )
-        self._may_stop_early = len(rules) > 1 or options.min_gain is not None or self._may_settle
+        self._may_stop_early = bool(self._rules) or options.min_gain is not None or self._may_settle
         self._forbidden = options.forbidden
         for size in set(sizes):
             agent.sensor.space.check_size(size)
@@ -59,15 +57,18 @@ class Loop:
         self._seeds = np.array(seeds, dtype=np.uint64)
         self._completions = completions
         self._calibration = calibration
-        self._recorder = Recorder(agent, classes, sizes, seeds, options, calibration)
+        with torch.no_grad():
+            self._state = agent.observer.start(len(sizes))
+            log_prior = agent.observer.log_belief(self._state[:1])[0].cpu().numpy()
+        self._recorder = Recorder(agent, classes, self._sizes, seeds, options, calibration, log_prior)
         self._constraints = Constraints(agent, options, self._sizes)
-        self._pending: tuple[Choice, list[Box]] | None = None
+        self._pending: Choice | None = None
         self._preliminary = agent.policy.preliminary  # until it is read
         self._preliminary_positions: Tensor | None = None  # where it then was
         self.running = np.arange(len(sizes))  # the episodes that have not stopped
-        self._state = agent.observer.start(len(sizes))
         self._memory: Tensor | None = None  # the policy's
         self._glimpses: Tensor | None = None  # the latest
+        self._log_belief: Tensor | None = None
         self._history = torch.zeros(
             len(sizes), 0, agent.sensor.space.axes, dtype=torch.long, device=agent.device
         )
@@ -88,56 +89,37 @@ class Loop:
     @property
     def sensor(self) -> Sensor:
         """That of the next read."""
-        return (None if self._preliminary is None else self._preliminary.gist) or self._agent.sensor
+        return (None if self._preliminary is None else self._preliminary.gist) or self._sensor
 
     @property
     def positions(self) -> Tensor:
         """Those (running, axes) of the proposed boxes."""
-        return self._decide()[0].positions
+        return self._decide().positions
 
     @property
     def _awaits_gist(self) -> bool:
-        return self.sensor is not self._agent.sensor
+        return self.sensor is not self._sensor
 
     def propose(self) -> list[Box]:
         """The next box of each running episode. It stays the same until it is taken."""
-        return self._decide()[1]
+        boxes = self.sensor.boxes(self.positions.cpu().numpy(), self._sizes[self.running])
+        return list(starmap(shared_box, boxes.tolist()))
 
     @torch.no_grad()
     def take(self, glimpses: Tensor, positions: Tensor, boxes: list[Box]) -> None:
         """Take in glimpses (running, ...), which may come from other positions than the proposed ones."""
-        choice, running, observer = self._decide()[0], self.running.tolist(), self._agent.observer
-        self._pending = None
-        self._recorder.add_reads(running, self.sensor.space, positions, boxes)
-        if self._preliminary is not None:
-            self._recorder.add_preliminary(running, positions)
-            self._memory, self._preliminary, self._preliminary_positions = glimpses, None, positions
-            self._drop_stuck()
-            return
-        if positions is not choice.positions:
-            for row in (positions != choice.positions).any(dim=1).nonzero()[:, 0].tolist():
-                self._constraints.ban(running[row], choice.positions[row])  # or it would be asked for again
-        if self._forbidden and self.sensor.space.is_overview(positions.cpu().numpy()).any():
-            glimpses = self.sensor.conceal(glimpses, self._forbidden)
-        self._memory, self._glimpses = choice.memory, glimpses
-        self._state = observer.update(self._state, glimpses, positions)
-        self._history = torch.cat([self._history, positions[:, None]], dim=1)
-        log_belief = observer.log_belief(self._state).cpu()
-        belief = self._calibrated(at_true_frequencies(log_belief, self._repeats).exp())
-        looks = appearance(glimpses, self.sensor.preprocessing) if self._describes else None
-        self._recorder.add_step(running, replace(choice, positions=positions), belief, log_belief, looks)
-        self._drop_stopped(belief)
-        self._drop_stuck()
+        self._take(glimpses, positions, positions.cpu().numpy(), np.array(boxes))
 
     def fail(self, positions: Tensor, boxes: list[Box]) -> None:
         """These reads gave nothing. They are paid for, and no box centred in one is asked for again."""
-        running = self.running.tolist()
         self._pending = None
-        self._recorder.add_reads(running, self.sensor.space, positions, boxes, have_failed=True)
+        self._recorder.add_reads(
+            self.running, self.sensor, positions.cpu().numpy(), np.array(boxes), "failed"
+        )
         if self._awaits_gist:
-            self._drop(["blocked"] * len(running))
+            self._drop(["blocked"] * len(self.running))
             return
-        for episode, position in zip(running, positions, strict=True):
+        for episode, position in zip(self.running.tolist(), positions, strict=True):
             self._constraints.ban(episode, position, around=True)
         self._drop_stuck()
 
@@ -148,56 +130,82 @@ class Loop:
     @torch.no_grad()
     def run(self, scenes: Sequence[Scene]) -> list[Trace]:
         """Step to the end on scenes that are at hand."""
+        sensor = None
         while not self.done:
-            running, positions = [scenes[index] for index in self.running.tolist()], self.positions
-            glimpses = self.sensor.read(running, positions.cpu().numpy(), self._sizes[self.running])
-            self.take(glimpses, positions, self.propose())
-        return [self.trace(index) for index in range(len(scenes))]
+            if sensor is not self.sensor:
+                read = (sensor := self.sensor)._reader(scenes, self._sizes)
+            places = (positions := self.positions).cpu().numpy()
+            self._take(read(self.running, places), positions, places, None)
+        return self.traces()
 
-    def trace(self, index: int) -> Trace:
-        return self._recorder.trace(index, self._constraints.unit, self._may_stop_early)
+    def traces(self) -> list[Trace]:
+        return self._recorder.traces(self._constraints.unit, self._may_stop_early)
 
-    def _decide(self) -> tuple[Choice, list[Box]]:
+    def _take(self, glimpses: Tensor, positions: Tensor, places: Ints, boxes: Ints | None) -> None:
+        """`places` are the positions as an array."""
+        choice, running, observer, sensor = self._decide(), self.running, self._observer, self.sensor
+        self._pending = None
+        self._recorder.add_reads(
+            running, sensor, places, boxes, "preliminary" if self._preliminary else "glimpse"
+        )
+        if self._preliminary is not None:
+            self._memory, self._preliminary, self._preliminary_positions = glimpses, None, positions
+            self._drop_stuck()
+            return
+        if positions is not choice.positions:
+            for row in (positions != choice.positions).any(dim=1).nonzero()[:, 0].tolist():
+                self._constraints.ban(
+                    int(running[row]), choice.positions[row]
+                )  # or it would be asked for again
+        if self._forbidden and sensor.space.is_overview(places).any():
+            glimpses = sensor.conceal(glimpses, self._forbidden)
+        self._memory, self._glimpses = choice.memory, glimpses
+        self._state = observer.update(self._state, glimpses, positions)
+        self._history = torch.cat([self._history, positions.unsqueeze(1)], dim=1)
+        self._log_belief = observer.log_belief(self._state)
+        log_belief = self._log_belief.cpu()
+        belief = self._calibrated(np.exp(at_true_frequencies(log_belief, self._repeats).numpy()))
+        looks = appearance(glimpses.cpu().numpy(), sensor.preprocessing) if self._describes else None
+        self._recorder.add_step(running, places, choice, belief, log_belief, looks)
+        self._drop_stopped(belief)
+        self._drop_stuck()
+
+    def _decide(self) -> Choice:
         if self._pending is None:
-            self._pending = self._with_boxes(self._choose())
+            self._pending = (torch.no_grad()(self._choose) if torch.is_grad_enabled() else self._choose)()
         return self._pending
 
-    def _with_boxes(self, choice: Choice) -> tuple[Choice, list[Box]]:
-        boxes = self.sensor.boxes(choice.positions.cpu().numpy(), self._sizes[self.running])
-        return choice, list(starmap(_shared_box, boxes.tolist()))
-
-    @torch.no_grad()
     def _choose(self) -> Choice:
         if self._preliminary is not None:
             return Choice(self._preliminary.position.repeat(len(self.running), 1))
-        agent, seeds, sizes = self._agent, self._seeds[self.running], self._sizes[self.running]
-        preliminary = self._preliminary_positions
         situation = Situation(
             self._state,
             self._history,
-            seeds,
+            self._seeds[self.running],
             self._completions,
             self._memory,
-            sizes,
-            preliminary,
+            self._sizes[self.running],
+            self._preliminary_positions,
             self._glimpses,
+            self._log_belief,
         )
-        choice = agent.policy.choose(situation, agent.observer, agent.sensor)
-        check_choice(choice, agent, situation)
+        choice = self._policy.choose(situation, self._observer, self._sensor)
+        if not self._policy._is_trusted:
+            check_choice(choice, self._agent, situation)
         return choice
 
-    def _calibrated(self, belief: Tensor) -> Tensor:
+    def _calibrated(self, belief: Beliefs) -> Beliefs:
         """Probabilities (running, classes). Policies go by the state, so calibration moves no glimpse."""
         if self._calibration is None:
             return belief
-        return torch.from_numpy(
-            tempered(belief.numpy(), self._calibration.temperatures[self._recorder.steps])
-        )
+        return tempered(belief, self._calibration.temperatures[self._recorder.steps])
 
-    def _drop_stopped(self, belief: Tensor) -> None:
-        reasons: list[str | None] = [None] * len(belief)
-        for rule in reversed(self._rules):
-            for row in np.flatnonzero(rule.stops(belief, self._recorder.steps).numpy()).tolist():
+    def _drop_stopped(self, belief: Beliefs) -> None:
+        reasons: list[str | None] = ["budget" if self._recorder.steps >= self._budget else None] * len(
+            self.running
+        )
+        for rule in self._rules:
+            for row in np.flatnonzero(rule.stops(belief, self._recorder.steps)).tolist():
                 reasons[row] = rule.reason
         self._drop(reasons)
 
@@ -205,10 +213,11 @@ class Loop:
         """Constrain the next choice now: whether an episode is over depends on what is left to choose."""
         needs_choice = self._constraints.is_needed or self._may_settle
         while needs_choice and not (self._pending or self.done or self._awaits_gist):
-            running, choice = self.running.tolist(), self._choose()
+            running, choice = self.running.tolist(), self._decide()
+            self._pending = None
             reasons: list[str | None] = [None] * len(running)
             if self._constraints.is_needed:
-                last_reads = list(map(self._recorder.last_read, running))
+                last_reads = self._recorder.last_reads(self.running)
                 choice, reasons = self._constraints.apply(choice, running, last_reads, self._history)
             if self._may_settle and choice.is_settled is not None and self.has_stepped:
                 reasons = [
@@ -218,7 +227,7 @@ class Loop:
             if any(reasons):
                 self._drop(reasons)
             else:
-                self._pending = self._with_boxes(choice)
+                self._pending = choice
 
     def _drop(self, reasons: Sequence[str | None]) -> None:
         """End the running episodes that have a reason."""
@@ -226,10 +235,13 @@ class Loop:
             return
         ended = zip(self.running.tolist(), reasons, strict=True)
         self._recorder.stop_reasons |= {episode: reason for episode, reason in ended if reason}
+        if all(reasons):
+            self.running = self.running[:0]
+            return
         goes_on = torch.tensor([reason is None for reason in reasons])
         self.running = self.running[goes_on.numpy()]
         self._state, self._history = self._state[goes_on], self._history[goes_on]
-        self._memory, self._glimpses, self._preliminary_positions = (
+        self._memory, self._glimpses, self._log_belief, self._preliminary_positions = (
             None if each is None else each[goes_on]
-            for each in (self._memory, self._glimpses, self._preliminary_positions)
+            for each in (self._memory, self._glimpses, self._log_belief, self._preliminary_positions)
         )

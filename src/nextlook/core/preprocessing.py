@@ -60,15 +60,21 @@ class Preprocessing(Schema):
     def conform(self, values: NDArray[np.float32], dtype: np.dtype[Any]) -> Pixels:
         """Values (..., c) that came as `dtype`, in the training images' units and channels."""
         if dtype.kind == "f":
-            if not np.isfinite(values).all():
-                raise UnreadableImageError("The pixels hold NaN or infinity. Fill those in first.")
+            if np.isinf(values).any():
+                raise UnreadableImageError("The pixels hold infinity. Put NaN where there is no data.")
+            lowest, highest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
             trained_on_integers = self.white is not None and self.white > 1
-            if trained_on_integers and not _FLOAT_RANGE[0] <= values.min() <= values.max() <= _FLOAT_RANGE[1]:
+            if trained_on_integers and (lowest < _FLOAT_RANGE[0] or highest > _FLOAT_RANGE[1]):
                 raise UnreadableImageError(
-                    f"Float pixels must run from 0 to 1 for this model, but these run from {values.min():g} "
-                    f"to {values.max():g}. Divide by {self.white:g}, or pass integers."
+                    f"Float pixels must run from 0 to 1 for this model, but these run from {lowest:g} "
+                    f"to {highest:g}. Divide by {self.white:g}, or pass integers."
                 )
-        return to_channels(to_training_units(values, dtype, self.white), self.channels)
+        values = to_channels(to_training_units(values, dtype, self.white), self.channels)
+        return self.filled(values) if dtype.kind == "f" else values
+
+    def filled(self, values: Pixels) -> Pixels:
+        """Where there is no data, a model sees what it sees beyond a scene's edge: the mean."""
+        return np.where(np.isnan(values), np.array(self.mean, values.dtype), values)
 
 
 def white_of(dtype: np.dtype[Any]) -> float | None:

@@ -5,9 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 from nextlook.errors import printable
 
 Show = Callable[[str, float], None]  # a description, and the fraction done
@@ -27,6 +24,9 @@ def tell(*lines: str) -> None:
 @contextmanager
 def progress_bar(enabled: bool) -> Iterator[Show]:
     """A bar in a terminal or a notebook, and an occasional line in a log."""
+    from rich.console import Console  # `predict` shows none, and starts sooner without
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     is_live = console.is_interactive or console.is_jupyter
     columns = (

@@ -13,13 +13,13 @@ _CONVERTED = re.compile(r"[\d\s.,:/%$()+\-]*\d[\d\s.,:/%$()e+\-]*|true|false", r
 _WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,10}")
 
 
-def as_csv(rows: Iterable[Row]) -> bytes:
+def as_csv(rows: Iterable[Row], starts_file: bool = True) -> bytes:
     """With a byte order mark, without which Excel misreads anything but ASCII."""
     text = io.StringIO()
     csv.writer(text).writerows(
         [as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
-    return text.getvalue().encode("utf-8-sig", errors="backslashreplace")
+    return text.getvalue().encode("utf-8-sig" if starts_file else "utf-8", errors="backslashreplace")
 
 
 def as_text(name: str) -> str:

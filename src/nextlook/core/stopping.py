@@ -3,24 +3,13 @@
 from dataclasses import dataclass
 from numbers import Integral
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from nextlook.core.calibration import Calibration, leads
-from nextlook.core.interfaces import StopRule
+from nextlook.core.interfaces import Beliefs, StopRule
 from nextlook.core.options import EpisodeOptions
 from nextlook.errors import UsageError
-
-
-@dataclass
-class StopAtBudget(StopRule):
-    """Stop after a fixed number of glimpses."""
-
-    steps: int
-    reason = "budget"
-
-    def stops(self, belief: Tensor, steps: int) -> Tensor:
-        return torch.full((len(belief),), steps >= self.steps)
 
 
 @dataclass
@@ -36,8 +25,8 @@ class StopAtConfidence(StopRule):
                 f"The probability to stop at must be above 0 and at most 1, not {self.threshold}."
             )
 
-    def stops(self, belief: Tensor, steps: int) -> Tensor:
-        return belief.amax(dim=-1) >= self.threshold
+    def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
+        return belief.max(axis=-1) >= self.threshold
 
 
 @dataclass
@@ -47,10 +36,10 @@ class StopWhenCalibrated(StopRule):
     calibration: Calibration
     reason = "calibrated"
 
-    def stops(self, belief: Tensor, steps: int) -> Tensor:
-        fitted, (sureness, leaders) = self.calibration, belief.max(dim=-1)
+    def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
+        fitted, leaders = self.calibration, belief.argmax(axis=-1)
         assert fitted.thresholds is not None
-        sureness = torch.from_numpy(leads(belief.numpy())) if fitted.sure_by == "lead" else sureness
+        sureness = leads(belief) if fitted.sure_by == "lead" else belief.max(axis=-1)
         is_sure = sureness >= fitted.thresholds[steps - 1]
         if (recall := fitted.recall) is None:
             return is_sure
@@ -64,11 +53,11 @@ def budget_of(options: EpisodeOptions, most: int) -> int:
     return steps
 
 
-def stop_rules(options: EpisodeOptions, calibration: Calibration | None, budget: int) -> list[StopRule]:
-    """A rule of the user's own replaces the calibrated one."""
+def stop_rules(options: EpisodeOptions, calibration: Calibration | None) -> list[StopRule]:
+    """Those that end an episode early. A rule of the user's own replaces the calibrated one."""
     early: list[StopRule] = []
     if options.stop_at is not None:
         early = [StopAtConfidence(options.stop_at)]
     elif calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
         early = [StopWhenCalibrated(calibration)]
-    return [*early, StopAtBudget(budget_of(options, budget))]
+    return early

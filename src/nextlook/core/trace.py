@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nextlook.core import maps, reasons
 from nextlook.core.boxes import Box, box_centres, union_areas
 
 _LEAST_SUPPORT = math.log(1.5)
@@ -48,13 +50,17 @@ class Trace:
         label_set: The conformal set, most probable first, once the episode has ended. `None` unless the
             model was calibrated with a coverage.
         lapsed: How the episode departs from those of calibration: "policy", "budget", "stop rule", "costs",
-            "forbidden regions", "resolution", "another box" or "failed read". Any of them voids its promises.
+            "forbidden regions", "resolution", "precision", "another box" or "failed read". Any of them voids
+            its promises.
         unfamiliar: Whether the reads are unlike those of calibration. `None` until the episode has ended,
             and if the model cannot tell: it is not calibrated, or an earlier release calibrated it.
         guaranteed: The episode has ended, `calibrate` made a promise, nothing has lapsed, and the scene is
             not unfamiliar.
         answer: The index of `label`, if a calibration chose it.
         appearance: (steps, counts), the running histograms that `unfamiliar` is judged from, where it is.
+        starts_at_random: Whether chance chose the first glimpse.
+        without_data: The boxes that mostly held NaN or nodata. None of them is `evidence`.
+        georeference: Where the scene lies on a map, if its file says.
 
     >>> trace = model.look(images[0], seed=0)
     >>> trace.steps, trace.probabilities.shape, trace.stop_reason
@@ -91,6 +97,9 @@ class Trace:
     unfamiliar: bool | None = field(default=None, repr=False)
     answer: int | None = field(default=None, repr=False)
     appearance: NDArray[np.float32] | None = field(default=None, repr=False)
+    starts_at_random: bool = field(default=True, repr=False)
+    without_data: list[Box] = field(default_factory=list, repr=False)
+    georeference: maps.Georeference | None = field(default=None, repr=False)
 
     @property
     def label(self) -> str:
@@ -143,7 +152,48 @@ class Trace:
         """
         support = log_odds_rises(self)
         ranked = np.argsort(-support, kind="stable")
-        return [self.boxes[step - self.steps] for step in ranked[support[ranked] >= _LEAST_SUPPORT]]
+        boxes = (self.boxes[step - self.steps] for step in ranked[support[ranked] >= _LEAST_SUPPORT])
+        return [box for box in boxes if box not in self.without_data]
+
+    @property
+    def geojson(self) -> dict[str, Any]:
+        """The reads and the evidence: in a GeoTIFF's map coordinates, or else in pixels, as for QuPath."""
+        place = self.georeference
+        reads = [
+            maps.feature(box, "read", f"{kind} {number}", {"read": number}, place)
+            for number, (box, kind) in enumerate(zip(self.boxes, self.kinds, strict=True), start=1)
+        ]
+        evidence = [
+            maps.feature(box, "evidence", self.label, {"rank": rank, "probability": self.probability}, place)
+            for rank, box in enumerate(self.evidence, start=1)
+        ]
+        return maps.collection(reads + evidence, place)
+
+    @property
+    def near_ties(self) -> list[bool]:
+        """For each glimpse, whether another place scored within 5% of it."""
+        return [reasons.is_near_tie(scores, self.score_unit) for scores in self.scores]
+
+    @property
+    def reasons(self) -> list[str]:
+        """For each glimpse: what the model believed, what it expected to learn, and what changed."""
+        sentences, befores = [], [None, *self.probabilities[:-1]]
+        for step, (before, scores, after) in enumerate(
+            zip(befores, self.scores, self.probabilities, strict=True)
+        ):
+            if scores is not None:
+                why = reasons.expected(scores, self.score_unit)
+            elif self.boxes[step - self.steps] == (0, 0, *self.size):
+                why = "It read the whole scene."
+            elif step == 0 and self.starts_at_random:
+                why = "The first place is random."
+            else:
+                why = "Its policy gives a place without scoring the others, so there is no map."
+            sentences.append(
+                f"{reasons.believed(self.classes, before)} {why} "
+                f"{reasons.changed(self.classes, before, after)}"
+            )
+        return sentences
 
     def _repr_png_(self) -> bytes:
         """For notebooks. Only they need matplotlib loaded."""

@@ -2,29 +2,43 @@
 
 import math
 import os
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nextlook.core.distributed import Ranks
 from nextlook.core.progress import Show
-from nextlook.core.scene import Pixels
+from nextlook.core.scene import Pixels, Scene
 from nextlook.data import pyramids, store
 from nextlook.data.canvases import CANVAS_FIELDS, Canvases, Stored, canvas_facts, to_canvas
 from nextlook.data.dataset import Example, read_whole
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
 from nextlook.errors import UnreadableImageError
+from nextlook.scenes.conversions import EVERY, USUAL, Notes, Tally
 from nextlook.scenes.images import Encoded, name_of
 
 UNKNOWN = -1  # the fingerprint of an unreadable image
 
 _READING = "Reading the images"
-_SURVEY_FIELDS = [("fingerprint", "i8"), ("height", "i4"), ("width", "i4")]
+_SURVEY_FIELDS = [
+    ("fingerprint", "i8"),
+    ("height", "i4"),
+    ("width", "i4"),
+    ("bands", "i4"),
+    ("notes", "i4"),
+    ("pixel_size", "f8"),
+]
 _NOTHING = np.zeros(0)
+_SHARED_PIXELS = 1 << 22  # that a rank decodes between two exchanges
+
+Entry = tuple[Pixels, tuple[Any, ...]] | Problem  # an image as it is stored, with its facts
 
 
 @dataclass(frozen=True)
@@ -42,26 +56,14 @@ class ImageCache:
     def __init__(self, examples: Sequence[Example]) -> None:
         self._examples = examples
         self._sources = [example.source for example in examples]
-        self._home = _home(self._sources)
+        self._decoding = examples[0].decoding if examples else USUAL
+        self._home = (folder := _home(self._sources)) and (folder, self._decoding)
         stamps = range(len(examples)) if self._home is None else map(_stamp, self._sources)
         self._keys = np.fromiter(stamps, np.int64, len(examples))
 
     def decoded(self, canvas: tuple[int, int] | None, show: Show) -> Decoded:
         """Without a canvas, each image keeps its own size, and gets its levels."""
-
-        def read(place: int) -> tuple[Pixels, tuple[Any, ...]] | Problem:
-            try:
-                scene = read_whole(self._sources[place], keep_tiles=canvas is None)
-                if canvas is None:
-                    pixels, facts = pyramids.packed(scene)
-                else:
-                    facts = canvas_facts(pixels := to_canvas(scene, *canvas))
-                return pixels, (self._examples[place].identity(scene), *scene.shape[:2], *facts)
-            except UnreadableImageError as error:
-                return Problem(name_of(self._sources[place], place), str(error))
-
-        problems, name = [], self._home and (self._home, *(canvas or ["levels"]))
-        fields = _SURVEY_FIELDS + (CANVAS_FIELDS if canvas else pyramids.FIELDS)
+        problems, (name, fields), read = [], self._store_for(canvas), partial(self._entry, canvas)
         with store.claimed_store(name, fields, self._keys) as kept:
             missing = np.flatnonzero(store.rows_of(kept.index, self._keys) < 0).tolist()
             kept.require_room(len(missing) * math.prod(canvas or ()))
@@ -79,17 +81,64 @@ class ImageCache:
         canvases = (
             Canvases(content, rows, canvas)
             if canvas
-            else pyramids.Pyramids(content, rows, pyramids.openers(self._sources))
+            else pyramids.Pyramids(content, rows, pyramids.openers(self._sources, self._decoding))
         )
         return Decoded(rows["fingerprint"].copy(), canvases, problems)
 
-    def survey(self, places: Sequence[int], show: Show) -> tuple[store.Index, list[Problem]]:
-        """The "fingerprint", "height" and "width" of those examples, without keeping their pixels."""
+    def fill(self, canvas: tuple[int, int] | None, ranks: Ranks, show: Show) -> None:
+        """The ranks share out what any machine's store lacks, and one on each machine keeps it all."""
+        name, fields = self._store_for(canvas)
+        lacking = np.flatnonzero(store.rows_of(store.index_of(name, fields), self._keys) < 0)
+        counts, lacks, names = zip(
+            *ranks.gathered((len(self._keys), lacking, name), patient=True), strict=True
+        )
+        if len(set(counts)) > 1 or None in names:  # different data is refused later
+            return
+        missing = np.unique(np.concatenate(lacks)).tolist()
+        each = max(1, _SHARED_PIXELS // math.prod(canvas)) if canvas else 2
+        for start in range(0, len(missing), each * ranks.size):
+            some = missing[start : start + each * ranks.size]
+            own = some[ranks.rank :: ranks.size]
+            with ranks.together(patient=True):
+                entries = dict(zip(own, in_parallel(partial(self._entry, canvas), own), strict=True))
+            shares = ranks.gathered(entries)
+            with ranks.together(patient=True):
+                if ranks.local_rank == 0:
+                    self._keep(
+                        name, fields, {place: entry for share in shares for place, entry in share.items()}
+                    )
+            show(_READING, start / len(missing))
 
-        def read(place: int) -> tuple[int, ...] | Problem:
+    def _keep(self, name: object, fields: store.Fields, entries: dict[int, Entry]) -> None:
+        with store.claimed_store(name, fields, verifies=False) as kept:
+            are_new = store.rows_of(kept.index, self._keys[[*entries]]) < 0
+            for (place, entry), is_new in zip(entries.items(), are_new, strict=True):
+                if is_new and not isinstance(entry, Problem):
+                    kept.add(self._keys[place], entry[0], *entry[1])
+            kept.keep()
+
+    def _store_for(self, canvas: tuple[int, int] | None) -> tuple[object, store.Fields]:
+        return self._home and (self._home, *(canvas or ["levels"])), _SURVEY_FIELDS + (
+            CANVAS_FIELDS if canvas else pyramids.FIELDS
+        )
+
+    def _entry(self, canvas: tuple[int, int] | None, place: int) -> Entry:
+        try:
+            scene, surveyed = self._read(place, keep_tiles=canvas is None)
+            if canvas is None:
+                pixels, facts = pyramids.packed(scene)
+            else:
+                facts = canvas_facts(pixels := to_canvas(scene, *canvas))
+            return pixels, (*surveyed, *facts)
+        except UnreadableImageError as error:
+            return Problem(name_of(self._sources[place], place), str(error))
+
+    def survey(self, places: Sequence[int], show: Show) -> tuple[store.Index, list[Problem]]:
+        """The `_SURVEY_FIELDS` of those examples, without keeping their pixels."""
+
+        def read(place: int) -> tuple[float, ...] | Problem:
             try:
-                scene = read_whole(self._sources[place], keep_tiles=True)
-                return self._examples[place].identity(scene), *scene.shape[:2]
+                return self._read(place, keep_tiles=True)[1]
             except UnreadableImageError as error:
                 return Problem(name_of(self._sources[place], place), str(error))
 
@@ -108,6 +157,12 @@ class ImageCache:
     def fingerprints(self, show: Show) -> NDArray[np.int64]:
         return self.survey(range(len(self._keys)), show)[0]["fingerprint"]
 
+    def _read(self, place: int, keep_tiles: bool) -> tuple[Scene, tuple[float, ...]]:
+        """With its facts, as in `_SURVEY_FIELDS`."""
+        scene = read_whole(self._sources[place], notes := Notes(), self._decoding, keep_tiles=keep_tiles)
+        bits = sum(1 << EVERY.index(name) for name in notes)
+        return scene, (self._examples[place].identity(scene), *scene.shape, bits, notes.pixel_size or 0)
+
     def _remember(self, rows: store.Index) -> None:
         """For later surveys, whatever their canvas."""
         if self._home is None:
@@ -117,6 +172,14 @@ class ImageCache:
             for row in rows[is_new][["key", *(name for name, _ in _SURVEY_FIELDS)]]:
                 kept.add(row[0], _NOTHING, *row.item()[1:])
             kept.keep()
+
+
+def conversions_in(rows: store.Index, examples: Sequence[Example]) -> Tally:
+    tally = Tally()
+    for place in np.flatnonzero(rows["notes"]).tolist():
+        names = {name for bit, name in enumerate(EVERY) if rows["notes"][place] >> bit & 1}
+        tally.note(name_of(examples[place].source, place), names)
+    return tally
 
 
 def _rows(index: store.Index, keys: NDArray[np.int64]) -> store.Index:
@@ -139,6 +202,8 @@ def _stamp(source: str | os.PathLike[str] | Encoded) -> int:
         return store.key_of(source.content or b"")
     try:
         found = Path(source).stat()
+        if stat.S_ISDIR(found.st_mode):  # OME-Zarr, any of whose files may change
+            return store.key_of([_stamp(file) for file in sorted(Path(source).rglob("*")) if file.is_file()])
     except OSError:
         return 0  # it will not decode either
     return store.key_of(str(Path(source).absolute()), found.st_size, found.st_mtime_ns, found.st_ctime_ns)

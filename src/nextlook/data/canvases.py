@@ -17,7 +17,7 @@ from nextlook.data.dataset import require_finite
 from nextlook.data.store import Index, gathered
 from nextlook.scenes.resample import resize
 
-CANVAS_FIELDS = [("type", "S1"), ("channels", "i4"), ("white", "f8")]
+CANVAS_FIELDS = [("type", "S1"), ("channels", "i4"), ("white", "f8"), ("peak", "f8")]
 
 _STATISTICS_CHUNK = 1 << 18
 
@@ -31,12 +31,28 @@ def to_canvas(scene: Scene, height: int, width: int) -> Pixels:
     return values if scene.dtype.kind in "bf" else values.round().astype(scene.dtype)
 
 
-def canvas_facts(canvas: Pixels) -> tuple[str, int, float]:
+def canvas_facts(canvas: Pixels) -> tuple[str, int, float, float]:
     """As in `CANVAS_FIELDS`. White is NaN if the values fit no convention."""
+    peak = float(np.fmax.reduce(canvas, axis=None))
     if not (canvas.dtype.kind in "bu" and (white := white_of(canvas.dtype))):
         white = 1.0 if canvas.dtype.kind == "f" else 255.0
-        white = white if canvas.min() >= 0 and canvas.max() <= white * 1.001 else math.nan
-    return canvas.dtype.char, canvas.shape[-1], white
+        white = white if np.fmin.reduce(canvas, axis=None) >= 0 and peak <= white * 1.001 else math.nan
+    return canvas.dtype.char, canvas.shape[-1], white, peak
+
+
+def dim_type(types: NDArray[Any], shares: NDArray[np.float64]) -> tuple[str, int] | None:
+    """A doubt and an example's place, if one type's peaks, as shares of white, are far below another's."""
+    if len(kinds := np.unique(types)) < 2 or np.isnan(shares).any():
+        return None
+    peaks = {kind: np.quantile(shares[types == kind], 0.9) for kind in kinds}
+    dim, bright = (pick(peaks, key=peaks.__getitem__) for pick in (min, max))
+    if not 0 < 3 * peaks[dim] < peaks[bright]:
+        return None
+    return (
+        f"The {np.dtype(dim).name} images come out {peaks[bright] / peaks[dim]:.0f} times darker than the "
+        f"{np.dtype(bright).name} ones, since each type is scaled by its full range. Save them all at one "
+        "depth."
+    ), int(np.argmax(types == dim))
 
 
 def odd_channels(channels: NDArray[Any]) -> tuple[int, NDArray[np.int64]]:
@@ -117,17 +133,25 @@ class Canvases(Stored):
         chunks = math.ceil(len(self) * math.prod(self.size) * channels / _STATISTICS_CHUNK)
         batches = np.array_split(np.arange(len(self)), min(chunks, len(self)))
         # Made beforehand: small arrays kept among the large ones would stop the heap from reusing those.
-        means, variances = np.empty((2, len(batches), channels))
+        moments = np.empty((len(batches), 3, channels))
         for number, places in enumerate(batches):
-            values = self.stacked(places, channels, white).flatten(0, 2).T.contiguous().double()
-            variances[number], means[number] = map(Tensor.numpy, torch.var_mean(values, dim=1, correction=0))
-        return pooled_preprocessing(means, variances, list(map(len, batches)), white)
+            moments[number] = moments_of(self.stacked(places, channels, white))
+        return pooled_preprocessing(moments, white)
 
 
-def pooled_preprocessing(
-    means: NDArray[Any], variances: NDArray[Any], counts: list[int], white: float | None
-) -> Preprocessing:
-    """From the moments (groups, channels) of groups of pixels."""
+def moments_of(pixels: Tensor) -> NDArray[np.float64]:
+    """The count, mean and variance (3, channels) of those of the pixels (..., channels) that have data."""
+    values = pixels.flatten(0, -2).T.contiguous().double()
+    counts = values.shape[1] - values.isnan().sum(dim=1)
+    means = values.nansum(dim=1) / counts.clamp(min=1)
+    variances = values.sub_(means[:, None]).square_().nansum(dim=1) / counts.clamp(min=1)
+    return torch.stack([counts, means, variances]).numpy()
+
+
+def pooled_preprocessing(moments: NDArray[np.float64], white: float | None) -> Preprocessing:
+    """From the moments (groups, 3, channels) of groups of pixels."""
+    counts, means, variances = moments.swapaxes(0, 1)
+    counts = counts + 1e-9  # a channel may have no data at all
     overall = np.average(means, axis=0, weights=counts)
     deviation = np.average(variances + (means - overall) ** 2, axis=0, weights=counts) ** 0.5
     deviation[deviation <= 1e-6 * abs(overall)] = white or 1.0  # a constant channel

@@ -1,11 +1,12 @@
 """Labelled images, whatever format they came in."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from nextlook.core.preprocessing import white_of
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.data.problems import Problem
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
-from nextlook.scenes.conversions import Conversions
+from nextlook.scenes.conversions import USUAL, Decoding, Notes, note_gaps
 from nextlook.scenes.images import name_of, open_scene
 from nextlook.scenes.limits import fits_memory
 from nextlook.scenes.tiles import TiledPixels
@@ -26,6 +27,11 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+# Hugging Face's `datasets` knows these too. Alone, as a folder, each might be a class.
+_RARER_SPLIT_NAMES = {"dev": "validation", "eval": "test", "evaluation": "test"}
+_SPLIT_FILLERS = {"set", "sets", "data", "split", "images", "part", "partial"}
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,7 @@ class Example:
     boxes: tuple[tuple[Box, str], ...] = ()  # where its evidence is known to be, and of which class
     index_key: int | None = None  # in place of a fingerprint, if its pixels change from one read to the next
     site: str | None = None  # such as a hospital or a line, for which `eval` gives figures of its own
+    decoding: Decoding = USUAL
 
     def identity(self, scene: Scene) -> int:
         """From its pixels, as they were read."""
@@ -53,6 +60,31 @@ def split_name(name: str) -> str | None:
 def split_among(words: Iterable[str]) -> str | None:
     """The standard name of the first split that one of the words names, if any."""
     return next(filter(None, map(split_name, words)), None)
+
+
+def words_of(name: str) -> list[str]:
+    """Of seg_train, TrainSet, trainset or train0."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z]{3})(?=(set|data)$)", " ", name)
+    return re.findall(r"t10k|[^\W\d_]+", spaced.casefold())
+
+
+def splits_named(names: Mapping[Key, str]) -> dict[Key, str | None]:
+    """The split that each name holds a word for. Beside a plain "test", "test_ood" is something else."""
+    words = {
+        key: [word for word in words_of(name) if word not in _SPLIT_FILLERS] for key, name in names.items()
+    }
+    found = {key: split_among(each) for key, each in words.items()}
+    if "train" in found.values():
+        rarer = {
+            key: next(filter(None, map(_RARER_SPLIT_NAMES.get, each)), None) for key, each in words.items()
+        }
+        found = {
+            key: name or (None if rarer[key] in found.values() else rarer[key]) for key, name in found.items()
+        }
+    fewest: dict[str | None, int] = {}
+    for key, name in found.items():
+        fewest[name] = min(fewest.get(name, len(words[key])), len(words[key]))
+    return {key: name if len(words[key]) == fewest[name] else None for key, name in found.items()}
 
 
 def by_split(names: Mapping[Path, str | None], read: Callable[[Path], list[Example]]) -> Splits:
@@ -103,37 +135,42 @@ def other_fingerprints(
             yield fingerprint(copy)
 
 
-def read_whole(source: Any, done: Conversions | None = None, *, keep_tiles: bool = False) -> Scene:
+def read_whole(source: Any, notes: Notes, decoding: Decoding, *, keep_tiles: bool = False) -> Scene:
     """A data set's image, fully decoded so that any fault shows.
 
     A tiled file stays on disk if it is too large for that, or with `keep_tiles`.
     """
-    scene = open_scene(source, done)
+    scene = open_scene(source, notes, decoding)
     if isinstance(scene, LazyPixels):
         if keep_tiles or not fits_memory(*scene.shape):
             return scene
-        scene = scene.whole()
+        note_gaps(scene := scene.whole(), notes)
     require_finite(scene)
     return scene
 
 
 def require_finite(pixels: Pixels) -> None:
-    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
-        raise UnreadableImageError("The pixels hold NaN or infinity.")
+    if pixels.dtype.kind == "f" and np.isinf(pixels).any():
+        raise UnreadableImageError("The pixels hold infinity. Put NaN where there is no data.")
 
 
 def decode(
-    examples: Sequence[Example], indices: Iterable[int], skipped: list[Problem], *, keep_tiles: bool = False
-) -> Iterator[tuple[int, Scene]]:
+    examples: Sequence[Example],
+    indices: Iterable[int],
+    skipped: list[Problem],
+    decoding: Decoding = USUAL,
+    *,
+    keep_tiles: bool = False,
+) -> Iterator[tuple[int, Scene, Notes]]:
     """Each readable image with its index. The others go to `skipped`."""
     for index in indices:
-        source = examples[index].source
+        source, notes = examples[index].source, Notes()
         try:
-            scene = read_whole(source, keep_tiles=keep_tiles)
+            scene = read_whole(source, notes, decoding, keep_tiles=keep_tiles)
         except UnreadableImageError as error:
             skipped.append(Problem(name_of(source, index), str(error)))
         else:
-            yield index, scene
+            yield index, scene, notes
 
 
 def evenly_spaced(total: int, most: int | None) -> list[int]:
@@ -151,6 +188,12 @@ def check_classes(count: int) -> None:
             f"The data has {count:,} classes, and the limit is {MAX_CLASSES:,}. "
             "Check that the labels are classes, not names or measurements."
         )
+
+
+def strangers(splits: Splits) -> list[str]:
+    """The splits that share no class with training."""
+    known = {example.label for example in splits.get("train", ())}
+    return [name for name, some in splits.items() if known and not any(each.label in known for each in some)]
 
 
 def known_by_index(examples: Iterable[Example]) -> bool:

@@ -152,7 +152,7 @@ def _digit_splits(source: Path, seed: int) -> dict[str, Labelled]:
 def _digits(examples: list[Example]) -> Labelled:
     skipped: list[Problem] = []
     images: dict[int, Any] = {}
-    for index, pixels in decode(examples, range(len(examples)), skipped):
+    for index, pixels, _ in decode(examples, range(len(examples)), skipped):
         fits = pixels.dtype == np.uint8 and all(_PIECE <= side <= _SCENE for side in pixels.shape[:2])
         if not fits or pixels.shape != next(iter(images.values()), pixels).shape:
             raise UsageError(

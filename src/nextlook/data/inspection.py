@@ -1,20 +1,23 @@
 """`nextlook.check`: what a data set holds, and what is wrong with it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nextlook.core.preprocessing import white_of
 from nextlook.core.progress import progress_bar
-from nextlook.data.canvases import odd_channels
+from nextlook.core.scene import LazyPixels
+from nextlook.data.canvases import dim_type, odd_channels
 from nextlook.data.dataset import (
     Example,
     check_classes,
     read_whole,
     require_finite,
     sorted_classes,
+    strangers,
 )
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.parallel import in_parallel
@@ -22,9 +25,11 @@ from nextlook.data.problems import Problem
 from nextlook.data.readers import read_data
 from nextlook.data.splitting import straddling_groups
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes.conversions import Conversions
+from nextlook.scenes.conversions import Decoding, Notes, Tally
 from nextlook.scenes.images import name_of
 from nextlook.scenes.tiles import TiledPixels
+
+_NO_SHARED_CLASS = "This split shares no class with training, so its folders are probably not classes."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,14 +70,23 @@ class _Image:
     fingerprint: int
     shape: tuple[int, ...]
     type: str
-    conversions: tuple[str, ...]
+    conversions: set[str]
+    peak: float  # as a share of white; NaN if that is unknown
 
 
-def check(data: Any, *, progress: bool = False) -> Check:
+def check(
+    data: Any,
+    *,
+    keep: str | Sequence[str] = (),
+    series: int | None = None,
+    nodata: float | None = None,
+    progress: bool = False,
+) -> Check:
     """Decode every image as training would, and report on the data. Nothing is written.
 
     Args:
         data: Anything that `train` takes.
+        keep, series, nodata: As for `train`.
         progress: Show a progress bar on standard error.
 
     >>> found = nextlook.check((images, labels))
@@ -80,7 +94,9 @@ def check(data: Any, *, progress: bool = False) -> Check:
     ({'all': {'dark': 100, 'light': 100}}, [])
     """
     problems: list[Problem] = []
-    splits = read_data(data, lambda _, found: problems.extend(found))
+    decoding = Decoding.parse({"keep": keep, "series": series, "nodata": nodata})
+    splits = read_data(data, lambda _, found: problems.extend(found), decoding)
+    problems += [Problem(name, _NO_SHARED_CLASS) for name in strangers(splits)]
     given = [(split, example) for split, examples in splits.items() for example in examples]
     check_classes(len({example.label for _, example in given}))
     images: list[_Image] = []
@@ -97,6 +113,10 @@ def check(data: Any, *, progress: bool = False) -> Check:
         copies.setdefault(image.fingerprint, []).append(image)
     duplicates = [alike for alike in copies.values() if len(alike) > 1]
     problems += [*_odd_ones(images), *_harmful(duplicates), *_straddling(images, straddling_groups(splits))]
+    conversions = Tally()
+    for image in images:
+        conversions.note(image.name, image.conversions)
+    conversions.warn_of_losses()
     counts = Counter((image.split, image.example.label) for image in images)
     classes = sorted_classes(label for _, label in counts)
     return Check(
@@ -107,7 +127,7 @@ def check(data: Any, *, progress: bool = False) -> Check:
         groups=len({image.example.group for image in images} - {None}),
         sizes=_tally(f"{image.shape[0]}×{image.shape[1]}" for image in images),
         formats=_tally(f"{image.shape[2]} × {image.type}" for image in images),
-        conversions=_tally(name for image in images for name in image.conversions),
+        conversions=dict(conversions.counts.most_common()),
         duplicates=[[image.name for image in alike] for alike in duplicates],
         problems=problems,
     )
@@ -115,13 +135,15 @@ def check(data: Any, *, progress: bool = False) -> Check:
 
 def _inspect(place: int, split: str, example: Example) -> _Image | Problem:
     name = name_of(example.source, place)
-    done: Conversions = set()
+    notes = Notes()
     try:
-        scene = read_whole(example.source, done)
+        scene = read_whole(example.source, notes, example.decoding)
         for piece in scene.pieces() if isinstance(scene, TiledPixels) else ():
             require_finite(piece)
+        peak = np.nan if isinstance(scene, LazyPixels) else np.fmax.reduce(scene, axis=None)
+        share = peak / (white_of(scene.dtype) or np.nan)
         return _Image(
-            name, split, example, example.identity(scene), scene.shape, scene.dtype.name, (*sorted(done),)
+            name, split, example, example.identity(scene), scene.shape, scene.dtype.name, notes, share
         )
     except UnreadableImageError as error:
         return Problem(name, str(error))
@@ -136,6 +158,10 @@ def _odd_ones(images: list[_Image]) -> Iterator[Problem]:
         channels, odd = odd_channels(np.array([image.shape[2] for image in images]))
         for image in map(images.__getitem__, odd):
             yield Problem(image.name, f"It has {image.shape[2]} channel(s), and most images have {channels}.")
+        if dim := dim_type(
+            np.array([each.type for each in images]), np.array([each.peak for each in images])
+        ):
+            yield Problem(images[dim[1]].name, dim[0])
 
 
 def _harmful(duplicates: list[list[_Image]]) -> Iterator[Problem]:

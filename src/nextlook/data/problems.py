@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nextlook.errors import UsageError, listed, warn
 
 UNREADABLE = "unreadable image(s)"
+DOUBTFUL = "doubt(s) about the labels"  # nothing is skipped for these
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,10 @@ Report = Callable[[str, Sequence[Problem]], None]  # what they are, in the plura
 
 
 def warn_of(kind: str, problems: Sequence[Problem]) -> None:
-    if problems:
+    if kind == DOUBTFUL:
+        for problem in problems:
+            warn(f"{problem.path}: {problem.reason}")
+    elif problems:
         warn(f"Skipped {len(problems):,} {kind}: {listed(problems)}")
 
 

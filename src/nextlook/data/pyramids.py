@@ -15,8 +15,9 @@ from nextlook.core.boxes import Box
 from nextlook.core.preprocessing import Preprocessing, to_channels, to_training_units
 from nextlook.core.pyramid import extents
 from nextlook.core.scene import LazyPixels, Pixels, Scene
-from nextlook.data.canvases import CANVAS_FIELDS, Stored, canvas_facts, pooled_preprocessing
+from nextlook.data.canvases import CANVAS_FIELDS, Stored, canvas_facts, moments_of, pooled_preprocessing
 from nextlook.data.dataset import evenly_spaced, require_finite
+from nextlook.scenes.conversions import Decoding
 from nextlook.scenes.images import open_scene
 from nextlook.scenes.levels import Levels, at_level, block_means
 
@@ -67,17 +68,19 @@ class Pyramids(Stored):
             pixels = next(iter(self[place].stored.values()))
             step = math.isqrt(pixels[..., 0].size // _LARGEST_COPIED) + 1
             sample = to_training_units(pixels[::step, ::step].astype(np.float32), pixels.dtype, white)
-            values = torch.from_numpy(to_channels(sample, channels)).flatten(0, 1).T.contiguous().double()
-            moments.append(torch.stack(torch.var_mean(values, dim=1, correction=0)).numpy())
-            darkest.append(values.amin(dim=1).numpy())
-        variances, means = np.stack(moments, axis=1)
-        fitted = pooled_preprocessing(means, variances, [1] * len(means), white)
-        return fitted.model_copy(update={"darkest": tuple(np.min(darkest, axis=0).tolist())})
+            values = torch.from_numpy(to_channels(sample, channels)).flatten(0, 1)
+            moments.append(moments_of(values))
+            moments[-1][0] /= len(values)  # a large scene counts no more than a small one
+            darkest.append(values.nan_to_num(math.inf).amin(dim=0).numpy())
+        fitted = pooled_preprocessing(np.array(moments), white)
+        return fitted.model_copy(
+            update={"darkest": tuple(np.minimum(np.min(darkest, axis=0), fitted.mean).tolist())}
+        )
 
 
-def openers(sources: Sequence[Any]) -> list[Callable[[], Scene]]:
+def openers(sources: Sequence[Any], decoding: Decoding) -> list[Callable[[], Scene]]:
     """A few files stay open, since a batch reads each of its scenes many times."""
-    opened = lru_cache(_OPEN_FILES)(lambda place: open_scene(sources[place]))
+    opened = lru_cache(_OPEN_FILES)(lambda place: open_scene(sources[place], None, decoding))
     return [partial(opened, place) for place in range(len(sources))]
 
 

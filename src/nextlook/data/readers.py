@@ -1,18 +1,21 @@
 """Recognise a data set's format from what is there."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nextlook.data.columns import FLAGS, Columns, NoSuchColumnError, columns_of
 from nextlook.data.dataset import UNSPLIT, Example, Splits, known_by_index, split_name
 from nextlook.data.formats import tables
 from nextlook.data.formats.arrays import from_arrays, read_npz
 from nextlook.data.formats.cifar import find_cifar, read_cifar
-from nextlook.data.formats.folders import read_folders
+from nextlook.data.formats.directories import read_directory
 from nextlook.data.formats.idx import is_idx_images, read_idx
 from nextlook.data.formats.parquet import read_parquet
 from nextlook.data.formats.svhn import read_svhn
@@ -20,7 +23,8 @@ from nextlook.data.formats.torch_dataset import from_items
 from nextlook.data.listing import visible_entries
 from nextlook.data.problems import Report, warn_of
 from nextlook.data.store import key_of
-from nextlook.errors import UsageError
+from nextlook.errors import UsageError, listed
+from nextlook.scenes.conversions import USUAL, Decoding
 
 _FORMATS = (
     "a folder of images for each class, a CSV table of labels, or IDX, Parquet, CIFAR, SVHN or .npz files"
@@ -31,14 +35,19 @@ class AlreadyRead(Splits):
     """Splits that `read_data` takes as they are."""
 
 
-def read_data(data: Any, report: Report = warn_of) -> Splits:
-    """The non-empty splits of a path, (images, labels), a torch data set, or a dict of those."""
+def read_data(
+    data: Any, report: Report = warn_of, decoding: Decoding = USUAL, usual_columns: Columns | None = None
+) -> Splits:
+    """The non-empty splits of a path, (images, labels), a torch data set, or a dict of those.
+
+    `usual_columns` are a model's. They count in a table that has them, unless `data` names its own.
+    """
     if isinstance(data, AlreadyRead):
-        return data
+        return decoded_as(data, decoding)
     if isinstance(data, Mapping):
-        splits = _read_mapping(data, report)
+        splits = _read_mapping(data, report, decoding, usual_columns)
     elif isinstance(data, str | os.PathLike):
-        splits = _read_path(Path(data), report)
+        splits = _read_with_columns(Path(data), report, decoding, columns_of(data), usual_columns or {})
     elif isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "__len__"):
         splits = {UNSPLIT: from_arrays(*data)}
     elif hasattr(data, "__getitem__") and not isinstance(data, np.ndarray):
@@ -52,22 +61,34 @@ def read_data(data: Any, report: Report = warn_of) -> Splits:
     if not splits:
         where = f" in {data}" if isinstance(data, str | os.PathLike) else ""
         raise UsageError(f"Found no labelled images{where}. Give {_FORMATS}.")
-    return splits
+    return decoded_as(splits, decoding)
 
 
-def refuse_inside_data(out: Path, data: Any) -> None:
+def decoded_as(splits: Splits, decoding: Decoding) -> Splits:
+    if next(iter(splits.values()))[0].decoding == decoding:
+        return splits
+    changed = copy(splits)  # which keeps where its labels came from
+    changed.update(
+        {name: [replace(each, decoding=decoding) for each in some] for name, some in splits.items()}
+    )
+    return changed
+
+
+def refuse_inside_data(out: Path, data: Any, flag: str = "--out") -> None:
     for source in data.values() if isinstance(data, dict) else [data]:
         if isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(Path(source).resolve()):
-            raise UsageError(f"{out} is inside the data, {source}. Choose an --out outside it.")
+            raise UsageError(f"{out} is inside the data, {source}. Give {flag} a place outside it.")
 
 
-def _read_mapping(data: Mapping[str, Any], report: Report) -> Splits:
+def _read_mapping(
+    data: Mapping[str, Any], report: Report, decoding: Decoding, usual: Columns | None
+) -> Splits:
     splits: dict[str, list[Example]] = {}
     for key, value in data.items():
         name = split_name(str(key))
         if name is None:
             raise UsageError(f"There is no split '{key}'. Use 'train', 'validation' or 'test'.")
-        first, *others = read_data(value, report).values()
+        first, *others = read_data(value, report, decoding, usual).values()
         if others:
             raise UsageError(f"The data given as '{key}' has splits of its own. Pass it alone.")
         if known_by_index(first):  # two splits may have the same labels in the same order
@@ -76,14 +97,26 @@ def _read_mapping(data: Mapping[str, Any], report: Report) -> Splits:
     return splits
 
 
-def _read_path(path: Path, report: Report) -> Splits:
+def _read_with_columns(
+    path: Path, report: Report, decoding: Decoding, asked: Columns, usual: Columns
+) -> Splits:
+    if usual.keys() - asked.keys():
+        with suppress(NoSuchColumnError):
+            return _read_path(path, report, decoding, usual | asked)
+    splits = _read_path(path, report, decoding, asked)
+    if asked and tables.origin_of(splits) is None:
+        raise UsageError(f"No table gives the labels of {path}. Leave out {listed(map(FLAGS.get, asked))}.")
+    return splits
+
+
+def _read_path(path: Path, report: Report, decoding: Decoding, columns: Columns) -> Splits:
     if not path.exists():
         raise UsageError(f"There is no data at {path}. Check the path.")
     entries = visible_entries(path) if path.is_dir() else [path]
     if idx_files := [entry for entry in entries if is_idx_images(entry)]:
-        return read_idx(idx_files)
+        return read_idx(idx_files, turns_emnist=not decoding.as_first_release)
     if parquet_files := _parquet_files(entries):
-        return read_parquet(parquet_files)
+        return read_parquet(parquet_files, path if path.is_dir() else path.parent, columns)
     if not any(entry.is_dir() for entry in entries):
         archives = [entry for entry in entries if entry.suffix.lower() == ".npz"]
         if len(archives) == 1:
@@ -93,32 +126,31 @@ def _read_path(path: Path, report: Report) -> Splits:
     if cifar := find_cifar(path, entries):
         return read_cifar(cifar)
     if path.is_dir():
-        found = [entry for entry in entries if entry.suffix.lower() in tables.SUFFIXES and entry.is_file()]
-        splits = tables.read_tables_in(path, found, report) if found else None
-        return read_folders(path, report) if splits is None else splits
-    if _is_table(path):
-        return tables.read_table(path, report)
+        return read_directory(path, report, columns)
+    if path.suffix.lower() in (*tables.SUFFIXES, ".txt"):  # which Excel gives to its tab-separated files
+        return tables.read_table(path, report, columns)
     raise UsageError(f"{path} is not a data set. Give {_FORMATS}.")
 
 
-def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in (*tables.SUFFIXES, ".txt")  # which Excel gives to its tab-separated files
-
-
 def _parquet_files(entries: list[Path]) -> list[Path]:
-    """Among `entries` or, as in a Hub repository, one folder down."""
+    """Among `entries` or, as in a Hub repository, one or two folders down."""
     files = [entry for entry in entries if entry.suffix.lower() == ".parquet"]
-    return files or [
-        file for entry in entries if entry.is_dir() for file in sorted(entry.glob("[!.]*.parquet"))
-    ]
+    for pattern in ("[!.]*.parquet", "[!.]*/[!.]*.parquet"):
+        files = files or [file for entry in entries if entry.is_dir() for file in sorted(entry.glob(pattern))]
+    return files
 
 
-def output_path(out: str | os.PathLike[str] | None, data: Any, suffix: str = ".png") -> Path | None:
+def output_path(
+    out: str | os.PathLike[str] | None,
+    data: Any,
+    flag: str,
+    suffixes: Sequence[str] = (".png", ".svg", ".pdf"),
+) -> Path | None:
     """Checked before the work begins."""
     if out is None:
         return None
     out = Path(out)
-    if out.suffix.lower() != suffix or out.is_dir():
-        raise UsageError(f"Cannot write {out}. Give a file name that ends in {suffix}.")
-    refuse_inside_data(out, data)
+    if out.suffix.lower() not in suffixes or out.is_dir():
+        raise UsageError(f"Cannot write {out}. Give {flag} a file name that ends in {' or '.join(suffixes)}.")
+    refuse_inside_data(out, data, flag)
     return out

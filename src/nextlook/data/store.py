@@ -5,6 +5,7 @@ killed run leaves nothing half-made, and a run that has mapped the file is not d
 """
 
 import io
+import math
 import os
 import shutil
 import tempfile
@@ -18,9 +19,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from filelock import Timeout
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 
 from nextlook.core.files import atomic_write, locked
 from nextlook.core.progress import tell
@@ -28,7 +27,7 @@ from nextlook.errors import NextlookError, UsageError, warn
 
 VARIABLE = "NEXTLOOK_CACHE"
 
-_VERSION = 2  # part of every name, so raise it with any change to how images are decoded or kept
+_VERSION = 3  # part of every name, so raise it with any change to how images are decoded or kept
 _ARRAYS, _INDEX = ".shelf", ".shelf-index"
 _UNUSED_SECONDS = 30 * 24 * 3600
 _TOLERATED_WASTE = 1 << 28  # bytes
@@ -46,6 +45,8 @@ def key_of(*parts: object) -> int:
 
 
 def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
     return Path(os.environ.get(VARIABLE) or user_cache_path("nextlook")).expanduser()
 
 
@@ -121,7 +122,7 @@ class ArrayStore:
 
 @contextmanager
 def claimed_store(
-    name: object, fields: Fields, in_use: NDArray[np.int64] | None = None
+    name: object, fields: Fields, in_use: NDArray[np.int64] | None = None, verifies: bool = True
 ) -> Iterator[ArrayStore]:
     """The store of that name, for this run alone, or with `None` a temporary one.
 
@@ -134,14 +135,16 @@ def claimed_store(
                 yield ArrayStore(file, index_of(None, fields), None)
                 return
             stem, index = _stem(name), index_of(name, fields)
-            if not _is_sound(stem, index, in_use) or (in_use is not None and _is_mostly_waste(index, in_use)):
+            if not _is_sound(stem, index, in_use if verifies else index["key"][:0]) or (
+                in_use is not None and _is_mostly_waste(index, in_use)
+            ):
                 index = index[:0]
                 _remove(stem)
             store = ArrayStore(
                 stack.enter_context(stem.with_suffix(_ARRAYS).open("a+b")), index, stem.with_suffix(_INDEX)
             )
             os.utime(stem.with_suffix(_ARRAYS))
-            _remove_unused()
+            clear_cache(_UNUSED_SECONDS)
             try:
                 yield store
             except KeyboardInterrupt:
@@ -153,6 +156,25 @@ def claimed_store(
         ) from error
 
 
+def cache_size() -> tuple[int, int]:
+    """How many stores there are, and their bytes."""
+    files = [path for suffix in (_ARRAYS, _INDEX) for path in _files(suffix)]
+    return len({path.stem for path in files}), sum(path.stat().st_size for path in files)
+
+
+def clear_cache(unused_seconds: float = -math.inf) -> None:
+    """It touches only its own files, and none that a run has claimed."""
+    for path in _files(_ARRAYS):
+        with suppress(OSError), ExitStack() as stack:  # which includes a store that is claimed
+            if time.time() - path.stat().st_mtime > unused_seconds:
+                stack.callback(locked(path.with_suffix(".lock")).release)
+                _remove(path)
+
+
+def _files(suffix: str) -> list[Path]:
+    return list(cache_folder().glob(f"{'[0-9a-f]' * 16}{suffix}"))
+
+
 def _stem(name: object) -> Path:
     return cache_folder() / f"{key_of(_VERSION, name):016x}"
 
@@ -162,10 +184,10 @@ def _claim(stem: Path, stack: ExitStack) -> bool:
         stem.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds copies of users' images
         try:
             lock = locked(stem.with_suffix(".lock"))
-        except Timeout as busy:
+        except TimeoutError:
             tell(
                 "Waiting for another run that is reading the same images.",
-                f"If that run was killed, delete {busy.lock_file}.",
+                f"If that run was killed, delete {stem.with_suffix('.lock')}.held, if that exists.",
             )
             lock = locked(stem.with_suffix(".lock"), timeout=-1)
     except OSError as error:
@@ -200,12 +222,3 @@ def _remove(stem: Path) -> None:
     """The index goes first, so that it never names what is not there."""
     for suffix in (_INDEX, _ARRAYS):
         stem.with_suffix(suffix).unlink(missing_ok=True)
-
-
-def _remove_unused() -> None:
-    for path in cache_folder().glob(f"{'[0-9a-f]' * 16}{_ARRAYS}"):
-        with suppress(OSError):  # which includes a store that is claimed
-            if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
-                with ExitStack() as stack:
-                    stack.callback(locked(path.with_suffix(".lock")).release)
-                    _remove(path)

@@ -1,1 +1,1 @@
-"""A `gain` model as ONNX, and the runner that goes with it."""
+"""A model as ONNX, and the runners that go with it. Each runner stands alone, so they share no code."""

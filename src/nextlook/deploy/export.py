@@ -3,20 +3,22 @@
 import copy
 import hashlib
 import json
-import logging
 import os
-import warnings
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from nextlook.core.files import atomic_write, make_folder
+from nextlook.deploy import descent
+from nextlook.deploy.graphs import graph_of
 from nextlook.deploy.step import INPUTS, OUTPUTS, Step
 from nextlook.errors import UsageError, listed
 from nextlook.methods.gain.method import Gain
+from nextlook.methods.zoom.method import Zoom
 from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of
 
@@ -25,10 +27,10 @@ GRAPH, DESCRIPTION, RUNNER = "step.onnx", "export.json", "runner.py"
 
 
 def export(model: Model, out: str | os.PathLike[str]) -> None:
-    """Write one step of a `gain` model as ONNX, its geometry and stop rule as JSON, and a runner.
+    """Write a model's networks as ONNX, its geometry and stop rule as JSON, and a runner.
 
     Args:
-        model: Of the method `gain`, with neither a backbone nor parts of your own.
+        model: Of the method `gain` or `zoom`, without parts of your own. Any backbone goes into the graph.
         out: A folder. An earlier export in it is replaced.
 
     >>> nextlook.export(model, "exported")
@@ -36,73 +38,69 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
     ['export.json', 'runner.py', 'step.onnx']
     """
     out, classifier = Path(out), classifier_of(model)
-    step = Step(copy.deepcopy(_exportable(classifier, out)).cpu(), classifier.config.repeats).eval()
-    graph = _graph(step)
-    # The runner checks this digest, so a write that fails halfway cannot pair old weights with new names.
-    description = _description(classifier, step) | {"graph": hashlib.sha256(graph).hexdigest()}
-    contents = {
-        DESCRIPTION: (json.dumps(description) + "\n").encode(),
-        GRAPH: graph,
-        RUNNER: files("nextlook.deploy").joinpath(RUNNER).read_bytes(),
+    method, config = copy.deepcopy(_exportable(classifier, out)).cpu(), classifier.config
+    if isinstance(method, Gain):
+        step = Step(method, config.repeats).eval()
+        graphs, runner = {GRAPH: graph_of(step, step.example(), INPUTS, OUTPUTS)}, "grid_runner.py"
+        # The runner checks the digests, so a write that fails halfway cannot pair old weights with new names.
+        own = _grid_of(step) | {"graph": hashlib.sha256(graphs[GRAPH]).hexdigest()}
+    else:
+        # The exporter finds a backbone only among the modules.
+        method.observer.reader.add_module("backbone", nn.ModuleList(method.sensor._networks).cpu())
+        graphs, runner = descent.graphs_of(method), "zoom_runner.py"
+        own = descent.described(method) | {
+            "graphs": {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
+            "deviation": config.preprocessing.deviation,
+            "repeats": config.repeats or 1,
+        }
+    description = {
+        "nextlook_export": EXPORT_VERSION,
+        "classes": classifier.classes,
+        "white": config.preprocessing.white,
+        "nodata": config.decoding.nodata,
+        "mean": config.preprocessing.mean,
+        "stop": config.stop.model_dump(mode="json"),
+        **own,
     }
     make_folder(out)
-    for name, content in contents.items():
+    atomic_write(out / DESCRIPTION, (json.dumps(description) + "\n").encode())
+    for name, content in {**graphs, RUNNER: files("nextlook.deploy").joinpath(runner).read_bytes()}.items():
         atomic_write(out / name, content)
 
 
-def _exportable(model: Classifier, out: Path) -> Gain:
-    config = model.config
-    if type(model.method) is not Gain:
-        raise UsageError(f"Only `gain` models can be exported, and this one is `{model.config.method}`.")
-    calibration = config.stop.calibration
-    if config.backbone or config.sensor or model.leader or (calibration and calibration.policy):
-        raise UsageError("A model with a backbone, or with parts of your own, cannot be exported.")
+def _exportable(model: Classifier, out: Path) -> Gain | Zoom:
+    config, method, calibration = model.config, model.method, model.calibration
+    if not isinstance(method, Gain | Zoom) or config.own_method:
+        raise UsageError(f"Only `gain` and `zoom` models can be exported, and this one is `{config.method}`.")
+    if config.sensor or model.leader or (calibration and calibration.policy):
+        raise UsageError("A model with parts of your own cannot be exported.")
+    if model.precision != "float32":
+        raise UsageError("An export is in float32. Load the model without `precision`.")
+    if isinstance(method, Zoom) and calibration and calibration.travel_cost:
+        raise UsageError("The runner of `zoom` knows no cost of travel. Calibrate the model without one.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise UsageError("Exporting needs onnx and onnxscript. Install `nextlook[export]`.")
-    present = [name for name in (GRAPH, DESCRIPTION, RUNNER) if (out / name).exists()]
+        raise UsageError("Exporting needs the 'export' extra. Run: pip install onnx onnxscript onnxruntime")
+    ours = (GRAPH, DESCRIPTION, RUNNER, "reader.onnx", "map-?.onnx")
+    present = [path.name for pattern in ours for path in out.glob(pattern)]
     if present and not (DESCRIPTION in present and b'"nextlook_export"' in (out / DESCRIPTION).read_bytes()):
         raise UsageError(f"{out} holds {listed(present)}, but no export to replace. Choose another --out.")
-    return model.method
-
-
-def _graph(step: Step) -> bytes:
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # it reports each torchvision operator that it has no use for
-    try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning), torch.no_grad():
-            program = torch.onnx.export(
-                step, step.example(), input_names=INPUTS, output_names=OUTPUTS, dynamo=True, verbose=False
-            )
-    finally:
-        logger.setLevel(level)
-    assert program is not None
-    proto = program.model_proto
-    for node in proto.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
-    return proto.SerializeToString()
+    return method
 
 
 @torch.no_grad()
-def _description(model: Classifier, step: Step) -> dict[str, Any]:
-    config, policy, observer = model.config, step.policy, step.observer
+def _grid_of(step: Step) -> dict[str, Any]:
+    policy, observer, geometry = step.policy, step.observer, step.sensor.geometry
     first_scores = None
     if policy.first == "learned":
         blank, history = observer.start(1), torch.zeros(1, 0, 2, dtype=torch.long)
         log_belief = observer.log_belief(blank)
-        logits = policy.head(blank, log_belief, history)
-        first_scores = policy.scores(logits, log_belief)[0].tolist()
+        first_scores = policy.scores(policy.head(blank, log_belief, history), log_belief)[0].tolist()
     return {
-        "nextlook_export": EXPORT_VERSION,
-        "classes": model.classes,
-        "canvas": [step.sensor.geometry.height, step.sensor.geometry.width],
-        "glimpse": step.sensor.geometry.glimpse,
-        "footprint": step.sensor.geometry.footprint,
+        "canvas": geometry.canvas,
+        "glimpse": geometry.glimpse,
+        "footprint": geometry.footprint,
         "tops": policy.grid.tops.tolist(),
         "lefts": policy.grid.lefts.tolist(),
         "first_scores": first_scores,
-        "white": config.preprocessing.white,
-        "mean": config.preprocessing.mean,
         "state": sum(step.sizes),
-        "stop": config.stop.model_dump(mode="json"),
     }

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from nextlook.core.calibration import at_true_frequencies
 from nextlook.core.familiarity import COUNTS, appearance
 from nextlook.methods.gain.method import Gain
+from nextlook.sensors.backbone import BackboneSensor
 from nextlook.sensors.retina import UNSEEN, cell_map
 
 INPUTS = ["pixels", "position", "state"]
@@ -21,6 +22,10 @@ class Step(nn.Module):
         self.sensor, self.observer, self.policy = sensor, observer, policy
         self.sizes = [observer.sizes[0], len(policy.head.knots), COUNTS]
         self.repeats = repeats
+        if (
+            isinstance(sensor, BackboneSensor) and sensor.backbone
+        ):  # the exporter finds it only among the modules
+            self.network = sensor.backbone.network.cpu()
 
     def example(self) -> tuple[Tensor, Tensor, Tensor]:
         side = self.sensor.geometry.footprint
@@ -32,6 +37,8 @@ class Step(nn.Module):
         observer, head, units = self.observer, self.policy.head, self.sensor.preprocessing
         pooled, coverage, counts = state[None].split(self.sizes, dim=-1)
         glimpse = self._glimpse((pixels - pixels.new_tensor(units.mean)) / pixels.new_tensor(units.deviation))
+        if isinstance(self.sensor, BackboneSensor):
+            glimpse = self.sensor.standardise(self.sensor.encode(glimpse[None]))[0]
         pooled = observer.pool(pooled, glimpse[None], position[None])
         coverage = coverage + head.knots.weights(position[None])
         summary = observer.summarise(pooled)
@@ -56,4 +63,4 @@ class Step(nn.Module):
             start, zoom = geometry.margin(geometry.scales - 1) - geometry.margin(scale), 2**scale
             square = read[start : start + side * zoom, start : start + side * zoom]
             patches.append(square.reshape(side, zoom, side, zoom, channels).mean(dim=(1, 3)))
-        return torch.stack(patches).reshape(self.sensor.glimpse_shape)
+        return torch.stack(patches).reshape(*geometry.glimpse_shape, channels)

@@ -76,6 +76,9 @@ class Workload:
     has_backbone: bool = False
     survey: Survey = field(default_factory=lambda: Survey([]))
     empty_class: int | None = None  # the survey's, by its index
+    given: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # the user's settings, which will override the preset
 
     @property
     def geometry(self) -> Geometry:

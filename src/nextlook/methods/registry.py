@@ -3,40 +3,50 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 
 from nextlook.errors import UsageError, first_line, listed
 from nextlook.methods.base import Method
-from nextlook.methods.expac.method import Expac, ExpacPixels
-from nextlook.methods.gain.method import Gain
-from nextlook.methods.ram.method import Gram, Ram, RandomGlimpses
-from nextlook.methods.rbm.method import Rbm
-from nextlook.methods.whole_image.method import WholeCnn, WholeSoftAttention
-from nextlook.methods.zoom.baselines import Downscale, Scan
-from nextlook.methods.zoom.method import Zoom
 
 MethodSource = str | type[Method]  # a built-in name, "FILE.py:NAME", "module:NAME", or a class
 
-METHODS: dict[str, type[Method]] = {
-    "gain": Gain,
-    "zoom": Zoom,
-    "expac": Expac,
-    "expac-pixels": ExpacPixels,
-    "rbm": Rbm,
-    "ram": Ram,
-    "gram": Gram,
-    "random": RandomGlimpses,
-    "cnn": WholeCnn,
-    "soft-attention": WholeSoftAttention,
-    "downscale": Downscale,
-    "scan": Scan,
+_HOMES = {
+    "gain": "gain.method:Gain",
+    "zoom": "zoom.method:Zoom",
+    "expac": "expac.method:Expac",
+    "expac-pixels": "expac.method:ExpacPixels",
+    "rbm": "rbm.method:Rbm",
+    "ram": "ram.method:Ram",
+    "gram": "ram.method:Gram",
+    "random": "ram.method:RandomGlimpses",
+    "cnn": "whole_image.method:WholeCnn",
+    "soft-attention": "whole_image.method:WholeSoftAttention",
+    "downscale": "zoom.baselines:Downscale",
+    "scan": "zoom.baselines:Scan",
 }
+
+
+class _BuiltIn(Mapping[str, type[Method]]):
+    """Each is imported on first use, so that a prediction waits for just one."""
+
+    def __getitem__(self, name: str) -> type[Method]:
+        return resolve_name(f"nextlook.methods.{_HOMES[name]}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_HOMES)
+
+    def __len__(self) -> int:
+        return len(_HOMES)
+
+
+METHODS = _BuiltIn()
 DEFAULT_METHOD = "gain"
 
 
@@ -67,11 +77,16 @@ def find_method(source: MethodSource) -> type[Method]:
 
 
 def is_own(method: type[Method]) -> bool:
-    return method not in METHODS.values()
+    return _built_in_name(method) is None
 
 
 def method_name(method: type[Method]) -> str:
-    return next((name for name, each in METHODS.items() if each is method), method.__name__)
+    return _built_in_name(method) or method.__name__
+
+
+def _built_in_name(method: type[Method]) -> str | None:
+    place = f"{method.__module__}:{method.__qualname__}"
+    return next((name for name, home in _HOMES.items() if f"nextlook.methods.{home}" == place), None)
 
 
 def _imported(source: str) -> object:

@@ -15,13 +15,15 @@ from nextlook.core.loop import Loop
 from nextlook.core.options import EpisodeOptions, costs_of
 from nextlook.core.policies import chosen_variant
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.scene import Scene
+from nextlook.core.scene import LazyPixels, Scene
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace
 from nextlook.data.splitting import SplitRecord
 from nextlook.methods.base import Method
+from nextlook.model import departures
 from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.model.identity import Identity, digest_of
+from nextlook.scenes.conversions import NODATA, Notes
 
 # Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
 _BATCH_BYTES = 64 << 20
@@ -49,10 +51,16 @@ class Classifier:
     leader: Policy | None = None  # in place of the trained policy
     identity: Identity | None = None  # of the leader, if it is a user's own
     describes: bool = False  # whether its traces have an `appearance`, though no calibration needs it
+    precision: str = "float32"  # of its backbone
 
     @cached_property
     def agent(self) -> Agent:
         return self.method if self.leader is None else self.method.with_policy(self.leader).eval()
+
+    @cached_property
+    def _player(self) -> Agent:
+        """It may hold copies of the weights, so those must not change any more."""
+        return self.method.for_episodes(self.agent.policy).eval()
 
     @property
     def space(self) -> Space:
@@ -109,7 +117,7 @@ class Classifier:
     ) -> Loop:
         usual, calibration = self.agent.policy, self.calibration
         leader = chosen_variant(usual, first=options.first, interpolate=options.interpolate)
-        agent = self.agent if leader is usual else self.agent.with_policy(leader)
+        agent = self._player if leader is usual else self.method.for_episodes(leader).eval()
         options = self.resolved(options) if calibration else options
         loop = Loop(
             agent,
@@ -125,7 +133,31 @@ class Classifier:
         )
         if options.interpolate or leader.first != usual.first or not self._has_the_calibrated_policy():
             loop.depart("policy")
+        if calibration and calibration.precision != self.precision:
+            loop.depart("precision")
         return loop
+
+    def look(
+        self, scene: Scene, notes: Notes, seed: int, options: EpisodeOptions, completions: int = 0
+    ) -> tuple[Trace, set[str]]:
+        """One episode, and the `remarks` on its scene."""
+        loop = self.loop([scene.shape[:2]], [seed], options, completions)
+        if departures.other_magnification(scene, notes, self.config, self.space):
+            loop.depart("resolution")
+        trace = loop.run([scene])[0]
+        if scene.dtype.kind == "f" and (isinstance(scene, LazyPixels) or NODATA in notes):
+            blank = [box for box in trace.evidence if departures.lacks_data(scene[box.slices])]
+            trace = replace(trace, without_data=blank)
+        trace = trace if notes.georeference is None else replace(trace, georeference=notes.georeference)
+        return trace, self.remarks(scene, notes)
+
+    def remarks(self, scene: Scene, notes: Notes) -> set[str]:
+        """Its conversions, and how it departs from the training images."""
+        doubts = (
+            departures.other_range(scene, self.config),
+            departures.other_magnification(scene, notes, self.config, self.space),
+        )
+        return {*notes, *filter(None, doubts)}
 
     def play(self, cases: Sequence[Case], options: EpisodeOptions = _USUAL) -> list[Trace]:
         """One batch of episodes. Off a grid, candidates may depend on the size, so each size goes apart."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import torch
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.core.calibration import Calibration
 from nextlook.core.geometry import Geometry, as_grid
@@ -17,6 +17,7 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Settings
 from nextlook.methods.registry import built_in, is_own, method_name
 from nextlook.nn.backbone import Backbone, BackboneConfig
+from nextlook.scenes.conversions import Decoding
 from nextlook.sensors.backbone import with_backbone
 from nextlook.sensors.patch import PatchSensor
 
@@ -72,6 +73,11 @@ class ModelConfig(Schema):
     known_by_index: bool = False  # some of its images, whose pixels changed from one read to the next
     types: tuple[PixelType, ...] = ()  # that its images may have had, to know a converted copy by
     repeats: tuple[PositiveInt, ...] = ()  # for each class, how often an epoch held its images, if not once
+    decoding: Decoding = Decoding(as_first_release=True)
+    columns: dict[Annotated[str, Field(pattern="^(file|label|split|group)$")], str] = Field(
+        default_factory=dict
+    )  # that were named
+    pixel_size: PositiveFloat | None = None  # in metres, as the model saw its images, if their files state it
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ from nextlook.model.identity import Identity
 from nextlook.model.saved_episode import Opening, read_episode, write_episode
 from nextlook.model.storage import model_folder
 from nextlook.nn.backbone import Source, needed_backbone
-from nextlook.scenes.images import as_pixels, open_scene
+from nextlook.scenes.conversions import Notes, Tally
+from nextlook.scenes.images import given_pixels, open_scene
 from nextlook.sensors.patch import PatchSensor
 
 PolicyMaker = Callable[[Any], Policy]  # from the model's space
@@ -91,7 +93,7 @@ class Model:
 
         Args:
             image: A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor, of any size. Of a tiled
-                TIFF, only the tiles that the glimpses touch are read.
+                file, only the tiles that the glimpses touch are read.
             seed: Fixes the first position and the policy's samples. If left out, one is drawn and recorded.
             completions: Keep this many of the scenes imagined at each step, where the method has any.
             options: How to read, and when to stop. The other arguments are its fields, and override them.
@@ -102,14 +104,16 @@ class Model:
         options = options_among(locals())
         if completions < 0:
             raise UsageError(f"The number of completions must be 0 or more, not {completions}.")
+        name, notes = os.fspath(image) if isinstance(image, str | os.PathLike) else None, Notes()
         try:
-            scene = open_scene(image)
-            loop = self._classifier.loop([scene.shape[:2]], [given_or_drawn(seed)], options, completions)
-            return loop.run([scene])[0]
+            scene = open_scene(image, notes, self._classifier.config.decoding)
+            trace, remarks = self._classifier.look(scene, notes, given_or_drawn(seed), options, completions)
         except UnreadableImageError as error:
-            if isinstance(image, str | os.PathLike):
-                raise UnreadableImageError(f"{image}: {error}") from None
+            if name is not None:
+                raise UnreadableImageError(f"{name}: {error}") from None
             raise
+        Tally().note(name or "The image", remarks, at_once=True)
+        return trace
 
     def start(
         self,
@@ -190,7 +194,8 @@ class Model:
             write_episode(path, next(iter(self._classifier.digests())), opening, reads)
 
         loop = self._classifier.loop([opening.size], [opening.seed], opening.terms)
-        return Episode(loop, opening.size, as_pixels, write)
+        pixels_of = partial(given_pixels, notes=Notes(), decoding=self._classifier.config.decoding)
+        return Episode(loop, opening.size, pixels_of, write)
 
 
 def classifier_of(model: Model) -> Classifier:
@@ -212,7 +217,7 @@ def _led_by(classifier: Classifier, maker: PolicyMaker) -> Model:
         raise UsageError(
             "Pass a subclass of `nextlook.parts.Policy`, or a function that makes one from a geometry."
         )
-    return Model(classifier.config, classifier.method, classifier.splits, policy)
+    return model_of(replace(classifier, leader=policy, identity=Identity.of(policy)))
 
 
 def load(
@@ -223,6 +228,7 @@ def load(
     policy: PolicyMaker | None = None,
     sensor: type[PatchSensor] | None = None,
     method: MethodSource | None = None,
+    precision: str = "float32",
 ) -> Model:
     """Open the folder that `train` or `Model.save` wrote. No code in it is run.
 
@@ -233,6 +239,7 @@ def load(
         policy: One of your own, to lead in place of the trained one. See `Model.with_policy`.
         sensor: The class of your own that it was trained with.
         method: The method of your own that it was trained with: a class, "FILE.py:NAME" or "module:NAME".
+        precision: "int8" or "bfloat16" makes a backbone faster, and its features less exact.
 
     >>> model.save("runs/corners")
     >>> nextlook.load("runs/corners").look(images[0], seed=0).boxes == model.look(images[0], seed=0).boxes
@@ -247,7 +254,12 @@ def load(
             f"This model was trained with a sensor of your own. Open it in Python, with "
             f"`nextlook.load(folder, sensor={config.sensor})`."
         )
-    agent = config.build(own, backbone=needed_backbone(config.backbone, backbone))
+    network = needed_backbone(config.backbone, backbone)
+    if precision != "float32":
+        if network is None:
+            raise UsageError("This model has no backbone to speed up. Leave out --precision.")
+        network = network.at(precision, find_device(device))
+    agent = config.build(own, backbone=network)
     try:
         agent.load_state_dict(weights)
     except RuntimeError:
@@ -255,5 +267,5 @@ def load(
         raise UsageError(
             f"The weights in {folder} do not fit its config, {cause}. Restore it, or train again."
         ) from None
-    model = Model(config, agent.to(find_device(device)), splits)
+    model = model_of(Classifier(config, agent.to(find_device(device)), splits, precision=precision))
     return model if policy is None else _led_by(classifier_of(model), policy)

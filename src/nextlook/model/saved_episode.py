@@ -32,6 +32,7 @@ class _SavedRead(Schema):
     position: tuple[int, ...]
     has_failed: bool
     departures: tuple[str, ...]
+    lacks_data: bool = False
 
 
 class _SavedEpisode(Schema):
@@ -46,7 +47,11 @@ def write_episode(path: Path, model: str, opening: Opening, reads: list[Read]) -
         raise UsageError(f"{path} exists, and is not a saved episode. Choose another path.")
     entries = tuple(
         _SavedRead(
-            box=read.box, position=read.position, has_failed=read.glimpse is None, departures=read.departures
+            box=read.box,
+            position=read.position,
+            has_failed=read.glimpse is None,
+            departures=read.departures,
+            lacks_data=read.lacks_data,
         )
         for read in reads
     )
@@ -63,7 +68,7 @@ def read_episode(path: Path) -> tuple[str, Opening, list[Read]]:
     try:
         values = json.loads(text)
         version = int(values["format_version"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise UsageError(f"The episode in {path} is damaged. Start a new one.") from None
     storage.check_version(version, EPISODE_VERSION, path)
     try:
@@ -76,7 +81,7 @@ def read_episode(path: Path) -> tuple[str, Opening, list[Read]]:
         saved.model,
         saved.opening,
         [
-            Read(read.box, read.position, glimpse, read.departures)
+            Read(read.box, read.position, glimpse, read.departures, read.lacks_data)
             for read, glimpse in zip(saved.reads, glimpses, strict=True)
         ],
     )

@@ -4,26 +4,29 @@ import hashlib
 import inspect
 import os
 import threading
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from nextlook.core.schema import Schema
-from nextlook.errors import UsageError, first_line
+from nextlook.errors import UsageError, first_line, warn
 from nextlook.nn.layers import evaluating
 from nextlook.nn.pretrained import open_pretrained
+from nextlook.nn.quantised import quantised
 
 Source = str | os.PathLike[str] | nn.Module
 
 # DINOv2 trained on crops of this side. It reads small crops best when they are enlarged to just that.
 _LEAST_SIDE = 98
 _ONE_CALLER = threading.Lock()  # `evaluating` puts a user's module back in training mode as it leaves
-_CHUNK_PIXELS = 1 << 18
+_CHUNK_PIXELS = {True: 1 << 16, False: 1 << 18}  # on a CPU, few enough to stay in its cache
 
 
 class BackboneConfig(Schema):
@@ -38,6 +41,8 @@ class BackboneConfig(Schema):
     # Its own normalisation of RGB from 0 to 1. Without one, it gets the training images'.
     mean: tuple[float, float, float] | None = None
     deviation: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    is_bgr: bool = False
+    registers: NonNegativeInt = 0  # tokens after the first that stand for no patch, and are not pooled
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,20 @@ class Backbone:
     network: nn.Module
     identity: dict[str, Any]  # the kind, name, revision and digest
     preprocessor: dict[str, Any] = field(default_factory=dict)
+    earlier_digest: str | None = None  # the first release's, which took in preprocessor_config.json
+    is_mixed: bool = False  # whether it computes in bfloat16
+
+    def at(self, precision: str, device: torch.device) -> "Backbone":
+        """The same network, faster and less exact."""
+        if precision == "bfloat16":
+            return replace(self, is_mixed=True)
+        if precision != "int8":
+            raise UsageError(f"The precision is float32, bfloat16 or int8, not {precision!r}.")
+        if device.type != "cpu" or (network := quantised(self.network)) is None:
+            raise UsageError(
+                "int8 is for a transformer on the CPU. Use --precision bfloat16, or leave it out."
+            )
+        return replace(self, network=network)
 
     def configured(
         self,
@@ -77,27 +96,32 @@ class Backbone:
                 f"The backbone '{self.identity['name']}' is random, so no episode could be repeated. "
                 "Choose another."
             )
-        own = {"mean": self.preprocessor.get("image_mean"), "deviation": self.preprocessor.get("image_std")}
-        is_usable = (
-            are_photographs
-            and channels in (1, 3)
-            and all(isinstance(each, list) and len(each) == 3 for each in own.values())
-        )
+        own = _normalisation(self.preprocessor) if are_photographs and channels in (1, 3) else None
+        if own == {} and settings is not None:
+            warn(
+                f"The backbone '{self.identity['name']}' came without a usable preprocessor_config.json, so "
+                "its pictures are normalised by the training images. If it has one, fetch that and train "
+                "again."
+            )
+        registers = getattr(settings, "num_register_tokens", 0)
         return BackboneConfig.parse(
-            {**self.identity, "side": side, "features": len(features), **(own if is_usable else {})}
+            {**self.identity, "side": side, "features": len(features), "registers": registers, **(own or {})}
         )
 
     @torch.no_grad()
-    def __call__(self, pictures: Tensor, side: int) -> Tensor:
+    def __call__(self, pictures: Tensor, side: int, registers: int = 0) -> Tensor:
         """Features (n, features) of pictures (n, channels, height, width), each from that picture alone."""
         if pictures.shape[1] == 1 and getattr(self._settings, "num_channels", 1) == 3:
             pictures = pictures.expand(-1, 3, -1, -1)
-        network = self.network.to(pictures.device)
+        network = self.network if torch.compiler.is_exporting() else self.network.to(pictures.device)
         takes = inspect.signature(network.forward).parameters if self._settings is not None else {}
         options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
-        with _ONE_CALLER, evaluating(network):
-            chunks = pictures.split(max(1, _CHUNK_PIXELS // side**2))
-            return torch.cat([_pooled(network(_resized(chunk, side), **options)) for chunk in chunks])
+        mixed = torch.autocast(pictures.device.type, torch.bfloat16) if self.is_mixed else nullcontext()
+        with _ONE_CALLER, evaluating(network), mixed:
+            chunks = pictures.split(max(1, _CHUNK_PIXELS[pictures.is_cpu] // side**2))
+            return torch.cat(
+                [_pooled(network(_resized(chunk, side), **options), registers) for chunk in chunks]
+            )
 
     @property
     def _settings(self) -> Any:
@@ -117,7 +141,7 @@ def open_backbone(source: Source, revision: str | None = None) -> Backbone:
     found = open_pretrained(name := os.fspath(source), revision)
     kind, name = ("hub", name) if found.revision else ("folder", str(Path(name).resolve()))
     identity = {"kind": kind, "name": name, "revision": found.revision, "digest": found.digest}
-    return Backbone(found.network, identity, found.preprocessor)
+    return Backbone(found.network, identity, found.preprocessor, found.earlier_digest)
 
 
 def needed_backbone(config: BackboneConfig | None, source: Source | None) -> Backbone | None:
@@ -133,12 +157,32 @@ def needed_backbone(config: BackboneConfig | None, source: Source | None) -> Bac
             else f"This model needs the backbone '{config.name}'. Give its name or folder, or leave it out."
         )
     backbone = open_backbone(config.name if source is None else source, config.revision)
-    if backbone.identity["digest"] != config.digest:
+    if config.digest not in (backbone.identity["digest"], backbone.earlier_digest):
         raise UsageError(
             f"The backbone '{backbone.identity['name']}' is not the one that the model was trained with: "
             f"'{config.name}' with the digest {config.digest[:12]}. Give that one as --backbone."
         )
     return backbone
+
+
+def _normalisation(stated: dict[str, Any]) -> dict[str, Any]:
+    """The one mean and deviation that do to colours from 0 to 1 all that an image processor's steps would."""
+    if not stated:
+        return {}
+    scale = 255 * (stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1)
+    offset = bool(stated.get("rescale_offset") and stated.get("do_rescale", True))
+    is_bgr, mean, deviation = bool(stated.get("do_flip_channel_order")), np.zeros(3), np.ones(3)
+    if stated.get("do_normalize", "image_mean" in stated):
+        if not all(np.size(stated.get(name) or ()) in (1, 3) for name in ("image_mean", "image_std")):
+            return {}
+        mean, deviation = mean + stated["image_mean"], deviation * stated["image_std"]
+    if stated.get("include_top") and stated.get("image_std"):  # EfficientNet's divides once more
+        deviation = deviation * stated["image_std"]
+    return {
+        "mean": ((mean + offset) / scale).round(9).tolist(),
+        "deviation": (deviation / scale).round(9).tolist(),
+        "is_bgr": is_bgr,
+    }
 
 
 def _resized(pictures: Tensor, side: int) -> Tensor:
@@ -147,12 +191,13 @@ def _resized(pictures: Tensor, side: int) -> Tensor:
     return interpolate(pictures, (side, side), mode="bicubic", antialias=pictures.shape[-1] > side)
 
 
-def _pooled(output: Any) -> Tensor:
+def _pooled(output: Any, registers: int) -> Tensor:
     """From vectors, maps (n, features, height, width) or tokens (n, tokens, features)."""
     output = getattr(output, "last_hidden_state", output)
     output = (output[0] if isinstance(output, tuple | list) else output).float()
     if output.ndim == 3:  # the first is often a class token
-        return torch.cat([output[:, 0], output.mean(dim=1)], dim=-1)
+        tokens = torch.cat([output[:, :1], output[:, 1 + registers :]], dim=1) if registers else output
+        return torch.cat([output[:, 0], tokens.mean(dim=1)], dim=-1)
     return output.mean(dim=(2, 3)) if output.ndim == 4 else output.flatten(1)
 
 

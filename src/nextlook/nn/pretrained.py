@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,16 @@ from torch import nn
 
 from nextlook.errors import UsageError, first_line, listed
 
-_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json")
+_NETWORK = ("config.json", "*.safetensors", "*.safetensors.index.json")
+_PREPROCESSOR, _PROCESSOR = "preprocessor_config.json", "processor_config.json"
 
 
 @dataclass(frozen=True)
 class Pretrained:
     network: nn.Module
     revision: str | None  # the hub's commit; a folder has none
-    digest: str  # of its files
+    digest: str  # of its network's files. A model keeps its own record of the preprocessing.
+    earlier_digest: str
     preprocessor: dict[str, Any]
 
 
@@ -43,8 +46,7 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
             attn_implementation="eager",
             output_loading_info=True,
         )
-        preprocessor = folder / "preprocessor_config.json"
-        options = json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {}
+        options = _stated(folder / _PROCESSOR).get("image_processor") or _stated(folder / _PREPROCESSOR)
     except Exception as error:  # the hub and the loaders raise many kinds
         raise UsageError(
             f"Cannot open the backbone '{name}'. Give a hub name such as facebook/dinov2-small, or a folder "
@@ -57,23 +59,38 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):  # which is unused
         raise UsageError(f"The backbone '{name}' has no weights for {listed(missing, 2)}. Save it again.")
     network = getattr(network, "vision_model", network).float()
-    return Pretrained(network, None if is_folder else folder.name, _digest(folder), options)
+    return Pretrained(network, None if is_folder else folder.name, *_digests(folder), options)
 
 
 def _downloaded(name: str, revision: str | None) -> Path:
     import huggingface_hub as hub
 
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=[*_FILES]))
+        return Path(
+            hub.snapshot_download(
+                name, revision=revision, allow_patterns=[*_NETWORK, _PREPROCESSOR, _PROCESSOR]
+            )
+        )
     except OSError:  # some mirrors serve a model's files, but do not list them
-        names = ("config.json", "preprocessor_config.json", "model.safetensors")
-        files = [hub.hf_hub_download(name, each, revision=revision) for each in names]
+        files = [
+            hub.hf_hub_download(name, each, revision=revision)
+            for each in ("config.json", "model.safetensors")
+        ]
+        for each in (_PREPROCESSOR, _PROCESSOR):
+            with suppress(OSError, hub.errors.EntryNotFoundError):  # a model has one of the two, or neither
+                hub.hf_hub_download(name, each, revision=revision)
         return Path(files[0]).parent
 
 
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(path for pattern in _FILES for path in folder.glob(pattern)):
+def _stated(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def _digests(folder: Path) -> tuple[str, str]:
+    """Without the preprocessor's file, and with it."""
+    without, together = hashlib.sha256(), hashlib.sha256()
+    for path in sorted(path for pattern in (*_NETWORK, _PREPROCESSOR) for path in folder.glob(pattern)):
         with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+            together.update(own := hashlib.file_digest(file, "sha256").digest())
+        without.update(own * (path.name != _PREPROCESSOR))
+    return without.hexdigest(), together.hexdigest()

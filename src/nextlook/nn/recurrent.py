@@ -1,6 +1,7 @@
 """The recurrent observer: EXPAC's F, R and C (sections 3.1.1 and 3.1.2)."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -79,7 +80,7 @@ class RecurrentObserver(Observer):
 def start_with_places(observer: RecurrentObserver, grid: Grid, height: float) -> None:
     """Set F_l to a bump for each feature, so that the feature answers only around a place of its own."""
     places = (grid.positions / observer.last_position).float()
-    *_, output = observer.where
+    output = cast(nn.Linear, observer.where[-1])
     centres = torch.rand(output.out_features, 2) * places[-1]
     bumps = (-(places[:, None] - centres).square().sum(dim=-1) / (2 * _BUMP_WIDTH**2)).exp() - _BUMP_EDGE
     hidden = observer.where[:2](2 * places - 1)
@@ -108,7 +109,7 @@ def start_as_maximum(observer: RecurrentObserver) -> None:
     gain = observer.state_norm.weight
     gain[excess], gain[latest], gain[-1] = deviation, -deviation, 0
     observer.state_norm.bias.copy_(gain * (mean - from_state.bias) / deviation)
-    first = observer.classifier[0].weight
+    first = cast(nn.Linear, observer.classifier[0]).weight
     first[:, latest] = first[:, excess]
 
 

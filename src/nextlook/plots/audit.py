@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from nextlook.plots.png import png_of
+from nextlook.plots.files import file_of
 
 
-def audit_plot(title: str, panels: Mapping[str, NDArray[np.float64]]) -> bytes:
+def audit_plot(title: str, panels: Mapping[str, NDArray[np.float64]], suffix: str) -> bytes:
     """Each panel has bins (bins, 5): the prediction, the KL and its error, the fall and its error."""
     with matplotlib.style.context("default"):
         figure = Figure((9, 4.4), dpi=110, layout="constrained")
@@ -26,4 +26,4 @@ def audit_plot(title: str, panels: Mapping[str, NDArray[np.float64]]) -> bytes:
             axes.set(title=name, xlabel="Predicted gain (nats)", ylabel="Measured (nats)")
             axes.grid(color="0.92")
         figure.axes[0].legend(loc="upper left", frameon=False)
-        return png_of(figure)
+        return file_of(figure, suffix)

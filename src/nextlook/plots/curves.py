@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from nextlook.plots.files import file_of
 from nextlook.plots.panels import shortened
-from nextlook.plots.png import png_of
 
 
 def operating_points(scores: NDArray[np.float32], is_own: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -19,7 +19,7 @@ def operating_points(scores: NDArray[np.float32], is_own: NDArray[np.bool_]) -> 
     return np.array([hits / hits[-1], alarms / alarms[-1], hits / (hits + alarms)])
 
 
-def curves_plot(title: str, curves: Mapping[str, tuple[NDArray[np.float64], float]]) -> bytes:
+def curves_plot(title: str, curves: Mapping[str, tuple[NDArray[np.float64], float]], suffix: str) -> bytes:
     """From each class's operating points and AUC."""
     with matplotlib.style.context("default"):
         figure = Figure((9, 4.6), dpi=110, layout="constrained")
@@ -37,4 +37,4 @@ def curves_plot(title: str, curves: Mapping[str, tuple[NDArray[np.float64], floa
         legend = roc.legend(lines, ["x"] * len(lines), loc="lower right", frameon=False, fontsize=8)
         for text, name in zip(legend.get_texts(), names, strict=True):
             text.set(text=name, parse_math=False)
-        return png_of(figure)
+        return file_of(figure, suffix)

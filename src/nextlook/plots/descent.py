@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import SubFigure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter
@@ -16,7 +16,6 @@ from nextlook.core.pyramid import Pyramid
 from nextlook.core.trace import Trace
 from nextlook.plots.notebook import draw_beliefs
 from nextlook.plots.panels import CHOSEN, UNSEEN_COLOUR, Explained, draw_patch, shortened, show_picture
-from nextlook.plots.png import pixels_of
 
 _EVIDENCE = "#e8177d"
 _WIDTH, _TOP, _ROW = 12.0, 4.3, 1.45  # inches
@@ -24,10 +23,20 @@ _COLUMNS = 11
 _LEAST_MARK = 0.02  # of the scene's longer side, so that a tiny box can be seen
 
 
-def descent(explained: Explained) -> NDArray[np.uint8]:
-    trace, pyramid = explained.trace, Pyramid.model_validate(explained.space)
-    rows, top = math.ceil((trace.steps - 1) / _COLUMNS), _TOP * min(1, 4 / (len(pyramid.levels) + 1) + 0.1)
-    figure = Figure((_WIDTH, top + rows * _ROW), dpi=110, layout="constrained")
+def descent_size(explained: Explained) -> tuple[float, float]:
+    """The width and height, in inches."""
+    top, rows = _extent(explained)
+    return _WIDTH, top + rows * _ROW
+
+
+def _extent(explained: Explained) -> tuple[float, int]:
+    """The height of the upper panels, and the rows of patches."""
+    panels = len(Pyramid.model_validate(explained.space).levels) + 1
+    return _TOP * min(1, 4 / panels + 0.1), math.ceil((explained.trace.steps - 1) / _COLUMNS)
+
+
+def draw_descent(figure: SubFigure, explained: Explained) -> None:
+    trace, pyramid, (top, rows) = explained.trace, Pyramid.model_validate(explained.space), _extent(explained)
     share = f"{100 * trace.pixels_read[-1]:.2g}% of the pixels"
     verdict = f"{shortened(trace.label, 30)} ({trace.probability:.1%}) from {share}"
     figure.suptitle(
@@ -46,7 +55,6 @@ def descent(explained: Explained) -> NDArray[np.uint8]:
     draw_beliefs(belief, trace, inside=True)
     belief.set_box_aspect(1)
     _draw_patches(below, explained, pyramid, rows)
-    return pixels_of(figure)
 
 
 def _scale(level: int) -> str:

@@ -18,8 +18,15 @@ _BANNED = 255  # in a map's bytes
 _LARGEST_LOSSLESS = 96 * 96
 
 
-def explorer_data(models: Mapping[str, Sequence[Explained]], labels: Sequence[str | None]) -> dict[str, Any]:
-    """Each model has an episode for each of the same images, whose true classes are `labels`."""
+def explorer_data(
+    models: Mapping[str, Sequence[Explained]],
+    labels: Sequence[str | None],
+    mistakes: Mapping[str, Mapping[str, int]] | None = None,
+) -> dict[str, Any]:
+    """Each model has an episode for each of the same images, whose true classes are `labels`.
+
+    `mistakes` counts each model's by class, among all the images that were scored.
+    """
     palette = colormaps["viridis"](np.linspace(0, 1, _BANNED), bytes=True)[:, :3].tolist()
     return {
         "palette": [f"#{red:02x}{green:02x}{blue:02x}" for red, green, blue in palette],
@@ -27,7 +34,10 @@ def explorer_data(models: Mapping[str, Sequence[Explained]], labels: Sequence[st
             {"name": each.name, "label": label, "size": each.trace.size, "picture": _data_uri(each.picture)}
             for each, label in zip(next(iter(models.values())), labels, strict=True)
         ],
-        "models": [_model(name, episodes, labels) for name, episodes in models.items()],
+        "models": [
+            _model(name, episodes, labels) | {"mistakes": [*(mistakes or {}).get(name, {}).items()]}
+            for name, episodes in models.items()
+        ],
     }
 
 
@@ -52,10 +62,13 @@ def _episode(explained: Explained, label: str | None) -> dict[str, Any]:
     is_plain = (
         isinstance(space, Geometry) and space.scales == 1 and space.retina is None and trace.gist_size is None
     )
+    reasons, near_ties = trace.reasons, trace.near_ties
     steps = [
         {
             "box": explained.box(trace.positions[step]),
             "area": round(float(trace.area[step]), 4),
+            "reason": reasons[step],
+            "isNearTie": near_ties[step],
             "leader": int(belief.argmax()),
             "belief": [round(float(belief[index]), 4) for index in shown],
             "map": _map(explained.score_map(step), trace.score_unit),

@@ -1,17 +1,16 @@
-"""Explanations as a sheet (PNG) and as an animation (GIF)."""
+"""Explanations as a sheet, and as an animation."""
 
 import io
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from PIL import Image
 
 from nextlook.plots import panels
-from nextlook.plots.descent import descent
+from nextlook.plots.descent import descent_size, draw_descent
+from nextlook.plots.files import file_of, pixels_of
 from nextlook.plots.panels import Explained
-from nextlook.plots.png import pixels_of
 
 Panel = Callable[[Axes, Explained, int], None]
 
@@ -20,13 +19,24 @@ _PANEL, _GAP, _HEADING = 1.6, 0.32, 0.62  # inches
 _STEP_MILLISECONDS, _LAST_MILLISECONDS = 1100, 2800
 
 
-def sheet(explanations: Sequence[Explained]) -> bytes:
-    """A PNG with a block for each image and, in each block, a column for each step or a descent."""
-    columns = 1 + max(explained.trace.steps for explained in explanations)
-    blocks = [descent(each) if each.patches else _block(each, columns) for each in explanations]
-    file = io.BytesIO()
-    Image.fromarray(np.concatenate(blocks)).save(file, "PNG")
-    return file.getvalue()
+def sheet(explanations: Sequence[Explained], suffix: str = ".png") -> bytes:
+    """A block for each of one model's episodes and, in each block, a column for each step or a descent."""
+    columns, descends = (
+        1 + max(each.trace.steps for each in explanations),
+        all(each.patches for each in explanations),
+    )
+    widths, heights = zip(
+        *(descent_size(each) if descends else _size(len(_panels(each)), columns) for each in explanations),
+        strict=True,
+    )
+    figure = Figure((widths[0], sum(heights)), dpi=_DOTS_PER_INCH, layout="constrained" if descends else None)
+    blocks = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False, hspace=0)[:, 0]
+    for block, explained in zip(blocks, explanations, strict=True):
+        if descends:
+            draw_descent(block, explained)
+        else:
+            _draw_block(block, explained, columns)
+    return file_of(figure, suffix)
 
 
 def animation(explanations: Sequence[Explained]) -> bytes:
@@ -51,11 +61,13 @@ def _panels(explained: Explained) -> dict[str, Panel]:
     return imagined | scores | read | {"Seen so far": panels.draw_seen, "Belief": panels.draw_belief}
 
 
-def _block(explained: Explained, columns: int) -> np.ndarray:
+def _draw_block(block: SubFigure, explained: Explained, columns: int) -> None:
     trace, rows = explained.trace, _panels(explained)
     label = panels.shortened(trace.label, 30)
     verdict = f"{label} ({trace.probability:.1%}) from {trace.area[-1]:.0%} of the scene"
-    page = _Page(len(rows), columns, f"{panels.shortened(explained.name, 50)}: {verdict}, seed {trace.seed}")
+    page = _Page(
+        block, len(rows), columns, f"{panels.shortened(explained.name, 50)}: {verdict}, seed {trace.seed}"
+    )
     reference = page.axes(0, 0)
     reference.set_title("For reference", fontsize=9)
     panels.draw_scene(reference, explained)
@@ -64,29 +76,31 @@ def _block(explained: Explained, columns: int) -> np.ndarray:
             axes = page.axes(row, step + 1)
             draw(axes, explained, step)
             if row == 0:
-                axes.set_title(f"Glimpse {step + 1}", fontsize=9)
+                axes.set_title(f"Glimpse {step + 1}" + ", a near-tie" * trace.near_ties[step], fontsize=9)
             if step == 0:
                 axes.set_ylabel(name, fontsize=9)
-    return page.pixels()
 
 
 def _frame(explained: Explained, step: int, columns: int) -> Image.Image:
     heading = f"{panels.shortened(explained.name, 40)}: glimpse {step + 1} of {explained.trace.steps}"
-    page = _Page(1, columns, heading)
+    page = _Page(figure := Figure(_size(1, columns), dpi=_DOTS_PER_INCH), 1, columns, heading)
     for column, (name, draw) in enumerate(_panels(explained).items()):
         axes = page.axes(0, column)
         draw(axes, explained, step)
         axes.set_title(name, fontsize=9)
     # Each frame has its own palette, and this method keeps thin outlines and text in their colours.
-    return Image.fromarray(page.pixels()).quantize(method=Image.Quantize.MAXCOVERAGE)
+    return Image.fromarray(pixels_of(figure)).quantize(method=Image.Quantize.MAXCOVERAGE)
+
+
+def _size(rows: int, columns: int) -> tuple[float, float]:
+    return _GAP + columns * (_PANEL + _GAP), _HEADING + rows * (_PANEL + _GAP)
 
 
 class _Page:
     """A grid of square panels under a heading. It needs neither pyplot nor a display."""
 
-    def __init__(self, rows: int, columns: int, heading: str) -> None:
-        self._width, self._height = _GAP + columns * (_PANEL + _GAP), _HEADING + rows * (_PANEL + _GAP)
-        self._figure = Figure((self._width, self._height), dpi=_DOTS_PER_INCH)
+    def __init__(self, figure: Figure | SubFigure, rows: int, columns: int, heading: str) -> None:
+        self._figure, (self._width, self._height) = figure, _size(rows, columns)
         corner = _GAP / self._width, 1 - 0.12 / self._height
         self._figure.text(*corner, heading, fontsize=10, weight="bold", va="top", parse_math=False)
 
@@ -95,7 +109,3 @@ class _Page:
         bottom = self._height - _HEADING - row * (_PANEL + _GAP) - _PANEL
         width, height = self._width, self._height
         return self._figure.add_axes((left / width, bottom / height, _PANEL / width, _PANEL / height))
-
-    def pixels(self) -> np.ndarray:
-        """(height, width, 3)"""
-        return pixels_of(self._figure)

@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nextlook.core.boxes import box_centres
 from nextlook.core.trace import Trace
+from nextlook.plots.files import file_of
 from nextlook.plots.panels import shortened, shown_classes
-from nextlook.plots.png import png_of
 
 
 def picture_of_trace(trace: Trace) -> bytes:
@@ -26,7 +26,7 @@ def picture_of_trace(trace: Trace) -> bytes:
         route, belief = figure.subplots(1, 2, width_ratios=(2, 3))
         _draw_route(route, trace)
         draw_beliefs(belief, trace)
-        return png_of(figure)
+        return file_of(figure)
 
 
 def _draw_route(axes: Axes, trace: Trace) -> None:

@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 from nextlook.plots.explorer import explorer_data
 from nextlook.plots.panels import Explained
 
-_SCRIPTS = ("elements.js", "charts.js", "views.js", "explorer.js")
+_SCRIPTS = ("elements.js", "address.js", "pairs.js", "charts.js", "views.js", "explorer.js")
 
 
 def render(title: str, data: dict[str, Any], **content: Any) -> bytes:

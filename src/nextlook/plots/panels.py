@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from nextlook.core.boxes import Box, box_centres
 from nextlook.core.geometry import Geometry
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.scene import Scene
+from nextlook.core.scene import Pixels, Scene
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace, label_index
 from nextlook.plots.seen import covered, seen_through
@@ -114,11 +114,15 @@ def picture_of(scene: Scene, longest_side: int = _LONGEST_SIDE) -> NDArray[np.fl
     """A scene as a small RGB picture. Anything but bytes is stretched over its own range."""
     scale = min(1.0, longest_side / max(scene.shape[:2]))
     height, width = (max(1, round(side * scale)) for side in scene.shape[:2])
-    # Resampling would spread a NaN, which is allowed where no glimpse falls, over the whole picture.
+    # Resampling would spread an infinity, which is allowed where no glimpse falls, over the whole picture.
     if isinstance(scene, np.ndarray) and scene.dtype.kind == "f":
-        scene = np.nan_to_num(scene, posinf=0, neginf=0)
-    shrunk = np.nan_to_num(resize(scene, height, width), posinf=0, neginf=0)
-    return _as_rgb(shrunk, 255 if scene.dtype == np.uint8 else None)
+        scene = np.where(np.isinf(scene), np.nan, scene)
+    return _as_rgb(_darkest_in_gaps(resize(scene, height, width)), 255 if scene.dtype == np.uint8 else None)
+
+
+def _darkest_in_gaps(pixels: Pixels) -> Pixels:
+    is_known = np.isfinite(pixels)
+    return np.where(is_known, pixels, pixels[is_known].min() if is_known.any() else 0)
 
 
 def patches_of(scene: Scene, trace: Trace, space: Space) -> list[NDArray[np.float32]]:
@@ -127,7 +131,7 @@ def patches_of(scene: Scene, trace: Trace, space: Space) -> list[NDArray[np.floa
         return []
     windows = map(Box._make, space.windows(trace.positions, np.array(trace.size)).tolist())
     reads = [
-        at_level(scene, level, window)
+        _darkest_in_gaps(at_level(scene, level, window))
         for level, window in zip(trace.positions[:, 0].tolist(), windows, strict=True)
     ]
     low, high = (0, 255) if scene.dtype == np.uint8 else (min(map(np.min, reads)), max(map(np.max, reads)))

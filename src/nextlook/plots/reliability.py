@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from nextlook.plots.png import png_of
+from nextlook.plots.files import file_of
 
 _MOST_PANELS, _COLUMNS = 8, 4
 _MOST_BINS, _FEWEST_IN_A_BIN = 10, 30
@@ -24,6 +24,7 @@ def reliability_plot(
     after: NDArray[np.float32],
     is_right: NDArray[np.bool_],
     temperatures: Sequence[float],
+    suffix: str,
 ) -> bytes:
     """From the top probabilities (images, steps), before and after a temperature for each step."""
     steps = np.unique(np.linspace(0, len(temperatures) - 1, _MOST_PANELS).round().astype(int)).tolist()
@@ -43,4 +44,4 @@ def reliability_plot(
             axes.set_title(f"Glimpse {step + 1}, temperature {temperatures[step]:.2f}", fontsize=9)
             axes.legend(loc="upper left", frameon=False, fontsize=8)
             axes.tick_params(labelsize=8)
-        return png_of(figure)
+        return file_of(figure, suffix)

@@ -4,6 +4,7 @@ import io
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,15 +12,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nextlook.core.boxes import Box
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes import conversions, pillow, tiff
-from nextlook.scenes.conversions import Conversions, faults_explained
+from nextlook.scenes import conversions, ome_zarr, pillow, slides
+from nextlook.scenes.conversions import USUAL, Decoding, Notes, faults_explained
 from nextlook.scenes.limits import check_extent
-from nextlook.scenes.tiles import TiledPixels
 
-_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".svs", ".ndpi")
+_SLIDE_SUFFIXES = (".svs", ".ndpi", ".scn")
+_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".qptiff", *_SLIDE_SUFFIXES)
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,44 @@ class Deferred(ABC):
         """Anything else that `open_scene` takes."""
 
 
-def open_scene(source: Any, done: Conversions | None = None) -> Scene:
-    """A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor. The pixels' type is kept.
+def open_scene(source: Any, notes: Notes | None = None, decoding: Decoding = USUAL) -> Scene:
+    """A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor.
 
-    A tiled TIFF stays on disk. `done` gets the names of the conversions made.
+    The pixels' type is kept, unless some may lack data: they are then floats, and NaN there. A tiled file
+    stays on disk.
     """
-    done = set() if done is None else done
+    notes = Notes() if notes is None else notes
     source = source.read() if isinstance(source, Deferred) else source
     if isinstance(source, str | os.PathLike | Encoded):
         with faults_explained():
-            source = _decode(source, done)
-    return source if isinstance(source, LazyPixels) else as_pixels(source)
+            source = _decode(source, notes, decoding)
+    elif not isinstance(source, LazyPixels):
+        source = given_pixels(source, notes, decoding)
+    if isinstance(source, LazyPixels):
+        return source
+    conversions.note_gaps(pixels := as_pixels(source), notes)
+    return pixels
+
+
+def given_pixels(array: Any, notes: Notes, decoding: Decoding) -> Pixels:
+    """Those of an array, a tensor or a PIL image."""
+    if isinstance(array, Image.Image):
+        with faults_explained():
+            array = pillow.pixels_of(array, notes, decoding)
+    return _marked(as_pixels(array), decoding.nodata)
+
+
+def stored_size(path: str | os.PathLike[str], decoding: Decoding) -> tuple[int, int]:
+    """From the file's header, so not always upright."""
+    with faults_explained():
+        if Path(path).is_dir() or Path(path).suffix.lower() in slides.SUFFIXES:
+            return _decode(path, Notes(), decoding).shape[:2]
+        with Path(path).open("rb") as file:
+            if file.read(4) not in _TIFF_SIGNATURES:
+                return pillow.size_of(file)
+        from nextlook.scenes.tiff import Tiff
+
+        return Tiff(Path(path).open("rb"), decoding).levels[0].size
 
 
 def read_image(source: Any) -> Pixels:
@@ -61,9 +89,6 @@ def read_image(source: Any) -> Pixels:
 def as_pixels(array: Any) -> Pixels:
     if isinstance(array, torch.Tensor):
         array = array.detach().cpu().movedim(0, -1) if array.ndim == 3 else array.detach().cpu()
-    elif isinstance(array, Image.Image):
-        with faults_explained():
-            array = pillow.pixels_of(array, set())
     try:
         pixels = np.asarray(array)
     except (TypeError, ValueError) as error:
@@ -85,23 +110,36 @@ def name_of(source: Any, index: int) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else f"image {index}"
 
 
-def _decode(source: str | os.PathLike[str] | Encoded, done: Conversions) -> Scene:
+def _marked(pixels: Pixels, nodata: float | None) -> Pixels:
+    return pixels if nodata is None else conversions.with_gaps(pixels, conversions.equal_to(pixels, nodata))
+
+
+def _decode(source: str | os.PathLike[str] | Encoded, notes: Notes, decoding: Decoding) -> Scene:
+    path = None if isinstance(source, Encoded) else Path(source)
+
     def opened() -> IO[bytes]:
         return io.BytesIO(source.content or b"") if isinstance(source, Encoded) else Path(source).open("rb")
 
-    suffix = "" if isinstance(source, Encoded) else Path(source).suffix.lower()
+    suffix = "" if path is None else path.suffix.lower()
+    if path is not None and path.is_dir():
+        if not ome_zarr.is_zarr(path):
+            raise UnreadableImageError("This is a folder, and not OME-Zarr. Give an image in it.")
+        return ome_zarr.open_zarr(path, notes, decoding)
     with opened() as file:
-        signature = file.read(4)
-        if not signature:
+        if not (signature := file.read(4)):
             raise UnreadableImageError("The file is empty.")
-        if signature not in tiff.SIGNATURES:
-            return pillow.decode(file, suffix, done)
-        if suffix not in _TIFF_SUFFIXES:
-            done.add(conversions.MISNAMED)
-        picture = tiff.Tiff(opened())
+        if path is not None and suffix in slides.SUFFIXES:
+            return slides.open_slide(path, notes, decoding)
+        if signature not in _TIFF_SIGNATURES:
+            return _marked(as_pixels(pillow.decode(file, suffix, notes, decoding)), decoding.nodata)
+        from nextlook.scenes.tiff import Tiff  # tifffile is slow to import
+
+        notes.update([conversions.MISNAMED] * (suffix not in _TIFF_SUFFIXES))
+        picture = Tiff(opened(), decoding)
+        picture.describe(notes)
         if not picture.is_decodable:
+            if path is not None and suffix in _SLIDE_SUFFIXES and find_spec("openslide"):
+                return slides.open_slide(path, notes, decoding)
             picture.check_fit_for_pillow()
-            return pillow.decode(file, "", done)
-    if picture.has_tiles:
-        return TiledPixels(picture, Box(0, 0, *picture.levels[0].size), picture.blank(done))
-    return picture.whole(done)
+            return _marked(as_pixels(pillow.decode(file, "", notes, decoding)), picture.nodata)
+    return picture.tiled(notes) if picture.has_tiles else picture.whole(notes)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from nextlook.core.boxes import Box
@@ -32,11 +33,16 @@ def block_means(pixels: Pixels, level: int) -> Pixels:
         torch.from_numpy(pixels[top : top + rows].astype(np.float32, order="C"))
         for top in range(0, len(pixels), rows)
     )
-    means = [
-        avg_pool2d(strip.permute(2, 0, 1)[None], 1 << level, ceil_mode=True)[0].permute(1, 2, 0)
-        for strip in strips
-    ]
-    return torch.cat(means).numpy()
+    return torch.cat([_means(strip, 1 << level, pixels.dtype.kind == "f") for strip in strips]).numpy()
+
+
+def _means(values: Tensor, side: int, may_have_gaps: bool) -> Tensor:
+    """Of the pixels that have data."""
+    if may_have_gaps and (is_missing := values.isnan()).any():
+        return _means(values.masked_fill(is_missing, 0), side, False) / _means(
+            (~is_missing).float(), side, False
+        )
+    return avg_pool2d(values.permute(2, 0, 1)[None], side, ceil_mode=True)[0].permute(1, 2, 0)
 
 
 @dataclass(frozen=True)

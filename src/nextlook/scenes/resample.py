@@ -11,7 +11,8 @@ from torch import Tensor
 
 from nextlook.core.scene import LazyPixels, Pixels, Scene
 
-_STRIP_VALUES = 1 << 20  # converted to floats at a time, so that a huge box needs no huge copy
+_BAND = 32
+_STRIP_VALUES = 1 << 19  # converted to floats at a time, so that a huge box needs no huge copy
 
 
 def area_weights(start: int, count: int, canvas: int, scene: int) -> NDArray[np.float32]:
@@ -31,25 +32,57 @@ def resample(scene: Scene, rows: NDArray[np.float32], columns: NDArray[np.float3
         return scene.resampled(rows, columns)
     height, width, channels = scene.shape
     strip = max(1, _STRIP_VALUES // (width * channels))
-    total = np.zeros((len(rows), len(columns), channels), np.float32)
+    total = Resampling(rows, columns, channels)
     for top in range(0, height, strip):
-        add_resampled(total, scene[top : top + strip], rows[:, top : top + strip], columns)
-    return total
+        total.add(scene[top : top + strip], top, 0)
+    return total.result()
 
 
-def add_resampled(
-    total: NDArray[np.float32], piece: Pixels, rows: NDArray[np.float32], columns: NDArray[np.float32]
-) -> None:
-    """Add what a piece of a scene gives to the result, in just the rows and columns that it reaches."""
-    down, across = _reach(rows), _reach(columns)
-    values = torch.from_numpy(piece.astype(np.float32, order="C"))
-    shortened = (torch.from_numpy(rows[down]) @ values.flatten(1)).unflatten(1, piece.shape[1:])
-    total[down, across] += (shortened.mT.contiguous() @ torch.from_numpy(columns[across]).T).mT.numpy()
+class Resampling:
+    """A result that is summed from pieces of a scene. NaN marks a pixel without data, which has no weight."""
+
+    def __init__(self, rows: NDArray[np.float32], columns: NDArray[np.float32], channels: int) -> None:
+        self._rows, self._columns = rows, columns
+        self._total = np.zeros((len(rows), len(columns), channels), np.float32)
+        self._missing: NDArray[np.float32] | None = None  # the weight that fell on such pixels
+
+    def add(self, piece: Pixels, top: int, left: int) -> None:
+        values = torch.from_numpy(piece.astype(np.float32, order="C"))
+        if piece.dtype.kind == "f" and (is_missing := values.isnan()).any():
+            self._missing = np.zeros_like(self._total) if self._missing is None else self._missing
+            self._add_to(self._missing, is_missing.float(), top, left)
+            values.masked_fill_(is_missing, 0)
+        self._add_to(self._total, values, top, left)
+
+    def result(self) -> NDArray[np.float32]:
+        if self._missing is None:
+            return self._total
+        return (self._total / np.where(self._missing < 0.999, 1 - self._missing, np.nan)).astype(np.float32)
+
+    def _add_to(self, total: NDArray[np.float32], values: Tensor, top: int, left: int) -> None:
+        height, width, _ = values.shape
+        down, shortened = _banded_product(self._rows[:, top : top + height], values.flatten(1))
+        turned = shortened.view(-1, width, values.shape[2]).transpose(0, 1).flatten(1)
+        across, both = _banded_product(self._columns[:, left : left + width], turned)
+        total[down, across] += both.view(len(both), len(shortened), -1).transpose(0, 1).numpy()
 
 
-def _reach(weights: NDArray[np.float32]) -> slice:
-    reached = np.flatnonzero(weights.any(axis=1))
-    return slice(reached[0], reached[-1] + 1)
+def _banded_product(weights: NDArray[np.float32], values: Tensor) -> tuple[slice, Tensor]:
+    """The rows of `weights` that are not zero, and their product with `values`.
+
+    A row's weights lie side by side, so a few rows at a time need only a few of the values.
+    """
+    reach, parts = _reach(weights.any(axis=1)), []
+    for start in range(reach.start, reach.stop, _BAND):
+        band = weights[start : min(start + _BAND, reach.stop)]
+        used = _reach(band.any(axis=0))
+        parts.append(torch.from_numpy(band[:, used]) @ values[used])
+    return reach, torch.cat(parts)
+
+
+def _reach(is_used: NDArray[np.bool_] | np.bool_) -> slice:
+    used = np.flatnonzero(is_used)
+    return slice(used[0], used[-1] + 1)
 
 
 def resize(scene: Scene, height: int, width: int) -> NDArray[np.float32]:

@@ -1,9 +1,10 @@
-"""A tiled or pyramidal TIFF as a scene, of which only the tiles that are asked for are read."""
+"""A tiled or pyramidal file as a scene, of which only the tiles that are asked for are read."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,91 @@ from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
 from nextlook.core.scene import LazyPixels, Pixels, Scene
-from nextlook.scenes.conversions import faults_explained
+from nextlook.scenes.conversions import equal_to, faults_explained, with_gaps
 from nextlook.scenes.levels import block_means
-from nextlook.scenes.limits import check_decodable, fits_memory
-from nextlook.scenes.resample import add_resampled
-from nextlook.scenes.tiff import Level, Tiff
+from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
+from nextlook.scenes.resample import Resampling
 
 _SMALL = 512 * 512  # pixels; a box of no more is read at full resolution
 _STRIP_PIXELS = 1 << 22
 _OVERSAMPLING = 4  # the fewest of a coarse level's pixels, along each side, for a pixel of the result
 
+_RECENT_BYTES = 1 << 23  # of decoded tiles, for each level
+
 Weights = NDArray[np.float32]
+
+
+@dataclass
+class Level(ABC):
+    """A picture at one resolution."""
+
+    size: tuple[int, int]
+    tile_size: tuple[int, int]
+    samples: int  # that are stored for a pixel
+    _: KW_ONLY
+    nodata: float | None = None
+    fetched: Counter[str] = field(default_factory=Counter)  # "tiles" and "bytes", from the file
+    _recent: dict[tuple[int, int], Pixels] = field(default_factory=dict)
+
+    @abstractmethod
+    def decoded(self, row: int, column: int) -> Pixels:
+        """One tile's stored values."""
+
+    def finished(self, samples: Pixels, box: Box) -> Pixels:
+        """The stored values of a box, as the scene's pixels."""
+        return samples if self.nodata is None else with_gaps(samples, equal_to(samples, self.nodata))
+
+    def stored_bytes(self) -> Iterator[bytes]:
+        return (tile.tobytes() for _, tile in self.tiles(Box(0, 0, *self.size)))
+
+    def tiles(self, box: Box) -> Iterator[tuple[Box, Pixels]]:
+        """The part of the box in each tile that it touches, counted from the box's corner, and its pixels."""
+        height, width = self.tile_size
+        check_decodable(height, width, self.samples)
+        bottom, right = box.top + box.height, box.left + box.width
+        for row in range(box.top // height, -(-bottom // height)):
+            for column in range(box.left // width, -(-right // width)):
+                top, left = max(box.top, row * height), max(box.left, column * width)
+                extent = min(bottom, (row + 1) * height) - top, min(right, (column + 1) * width) - left
+                inside = Box(top - row * height, left - column * width, *extent)
+                pixels = self.finished(self._tile(row, column)[inside.slices], Box(top, left, *extent))
+                yield Box(top - box.top, left - box.left, *extent), pixels
+
+    def read(self, box: Box) -> Pixels:
+        pixels = None
+        with faults_explained():
+            for place, tile in self.tiles(box):
+                pixels = (
+                    np.empty((*box[2:], tile.shape[2]), tile.dtype.newbyteorder("="))
+                    if pixels is None
+                    else pixels
+                )
+                pixels[place.slices] = tile
+        assert pixels is not None
+        return pixels
+
+    def _tile(self, row: int, column: int) -> Pixels:
+        """Small reads often fall in one tile."""
+        recent = self._recent
+        if (row, column) not in recent:
+            tile = self.decoded(row, column)
+            while recent and tile.nbytes * (len(recent) + 1) > _RECENT_BYTES:
+                del recent[next(iter(recent))]
+            recent[row, column] = tile
+        return recent[row, column]
 
 
 @dataclass(frozen=True)
 class TiledPixels(LazyPixels):
-    tiff: Tiff
+    levels: list[Level]  # from the finest
     box: Box  # of the finest level
     blank: Pixels  # (0, channels)
+
+    @classmethod
+    def of(cls, levels: list[Level], stored: Pixels) -> "TiledPixels":
+        """The whole picture, whose stored values are like those (0, samples)."""
+        check_extent(*levels[0].size, levels[0].samples)
+        return cls(levels, Box(0, 0, *levels[0].size), levels[0].finished(stored[None], Box(0, 0, 1, 0))[0])
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -46,24 +114,23 @@ class TiledPixels(LazyPixels):
 
     def whole(self) -> Pixels:
         check_decodable(*self.shape)
-        return self._read(self.tiff.levels[0], self.box)
+        return self.levels[0].read(self.box)
 
     def resampled(self, rows: Weights, columns: Weights) -> NDArray[np.float32]:
         level = self._level_for(len(rows), len(columns))
-        height, width = self.tiff.levels[0].size
+        height, width = self.levels[0].size
         top, rows = _on_level(rows, self.box.top, height, level.size[0])
         left, columns = _on_level(columns, self.box.left, width, level.size[1])
-        total = np.zeros((len(rows), len(columns), self.shape[2]), np.float32)
+        total = Resampling(rows, columns, self.shape[2])
         with faults_explained():
             for place, tile in level.tiles(Box(top, left, rows.shape[1], columns.shape[1])):
-                down, across = place.slices
-                add_resampled(total, tile, rows[:, down], columns[:, across])
-        return total
+                total.add(tile, place.top, place.left)
+        return total.result()
 
     def at_level(self, level: int, window: Box) -> Pixels:
         """For the whole picture. A file's level serves if it is a power of two smaller, within a pixel."""
-        size, stored = np.array(self.shape[:2]), {0: self.tiff.levels[0]}
-        for each in self.tiff.levels[1:]:
+        size, stored = np.array(self.shape[:2]), {0: self.levels[0]}
+        for each in self.levels[1:]:
             if (
                 abs(size / 2 ** (power := round(math.log2(size.max() / max(each.size)))) - each.size) <= 1
             ).all():
@@ -76,7 +143,7 @@ class TiledPixels(LazyPixels):
         bottom, width = min(top + height, source.size[0]), min(width, source.size[1] - left)
         step = max(1, max(source.tile_size[0], _STRIP_PIXELS // width) >> rest) << rest
         strips = [
-            block_means(self._read(source, Box(row, left, min(step, bottom - row), width)), rest)
+            block_means(source.read(Box(row, left, min(step, bottom - row), width)), rest)
             for row in range(top, bottom, step)
         ]
         pixels = np.concatenate(strips)
@@ -85,38 +152,31 @@ class TiledPixels(LazyPixels):
 
     @property
     def fetched(self) -> tuple[int, int]:
-        counts = sum((level.fetched for level in self.tiff.levels), Counter[str]())
+        counts = sum((level.fetched for level in self.levels), Counter[str]())
         return counts["tiles"], counts["bytes"]
 
     def identity(self) -> Iterator[bytes]:
         """Enough to tell it from any other: the pixels of a picture that fits in memory, in strips."""
-        (height, width, _), finest = self.shape, self.tiff.levels[0]
+        (height, width, _), finest = self.shape, self.levels[0]
         if not fits_memory(*self.shape):
             with faults_explained():
-                yield from self.tiff.levels[-1].stored_bytes()
+                yield from self.levels[-1].stored_bytes()
             return
         for top in range(0, height, rows := finest.tile_size[0]):
-            yield self._read(
-                finest, Box(self.box.top + top, self.box.left, min(rows, height - top), width)
+            yield finest.read(
+                Box(self.box.top + top, self.box.left, min(rows, height - top), width)
             ).tobytes()
 
     def pieces(self) -> Iterator[Pixels]:
         """Every pixel of the file, at every level, a few at a time."""
         with faults_explained():
-            for level in self.tiff.levels:
+            for level in self.levels:
                 yield from (tile for _, tile in level.tiles(Box(0, 0, *level.size)))
-
-    def _read(self, level: Level, box: Box) -> Pixels:
-        pixels = np.empty((box.height, box.width, self.shape[2]), self.dtype)
-        with faults_explained():
-            for place, tile in level.tiles(box):
-                pixels[place.slices] = tile
-        return pixels
 
     def _level_for(self, height: int, width: int) -> Level:
         """The finest at which the box is small, short of one too coarse for a result of this size."""
-        chosen, extent = self.tiff.levels[0], np.array(self.shape[:2], float)
-        for level in self.tiff.levels[1:]:
+        chosen, extent = self.levels[0], np.array(self.shape[:2], float)
+        for level in self.levels[1:]:
             coarser = extent * level.size / chosen.size
             if extent.prod() <= _SMALL or (coarser < _OVERSAMPLING * np.array([height, width])).any():
                 break

@@ -74,6 +74,7 @@ def with_backbone(sensor: Sensor, config: BackboneConfig, backbone: Backbone | N
     if not isinstance(sensor, PyramidSensor):
         return BackboneSensor(sensor, config, backbone)
     sensor.backbone_features, sensor.encode = config.features, partial(encoded, sensor, config, backbone)
+    sensor._networks = (backbone.network,) if backbone else ()
     return sensor
 
 
@@ -83,4 +84,6 @@ def encoded(sensor: Sensor, config: BackboneConfig, backbone: Backbone | None, p
     if config.mean and config.deviation:
         colours = sensor.restore(pictures) / (sensor.preprocessing.white or 1)
         pictures = (colours - colours.new_tensor(config.mean)) / colours.new_tensor(config.deviation)
-    return backbone(pictures.movedim(-1, 1), config.side)
+    return backbone(
+        (pictures.flip(-1) if config.is_bgr else pictures).movedim(-1, 1), config.side, config.registers
+    )

@@ -1,6 +1,6 @@
 """The square patch, the whole scene as one, and the base of sensors that read beyond their square."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from nextlook.core.boxes import Box
 from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.space import Ints
 from nextlook.scenes.resample import area_weights, resample, resize_batch
 from nextlook.sensors.region import RegionSensor
 
@@ -54,6 +55,26 @@ class PatchSensor(RegionSensor):
             windows = map(Box._make, geometry.windows(positions).tolist())
             patches = np.stack(list(map(self._on_canvas, crops, windows, sizes.tolist())))
         return self.normalise(torch.from_numpy(patches).to(self.mean.device))
+
+    def _reader(self, scenes: Sequence[Scene], sizes: Ints) -> Callable[[Ints, Ints], Tensor]:
+        """Where every scene is already a canvas of bytes, one gather reads them all."""
+        side, units, shape = self.geometry.glimpse, self.preprocessing, (*self.geometry.canvas, self.channels)
+        is_plain = type(self) is PatchSensor and units.white == 255
+        if not is_plain or not all(
+            type(each) is np.ndarray and each.shape == shape and each.dtype == np.uint8 for each in scenes
+        ):
+            return super()._reader(scenes, sizes)
+        stacked, device = np.array(scenes), self.mean.device
+        (count, height, width, channels), strides = stacked.shape, stacked.strides
+        extents = count, height - side + 1, width - side + 1, side, side * channels
+        rows = np.ndarray(extents, np.uint8, stacked, 0, (*strides[:3], strides[1], 1))
+        mean, deviation = (np.array(each * side, np.float32) for each in (units.mean, units.deviation))
+
+        def read(indices: Ints, positions: Ints) -> Tensor:
+            patches = (rows[indices, positions[:, 0], positions[:, 1]] - mean) / deviation
+            return torch.from_numpy(patches.reshape(-1, side, side, channels)).to(device)
+
+        return read
 
     def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
         return squares(canvases, positions, self.geometry.glimpse)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from nextlook.core.boxes import Box
 from nextlook.core.pyramid import Pyramid
@@ -33,6 +33,7 @@ class PyramidSensor(RegionSensor):
 
     space: Pyramid
     backbone_features = 0
+    _networks: tuple[nn.Module, ...] = ()  # in a tuple, so that a backbone's weights stay out of the model's
     encode: Callable[[Tensor], Tensor]  # with a backbone, from patches (n, side, side, channels)
 
     def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:

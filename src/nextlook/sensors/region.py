@@ -46,7 +46,9 @@ class RegionSensor(Sensor):
 
     def normalise(self, canvases: Tensor) -> Tensor:
         # Whole rows at a time: broadcasting over a few channels is several times slower.
-        mean, deviation = (values.repeat(canvases.shape[-2]) for values in (self.mean, self.deviation))
+        mean, deviation = (
+            values.expand(canvases.shape[-2], -1).flatten() for values in (self.mean, self.deviation)
+        )
         return (
             canvases.flatten(-2).to(torch.float32, copy=True).sub_(mean).div_(deviation).view(canvases.shape)
         )

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nextlook.core.distributed import Ranks
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Agent
 from nextlook.core.scene import Scene
@@ -22,7 +23,6 @@ from nextlook.methods.base import Settings
 from nextlook.methods.batch import Batch
 from nextlook.scenes.resample import resize_batch
 from nextlook.sensors.pyramid import PyramidSensor
-from nextlook.training.distributed import Ranks
 from nextlook.training.features import Features
 from nextlook.training.prepare import Prepared
 

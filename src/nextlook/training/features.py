@@ -130,7 +130,8 @@ class Encoding:
         is_padded = geometry.footprint > geometry.glimpse or geometry.retina  # with the training images' mean
         units = fitted if is_padded or config.mean is None else (fitted.white, fitted.channels)
         # The classes keep runs on other data from waiting for this store.
-        return config.digest, config.side, config.mean, geometry, units, self._data.config.classes
+        fed = config.model_dump(exclude={"kind", "name", "revision"})
+        return fed, geometry, units, self._data.config.classes
 
 
 def _by_class_in_turns(labels: NDArray[np.int64], seed: int) -> NDArray[np.int64]:

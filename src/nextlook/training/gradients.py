@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from nextlook.core.distributed import Ranks
 from nextlook.errors import UsageError
 from nextlook.methods.base import Loss, Stage
 from nextlook.methods.batch import Batch
-from nextlook.training.distributed import Ranks
 
 
 class _StageLoss(nn.Module):

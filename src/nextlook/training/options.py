@@ -16,6 +16,7 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Settings, Workload
 from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Survey
 from nextlook.methods.registry import DEFAULT_METHOD, METHODS, find_method, method_name
+from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.training.precision import Precision
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -23,6 +24,7 @@ Config = str | os.PathLike[str] | Mapping[str, Any] | None
 _MAX_BACKBONE_SIDE = 1_024
 _DEFAULT_BUDGETS = {"cpu": (5.0, 300), "paper": (24 * 60.0, 300)}  # minutes and epochs, whichever ends first
 _BALANCE = 0.5
+_DECODING_KEYS = ("keep", "series", "nodata")
 _BUDGET_KEYS = ("minutes", "epochs")
 
 
@@ -38,6 +40,9 @@ class Options(LayoutOptions):
     precision: Precision = "float32"
     seed: int = Field(default=0, ge=0, lt=2**64)
     split_seed: int | None = Field(default=None, ge=0, lt=2**64)  # in place of `seed`, for the split alone
+    keep: str | tuple[str, ...] = ()
+    series: int | None = None
+    nodata: float | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -47,6 +52,7 @@ class Options(LayoutOptions):
             raise ValueError("'backbone_side' and 'cached_positions' describe a backbone. Add --backbone.")
         if (self.cached_positions or math.inf) < (steps := self.steps or GRID_STEPS):
             raise ValueError(f"An episode of {steps} steps needs as many 'cached_positions'. Raise them.")
+        decoding_of(dict(self))
         return self
 
     @property
@@ -71,11 +77,29 @@ class Options(LayoutOptions):
         **others: Any,
     ) -> Settings:
         workload = Workload(
-            space, steps, channels, classes, images, *self.budget, bool(self.backbone), **others
+            space,
+            steps,
+            channels,
+            classes,
+            images,
+            *self.budget,
+            bool(self.backbone),
+            given=self.settings,
+            **others,
         )
         return method.settings_class.parse(
             {"balance": _BALANCE, **method.preset(self.preset, workload), **self.settings}
         )
+
+
+def decoding_of(given: Mapping[str, Any], trained: Decoding = USUAL) -> Decoding:
+    """A trained model's, but for what is given."""
+    return Decoding.parse(
+        {
+            **dict(trained),
+            **{name: given[name] for name in _DECODING_KEYS if given.get(name) not in (None, ())},
+        }
+    )
 
 
 def parse_options(given: Mapping[str, Any]) -> tuple[Options, type[Method]]:
@@ -126,7 +150,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     try:
         values = json.loads(text) if is_json else tomllib.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}. Mend it there."
         ) from None

@@ -1,6 +1,5 @@
 """From a data set to what the trainer works on."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from hashlib import blake2b
@@ -11,12 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.geometry import Geometry, as_grid
-from nextlook.core.progress import Show
+from nextlook.core.progress import Show, quietly
 from nextlook.core.pyramid import Pyramid
 from nextlook.core.scene import Scene
 from nextlook.core.space import Space
-from nextlook.data.cache import UNKNOWN, ImageCache
+from nextlook.data.cache import UNKNOWN, ImageCache, conversions_in
 from nextlook.data.canvases import Canvases, Stored, odd_channels, to_canvas
+from nextlook.data.columns import Columns
 from nextlook.data.dataset import (
     UNSPLIT,
     Example,
@@ -26,6 +26,7 @@ from nextlook.data.dataset import (
     known_by_index,
     read_whole,
     sorted_classes,
+    strangers,
 )
 from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.torch_dataset import Item
@@ -40,23 +41,33 @@ from nextlook.data.splitting import (
     shuffled,
     straddling_groups,
 )
+from nextlook.data.store import Index
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.methods.base import Method
 from nextlook.methods.layout import Survey
 from nextlook.methods.registry import built_in, is_own
 from nextlook.model.config import ModelConfig, OwnCode, StopConfig
 from nextlook.nn.backbone import Backbone
+from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.images import name_of
+from nextlook.training.checks import (
+    check_amounts,
+    check_batch,
+    check_layout,
+    check_limits,
+    check_sizes,
+    common_channels,
+    common_pixel_size,
+    warn_of_mixed_units,
+    warn_of_shrinking,
+)
 from nextlook.training.options import Options
 from nextlook.training.origin import Origin
 
 _SIZE_SAMPLE = 101
-_TINY = 100
 _MOST_REPEATS = 16
 _LEADING = 16  # validation images, shared among the classes
-_MOST_SHRINKING = 4
 _PATCH_SIDE = 56  # at least, for a backbone in a pyramid
-_MAX_BATCH_VALUES = 1 << 30
 
 Members = dict[str, NDArray[np.int64]]  # a split's name to its places among the examples
 
@@ -67,6 +78,7 @@ class Images:
     labels: Tensor  # (images,)
     items: dict[int, Item]  # by place, those that come from a torch data set
     boxes: dict[int, list[tuple[int, ...]]]  # by place: each box's top, left, height, width and class
+    decoding: Decoding
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -82,7 +94,9 @@ class Images:
     def scenes(self, places: NDArray[np.int64], seed: int) -> list[Scene]:
         """A torch data set's are read afresh, with `seed` for their augmentation."""
         return [
-            read_whole(replace(self.items[place], seed=seed)) if place in self.items else self.canvases[place]
+            read_whole(replace(self.items[place], seed=seed), Notes(), self.decoding)
+            if place in self.items
+            else self.canvases[place]
             for place in places.tolist()
         ]
 
@@ -99,13 +113,15 @@ class Prepared:
     backbone: Backbone | None
     origin: Origin
     for_calibration: int  # images set aside, or their groups
+    conversions: str = ""  # those that lose nothing, in words
 
     def training_canvases(self, places: NDArray[np.int64], seed: int | None = None) -> Tensor:
         """(places, height, width, channels), in the training images' units. See `Images.scenes`."""
         units, stored = self.config.preprocessing, self.train.canvases
         assert isinstance(stored, Canvases)
         if seed is None or not self.train.items:
-            return stored.stacked(places, units.channels, units.white)
+            stacked = stored.stacked(places, units.channels, units.white)
+            return torch.from_numpy(units.filled(stacked.numpy())) if stacked.is_floating_point() else stacked
         fresh = (to_canvas(scene, *stored.size) for scene in self.train.scenes(places, seed))
         return torch.from_numpy(
             np.stack([units.conform(each.astype(np.float32), each.dtype) for each in fresh])
@@ -120,6 +136,7 @@ def prepare(
     backbone: Backbone | None = None,
     own: OwnCode | None = None,
     origin: Origin | None = None,
+    columns: Columns | None = None,
 ) -> Prepared:
     """A run keeps its `origin`'s layout, since even renaming a file can change the sample of sizes."""
     own, origin = own or OwnCode(), origin or Origin()
@@ -127,20 +144,12 @@ def prepare(
     method, given = own.method or built_in(options.method), _given_splits(splits)
     examples = [example for some in given.values() for example in some]
     check_classes(len({example.label for example in examples}))
-    cache = ImageCache(examples)
-    boxes = [box for example in given["train"] for box, _ in example.boxes]
-    empty = empty_class(given["train"])
-    if method.takes_boxes and not boxes and any(example.boxes for example in examples):
-        warn("None of the boxes is on a training image, so training has only the labels.")
-    survey = Survey(_sample_sizes(cache, len(given["train"]), show), boxes, empty)
-    if earlier is None:
-        space, steps = method.layout(options, survey)
-        _warn_of_shrinking(options, space, survey)
-    else:
-        space, steps = earlier.parsed_for(method)[0], earlier.stop.steps
-    _check_layout(method, space, steps, own, backbone)
+    cache, decoding = ImageCache(examples), examples[0].decoding
+    survey, space, steps = _laid_out(given, cache, options, method, earlier, show)
+    check_layout(method, space, steps, own, backbone)
     decoded = cache.decoded(space.canvas, show)
     report(UNREADABLE, decoded.problems)
+    (conversions := conversions_in(decoded.canvases.rows, examples)).warn_of_losses()
     sizes = decoded.canvases.rows[["height", "width"]].tolist()
     for size, place in {
         sizes[each]: each for each in np.flatnonzero(decoded.fingerprints != UNKNOWN)
@@ -154,7 +163,7 @@ def prepare(
     labels = {name: [examples[place].label for place in places] for name, places in members.items()}
     classes = sorted_classes(label for some in labels.values() for label in some)
     classes = [*dict.fromkeys([*(trained.classes if trained else ()), *classes])]
-    _check_amounts(labels, classes, wants_test=len(given) == 1)
+    check_amounts(labels, classes, wants_test=len(given) == 1)
     number = {name: index for index, name in enumerate(classes)}
 
     def images(places: NDArray[np.int64]) -> Images:
@@ -166,11 +175,13 @@ def prepare(
             for row, place in enumerate(places)
             if examples[place].boxes and method.takes_boxes
         }
-        return Images(decoded.canvases.among(places), torch.tensor(numbers, dtype=torch.long), items, known)
+        return Images(
+            decoded.canvases.among(places), torch.tensor(numbers, dtype=torch.long), items, known, decoding
+        )
 
     train, used = images(members["train"]), np.concatenate([members["train"], members["validation"]])
     in_use = decoded.canvases.among(used)
-    channels = _common_channels(in_use, [examples[place] for place in used])
+    channels = common_channels(in_use, [examples[place] for place in used])
     if trained and {channels, trained.preprocessing.channels} not in ({channels}, {1, 3}):
         raise UsageError(
             f"The images have {channels} channel(s), and the model in --from takes "
@@ -185,11 +196,10 @@ def prepare(
         len(classes),
         len(train),
         survey=survey,
-        empty_class=number.get(empty or ""),
+        empty_class=number.get(survey.empty_class or ""),
     )
     white = trained.preprocessing.white if trained else in_use.white
-    if white is None:
-        _warn_of_mixed_units(in_use, [examples[place] for place in used])
+    warn_of_mixed_units(in_use, [examples[place] for place in used], white)
     network = None
     if backbone is not None and isinstance(space, Pyramid):
         # Nothing is cached, so the pictures stay small.
@@ -208,7 +218,7 @@ def prepare(
         side = geometry.footprint if geometry.retina else geometry.glimpse
         network = backbone.configured(side, channels, white in (1, 255), options.backbone_side)
     elif space.canvas is not None:
-        _check_batch(min(len(train), settings.batch_size), space.canvas, channels)
+        check_batch(min(len(train), settings.batch_size), space.canvas, channels)
         if settings.turn and (canvas := space.canvas)[0] != canvas[1]:
             warn(
                 f"A canvas of {canvas[0]}×{canvas[1]} takes only half turns. For quarters, give a square "
@@ -227,6 +237,9 @@ def prepare(
         known_by_index=known_by_index(examples),
         types=tuple(sorted({*in_use.types, *(trained.types if trained else ())})),
         repeats=_repeats(train.labels.bincount(minlength=len(classes)).tolist(), settings.balance),
+        decoding=decoding,
+        columns=columns or {},
+        pixel_size=common_pixel_size(in_use, space),
     )
     record = {name: decoded.fingerprints[places] for name, places in members.items()}
     contents = {name: list(zip(record[name].tolist(), labels[name], strict=True)) for name in record}
@@ -255,7 +268,45 @@ def prepare(
         backbone,
         origin,
         len({examples[place].group or place for place in members["calibration"].tolist()}),
+        conversions.harmless,
     )
+
+
+def cache_for(
+    splits: Splits, options: Options, method: type[Method], origin: Origin
+) -> tuple[ImageCache, tuple[int, int] | None]:
+    """The cache and the canvas that `prepare` will use."""
+    given = _given_splits(splits)
+    cache = ImageCache([example for some in given.values() for example in some])
+    return cache, _laid_out(given, cache, options, method, origin.config, quietly)[1].canvas
+
+
+def _laid_out(
+    given: Splits,
+    cache: ImageCache,
+    options: Options,
+    method: type[Method],
+    earlier: ModelConfig | None,
+    show: Show,
+) -> tuple[Survey, Space, int]:
+    """With the steps. It decodes only a sample, and refuses what is past a limit."""
+    examples = [example for some in given.values() for example in some]
+    boxes = [box for example in given["train"] for box, _ in example.boxes]
+    if method.takes_boxes and not boxes and any(example.boxes for example in examples):
+        warn("None of the boxes is on a training image, so training has only the labels.")
+    survey = Survey([], boxes, empty_class(given["train"]))
+    if issubclass(method.space_class, Pyramid):
+        check_sizes(method, options, earlier, examples, survey)
+    sample = _sample(cache, len(given["train"]), show)
+    survey = replace(survey, sizes=sample[["height", "width"]].tolist())
+    if earlier is not None:
+        return survey, earlier.parsed_for(method)[0], earlier.stop.steps
+    space, steps = method.layout(options, survey)
+    warn_of_shrinking(options, space, survey)
+    if isinstance(space, Geometry) and not (options.backbone or is_own(method)):
+        space.check_steps(steps)
+        check_limits(method, options, space, steps, odd_channels(sample["bands"])[0], given["train"])
+    return survey, space, steps
 
 
 def _rare_first(places: NDArray[np.int64], labels: list[str]) -> NDArray[np.int64]:
@@ -286,40 +337,20 @@ def _given_splits(splits: Splits) -> Splits:
         raise UsageError(
             f"These groups are in more than one split: {found}. Move each into one, or drop the split column."
         )
+    if others := strangers({**splits, "train": pool}):
+        theirs = sorted({example.label for example in splits[others[0]]})
+        raise UsageError(
+            f"The {others[0]} split shares no class with training: it has {listed(theirs)}. "
+            "Give it a folder for each class or a table of labels, or move it away."
+        )
     return {"train": pool} | {name: splits[name] for name in ("validation", "test") if name in splits}
 
 
-def _check_layout(
-    method: type[Method], space: Space, steps: int, own: OwnCode, backbone: Backbone | None
-) -> None:
-    if type(space) is not method.space_class:
-        raise UsageError(
-            f"{method.__name__}.layout gives a {type(space).__name__}. Set `space_class` to that."
-        )
-    if isinstance(space, Geometry):
-        space.check_steps(steps)
-        if own.sensor and (space.scales > 1 or space.retina or space.whole):
-            raise UsageError("A sensor of your own reads one square: not scales, a retina or whole images.")
-    elif own.sensor or (backbone and not isinstance(space, Pyramid)):
-        as_grid(space, "A backbone" if backbone else "A sensor of your own")
-
-
-def _warn_of_shrinking(options: Options, space: Space, survey: Survey) -> None:
-    height, width = np.median(survey.sizes, axis=0)
-    factor = math.sqrt(height * width / math.prod(space.canvas)) if space.canvas else 1
-    if factor > _MOST_SHRINKING and options.method != "downscale":
-        warn(
-            f"'{options.method}' shrinks these scenes {factor:.1f} times, so small details are lost. "
-            "If they decide the class, use --method zoom."
-        )
-
-
-def _sample_sizes(cache: ImageCache, pool: int, show: Show) -> list[tuple[int, int]]:
+def _sample(cache: ImageCache, pool: int, show: Show) -> Index:
     rows, problems = cache.survey(evenly_spaced(pool, _SIZE_SAMPLE), show)
-    sizes = rows[rows["fingerprint"] != UNKNOWN][["height", "width"]].tolist()
-    if not sizes:
+    if not len(rows := rows[rows["fingerprint"] != UNKNOWN]):
         raise UsageError(f"The training images cannot be read: {listed(problems, 3)}")
-    return sizes
+    return rows
 
 
 def _assign_splits(
@@ -348,51 +379,3 @@ def _assign_splits(
     made = set_aside(fingerprints[pool], labels, wanted, options.seed_of_split, groups, known)
     members |= {name: pool[np.isin(fingerprints[pool], part)] for name, part in made.items()}
     return {name: members.get(name, pool[:0]) for name in SPLITS}
-
-
-def _common_channels(canvases: Stored, examples: list[Example]) -> int:
-    channels, odd = odd_channels(canvases.rows["channels"])
-    if len(odd):
-        others = (f"{name_of(examples[at].source, at)} has {canvases.rows['channels'][at]}" for at in odd)
-        raise UsageError(
-            f"The images differ in their number of channels: most have {channels}, but {listed(others, 3)}. "
-            "Only grey and RGB mix."
-        )
-    return channels
-
-
-def _warn_of_mixed_units(canvases: Stored, examples: list[Example]) -> None:
-    if len(set(canvases.rows["type"].tolist())) > 1:
-        odd = (
-            name_of(examples[at].source, int(at)) for at in np.flatnonzero(np.isnan(canvases.rows["white"]))
-        )
-        warn(
-            "The images are of several types, but none is rescaled, since these have values outside the "
-            f"usual range: {listed(odd, 3)}. Unless all are in the same units, convert them."
-        )
-
-
-def _check_batch(images: int, canvas: tuple[int, int], channels: int) -> None:
-    if images * math.prod(canvas) * channels > _MAX_BATCH_VALUES:
-        raise UsageError(
-            f"A batch of {images} images of {canvas[0]}×{canvas[1]}×{channels} is over the limit "
-            f"of {_MAX_BATCH_VALUES:,} values. Lower --size, or 'batch_size' in --config."
-        )
-
-
-def _check_amounts(labels: dict[str, list[str]], classes: list[str], *, wants_test: bool) -> None:
-    counts = Counter(labels["train"])
-    if len(counts) < 2:
-        raise UsageError(
-            f"Training needs at least two classes, and found only: {listed(counts)}. Add another."
-        )
-    if counts.total() < _TINY:
-        warn(f"There are only {counts.total()} training images, so expect the model to be unreliable.")
-    if single := [name for name in classes if counts[name] == 1]:
-        warn(f"These classes have only one training image: {listed(single)}.")
-    if absent := [name for name in classes if counts[name] == 0]:
-        warn(f"These classes have no training image, and will not be recognised: {listed(absent)}.")
-    if not labels["test"] and wants_test:
-        warn("There are too few images or groups to spare any for a test, so `eval` needs other data.")
-    if not labels["validation"]:
-        warn("There are too few images or groups to spare any for validation, so the last weights are kept.")

@@ -1,15 +1,18 @@
 """`nextlook.train`."""
 
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from nextlook.core.distributed import Ranks, joined
 from nextlook.core.files import claimed
 from nextlook.core.geometry import Geometry
 from nextlook.core.progress import progress_bar, tell
+from nextlook.data.columns import columns_of
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import refuse, warn_of
@@ -25,13 +28,13 @@ from nextlook.model.storage import CHECKPOINT
 from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training import folder
+from nextlook.training.callbacks import Callback, tensorboard_log
 from nextlook.training.checkpoint import Checkpoint
-from nextlook.training.distributed import Ranks, joined
 from nextlook.training.interrupts import deferred_interrupt
-from nextlook.training.options import Config, Options, merged, parse_options, read_config
+from nextlook.training.options import Config, Options, decoding_of, merged, parse_options, read_config
 from nextlook.training.origin import Origin
 from nextlook.training.precision import check_precision
-from nextlook.training.prepare import Prepared, prepare
+from nextlook.training.prepare import Prepared, cache_for, prepare
 from nextlook.training.trainer import Trainer
 
 
@@ -51,6 +54,9 @@ def train(
     steps: int | None = None,
     backbone: Source | None = None,
     boxes: str | os.PathLike[str] | None = None,
+    keep: str | Sequence[str] | None = None,
+    series: int | None = None,
+    nodata: float | None = None,
     first: str | None = None,
     flip: bool | None = None,
     turn: bool | None = None,
@@ -60,6 +66,8 @@ def train(
     config: Config = None,
     device: str = "cpu",
     precision: str | None = None,
+    callbacks: Sequence[Callback] = (),
+    tensorboard: str | os.PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     strict: bool = False,
@@ -72,7 +80,7 @@ def train(
     Under `torchrun`, the processes share one run. Each must make the same call, and gets the same model.
 
     Args:
-        data: A path, a pair (images, labels), a torch data set, or a dict from split names to those.
+        data: A path or a `Table`, a pair (images, labels), a torch data set, or a dict of those by split.
         out: A folder for the model, its checkpoint and its metrics. Without it only the cache is written.
         method: "gain" (the default), "zoom" for small evidence in large scenes, "expac", "expac-pixels",
             "rbm", or one of the baselines "ram", "gram", "random", "cnn", "soft-attention", "downscale" and
@@ -90,7 +98,11 @@ def train(
         steps: Glimpses an episode. By default 7.
         backbone: A pretrained network to encode each glimpse: a hub name such as "facebook/dinov2-small", a
             folder, or a torch module from pictures (n, channels, height, width) to features.
-        boxes: A CSV table of where the evidence is, in any share of the images, for "zoom" and its baselines.
+        boxes: Where the evidence is, in any share of the images, for "zoom" and its baselines: a CSV or COCO
+            file, or a folder of YOLO, Pascal VOC or GeoJSON files, or of masks.
+        keep: What decoding would drop: "alpha" or "pages" as bands, a palette's "indices", or ImageJ's "lut".
+        series: Which picture of a file that holds several, from 0.
+        nodata: The value that marks a pixel without data, in place of a file's own.
         first: "random", or "learned" to have the model choose its first glimpse too ("rbm" and "gram" do).
         flip: Mirror half of the training images. It helps with photographs, and harms digits and text.
         turn: Turn training images by quarters, for scenes that have no upright.
@@ -101,9 +113,12 @@ def train(
         config: A TOML or JSON file, or a dict, of these options and of the method's settings.
         device: A torch device. Under `torchrun`, "cuda" gives each process a GPU of its own.
         precision: "float32" (the default), or "bfloat16" for mixed precision. The model is float32 in both.
+        callbacks: Functions that get each row of the metrics, after each validation. One that returns True
+            ends the stage, which for most methods is the run. Under `torchrun`, only rank 0 calls them.
+        tensorboard: A folder in which to log those rows for TensorBoard.
         resume: Go on from the checkpoint in `out`, if there is one.
         overwrite: Replace the run in `out`.
-        strict: Stop at an unreadable image or an unmatched row of labels, which is otherwise skipped.
+        strict: Stop at an unreadable image, an unmatched row or a doubtful label, and not just warn.
         progress: Show progress on standard error.
 
     >>> nextlook.train((images, labels), method="ram", glimpse=4, steps=3, epochs=1, progress=False)
@@ -125,11 +140,16 @@ def train(
         "backbone": _name_of(backbone),
         "precision": precision,
         "seed": seed,
+        "keep": keep,
+        "series": series,
+        "nodata": nodata,
         "settings": {name: value for name, value in settings.items() if value is not None},
     }
     out = None if out is None else Path(out)
     if out is not None and start_from is not None and Path(start_from).resolve() == out.resolve():
         raise UsageError("The new run would replace the model in --from as it begins. Choose another --out.")
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise UsageError("`callbacks` is a list of functions, each of which takes a row of the metrics.")
     report = refuse if strict else warn_of
     with joined(device) as (ranks, torch_device), ExitStack() as claim:
         progress = progress and ranks.leads
@@ -140,21 +160,36 @@ def train(
                 goes_on = resume and out is not None and (out / CHECKPOINT).exists()
                 origin = origin if start_from is None or goes_on else Origin.read(start_from)
                 _refuse_before_reading(origin.options(given), data, out, resume, overwrite)
+                if tensorboard is not None:
+                    refuse_inside_data(Path(tensorboard), data, "--tensorboard")
+                    callbacks = [*callbacks, claim.enter_context(tensorboard_log(tensorboard))]
         with ranks.together(patient=True):
-            splits = with_boxes(read_data(data, report), boxes)
+            decoding = decoding_of(given)
+            splits = with_boxes(read_data(data, report, decoding), boxes)
             if out is not None and ranks.leads:
                 claim.enter_context(claimed(out))
                 earlier = folder.earlier_run(out, resume=resume, overwrite=overwrite)
         earlier, origin = ranks.from_leader((earlier, origin))
         named_backbone, given = given.get("backbone"), origin.options(given)
         origin = origin if earlier is None else Origin(earlier.config, splits=earlier.origin_splits)
+        with ranks.together(patient=True):
+            if origin.config and (inherited := decoding_of(given, origin.config.decoding)) != decoding:
+                splits = with_boxes(read_data(data, lambda *_: None, inherited), boxes)
         if origin.config is not None and origin.config.sensor != own.sensor_name:
             began_with = origin.config.sensor or "a built-in sensor"
             raise UsageError(
                 f"The run in {out if earlier else start_from} began with {began_with}. Pass the same "
                 "`sensor` to go on."
             )
-        # One process on each machine fills its cache, and the others then read that.
+        if ranks.size > 1:
+            with (
+                ranks.together(patient=True),
+                warnings.catch_warnings(action="ignore"),
+            ):  # `prepare` gives them
+                cache, canvas = cache_for(splits, *_options(given, earlier), origin)
+            with progress_bar(progress) as show:
+                cache.fill(canvas, ranks, show)
+        # One process on each machine goes first, and decodes whatever could not be shared.
         for is_turn in (ranks.local_rank == 0, ranks.local_rank > 0):
             with ranks.together(patient=True):
                 if is_turn:
@@ -163,7 +198,9 @@ def train(
                     network = _network(backbone if backbone is not None else named_backbone, origin.config)
                     with progress_bar(progress) as show:
                         own = replace(own, method=method_class)
-                        prepared = prepare(splits, options, show, report, network, own, origin)
+                        prepared = prepare(
+                            splits, options, show, report, network, own, origin, columns_of(data)
+                        )
         _refuse_different_runs(ranks, options, prepared)
         if earlier is not None and earlier.data_digest != prepared.digest:
             raise UsageError(
@@ -184,7 +221,9 @@ def train(
                 folder.write_run(out, checkpoint, prepared.splits)
 
         with deferred_interrupt() as interrupted, progress_bar(progress) as show:
-            trainer = Trainer(prepared, options, torch_device, earlier, save, ranks)
+            trainer = Trainer(
+                prepared, options, torch_device, earlier, save, ranks, callbacks if ranks.leads else ()
+            )
             model = trainer.run(show, interrupted)
     interrupted.pass_on()
     stop = Terminated if interrupted.terminates else KeyboardInterrupt
@@ -286,6 +325,7 @@ def _summary(prepared: Prepared, ranks: Ranks, has_calibration: bool) -> list[st
     if (empty := config.settings.get("empty_class", -1)) >= 0:
         reads += f". '{config.classes[empty]}' is taken to mean that there is nothing to find ('empty_class')"
     lines = [f"{len(config.classes)} classes; images: {counts}.", f"Training {what}: {reads}."]
+    lines += [f"Converted: {prepared.conversions}."] * bool(prepared.conversions)
     if rare := [
         f"'{name}' {times} times"
         for name, times in zip(config.classes, config.repeats, strict=False)

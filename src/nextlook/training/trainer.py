@@ -6,16 +6,19 @@ the same turns.
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from statistics import fmean
 from threading import Event
+from typing import Any
 
 import torch
 from scipy.special import entr
 
 from nextlook.analysis import doubts
 from nextlook.analysis.scoring import Scorer
+from nextlook.core.distributed import ALONE, Ranks
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.progress import Show
 from nextlook.core.seeds import derive
@@ -25,8 +28,8 @@ from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of
 from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.batches import VALIDATION, WEIGHTS, Batches, FeatureBatches, PixelBatches
+from nextlook.training.callbacks import Callback
 from nextlook.training.checkpoint import Checkpoint, RunState
-from nextlook.training.distributed import ALONE, Ranks
 from nextlook.training.ema import EMA
 from nextlook.training.features import Encoding
 from nextlook.training.gradients import Gradients
@@ -36,11 +39,13 @@ from nextlook.training.origin import take_weights
 from nextlook.training.precision import computing_in
 from nextlook.training.prepare import Prepared
 from nextlook.training.schedule import ENCODING_SHARE, VALIDATION_SHARE, Budget, Plateau, linear_factor
+from nextlook.training.threads import Governor
 
 CHECKPOINT_SECONDS = 20.0
 
 _ADVICE = "Raise --minutes, add images or, if the evidence is small, use --method zoom."
 _VALIDATION_BATCH = 128
+_FEWEST_UPDATES = 50
 _FEWEST_TO_ADVISE = 32  # validation images, to tell a model from chance
 _TRAINING_PER_VALIDATION = 15  # under a budget in minutes, seconds of training for each one of validation
 # With a backbone, or off a grid:
@@ -57,11 +62,12 @@ class Trainer:
         earlier: Checkpoint | None,
         save: Callable[[Checkpoint], None],
         ranks: Ranks = ALONE,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         began = time.monotonic()
         self._options = options
         self._write = save
-        self._ranks = ranks
+        self._ranks, self._callbacks = ranks, callbacks
         self._config = data.config
         if earlier:  # whose backbone may have moved
             self._config = earlier.config.model_copy(update={"backbone": data.config.backbone})
@@ -108,17 +114,7 @@ class Trainer:
         self._save()
         if isinstance(self._agent.sensor, BackboneSensor) and has_work:
             self._encode_in_turn(self._agent.sensor, show)
-        while not self.finished and not self._must_stop:
-            stage = self._stages[self._state.stage]
-            self._train_batch(stage)
-            self._agree()
-            ends_stage = self._stage_fraction() >= 1
-            is_due = self._state.batches % (self._batches.per_epoch * self._settings.validate_every) == 0
-            if ends_stage or (is_due and self._now >= self._next_validation_at):
-                self._review(stage, ends_stage)
-            elif self._now - self._saved_at >= CHECKPOINT_SECONDS:
-                self._save()
-            show(self._describe(stage), self._spent())
+        self._train(show)
         if not self.finished:
             self._share_weights()
             self._save()
@@ -129,7 +125,37 @@ class Trainer:
         model = Model(self._config, self._agent, self._data.splits)
         if self.finished and has_work and self._ranks.leads and not self.warning:
             self.warning = self._against_random_places(classifier_of(model))
+        if (
+            self.finished
+            and has_work
+            and self._ranks.leads
+            and self._budget.seconds
+            and self._state.batches < min(_FEWEST_UPDATES, self._budget.batches or math.inf)
+        ):
+            warn(
+                f"The budget bought only {self._state.batches} update(s), so the model is barely trained. "
+                "Raise --minutes, or stop other programs that use the cores."
+            )
         return model
+
+    def _train(self, show: Show) -> None:
+        # Threads change the rounding, and a budget in epochs promises the same weights each time.
+        governor = Governor(self._options.epochs is None and self._agent.device.type == "cpu")
+        try:
+            while not self.finished and not self._must_stop:
+                stage = self._stages[self._state.stage]
+                with governor.batch():
+                    self._train_batch(stage)
+                self._agree()
+                ends_stage = self._stage_fraction() >= 1
+                is_due = self._state.batches % (self._batches.per_epoch * self._settings.validate_every) == 0
+                if ends_stage or (is_due and self._now >= self._next_validation_at):
+                    self._review(stage, ends_stage)
+                elif self._now - self._saved_at >= CHECKPOINT_SECONDS:
+                    self._save()
+                show(self._describe(stage), self._spent())
+        finally:
+            governor.restore()
 
     def _agree(self) -> None:
         """Set the clock to the latest rank's, and stop all if one was interrupted."""
@@ -221,6 +247,7 @@ class Trainer:
         row = {
             "stage": stage.name,
             "epoch": round(state.batches / self._batches.per_epoch, 3),
+            "batches": state.batches,
             "seconds": round(began, 2),
             "learning_rate": self._learning_rate,
             "world_size": self._ranks.size,
@@ -235,7 +262,9 @@ class Trainer:
         self._share_weights()
         state.metrics.append(row | self._validate(stage))
         state.sums, state.summed_batches = {}, 0
-        if ends_stage or self._has_stalled():  # the averages then stay in place
+        if (
+            self._is_called_off(state.metrics[-1]) or ends_stage or self._has_stalled()
+        ):  # the averages then stay in place
             state.stage += 1
             state.earlier_stages_batches = state.batches
             state.plateau, state.validation_images = Plateau(), None
@@ -245,6 +274,10 @@ class Trainer:
         self._save()
         if self._budget.seconds is not None:
             self._next_validation_at = self._now + _TRAINING_PER_VALIDATION * (self._now - began)
+
+    def _is_called_off(self, row: dict[str, Any]) -> bool:
+        """Only rank 0 has callbacks."""
+        return self._ranks.from_leader(any([callback(deepcopy(row)) is True for callback in self._callbacks]))  # noqa: C419
 
     def _has_stalled(self) -> bool:
         state, patience = self._state, self._settings.patience * self._batches.per_epoch
@@ -308,7 +341,9 @@ class Trainer:
         """On no more images than a validation has time for."""
         race, images = doubts.Race(classifier), self._state.metrics[-1].get("validation_images", 0)
         for batch in classifier.batches(self._validation_cases(min(race.wanted, images))):
-            race.add(batch, classifier.play(batch, EpisodeOptions(stop_early=False)))
+            own = classifier.play(batch, EpisodeOptions(stop_early=False))
+            for case, *pair in zip(batch, own, race.play(batch), strict=True):
+                race.count(case.label, *pair)
         return race.doubt
 
     def _save(self) -> None:
@@ -320,7 +355,9 @@ class Trainer:
 
     def _write_checkpoint(self) -> None:
         weights = dict(self._agent.state_dict())
-        self._require_finite("weights", sum(value.double().sum().item() for value in weights.values()))
+        self._require_finite(
+            "weights", 0 if all(value.isfinite().all() for value in weights.values()) else math.nan
+        )
         self._saved_at = self._state.seconds = self._seconds()
         optimiser = self._optimiser.tensors()
         self._write(

@@ -58,7 +58,12 @@ def _check_stack(images: Any) -> None:
     shape = tuple(images.shape)
     if len(shape) not in (3, 4):
         raise UsageError(f"The images have shape {shape}. Reshape them to N × height × width [× channels].")
-    if isinstance(images, np.ndarray) and len(shape) == 4 and shape[1] in (1, 3) and shape[3] > 4:
+    if isinstance(images, np.ndarray) and len(shape) == 4 and _has_bands_first(*shape[1:]):
         raise UsageError(
-            f"The images have shape {shape}, with channels first. Use numpy.moveaxis(images, 1, -1)."
+            f"The images have shape {shape}, which looks like channels first. Use numpy.moveaxis(images, 1, "
+            "-1), or if the channels are last, pass list(images)."
         )
+
+
+def _has_bands_first(first: int, middle: int, last: int) -> bool:
+    return last > 4 and (first in (1, 3) or first != middle == last or 2 * first <= min(middle, last))

@@ -1,4 +1,4 @@
-"""A table of boxes: where the evidence is, in any share of a data set's images."""
+"""Boxes: where the evidence is, in any share of a data set's images."""
 
 import math
 import os
@@ -10,15 +10,20 @@ from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from PIL import ExifTags, Image
 
 from nextlook.core.boxes import Box
 from nextlook.core.progress import quietly
 from nextlook.data.cache import ImageCache
 from nextlook.data.dataset import Example, Splits, class_name
+from nextlook.data.formats.annotations import GEOJSON, Outline, in_pixels, outlines_in
 from nextlook.data.formats.finder import Finder
 from nextlook.data.formats.sheets import headed, rows_of_table
+from nextlook.data.listing import is_image_file
 from nextlook.errors import UsageError, listed, warn
+from nextlook.scenes.conversions import Notes
+from nextlook.scenes.images import open_scene
 
 _CORNERS = {
     "ymin": ("ymin", "y1", "top"),
@@ -27,14 +32,18 @@ _CORNERS = {
     "xmax": ("xmax", "x2", "right"),
 }
 _FORM = "file,label,xmin,ymin,xmax,ymax"
+_FORMS = f"a CSV file of {_FORM}, a COCO file, or a folder of YOLO, Pascal VOC or GeoJSON files or of masks"
+_OVERHANG = 0.02  # of a side, by which a labelling tool's box may leave the image
+
+Row = tuple[Outline, Path, str]  # with its image and its class
 
 
 def with_boxes(splits: Splits, table: str | os.PathLike[str] | None) -> Splits:
     """The same examples, each with its boxes. Any row that cannot be right is refused."""
     if table is None:
         return splits
-    if not isinstance(table, str | os.PathLike) or not (path := Path(table)).is_file():
-        raise UsageError(f"There is no table of boxes at {table}. Give a CSV file with the columns {_FORM}.")
+    if not isinstance(table, str | os.PathLike) or not (path := Path(table)).exists():
+        raise UsageError(f"There are no boxes at {table}. Give {_FORMS}.")
     examples = [example for some in splits.values() for example in some]
     by_file = {
         Path(each.source).absolute(): each for each in examples if isinstance(each.source, str | os.PathLike)
@@ -42,35 +51,26 @@ def with_boxes(splits: Splits, table: str | os.PathLike[str] | None) -> Splits:
     if not by_file:
         raise UsageError("Boxes name image files, and this data has none. Save the images as files.")
     finder = Finder(Path(os.path.commonpath([file.parent for file in by_file])), list(by_file))
-    classes, rows = {example.label for example in examples}, []
-    for where, cells in _named_cells(path):
-        found = [file for file in finder.find(cells["file"], label=cells.get("label", "")) if file in by_file]
-        if len(found) != 1:
-            problem = f"fits {listed(found, 2)}" if found else "is not among the labelled images"
-            raise UsageError(f"{where}: '{cells['file']}' {problem}. Mend its path, or remove the row.")
-        label = class_name(cells.get("label") or by_file[found[0]].label)
-        if label not in classes:
-            raise UsageError(
-                f"{where}: there is no class '{label}'. The classes are {listed(sorted(classes), 12)}."
-            )
-        rows.append((where, found[0], label, _corners(where, cells)))
-    files = list(dict.fromkeys(file for _, file, _, _ in rows))
+    is_table = path.is_file() and path.suffix.lower() not in (*GEOJSON, ".xml") and not is_image_file(path)
+    rows = list((_table_rows if is_table else _annotation_rows)(path, finder, by_file))
+    files = list(dict.fromkeys(file for _, file, _ in rows))
     surveyed, _ = ImageCache([by_file[file] for file in files]).survey(range(len(files)), quietly)
     sizes = dict(zip(files, surveyed[["height", "width"]].tolist(), strict=True))
     turned = [file for file in files if _is_turned(file)]
     boxes: dict[int, list[tuple[Box, str]]] = {}
-    for where, file, label, corners in rows:
+    for outline, file, label in rows:
         if sizes[file] != (0, 0):  # or it is unreadable, which is reported with the others
+            corners = [*outline.corners] if is_table else _in_pixels(outline, file, sizes[file])
             boxes.setdefault(id(by_file[file]), []).append(
-                (_box(where, corners, sizes[file], file in turned), label)
+                (_box(outline.where, corners, sizes[file], file in turned), label)
             )
     if turned:
         warn(
             f"{len(turned):,} image(s) are turned upright as their EXIF says, and their boxes are "
             f"taken to be drawn on the upright picture: {listed(turned, 3)}."
         )
-    agreeing = {file for _, file, label, _ in rows if label == by_file[file].label}
-    if odd := [where for where, file, _, _ in rows if file not in agreeing]:
+    agreeing = {file for _, file, label in rows if label == by_file[file].label}
+    if odd := [outline.where for outline, file, _ in rows if file not in agreeing]:
         warn(
             f"{odd[0]}: this image has boxes, but none of its own class. {len(odd):,} line(s) are like that."
         )
@@ -99,6 +99,84 @@ def empty_class(examples: Sequence[Example]) -> str | None:
         return None
     chance = (1 - shares[name := without.pop()] / len(examples)) ** sum(bool(each.boxes) for each in examples)
     return name if chance < 0.01 else None
+
+
+def _table_rows(path: Path, finder: Finder, by_file: dict[Path, Example]) -> Iterator[Row]:
+    classes = {example.label for example in by_file.values()}
+    for where, cells in _named_cells(path):
+        found = [file for file in finder.find(cells["file"], label=cells.get("label", "")) if file in by_file]
+        if len(found) != 1:
+            problem = f"fits {listed(found, 2)}" if found else "is not among the labelled images"
+            raise UsageError(f"{where}: '{cells['file']}' {problem}. Mend its path, or remove the row.")
+        label = class_name(cells.get("label") or by_file[found[0]].label)
+        if label not in classes:
+            raise UsageError(
+                f"{where}: there is no class '{label}'. The classes are {listed(sorted(classes), 12)}."
+            )
+        yield Outline(where, cells["file"], label, (*_corners(where, cells),)), found[0], label
+
+
+def _annotation_rows(path: Path, finder: Finder, by_file: dict[Path, Example]) -> Iterator[Row]:
+    """A labelling tool has its own names for things, and often more images than the data."""
+    if not (outlines := list(outlines_in(path))):
+        raise UsageError(f"{path} holds no boxes. Give {_FORMS}.")
+    files = {name: _image_of(name, finder) for name in {each.image for each in outlines}}
+    if unknown := sorted(Path(name).name for name, file in files.items() if file not in by_file):
+        if len(unknown) == len(files):
+            raise UsageError(
+                f"{path} is of other images than the data's: {listed(unknown, 3)}. Check --boxes."
+            )
+        warn(
+            f"Passed over the boxes of {len(unknown):,} image(s) that are not in the data: "
+            f"{listed(unknown, 3)}."
+        )
+    classes = {example.label.casefold(): example.label for example in by_file.values()}
+    classes |= {label: label for label in (example.label for example in by_file.values())}
+    names = {each.label: class_name(each.label) for each in outlines if each.label is not None}
+    known = {name: classes.get(plain) or classes.get(plain.casefold()) for name, plain in names.items()}
+    if others := sorted(name for name in known if not known[name]):
+        outcome = (
+            "Their boxes are left out"
+            if any(known.values())
+            else "Each box is taken to show its image's class"
+        )
+        warn(f"{path} has names that are not among the classes: {listed(others)}. {outcome}.")
+    for outline in outlines:
+        if (file := files[outline.image]) in by_file:
+            is_named = outline.label is not None and any(known.values())
+            if label := known[outline.label or ""] if is_named else by_file[file].label:
+                yield outline, file, label
+
+
+def _image_of(name: str, finder: Finder) -> Path:
+    """Of images with one name, that whose folders are most like the annotation's: labels/val, images/val."""
+    *folders, last = name.replace("\\", "/").split("/")
+    found = finder.find(name) or finder.find(last)
+    shared = [len({*finder.folders(file)} & {*map(str.casefold, folders)}) for file in found]
+    best = [file for file, count in zip(found, shared, strict=True) if count == max(shared)]
+    if len(best) > 1:
+        raise UsageError(
+            f"The boxes of '{name}' fit {listed(best, 2)}. Put them in folders like the images'."
+        )
+    return best[0] if best else Path(name)
+
+
+def _in_pixels(outline: Outline, file: Path, size: tuple[int, int]) -> list[float]:
+    corners, drawn_on = np.reshape(outline.corners, (2, 2)), np.array(outline.drawn_on or size)
+    if outline.may_be_on_a_map:
+        open_scene(file, notes := Notes())
+        points = np.stack(np.meshgrid(corners[:, 1], corners[:, 0]), axis=-1).reshape(4, 2)
+        corners = np.sort(in_pixels(points, notes.georeference), axis=0)[[0, -1], ::-1]
+    if outline.drawn_on != (1, 1) and abs(drawn_on[0] * size[1] - drawn_on[1] * size[0]) > 2 * max(size):
+        raise UsageError(
+            f"{outline.where} was drawn on a picture {drawn_on[1]:g} wide and {drawn_on[0]:g} high, and "
+            f"{file} is {size[1]} wide and {size[0]} high. Draw on the upright image, in its own proportions."
+        )
+    corners = (corners * size / drawn_on).round(3)
+    inside = corners.clip(0, size)
+    return (
+        (inside if (abs(inside - corners) <= _OVERHANG * np.array(size)).all() else corners).ravel().tolist()
+    )
 
 
 def _named_cells(path: Path) -> Iterator[tuple[str, dict[str, str]]]:

@@ -1,11 +1,20 @@
 """From what a table calls an image to its file."""
 
+import re
 import unicodedata
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from nextlook.data.dataset import split_name
 from nextlook.data.listing import SUFFIXES, image_files
+
+# Label Studio's local files and uploads, and any other address.
+_URL = re.compile(
+    r".*/local-files/?\?d=(?P<served>[^&]+).*"
+    r"|.*/data/upload/(\d+/)?([0-9a-f]{8}-)?(?P<uploaded>[^/]+)"
+    r"|\w+://(?P<remote>[^?]+).*"
+)
 
 
 class Finder:
@@ -16,10 +25,16 @@ class Finder:
 
     @cached_property
     def files(self) -> list[Path]:
-        return self._given or list(image_files(self.root))
+        return list(image_files(self.root)) if self._given is None else self._given
 
     def find(self, cell: str, split: str | None = None, label: str = "") -> list[Path]:
         """Every file that the cell may mean. The folder of the row's split or label breaks a tie."""
+        found = self._find(cell, split, label)
+        if not found and (url := _URL.fullmatch(cell)):
+            found = self._find(unquote(url["served"] or url["uploaded"] or url["remote"]), split, label)
+        return found
+
+    def _find(self, cell: str, split: str | None, label: str) -> list[Path]:
         text = cell.replace("\\", "/")
         parts = [_folded(part) for part in text.split("/") if part not in ("", ".")]
         if not parts:

@@ -1,59 +1,126 @@
-"""Class folders: `root/class/image`, or `root/split/class/image`."""
+"""Class folders, and what tells them from splits, masks and other folders that are no classes."""
 
+import re
+from collections import Counter
 from pathlib import Path
 
-from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_name
+from nextlook.data.dataset import Example, class_name, split_name, splits_named
 from nextlook.data.listing import image_files, is_image_file, visible_entries
-from nextlook.data.problems import Problem, Report
+from nextlook.data.problems import DOUBTFUL, Problem, Report
 from nextlook.errors import UsageError, listed, warn
 
+_DERIVED = r"masks?|labels?|annotations?|gt|ground.?truths?|seg(mentations?)?|thumb(nail)?s?|previews?"
+_DERIVED_FOLDER = re.compile(rf"(.*[\W_])?({_DERIVED})", re.IGNORECASE)
+_DERIVED_ENDING = re.compile(rf"[\W_]({_DERIVED})([\W_]\d+)?$", re.IGNORECASE)
+_PLAIN_FOLDER = re.compile(r"(.*[\W_])?(images?|imgs?|photos?|pictures?|frames|jpegimages)", re.IGNORECASE)
 
-def read_folders(root: Path, report: Report) -> Splits:
-    folders = _subfolders(root)
-    # A class may be called "train" too, but a split holds folders.
-    named = [(name, folder) for folder in folders if (name := split_name(folder.name))]
-    if not any(_subfolders(folder) for _, folder in named):
-        if len(named) == len(folders) > 1:
-            raise UsageError(
-                f"The splits in {root} have no labels. "
-                "Give each a folder for each class, or list the images in a labels.csv."
-            )
-        return {UNSPLIT: _read_classes(root, report)}
-    splits: Splits = {}
-    for name, folder in named:
-        splits.setdefault(name, []).extend(_read_classes(folder, report))
-    if others := [folder.name for folder in folders if not split_name(folder.name)]:
-        warn(f"Passed over folders of {root} that are not train, validation or test: {listed(others)}.")
-    return splits
+
+def subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in visible_entries(folder) if entry.is_dir() and not is_image_file(entry)]
+
+
+def split_folders(root: Path) -> dict[Path, str]:
+    """Those whose names say which split they are. A lone "train_station" is a class."""
+    names = splits_named({folder: folder.name for folder in subfolders(root)})
+    found = {folder: name for folder, name in names.items() if name}
+    is_sure = len({*found.values()}) > 1 or any(split_name(folder.name) for folder in found)
+    return found if is_sure else {}
 
 
 def has_class_folders(root: Path) -> bool:
     """Whether `root`, or one of its splits, has two folders of images."""
-    splits = [folder for folder in _subfolders(root) if split_name(folder.name)]
+    splits = split_folders(root)
     return any(
-        sum(any(image_files(folder)) for folder in _subfolders(parent) if folder not in splits) > 1
+        sum(any(image_files(folder)) for folder in subfolders(_unwrapped(parent)) if folder not in splits) > 1
         for parent in (root, *splits)
     )
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return [entry for entry in visible_entries(folder) if entry.is_dir()]
+def are_numbered_parts(root: Path) -> bool:
+    """Whether the folders are named as the pieces of a download are: part_1, part_2."""
+    stems = {re.sub(r"\d+$", "", folder.name.casefold()) for folder in subfolders(root)}
+    return len(stems) == 1 and bool(re.search(r"part|image|batch|chunk|shard|fold|disk", stems.pop()))
 
 
-def _read_classes(root: Path, report: Report) -> list[Example]:
+def read_classes(root: Path, report: Report) -> list[Example]:
+    root = _unwrapped(root)
+    folders = subfolders(root)
     files: dict[str, list[Path]] = {}
-    for folder in _subfolders(root):
-        files.setdefault(class_name(folder.name), []).extend(image_files(folder))
+    for folder in folders:
+        files.setdefault(class_name(folder.name), []).extend(
+            without_derived(list(image_files(folder)), folder, report)
+        )
     loose = list(filter(is_image_file, visible_entries(root)))
-    if not any(files.values()):
-        if not loose:
-            return []
-        if not split_name(root.name):
-            raise UsageError(
-                f"The images in {root} have no labels. "
-                "Put them in one folder for each class, or list them in a labels.csv."
-            )
-    elif empty := [name for name, found in files.items() if not found]:
+    is_unlabelled = (
+        len(files) > 1 and all(map(_is_no_class, files)) and any(map(_PLAIN_FOLDER.fullmatch, files))
+    )
+    if not any(files.values()) and not loose:
+        return []
+    if (is_unlabelled and len(files) == len(set(map(_kind, files)))) or not (
+        any(files.values()) or split_name(root.name)
+    ):
+        raise UsageError(
+            f"The images in {root} have no labels. "
+            "Put them in one folder for each class, or list them in a labels.csv."
+        )
+    if any(files.values()) and (empty := [name for name, found in files.items() if not found]):
         warn(f"Passed over folders of {root} that hold no images: {listed(empty)}.")
     report("unlabelled image(s)", [Problem(str(file), "It is in no class folder.") for file in loose])
+    report(DOUBTFUL, _doubts(root, folders))
     return [Example(file, name) for name, found in files.items() for file in found]
+
+
+def without_derived(files: list[Path], root: Path, report: Report) -> list[Path]:
+    """Less the masks and thumbnails, which are named as such, and after another of the files."""
+    depth = len(root.parts)
+    is_named = [
+        any(map(_DERIVED_FOLDER.fullmatch, file.parts[depth:-1])) or bool(_DERIVED_ENDING.search(file.stem))
+        for file in files
+    ]
+    stems = {file.stem for file, named in zip(files, is_named, strict=True) if not named}
+    derived = {
+        file
+        for file, named in zip(files, is_named, strict=True)
+        if named and _DERIVED_ENDING.sub("", file.stem) in stems
+    }
+    reason = "It looks like another image's mask or thumbnail. Masks can be given as --boxes."
+    report("mask(s) or thumbnail(s)", [Problem(str(file), reason) for file in sorted(derived)])
+    return [file for file in files if file not in derived]
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking often gives seg_train/seg_train."""
+    entries = visible_entries(folder)
+    is_wrapper = len(entries) == 1 and entries[0].name == folder.name and entries[0].is_dir()
+    return entries[0] if is_wrapper and subfolders(entries[0]) else folder
+
+
+def _is_no_class(name: str) -> bool:
+    return bool(_PLAIN_FOLDER.fullmatch(name) or _DERIVED_FOLDER.fullmatch(name))
+
+
+def _kind(name: str) -> str:
+    """Its last word: "cat images" and "dog images" are classes."""
+    return re.split(r"[\W_]", name.casefold())[-1]
+
+
+def _doubts(root: Path, folders: list[Path]) -> list[Problem]:
+    """Classes seldom hold folders of the same names, as splits and sites do."""
+    inner = Counter(
+        each.name for folder in folders for each in subfolders(folder) if not _is_no_class(each.name)
+    )
+    shared = [name for name, count in inner.items() if count == len(folders) > 1]
+    doubts = []
+    if len(shared) > 1:
+        doubts.append(
+            f"Its folders {listed(each.name for each in folders)} are taken for the classes, but each holds "
+            f"{listed(shared)}. If those are the classes or the splits, lay it out as train/CLASS and "
+            "test/CLASS."
+        )
+    if odd := [
+        each.name
+        for each in folders
+        if re.fullmatch(r"masks|thumb(nail)?s|annotations|ground.?truth", each.name.lower())
+    ]:
+        doubts.append(f"Its folder '{odd[0]}' is taken for a class. If it is none, move it away.")
+    return [Problem(str(root), doubt) for doubt in doubts]

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from nextlook.core.files import read_text
+from nextlook.data.columns import FLAGS, Columns, NoSuchColumnError
 from nextlook.data.dataset import evenly_spaced, split_name
 from nextlook.data.formats.finder import Finder
 from nextlook.errors import UsageError, listed, warn
@@ -28,10 +29,22 @@ _HEADINGS = {
         "image",
         "img",
         "imageid",
+        "fname",
         "name",
         "id",
     ],
-    "label": ["label", "labels", "class", "classname", "category", "target", "diagnosis", "species"],
+    "label": [
+        "label",
+        "labels",
+        "class",
+        "classname",
+        "category",
+        "target",
+        "diagnosis",
+        "species",
+        "dx",
+        "choice",
+    ],
     "split": ["split", "set", "subset", "partition"],
     "site": ["site", "siteid", "sitename", "centre", "center", "hospital"],
     "group": [
@@ -41,6 +54,19 @@ _HEADINGS = {
     ],
 }
 _DELIMITERS = "\t;,|"
+_LIST_LINE = re.compile(r"\s*(.*?)\s+(\S+)\s*")  # "path label", where only the path may hold spaces
+_TRUTHS = {
+    "1": True,
+    "1.0": True,
+    "true": True,
+    "yes": True,
+    "0": False,
+    "0.0": False,
+    "false": False,
+    "no": False,
+}
+_FLAG = re.compile(r"(?:is|in|for)?(train|training|val|valid|validation|test)")
+_ONE_HOT = "the one-hot columns"
 _SAMPLE = 200  # rows, by which the delimiter and the file column are told
 
 Row = tuple[int, list[str]]  # its line, and its cells
@@ -48,6 +74,10 @@ Row = tuple[int, list[str]]  # its line, and its cells
 
 class NoLabelsError(UsageError):
     """The table may be about something else."""
+
+
+class SeveralLabelsError(NoLabelsError):
+    """Any of several columns may hold the labels."""
 
 
 @dataclass(frozen=True)
@@ -59,26 +89,40 @@ class Sheet:
 
     @property
     def has_label_heading(self) -> bool:
-        return bool(headed(self.header, "label"))
+        return bool(headed(self.header, "label")) or _cell(self.header, self.columns["label"]) == _ONE_HOT
 
     def __str__(self) -> str:
         names = {role: _cell(self.header, at) or f"column {at + 1}" for role, at in self.columns.items()}
         return f"{self.path.name} ({', '.join(f'{role}: {name}' for role, name in names.items())})"
 
     def cell(self, cells: list[str], role: str) -> str:
-        return _cell(cells, self.columns.get(role))
+        text = _cell(cells, self.columns.get(role))
+        if (
+            role == "split"
+            and text.casefold() in _TRUTHS
+            and (flag := _flag(_cell(self.header, self.columns[role])))
+        ):
+            return flag if _TRUTHS[text.casefold()] else "test" if flag == "train" else "train"
+        return text
 
 
-def read_sheet(path: Path, finder: Finder) -> Sheet | None:
+def read_sheet(path: Path, finder: Finder, asked: Columns) -> Sheet | None:
     """`None` if it names no image."""
     text = _text(path)
     delimiter = max(_DELIMITERS, key=lambda each: _likelihood(_rows(text, each, _SAMPLE), finder))
     rows = _rows(text, delimiter)
+    if not _likelihood(rows[:_SAMPLE], finder)[0]:
+        lines = enumerate(map(_LIST_LINE.fullmatch, text.splitlines()), start=1)
+        pairs = [(number, [*found.groups()]) for number, found in lines if found]
+        rows = pairs if _likelihood(pairs, finder)[0] else rows
     matches = _matches(rows, finder)
     if not any(matches):
         return None
     header, rows = _split_off_header(rows, matches, finder)
-    return Sheet(path, header, rows, _columns(path, header, rows, matches))
+    named = {role: _named(path, header, len(matches), role, name) for role, name in asked.items()}
+    if "label" not in named and not headed(header, "label"):
+        header, rows = _with_one_hot_labels(header, rows, [*named.values()])
+    return Sheet(path, header, rows, _columns(path, header, rows, matches, named))
 
 
 def rows_of_table(path: Path) -> Iterator[list[Row]]:
@@ -132,7 +176,7 @@ def _matches(rows: list[Row], finder: Finder) -> list[int]:
 
 def headed(cells: list[str], role: str | tuple[str, ...]) -> list[int]:
     """The columns whose heading may mean that role, or is one of those names, from the likeliest."""
-    plain = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+    plain = list(map(_plain, cells))
     return [
         plain.index(name) for name in (_HEADINGS[role] if isinstance(role, str) else role) if name in plain
     ]
@@ -170,37 +214,112 @@ def _file_column(path: Path, header: list[str], rows: list[Row], matches: list[i
         if not worded and rivals and header[named[0]].casefold() == "id":
             raise UsageError(
                 f"In {path}, both '{header[named[0]]}' and '{header[rivals[0]]}' may name the images. "
-                "Give the one that does the heading 'file'."
+                "Name the one that does with --path-column."
             )
         return named[0]
     return max(worded or likely, key=lambda column: (bool(_cell(header, column)), matches[column]))
 
 
-def _columns(path: Path, header: list[str], rows: list[Row], matches: list[int]) -> dict[str, int]:
-    columns = {"file": _file_column(path, header, rows, matches)}
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _flag(heading: str) -> str | None:
+    """The split that a heading such as is_valid marks."""
+    return (found := _FLAG.fullmatch(_plain(heading))) and split_name(found[1])
+
+
+def _has(path: Path, header: list[str]) -> str:
+    return (
+        f"{path} has the columns {listed(filter(None, header), 12)}." if header else f"{path} has no header."
+    )
+
+
+def _named(path: Path, header: list[str], width: int, role: str, name: str) -> int:
+    for found in ([at for at, cell in enumerate(header) if cell == name], headed(header, (_plain(name),))):
+        if found:
+            return found[0]
+    if name.isdecimal() and 1 <= int(name) <= width:
+        return int(name) - 1
+    raise NoSuchColumnError(
+        f"{_has(path, header)} Give a heading or a number as {FLAGS[role]}, not '{name}'."
+    )
+
+
+def _with_one_hot_labels(header: list[str], rows: list[Row], taken: list[int]) -> tuple[list[str], list[Row]]:
+    """With a column of the headings that each row marks, if most rows mark just one."""
+    marks = [
+        column
+        for column, name in enumerate(header)
+        if name and column not in taken and not _flag(name)
+        if all(_cell(cells, column).casefold() in _TRUTHS for _, cells in rows)
+    ]
+    labels = [[header[at] for at in marks if _TRUTHS[cells[at].casefold()]] for _, cells in rows]
+    if len(marks) < 2 or sum(len(each) == 1 for each in labels) < 0.9 * len(rows):
+        return header, rows
+    padded = ((line, (cells + [""] * len(header))[: len(header)]) for line, cells in rows)
+    return [*header, _ONE_HOT], [
+        (line, [*cells, "|".join(each)]) for (line, cells), each in zip(padded, labels, strict=True)
+    ]
+
+
+def _columns(
+    path: Path, header: list[str], rows: list[Row], matches: list[int], named: dict[str, int]
+) -> dict[str, int]:
+    if len({*named.values()}) < len(named):
+        raise UsageError(
+            f"One column of {path} cannot serve as both {' and '.join(map(FLAGS.__getitem__, named))}."
+        )
+    others = [0 if column in named.values() else count for column, count in enumerate(matches)]
+    columns = {
+        "file": named["file"] if "file" in named else _file_column(path, header, rows, others),
+        **named,
+    }
+    if _ONE_HOT in header:
+        columns["label"] = len(header) - 1
     for role in ("label", "split", "group"):
-        if found := [column for column in headed(header, role) if column not in columns.values()]:
+        if role not in columns and (
+            found := [at for at in headed(header, role) if at not in columns.values()]
+        ):
             columns[role] = found[0]
-    if len(groups := headed(header, "group")) > 1:
+    if "group" not in named and len(groups := headed(header, "group")) > 1:
         names = [header[column] for column in groups]
-        warn(f"In {path.name}, '{names[0]}' gives the groups, not {listed(names[1:])}. If wrong, rename it.")
+        warn(
+            f"In {path.name}, '{names[0]}' gives the groups, not {listed(names[1:])}. If wrong, give "
+            "--group-column."
+        )
     values = {
         column: {_cell(cells, column) for _, cells in rows} - {""}
         for column in range(len(matches))
         if column not in columns.values()
     }
+    splits = [
+        column
+        for column, found in values.items()
+        if found
+        and (
+            all(map(split_name, found))
+            or (_flag(_cell(header, column)) and {*map(str.casefold, found)} <= {*_TRUTHS})
+        )
+    ]
+    if "split" not in columns and len(splits) > 1:
+        names = [_cell(header, column) or f"column {column + 1}" for column in splits]
+        raise UsageError(
+            f"In {path}, any of {listed(names)} may give the splits. Name one with --split-column."
+        )
+    if "split" not in columns and splits:
+        columns["split"] = splits[0]
     if "label" not in columns:
-        repeating = [column for column, found in values.items() if 0 < len(found) <= max(2, len(rows) / 2)]
-        splits = [column for column in repeating if all(map(split_name, values[column]))]
-        if splits and "split" not in columns:
-            columns["split"] = splits[0]
-        labels = [column for column in repeating if column not in splits]
+        labels = [
+            at for at, found in values.items() if 0 < len(found) <= max(2, len(rows) / 2) and at not in splits
+        ]
+        labels = labels or [at for at in values if not header and all(map(str.isdecimal, values[at]))]
+        are_marks = len(labels) > 1 and all({*map(str.casefold, values[at])} <= {*_TRUTHS} for at in labels)
         if len(labels) != 1:
-            found_columns = (
-                f"has the columns {listed(filter(None, header), 12)}" if header else "has no header"
-            )
-            raise NoLabelsError(f"{path} {found_columns}. Give the column of classes the heading 'label'.")
+            marks = " Its rows mark no class or several, and nextlook gives an image one." * are_marks
+            kind = SeveralLabelsError if labels else NoLabelsError
+            raise kind(f"{_has(path, header)}{marks} Name the column of classes with --label-column.")
         columns["label"] = labels[0]
     if sites := [column for column in headed(header, "site") if column not in columns.values()]:
         columns["site"] = sites[0]
-    return columns
+    return {role: columns[role] for role in (*FLAGS, "site") if role in columns}

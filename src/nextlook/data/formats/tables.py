@@ -1,14 +1,17 @@
 """Labels from tables, with optional splits and groups."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among, split_name
+from nextlook.data.columns import Columns, NoSuchColumnError
+from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among, split_name, words_of
 from nextlook.data.formats.finder import Finder
-from nextlook.data.formats.folders import has_class_folders
-from nextlook.data.formats.sheets import NoLabelsError, Sheet, read_sheet
-from nextlook.data.problems import Problem, Report
+from nextlook.data.formats.folders import are_numbered_parts, has_class_folders
+from nextlook.data.formats.sheets import NoLabelsError, SeveralLabelsError, Sheet, read_sheet
+from nextlook.data.listing import image_files
+from nextlook.data.problems import DOUBTFUL, Problem, Report
 from nextlook.errors import UsageError, listed, warn
 
 SUFFIXES = (".csv", ".tsv")
@@ -17,45 +20,76 @@ SUFFIXES = (".csv", ".tsv")
 class Tabled(Splits):
     origin: str  # the tables, and the columns that were used
 
+    @classmethod
+    def of(cls, splits: Splits, origin: str) -> "Tabled":
+        tabled = cls(splits)
+        tabled.origin = origin
+        return tabled
+
 
 def origin_of(splits: Splits) -> str | None:
     return splits.origin if isinstance(splits, Tabled) else None
 
 
-def read_table(path: Path, report: Report) -> Splits:
+def is_list_name(path: Path) -> bool:
+    return bool(split_among(words_of(path.stem))) or path.stem.lower() == "labels"
+
+
+def read_table(path: Path, report: Report, columns: Columns) -> Splits:
     finder = Finder(path.parent)
-    if (sheet := read_sheet(path, finder)) is None:
-        raise UsageError(f"No row of {path} names an image. Put the table in the folder above its images.")
+    if (sheet := read_sheet(path, finder, columns)) is None:
+        raise UsageError(f"No row of {path} names an image. {_where_to_put(finder)}")
     return _read({UNSPLIT: [sheet]}, finder, report, owns_root=False)
 
 
-def read_tables_in(root: Path, paths: list[Path], report: Report) -> Splits | None:
-    """By the folder's one table of labels, or its one for each split. `None` if it has none."""
+def read_tables_in(
+    root: Path, paths: list[Path], report: Report, columns: Columns, apart: Sequence[Path] = ()
+) -> Splits | None:
+    """By the folder's one table of labels, or its one for each split. `None` if it has none.
+
+    The images in the folders `apart` have labels from elsewhere.
+    """
     paths = [path for path in paths if path.stem.casefold() != "boxes"] or paths  # that one is for --boxes
-    finder, sheets, faults = Finder(root), [], []
+    files = [file for file in image_files(root) if not any(map(file.is_relative_to, apart))]
+    finder, sheets, faults = Finder(root, files), [], list[UsageError]()
     for path in paths:
         try:
-            sheets.append(read_sheet(path, finder))
-        except NoLabelsError as fault:
+            sheets.append(read_sheet(path, finder, columns))
+        except (NoLabelsError, NoSuchColumnError) as fault:
             faults.append(fault)
+    has_classes = has_class_folders(root) and not are_numbered_parts(root)
     usable = [sheet for sheet in sheets if sheet is not None]
-    if not usable and not has_class_folders(root):
+    are_lists = all(path.suffix.lower() == ".txt" for path in paths)  # which may be about anything
+    if not usable and (not (has_classes or are_lists) or (columns and faults)):
         names = listed(path.name for path in paths)
-        raise faults[0] if faults else UsageError(f"No row of {names} names an image in {root}. Check them.")
-    if usable and not _outweigh_folders(usable, finder) and has_class_folders(root):
+        raise (
+            faults[0]
+            if faults
+            else UsageError(f"No row of {names} names an image in {root}. {_where_to_put(finder)}")
+        )
+    if usable and not (columns or _outweigh_folders(usable, finder)) and has_classes:
         names = listed(sheet.path.name for sheet in usable)
         warn(
             f"The class folders give the labels, not {names}. To use a table, give it in place of the folder."
         )
         return None
     for error in faults:
-        warn(f"Passed over a table. {error}")
+        if isinstance(error, SeveralLabelsError) and not usable:
+            report(DOUBTFUL, [Problem(str(root), f"Its folders are taken for the classes. {error}")])
+        else:
+            warn(f"Passed over a table. {error}")
     if not usable:
         return None
     chosen = _by_split(root, usable)
     if others := [each.path.name for each in usable if not any(each in some for some in chosen.values())]:
         warn(f"Passed over tables of {root}: {listed(others)}. To use one, give it in place of the folder.")
     return _read(chosen, finder, report, owns_root=True)
+
+
+def _where_to_put(finder: Finder) -> str:
+    if not finder.files:
+        return "Put the table in the folder above its images."
+    return f"A row needs a name such as {finder.files[0].relative_to(finder.root)}, and a label."
 
 
 def _outweigh_folders(sheets: list[Sheet], finder: Finder) -> bool:
@@ -69,7 +103,7 @@ def _by_split(root: Path, sheets: list[Sheet]) -> dict[str, list[Sheet]]:
     for sheet in sheets:
         if sheet.path.stem.lower() == "labels":
             return {UNSPLIT: [sheet]}
-        if name := split_among(re.split(r"[\W_]", sheet.path.stem)):
+        if name := split_among(words_of(sheet.path.stem)):
             named.setdefault(name, []).append(sheet)
     if len(sheets) == 1:
         return {UNSPLIT: sheets}
@@ -100,7 +134,10 @@ def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report, *, own
         file for file in finder.files if (owns_root or file.parent in folders) and str(file) not in mentioned
     ]
     report("unlabelled image(s)", [Problem(str(file), "No row of the table names it.") for file in unlisted])
-    _warn_of_doubtful_labels([example for examples in splits.values() for example in examples])
+    _warn_of_doubtful_labels(examples := [example for examples in splits.values() for example in examples])
+    if several := _with_several_labels({example.label for example in examples}):
+        reason = f"Cells such as '{several[0]}' seem to hold several labels. Each mix counts as a class."
+        report(DOUBTFUL, [Problem(next(iter(sheets.values()))[0].path.name, reason)])
     return _with_groups_together(splits)
 
 
@@ -109,14 +146,15 @@ def _rows(
 ) -> Iterator[tuple[str, str, Example]]:
     # pandas writes whole numbers as 1.0 once any is missing.
     are_floats = all(re.fullmatch(r"(-?\d+\.0)?", sheet.cell(cells, "label")) for _, cells in sheet.rows)
+    spelling = _spellings({sheet.cell(cells, "label") for _, cells in sheet.rows})
     for line, cells in sheet.rows:
         name, label, given, group = (sheet.cell(cells, role) for role in ("file", "label", "split", "group"))
         where = f"line {line} of {sheet.path.name}"
-        label = label.removesuffix(".0") if are_floats else label
         if "\n" in label or "\r" in label:
             raise UsageError(
                 f"A label in {sheet.path} runs over several lines, to line {line}. Close its quote."
             )
+        label = label.removesuffix(".0") if are_floats else spelling[label]
         split = split_name(given) if given else default_split
         files = finder.find(name, split, label)
         if len(files) != 1:
@@ -135,6 +173,34 @@ def _rows(
                 split = split_among(above) or UNSPLIT
             site = class_name(sheet.cell(cells, "site")) or None
             yield where, split, Example(files[0], class_name(label), class_name(group) or None, site=site)
+
+
+def _spellings(labels: set[str]) -> dict[str, str]:
+    """Labels that differ only in their spaces, or in characters that do not show, are one."""
+    plain = {
+        label: " ".join(re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", label).split())
+        for label in labels
+    }
+    counts = Counter(plain.values())
+    return {label: label if counts[each] == 1 else each for label, each in plain.items()}
+
+
+def _with_several_labels(labels: set[str]) -> list[str]:
+    """Those that join two others, or of which two are the same parts in another order."""
+    parts = {
+        label: {part.strip(" '\"") for part in re.split(r"[|;,]", label.strip("[]{}"))} for label in labels
+    }
+    parts = {label: each if len(each) > 1 else {*each.pop().split()} for label, each in parts.items()}
+    singles, mixtures = (
+        {min(each) for each in parts.values() if len(each) == 1},
+        Counter(map(frozenset, parts.values())),
+    )
+    return sorted(
+        label
+        for label, each in parts.items()
+        if len(each) > 1
+        and ("|" in label or len(each & (singles | labels)) > 1 or mixtures[frozenset(each)] > 1)
+    )
 
 
 def _warn_of_doubtful_labels(examples: list[Example]) -> None:

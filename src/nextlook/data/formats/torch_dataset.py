@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from nextlook.core.seeds import derive
 from nextlook.data.dataset import Example, class_name, evenly_spaced, fingerprint
@@ -59,13 +59,25 @@ def from_items(dataset: Any) -> list[Example]:
         varies = any(_content(_item(dataset, index, seed=1)[0]) != first for index, first in contents.items())
         sources = [Item(dataset, index, label) for index, label in enumerate(labels)]
     examples = from_arrays(sources, labels)
-    names = {str(index): class_name(name) for index, name in enumerate(getattr(dataset, "classes", ()))}
+    names = {str(index): class_name(name) for index, name in enumerate(_classes_of(dataset))}
     if all(example.label in names for example in examples):
         examples = [replace(example, label=names[example.label]) for example in examples]
     if not varies:
         return examples
     whole = key_of([example.label for example in examples])
     return [replace(example, index_key=key_of(whole, index)) for index, example in enumerate(examples)]
+
+
+def _classes_of(dataset: Any) -> list[Any]:
+    """torch's wrappers, such as those of `random_split`, do not pass them on."""
+    if hasattr(dataset, "classes") or not isinstance(dataset, Subset | ConcatDataset):
+        return list(getattr(dataset, "classes", ()))
+    first, *others = map(_classes_of, [dataset.dataset] if isinstance(dataset, Subset) else dataset.datasets)
+    if any(each and first and each != first for each in others):
+        raise UsageError(
+            "The joined data sets differ in their `classes`, so a number would mean two. Give them the same."
+        )
+    return first if all(others) else []
 
 
 def _item(dataset: Any, index: int, seed: int) -> tuple[Any, Any]:

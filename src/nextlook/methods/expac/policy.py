@@ -152,7 +152,7 @@ def interpolate_gain(gain: Tensor, coarse: Grid, fine: Grid) -> Tensor:
     """
 
     def coordinates(wanted: Tensor, known: Tensor) -> Tensor:
-        return torch.from_numpy(np.interp(wanted.cpu(), known.cpu(), np.linspace(-1, 1, len(known))))
+        return torch.from_numpy(np.interp(wanted.cpu(), known.cpu(), np.linspace(-1, 1, len(known)))).float()
 
     points = torch.cartesian_prod(coordinates(fine.tops, coarse.tops), coordinates(fine.lefts, coarse.lefts))
     values = grid_sample(

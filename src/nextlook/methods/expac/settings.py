@@ -1,5 +1,6 @@
 """EXPAC's settings and presets. docs/expac.md describes them."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -71,27 +72,47 @@ _PAPER_TRAINING = {
     "training_candidates": None,
 }
 _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
-_CPU_MODEL = {
-    "features": 160,
-    "hidden": 321,
-    "aggregator_start": "maximum",
-    "aggregator_rate": 0.01,
-    "locality": 12.0,
-    "latents": 168,
-    "decoder": "local",
-    "decoder_width": 8,
-    "content_scale": 4.5,
-    "elbo_images": 48,
-    "class_weight": 50_000.0,
-    "joint_rate": 0.15,
-}
+_PLAIN_MODEL = {"classifier_share": 0.55, "vae_share": 0.1, "joint_rate": 0.15}
+_FEATURES, _SHARED_LATENTS = 160, 8
+
+
+def _suits_pooling(given: Mapping[str, Any]) -> bool:
+    """Its state and its latents follow from the features, so other sizes ask for the plain model."""
+    if "aggregator_start" in given:
+        return given["aggregator_start"] == "maximum"
+    return not given.keys() & {"hidden", "latents", "decoder", "decoder_width"}
+
+
+def _pooling_model(workload: Workload) -> dict[str, Any]:
+    features = asked if isinstance(asked := workload.given.get("features"), int) else _FEATURES
+    # A joint epoch costs about ten of the classifier's, so it gets fewer of the epochs than of the minutes.
+    classifier, vae = (0.8, 0.07) if workload.minutes else (0.88, 0.08)
+    if workload.given.keys() & {"classifier_share", "vae_share"}:
+        classifier, vae = _PLAIN_MODEL["classifier_share"], _PLAIN_MODEL["vae_share"]
+    return {
+        "features": features,
+        "hidden": 2 * features + 1,
+        "aggregator_start": "maximum",
+        "aggregator_rate": 0.01,
+        "locality": 12.0,
+        "latents": features + _SHARED_LATENTS,
+        "decoder": "local",
+        "decoder_width": 8,
+        "content_scale": 4.5,
+        "elbo_images": 48,
+        "class_weight": 50_000.0,
+        "classifier_share": classifier,
+        "vae_share": vae,
+        "joint_rate": 0.15,
+    }
 
 
 def feature_preset(preset: Preset, workload: Workload) -> dict[str, Any]:
     if preset == "cpu":
-        # A joint epoch costs about ten of the classifier's, so it gets fewer epochs than minutes.
-        classifier, vae = (0.8, 0.07) if workload.minutes else (0.88, 0.08)
-        return {**CPU_TRAINING, **_CPU_MODEL, "classifier_share": classifier, "vae_share": vae}
+        return {
+            **CPU_TRAINING,
+            **(_pooling_model(workload) if _suits_pooling(workload.given) else _PLAIN_MODEL),
+        }
     sizes = paper_sizes(workload)
     return {
         **_PAPER_TRAINING,

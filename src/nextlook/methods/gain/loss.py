@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from nextlook.core.interfaces import Choice, Situation
+from nextlook.core.interfaces import Choice, Observer, Situation
 from nextlook.core.policies import ban_revisits, information_gain
 from nextlook.methods.base import Loss
 from nextlook.methods.batch import Batch, rollout
+from nextlook.methods.gain.fused import MOST_CELLS
 from nextlook.methods.gain.observer import PoolingObserver
 from nextlook.methods.gain.policy import LearnedGainPolicy
 from nextlook.methods.gain.settings import GainSettings
@@ -24,8 +25,32 @@ class Episodes:
     positions: Tensor  # (batch, steps, 2)
     logits: Tensor  # (batch, steps, maps, knots), of the maps that each glimpse could have been chosen by
     best_scores: Tensor  # (batch, steps), the peaks of those maps
-    summaries: Tensor  # (batch, steps, hidden)
+    summaries: Tensor  # (batch, steps + 1, hidden)
     log_beliefs: Tensor  # (batch, steps + 1, classes)
+
+
+class _Tracker(Observer):
+    """The observer for one rollout. Its state is just the summary, and it keeps the rest to itself.
+
+    Joining the two into one state, and parting them again, takes a tenth of a batch's time.
+    """
+
+    def __init__(self, observer: PoolingObserver) -> None:
+        super().__init__()
+        self.observer = observer
+
+    def start(self, batch: int) -> Tensor:
+        self.pooled, summary = self.observer.start(batch).split(self.observer.sizes, dim=-1)
+        self.coverage = summary.new_zeros(batch, len(self.observer.knots))
+        return summary
+
+    def update(self, state: Tensor, glimpses: Tensor, positions: Tensor) -> Tensor:
+        self.pooled = self.observer.pool(self.pooled, glimpses, positions)
+        self.coverage = self.coverage + self.observer.knots.weights(positions)
+        return self.observer.summarise(self.pooled)
+
+    def log_belief(self, state: Tensor) -> Tensor:
+        return self.observer.classifier(state).log_softmax(dim=-1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +68,9 @@ class GainLoss:
         total = label_loss + settings.gain_weight * terms["gain_error"]
         if settings.thumbnail_weight and not batch.sensor.features:
             whole = batch.whole((THUMBNAIL_SIDE, THUMBNAIL_SIDE)).mT.flatten(1)
-            terms["thumbnail_error"] = (self.thumbnail(episodes.summaries) - whole[:, None]).square().mean()
+            terms["thumbnail_error"] = (
+                (self.thumbnail(episodes.summaries)[:, 1:] - whole[:, None]).square().mean()
+            )
             total = total + settings.thumbnail_weight * terms["thumbnail_error"]
         return Loss(total, terms)
 
@@ -54,28 +81,27 @@ class GainLoss:
         is_random = batch.uniform(self.steps) < random_share
         is_random[:, 0] |= policy.first == "random"
         lots = batch.uniform(self.steps)
-        logits, best_scores = [], []
+        logits, best_scores, tracker = [], [], _Tracker(observer)
+        to_cells = observer.knots.weights(policy.grid.positions).T if len(policy.grid) <= MOST_CELLS else None
 
         def choose(situation: Situation) -> Choice:
             with torch.no_grad():
-                log_belief = observer.log_belief(situation.state)
-            logits.append(policy.head(situation.state, log_belief, situation.history))
-            scores = ban_revisits(
-                policy.scores(logits[-1].detach(), log_belief), policy.grid, situation.history
-            )
-            scores = batch.among_available(scores, policy.grid)
+                log_belief = tracker.log_belief(situation.state)
+            logits.append(policy.head.from_coverage(situation.state, log_belief, tracker.coverage))
+            scores = policy.scores(logits[-1].detach(), log_belief, to_cells)
+            scores = batch.among_available(ban_revisits(scores, policy.grid, situation.history), policy.grid)
             best_score, best_cell = scores.max(dim=-1)
             best_scores.append(best_score)
             drawn_cell = _drawn(~scores.isneginf(), lots[:, situation.step])
             return Choice(policy.grid.positions[drawn_cell.where(is_random[:, situation.step], best_cell)])
 
-        played = rollout(observer, policy, batch, self.steps, choose)
-        summaries = torch.stack(list(map(observer.summary, played.states)), dim=1)
+        played = rollout(tracker, policy, batch, self.steps, choose)
+        summaries = torch.stack(played.states, dim=1)
         return Episodes(
             positions=played.positions,
             logits=torch.stack(logits, dim=1),
             best_scores=torch.stack(best_scores, dim=1),
-            summaries=summaries[:, 1:],
+            summaries=summaries,
             log_beliefs=observer.classifier(summaries).log_softmax(dim=-1),
         )
 

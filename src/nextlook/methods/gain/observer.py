@@ -8,7 +8,7 @@ from nextlook.methods.gain.encoder import Encoder
 from nextlook.methods.gain.knots import Knots
 from nextlook.methods.gain.settings import GainSettings
 
-_CODE_RATE = 4.0  # a knot learns from few glimpses of each batch, so its steps are made this much longer
+CODE_RATE = 4.0  # a knot learns from few glimpses of each batch, so its steps are made this much longer
 
 
 class PoolingObserver(Observer):
@@ -53,6 +53,6 @@ class PoolingObserver(Observer):
     def pool(self, pooled: Tensor, glimpses: Tensor, positions: Tensor) -> Tensor:
         """Pooled evidence (..., features), with that of glimpses at positions (..., 2) taken in."""
         content = self.encoder(glimpses)
-        weights = _CODE_RATE * self.knots.weights(positions)
+        weights = CODE_RATE * self.knots.weights(positions)
         evidence = torch.addcmul(weights @ self.offsets, content, 1 + weights @ self.gates)
         return pooled + (evidence - pooled).relu_()  # the maximum, with a cheaper gradient

@@ -92,9 +92,13 @@ class LearnedGainPolicy(Policy):
         logits = self.head(situation.state, log_belief, situation.history)
         return best_unvisited(self.scores(logits, log_belief), self.grid, situation.history)
 
-    def scores(self, logits: Tensor, log_belief: Tensor) -> Tensor:
-        """The score (batch, cells) of each position, from the head's logits."""
-        gains = self.head.on_grid(logits, log_belief, self.grid)
+    def scores(self, logits: Tensor, log_belief: Tensor, to_cells: Tensor | None = None) -> Tensor:
+        """The score (batch, cells) of each position. A small grid's weights (knots, cells) speed it up."""
+        gains = (
+            self.head.on_grid(logits, log_belief, self.grid)
+            if to_cells is None
+            else _in_nats(logits @ to_cells, log_belief)
+        )
         return gains[:, 0].add(gains[:, 1], alpha=self.planning) if self.planning else gains[:, 0]
 
     def _copy(self, geometry: Geometry, planning: float, first: First) -> "LearnedGainPolicy":

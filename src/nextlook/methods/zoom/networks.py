@@ -33,10 +33,12 @@ class Tone(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(n, channels, height, width), stored channels last."""
-        black = self.black.repeat(pixels.shape[-2])  # whole rows at a time, which is several times faster
+        black = self.black.expand(
+            pixels.shape[-2], -1
+        ).flatten()  # whole rows at a time, which is several times faster
         above = pixels.flatten(-2) - black
         # Mirrored below black, so that what is darker than anything in training still shows.
-        toned = above.abs().add_(0.1).mul_(10).log_().copysign_(above).sub_((1 - 10 * black).log())
+        toned = above.abs().add_(0.1).mul_(10).log_().mul_(above.sign()).sub_((1 - 10 * black).log())
         toned = toned.view(pixels.shape)
         if (channels := pixels.shape[-1]) > 1:
             # Bands are much alike, and their small differences would otherwise take long to learn.
@@ -77,7 +79,8 @@ class MapNet(nn.Module):
         # The first kernels pass only a tenth of the local mean, which would drown the detail.
         kernels = first.weight - 0.9 * first.weight.mean((2, 3), keepdim=True)
         features = rest(conv2d(self.tone(pixels), kernels, first.bias, first.stride))
-        logits = pixel_shuffle(self.local(features), 2)[:, 0, :height, :width]
+        logits = pixel_shuffle(self.local(features), 2)[:, 0]
+        logits = logits[:, :height, :width] if padded else logits
         return logits if self.overall is None else logits + self.overall(features.amax((2, 3)))[..., None]
 
 

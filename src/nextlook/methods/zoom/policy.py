@@ -3,19 +3,23 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
+from nextlook.core.pyramid import CHILD_STRIDE
 from nextlook.errors import UsageError
 from nextlook.methods.zoom.networks import MapNet
-from nextlook.methods.zoom.observer import are_near
 from nextlook.methods.zoom.settings import ZoomSettings
 from nextlook.sensors.pyramid import PyramidSensor
 
 _FACTS = 6
 _FAINTEST = -12.0  # a log-probability
+
+Position = list[int]  # a level, a top and a left
 
 
 class Descent(Policy):
@@ -26,7 +30,7 @@ class Descent(Policy):
 
     unit = "nats"
     first = "learned"
-    may_stop = True
+    may_stop = _is_trusted = True
 
     def __init__(self, sensor: PyramidSensor, settings: ZoomSettings, steps: int) -> None:
         super().__init__()
@@ -48,15 +52,14 @@ class Descent(Policy):
     def decide(self, situation: Situation, observer: Observer) -> tuple[Choice, Tensor | None]:
         """With the facts (batch, 6) about the best candidate from which its gain was predicted."""
         history = situation.history
-        listed = self.pyramid.candidates(history.cpu().numpy(), situation.sizes)
-        # There are very many, and 32 bits are faster to compare.
-        candidates = torch.from_numpy(listed).to(history.device, torch.int32).expand(len(history), -1, -1)
-        rows = torch.arange(len(history))
         if situation.step == 0:
-            return Choice(candidates[:, 0].long()), None
-        logits = self._logits(situation, candidates)
-        peak, best = logits.max(dim=1)
-        log_belief, positions = observer.log_belief(situation.state), candidates[rows, best].long()
+            return Choice(history.new_tensor([self.pyramid.levels[0], 0, 0]).repeat(len(history), 1)), None
+        remembered, places = self._logits(situation)
+        logits, positions = torch.from_numpy(remembered).to(history.device), history.new_tensor(places)
+        peak = logits.amax(dim=1)
+        log_belief = (
+            observer.log_belief(situation.state) if situation.log_belief is None else situation.log_belief
+        )
         is_spent = peak.isneginf()  # in a scene so small that all of it has been read
         positions = positions.where(~is_spent[:, None], history[:, -1] if situation.step > 1 else positions)
         entropy, found = -(log_belief.exp() * log_belief).sum(dim=1), logsigmoid(peak).clamp(min=_FAINTEST)
@@ -82,27 +85,67 @@ class Descent(Policy):
         cell = self.pyramid.cell(depth)
         return self.maps[depth](pixels)[:, ::cell, ::cell].flatten(1)
 
-    def _logits(self, situation: Situation, candidates: Tensor) -> Tensor:
-        """The memory, with the latest read's children added, and without what that read has shown."""
-        history, pixels, pyramid = situation.history.int(), situation.glimpse, self.pyramid
+    def _logits(self, situation: Situation) -> tuple[NDArray[np.float32], list[Position]]:
+        """The memory, with the latest read's children and without what it has shown, and each row's best."""
+        pyramid, pixels, step = self.pyramid, situation.glimpse, situation.step
         assert pixels is not None
-        known = (
-            history.new_zeros(len(history), 0, dtype=pixels.dtype)
-            if situation.memory is None
-            else situation.memory
+        histories, sizes = situation.history.tolist(), situation.sizes.tolist()
+        rows, columns = (-(-side // pyramid.cell(0)) for side in pyramid.overview_shape(situation.sizes))
+        side = pyramid.patch // pyramid.cell(1) if len(self.maps) > 1 else 0
+        first, known = rows * columns, 0 if situation.memory is None else situation.memory.shape[1]
+        logits = np.full((len(histories), first + side**2 * (step - 1)), -np.inf, np.float32)
+        if situation.memory is not None:
+            logits[:, :known] = situation.memory.cpu().numpy()
+        for depth in range(1, len(self.maps)) if step > 1 else [0]:
+            if here := [row for row, reads in enumerate(histories) if reads[-1][0] == pyramid.levels[depth]]:
+                logits[here, known:] = self.child_logits(depth, pixels[here]).detach().float().cpu().numpy()
+        best = []
+        for row, reads, size in zip(logits, histories, sizes, strict=True):
+            maps = [row[:first].reshape(rows, columns), *row[first:].reshape(step - 1, side, side)]
+            self._strike_out(maps, reads, size)
+            if (index := int(row.argmax())) < first:
+                best.append(self._child(reads[0], *divmod(index, columns)))
+            else:
+                parent, index = divmod(index - first, side**2)
+                best.append(self._child(reads[parent + 1], *divmod(index, side)))
+        return logits, best
+
+    def _strike_out(self, maps: list[NDArray[np.float32]], reads: list[Position], size: list[int]) -> None:
+        """In each read's map of children. One whose centre has been read at its level shows little new."""
+        levels, patch, latest = self.pyramid.levels, self.pyramid.patch, reads[-1]
+        for children, parent in zip(maps, reads, strict=True):
+            if parent[0] not in levels[:-1]:
+                continue
+            level = levels[levels.index(parent[0]) + 1]
+            # A new child may have been read under another parent.
+            for _, *corner in (
+                each for each in (reads if parent is latest else [latest]) if each[0] == level
+            ):
+                children[self._centred_in(parent, corner, [start + patch for start in corner])] = -np.inf
+            if parent is latest:
+                is_outside = np.ones(children.shape, bool)
+                is_outside[self._centred_in(parent, [0, 0], [(side - 1) >> level for side in size])] = False
+                children[is_outside] = -np.inf
+
+    def _centred_in(self, parent: Position, firsts: list[int], lasts: list[int]) -> tuple[slice, ...]:
+        """The rows and columns of the children whose centres lie in those ranges of their level's pixels."""
+        depth = self.pyramid.levels.index(parent[0])
+        hop = parent[0] - self.pyramid.levels[depth + 1]
+        return tuple(
+            slice(
+                max(0, -(((start << hop) - first) // CHILD_STRIDE)),
+                max(0, (last - (start << hop)) // CHILD_STRIDE + 1),
+            )
+            for start, first, last in zip(parent[1:], firsts, lasts, strict=True)
         )
-        old, new = candidates[:, : known.shape[1]], candidates[:, known.shape[1] :]
-        # A candidate whose centre has been read at its level shows little that is new.
-        known = known.masked_fill(are_near(old, history[:, -1:], pyramid.patch // 2), -math.inf)
-        if not new.shape[1]:
-            return known
-        logits = known.new_full(new.shape[:2], -math.inf)
-        for depth in range(1, len(self.maps)) if situation.step > 1 else [0]:
-            if (is_here := history[:, -1, 0] == pyramid.levels[depth]).any():
-                logits[is_here] = self.child_logits(depth, pixels[is_here])
-        exists = torch.from_numpy(pyramid.contains(new.cpu().numpy(), situation.sizes[:, None])).to(
-            logits.device
-        )
-        # A new child may have been read under another parent.
-        is_shown = are_near(new[:, :, None], history[:, None, 1:], pyramid.patch // 2).any(dim=-1)
-        return torch.cat([known, logits.masked_fill_(is_shown | ~exists, -math.inf)], dim=1)
+
+    def _child(self, parent: Position, row: int, column: int) -> Position:
+        level = self.pyramid.levels[self.pyramid.levels.index(parent[0]) + 1]
+        offsets = zip(parent[1:], (row, column), strict=True)
+        return [
+            level,
+            *(
+                (start << parent[0] - level) + CHILD_STRIDE * at - self.pyramid.patch // 2
+                for start, at in offsets
+            ),
+        ]

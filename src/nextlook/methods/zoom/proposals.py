@@ -22,8 +22,8 @@ def novelty(pixels: Tensor) -> Tensor:
         pixels = adaptive_avg_pool1d(pixels.flatten(0, 1), _MOST_BANDS).unflatten(0, pixels.shape[:2])
     padded = pad(pixels.permute(0, 3, 1, 2), (1, 0, 1, 0), mode="replicate")
     sample = unfold(padded, 2, stride=2).mT.flatten(0, 1)
-    spreads, axes = torch.linalg.eigh(sample.T.cov(correction=0).double())
-    whiten = (axes / (spreads.clamp(min=0) + 1e-4 * spreads.mean() + 1e-8).sqrt()).T.float()
+    spreads, axes = torch.linalg.eigh(sample.T.cov(correction=0).cpu().double())  # MPS has no float64
+    whiten = (axes / (spreads.clamp(min=0) + 1e-4 * spreads.mean() + 1e-8).sqrt()).T.float().to(pixels.device)
     distances = conv2d(padded, whiten.reshape(len(whiten), -1, 2, 2), -whiten @ sample.mean(dim=0)).square_()
     return avg_pool2d(distances.sum(dim=1, keepdim=True), 3, 1, 1)[:, 0]  # smoothing centres the peaks
 

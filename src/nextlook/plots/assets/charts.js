@@ -1,4 +1,5 @@
-const FRAME = { width: 540, height: 320, left: 52, right: 528, top: 10, bottom: 276 };
+// A unit is a pixel of the screen, so that text keeps its size on a narrow one.
+const frameOf = (width) => ({ width, height: 320, left: 52, right: width - 12, top: 10, bottom: 276 });
 const HEADLINE_CHARTS = 2;
 
 function roundTicks(low, high) {
@@ -19,8 +20,8 @@ function scaleOver(values, start, end) {
   return Object.assign(scale, { ticks: roundTicks(low, high) });
 }
 
-function drawAxes(chart, x, y) {
-  const { left, right, top, bottom } = FRAME;
+function drawAxes(chart, x, y, frame) {
+  const { left, right, top, bottom } = frame;
   const text = (words, attributes) => svg("text", { "text-anchor": "middle", ...attributes }, String(words));
   return [
     ...y.ticks.flatMap((tick) => [
@@ -33,9 +34,9 @@ function drawAxes(chart, x, y) {
   ];
 }
 
-function drawLine(line, x, y) {
+function drawLine(line, x, y, frame) {
   const isLevel = !line.x.length;
-  const xs = isLevel ? [FRAME.left, FRAME.right] : line.x.map(x);
+  const xs = isLevel ? [frame.left, frame.right] : line.x.map(x);
   const through = (values) => xs.map((at, index) => `${at},${y(values[isLevel ? 0 : index])}`);
   const [lows, highs] = [0, 1].map((end) => line.interval.map((each) => each[end]));
   const band = lows.length ? [...through(lows), ...through(highs).reverse()] : [];
@@ -67,18 +68,20 @@ function readings(chart, lines, x, pointer) {
 
 function chartCard(chart) {
   const hidden = new Set();
-  const plot = svg("svg", { viewBox: `0 0 ${FRAME.width} ${FRAME.height}`, role: "img", "aria-label": chart.title });
+  const plot = svg("svg", { role: "img", "aria-label": chart.title });
   const tip = html("div", { class: "tip", hidden: "" });
 
   function draw() {
+    const frame = frameOf(Math.max(240, plot.getBoundingClientRect().width || 540));
+    plot.setAttribute("viewBox", `0 0 ${frame.width} ${frame.height}`);
     const lines = chart.lines.filter((line) => !hidden.has(line));
-    const x = scaleOver([...lines.flatMap((line) => line.x), ...(chart.ticks ?? [])], FRAME.left, FRAME.right);
-    const y = scaleOver(lines.flatMap((line) => [...line.y, ...line.interval.flat()]), FRAME.bottom, FRAME.top);
-    plot.replaceChildren(...drawAxes(chart, x, y), ...lines.map((line) => drawLine(line, x, y)));
-    plot.onpointermove = (event) => {
+    const x = scaleOver([...lines.flatMap((line) => line.x), ...(chart.ticks ?? [])], frame.left, frame.right);
+    const y = scaleOver(lines.flatMap((line) => [...line.y, ...line.interval.flat()]), frame.bottom, frame.top);
+    plot.replaceChildren(...drawAxes(chart, x, y, frame), ...lines.map((line) => drawLine(line, x, y, frame)));
+    plot.onpointermove = plot.onpointerdown = (event) => {
       const box = plot.getBoundingClientRect();
       const across = (event.clientX - box.left) / box.width;
-      tip.replaceChildren(...readings(chart, lines, x, across * FRAME.width));
+      tip.replaceChildren(...readings(chart, lines, x, across * frame.width));
       tip.style.cssText = across < 0.5 ? "right: 16px" : "left: 16px";
       tip.hidden = !lines.length;
     };
@@ -93,11 +96,16 @@ function chartCard(chart) {
     };
     return button;
   });
-  plot.onpointerleave = () => (tip.hidden = true);
+  // A finger leaves as soon as it is lifted, so its figures stay until the next touch elsewhere.
+  plot.onpointerleave = (event) => (tip.hidden ||= event.pointerType !== "touch");
+  addEventListener("pointerdown", (event) => (tip.hidden ||= !plot.contains(event.target)));
+  new ResizeObserver(() => requestAnimationFrame(draw)).observe(plot);
   draw();
   const heading = html("figcaption", {}, html("h3", {}, chart.title), html("p", {}, chart.caption));
   const legend = html("div", { class: "legend" }, ...toggles);
-  return html("figure", { class: "card chart", id: `chart-${chart.name}` }, heading, plot, legend, tip);
+  const links = Object.entries(chart.files).map(([kind, href]) => html("a", { href, download: `${chart.name}.${kind}` }, kind.toUpperCase()));
+  const saving = html("p", { class: "saving" }, "Save as ", ...links);
+  return html("figure", { class: "card chart", id: `chart-${chart.name}` }, heading, plot, legend, tip, saving);
 }
 
 data.charts.forEach((chart, number) => byId(number < HEADLINE_CHARTS ? "headline" : "charts").append(chartCard(chart)));

@@ -11,5 +11,5 @@ const html = (tag, attributes = {}, ...children) => filled(document.createElemen
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const byId = (id) => document.getElementById(id);
-const swatch = (colour) => html("span", { class: "swatch", style: `background: ${colour}` });
+const swatch = (colour) => html("span", { class: "swatch", style: `color: ${colour}` });
 const percent = (fraction, digits = 0) => `${(100 * fraction).toFixed(digits)}%`;

@@ -17,10 +17,12 @@ function showStep(step) {
   byId("panels").replaceChildren(...panelsOf({ model, image, episode, step: chosen.step }));
   Object.assign(byId("step"), { max: last + 1, value: chosen.step + 1 });
   byId("position").textContent = `Glimpse ${chosen.step + 1} of ${last + 1}`;
+  const { reason, isNearTie } = episode.steps[chosen.step];
+  byId("reason").replaceChildren(isNearTie ? html("span", { class: "flag" }, "Near-tie") : "", reason);
   if (chosen.step === last) pause();
 }
 
-function showImage(number) {
+function showImage(number, step = Infinity) {
   const [model, image] = [chosenModel(), images[number]];
   const judged = image.label === null ? {} : { class: isMistaken(model, number) ? "wrong" : "right" };
   chosen.image = number;
@@ -33,10 +35,18 @@ function showImage(number) {
     ". ",
     html("small", {}, `Seed ${model.episodes[number].seed}`),
   );
-  showStep(Infinity);
+  showStep(step);
 }
 
-function showThumbnails() {
+// The page holds only some of the images that were scored, so it says how many it lacks.
+function countOf(shown, model, wanted) {
+  if (!byId("mistakes").checked) return `${shown} of the ${images.length} images in this page`;
+  const all = model.mistakes.reduce((sum, [name, count]) => sum + ((wanted ?? name) === name ? count : 0), 0);
+  if (!all) return "The model made no such mistake.";
+  return shown < all ? `This page holds ${shown} of these ${all} mistakes. predictions.csv lists them all.` : `All ${all} mistake(s)`;
+}
+
+function showThumbnails(step) {
   const [model, wanted] = [chosenModel(), classes[byId("class").value]];
   const numbers = [...images.keys()].filter(
     (number) =>
@@ -50,9 +60,9 @@ function showThumbnails() {
     return button;
   });
   byId("thumbnails").replaceChildren(...buttons);
-  byId("count").textContent = numbers.length ? `${numbers.length} of ${images.length} images` : "No image matches.";
+  byId("count").textContent = countOf(numbers.length, model, wanted);
   byId("episode").hidden = !numbers.length;
-  if (numbers.length) showImage(numbers.includes(chosen.image) ? chosen.image : numbers[0]);
+  if (numbers.length) showImage(numbers.includes(chosen.image) ? chosen.image : numbers[0], step);
 }
 
 function pause() {
@@ -63,14 +73,14 @@ function pause() {
 
 function playOrPause() {
   if (chosen.timer !== null) return pause();
-  chosen.timer = setInterval(() => showStep(chosen.step + 1), STEP_MILLISECONDS);
+  chosen.timer = setInterval(() => (showStep(chosen.step + 1), remember()), STEP_MILLISECONDS);
   byId("play").textContent = "Pause";
   showStep(byId("step").value === byId("step").max ? 0 : chosen.step);
 }
 
 byId("model").append(...models.map((model, value) => html("option", { value }, model.name)));
 byId("class").append(html("option", { value: -1 }, "All"), ...classes.map((name, value) => html("option", { value }, name)));
-for (const id of ["model", "class", "mistakes"]) byId(id).onchange = showThumbnails;
+for (const id of ["model", "class", "mistakes"]) byId(id).onchange = () => showThumbnails();
 byId("step").oninput = (event) => showStep(event.target.value - 1);
 byId("back").onclick = () => showStep(chosen.step - 1);
 byId("forward").onclick = () => showStep(chosen.step + 1);
@@ -79,4 +89,18 @@ byId("explorer").onkeydown = (event) => {
   const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   if (move && event.target.tagName === "BUTTON") showStep(chosen.step + move);
 };
-showThumbnails();
+
+function remember() {
+  const [model, mistakes] = [chosenModel().name, byId("mistakes").checked ? 1 : null];
+  address.write({ model, class: classes[byId("class").value] ?? null, mistakes, image: chosen.image, step: chosen.step + 1 });
+}
+
+// After the control's own handler. A checkbox's click comes before its change, which remembers again.
+for (const event of ["change", "input", "click", "keydown"]) byId("explorer").addEventListener(event, remember);
+address.follow((view) => {
+  byId("model").value = Math.max(0, models.findIndex((each) => each.name === view.get("model")));
+  byId("class").value = classes.indexOf(view.get("class"));
+  byId("mistakes").checked = view.has("mistakes");
+  chosen.image = +view.get("image");
+  showThumbnails((Math.round(view.get("step")) || Infinity) - 1);
+});

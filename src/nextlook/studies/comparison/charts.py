@@ -1,4 +1,4 @@
-"""A comparison's charts as data, which the page draws, and as PNG figures."""
+"""A comparison's charts as data, which the page draws, and as figures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
+from nextlook.plots.files import file_of
 from nextlook.plots.panels import shortened
-from nextlook.plots.png import png_of
 from nextlook.studies.comparison.measuring import SAMPLES
 from nextlook.studies.comparison.results import Comparison, Curve, Interval, Summary
 
@@ -142,8 +142,8 @@ def charts_of(results: Comparison) -> list[Chart]:
     return [chart for chart in charts if chart.lines]
 
 
-def figure_of(chart: Chart, title: str) -> bytes:
-    """A PNG."""
+def figures_of(chart: Chart, title: str) -> dict[str, bytes]:
+    """By the kind of file."""
     with matplotlib.style.context("default"):
         figure = Figure((8, 4.6), dpi=110, layout="constrained")
         axes = figure.subplots()
@@ -170,7 +170,9 @@ def figure_of(chart: Chart, title: str) -> bytes:
         names = [f" {shortened(line.name, 30)}" for line in chart.lines]
         for text in figure.legend(handles, names, loc="outside right center", frameon=False).get_texts():
             text.set_parse_math(False)
-        return png_of(figure)
+        files = {"png": file_of(figure)}
+        figure.set_layout_engine("none")  # which has done its work, and is most of the time
+        return files | {kind: file_of(figure, kind) for kind in ("svg", "pdf")}
 
 
 @dataclass(frozen=True)

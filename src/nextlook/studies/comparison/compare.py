@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import cycle, permutations
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from nextlook.errors import warn
 from nextlook.methods.base import Method
 from nextlook.methods.registry import MethodSource, find_method, is_own, method_name
 from nextlook.model.model import classifier_of, load
-from nextlook.model.storage import CHECKPOINT
+from nextlook.model.storage import CHECKPOINT, read_model
+from nextlook.scenes.conversions import USUAL
 from nextlook.studies.comparison import conditions
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.evidence import Evidence
@@ -29,7 +31,7 @@ from nextlook.studies.comparison.report import REPORT_FILES, write_report
 from nextlook.studies.comparison.results import Comparison
 from nextlook.studies.driver import Claim, Study, differing, read_results, run_study
 from nextlook.training.folder import has_finished, seed_of_run
-from nextlook.training.options import Config, Options
+from nextlook.training.options import Config, Options, decoding_of
 from nextlook.training.train import train
 
 MODELS = "models"
@@ -55,6 +57,9 @@ def compare(
     steps: int | None = None,
     backbone: str | None = None,
     boxes: str | os.PathLike[str] | None = None,
+    keep: str | Sequence[str] | None = None,
+    series: int | None = None,
+    nodata: float | None = None,
     flip: bool | None = None,
     turn: bool | None = None,
     jitter: float | None = None,
@@ -78,8 +83,8 @@ def compare(
         folds: Cross-validate on all the images, in this many folds by class and group.
         limit: Score only this many test images, evenly spaced.
         config: As for `train`. A table in it holds the options of one name in `methods`.
-        preset, minutes, epochs, size, glimpse, stride, scales, sensor, steps, backbone, boxes, flip, turn,
-            jitter, seed, device, progress: As for `train`.
+        preset, minutes, epochs, size, glimpse, stride, scales, sensor, steps, backbone, boxes, keep, series,
+            nodata, flip, turn, jitter, seed, device, progress: As for `train`.
 
     >>> found = nextlook.compare((images, labels), methods=["cnn"], epochs=1, out="runs/cnn", progress=False)
     >>> [(each.name, each.area) for each in found.methods], Path("runs/cnn/report.html").exists()
@@ -120,7 +125,10 @@ def run_comparison(
     read_results(
         out, Comparison, plan.name, REPORT_FILES
     )  # a foreign folder is refused before the data is read
-    corpus = Corpus(data, progress, plan.boxes, pools=plan.folds is not None)
+    trained = (read_model(folder)[0].decoding for entrant in plan.entrants for folder in entrant.folders)
+    corpus = Corpus(
+        data, progress, plan.boxes, plan.folds is not None, decoding_of(plan.shared, next(trained, USUAL))
+    )
     for entrant in plan.entrants:
         for folder in entrant.folders:
             model = classifier_of(load(folder, method=entrant.method))
@@ -198,6 +206,14 @@ class _Comparing(Study[Comparison]):
                     and not each.model.reads_whole
                 ):
                     self._measurer.occlude(each, judge)
+        analysed = [
+            evidence.contenders[each.name]
+            for each in self._plan.entrants
+            if each.is_analysed and not self._folds
+        ]
+        for observers, leaders in permutations(analysed, 2):
+            for contender, leader in zip(observers, cycle(leaders)):  # seed by seed
+                self._measurer.cross(contender, leader)
         self._sum_up()
         self.results.protocol = conditions.protocol(self._plan, self._measurer.test, self._contenders)
         self.results.claims = self._claims(evidence)

@@ -48,6 +48,10 @@ def protocol(plan: Plan, test: Selection, contenders: list[Contender]) -> list[s
             f"on the same split{'s' * bool(plan.folds)} and with "
             f"{'the same' if len(augmentations) == 1 else 'its own'} augmentation."
         )
+        if others := [
+            f"{each.name} for {each.options['epochs']}" for each in trained if "epochs" in each.options
+        ]:
+            lines.append(f"An epoch of whole images costs far more, so these had fewer: {', '.join(others)}.")
     has_seeds = len(contenders) > len({contender.name for contender in contenders})
     drawn = ("whole groups" if has_groups else "images") + (
         " and seeds" if has_seeds else ", and so leave out the luck of training"

@@ -10,24 +10,34 @@ from typing import Any
 import numpy as np
 
 from nextlook.analysis.cases import Selection, select
-from nextlook.core.progress import progress_bar
+from nextlook.core.progress import progress_bar, tell
 from nextlook.data.cache import ImageCache
 from nextlook.data.dataset import UNSPLIT, Example
 from nextlook.data.formats.boxes import with_boxes
+from nextlook.data.formats.tables import origin_of
 from nextlook.data.readers import AlreadyRead, read_data
 from nextlook.data.splitting import SPLITS, folds_of
 from nextlook.errors import UsageError
 from nextlook.model.classifier import Classifier
+from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.scenes.images import name_of
 from nextlook.studies.comparison.outcomes import digest
 
 
 class Corpus:
     def __init__(
-        self, data: Any, progress: bool, boxes: str | os.PathLike[str] | None = None, pools: bool = False
+        self,
+        data: Any,
+        progress: bool,
+        boxes: str | os.PathLike[str] | None = None,
+        pools: bool = False,
+        decoding: Decoding = USUAL,
     ) -> None:
         """If it `pools` them, the data's own splits are set aside."""
-        self.splits, self.progress = AlreadyRead(with_boxes(read_data(data), boxes)), progress
+        splits = with_boxes(read_data(data, decoding=decoding), boxes)
+        if progress and (tables := origin_of(splits)):
+            tell(f"Labels: {tables}.")
+        self.splits, self.progress = AlreadyRead(splits), progress
         self._examples = [example for examples in self.splits.values() for example in examples]
         if pools:
             self.splits = AlreadyRead({UNSPLIT: self._examples})

@@ -23,11 +23,13 @@ from nextlook.methods.expac.method import Expac
 from nextlook.model import storage
 from nextlook.model.classifier import Classifier
 from nextlook.studies.comparison.corpus import Corpus
+from nextlook.studies.comparison.crossing import can_cross, crossed
 from nextlook.studies.comparison.occlusion import occluded
 from nextlook.studies.comparison.outcomes import Outcomes, ScoreCache, digest, joined
 
 ANALYSED = 2_000  # images, for the views that are slow or that need less precision
 SAMPLES = (1, 4, 20, 40)  # EXPAC's P
+LED_BY = "led-by-"  # begins the view of a model on another's glimpses
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,17 @@ class Measurer:
                 contender.views[name] = self.cache.get(
                     key, partial(occluded, judge.model, few, episodes, geometry)
                 )
+
+    def cross(self, contender: Contender, leader: Contender) -> None:
+        """The contender's observer on the glimpses of the leader's policy."""
+        episodes = leader.views["own"]
+        if can_cross(contender.model, leader.model) and np.array_equal(
+            episodes.indices, contender.views["own"].indices
+        ):
+            key = contender.digest, leader.digest, LED_BY, self.corpus.identity(self.test)
+            contender.views[LED_BY + leader.name] = self.cache.get(
+                key, partial(crossed, contender.model, self.test, episodes)
+            )
 
     def _add(self, contender: Contender, view: str, selection: Selection, **options: Any) -> None:
         def measure() -> Outcomes:

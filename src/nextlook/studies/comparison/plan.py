@@ -19,7 +19,7 @@ MOST_SEEDS = MOST_FOLDS = 100
 
 # Presets would differ in these, so a comparison gives every method the same.
 _PINNED = {name: Settings.model_fields[name].default for name in ("shift", "flip", "turn", "jitter", "first")}
-_NEVER_PER_METHOD = ("minutes", "epochs", "seed", "split_seed", "calibration")
+_NEVER_PER_METHOD = ("minutes", "epochs", "seed", "split_seed", "calibration", "keep", "series", "nodata")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """The files that report a comparison."""
 
+from base64 import b64encode
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 
 import matplotlib.style
@@ -18,15 +21,17 @@ from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of
 from nextlook.studies.comparison import charts, tables
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.evidence import Evidence
-from nextlook.studies.comparison.measuring import Contender
-from nextlook.studies.comparison.results import Comparison
+from nextlook.studies.comparison.measuring import LED_BY, Contender
+from nextlook.studies.comparison.results import Comparison, Curve
 
 PAGE = "report.html"
 FIGURES = "figures"
-REPORT_FILES = (PAGE, FIGURES, "summary.csv", "curves.csv", "predictions.csv")
+REPORT_FILES = (PAGE, FIGURES, "summary.csv", "curves.csv", "differences.csv", "predictions.csv")
 
 _EXPLORED = 60  # images, spread over the classes
-_EXTRA_MISTAKES = 5  # for each method, so that a good one has some to show
+_MISTAKES_OF_A_CLASS = 2  # for each method
+_MOST_EXPLORED = 240
+_MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf"}
 _LONGEST_SIDE = 160
 _MOST_STEPS_ON_A_SHEET = 16
 _IMAGES_ON_A_SHEET = 3
@@ -37,7 +42,8 @@ def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Cor
     explored = replace(test, indices=_explored(contenders))
     episodes = _replayed(contenders, corpus, explored)
     drawn = charts.charts_of(results)
-    figures = {f"{chart.name}.png": charts.figure_of(chart, results.title) for chart in drawn}
+    files = {chart.name: charts.figures_of(chart, results.title) for chart in drawn}
+    figures = {f"{name}.{kind}": content for name, each in files.items() for kind, content in each.items()}
     with matplotlib.style.context("default"):
         for name, each in episodes.items():
             if each[0].trace.score_unit and (
@@ -48,34 +54,71 @@ def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Cor
     make_folder(out / FIGURES)
     for name, content in figures.items():
         atomic_write(out / FIGURES / name, content)
-    rows = tables.summary_rows(results), tables.curve_rows(results), _prediction_rows(evidence, corpus, test)
+    rows = (
+        tables.summary_rows(results),
+        tables.curve_rows(results),
+        tables.difference_rows(results),
+        _prediction_rows(evidence, corpus, test),
+    )
     for name, table in zip(REPORT_FILES[2:], rows, strict=True):
         atomic_write(out / name, as_csv(table))
     labels = [explored.examples[index].label for index in explored.indices]
-    data = {"charts": list(map(asdict, drawn)), "explorer": explorer_data(episodes, labels)}
+    data = {
+        "charts": [asdict(chart) | {"files": _addresses(files[chart.name])} for chart in drawn],
+        "explorer": explorer_data(
+            episodes, labels, {each.name: _mistakes_by_class(each) for each in contenders}
+        ),
+        "pairs": results.model_dump(
+            include={"differences": True, "methods": {"__all__": {"name", "accuracy", "reads_whole"}}}
+        ),
+    }
     content = page.render(
         results.title,
         data,
         results=results,
         colours=charts.colours_of(results),
+        crossing=_crossing(results),
         behind=_against_the_best(results, evidence),
     )
     atomic_write(out / PAGE, content)
 
 
 def _explored(contenders: list[Contender]) -> list[int]:
-    """Images of every class in turn, whatever the models made of them, and a few mistakes of each model."""
+    """Images of every class in turn, whatever the models made of them, and each model's mistakes by class."""
     first = contenders[0].views["own"]
     rank_in_class = np.zeros(len(first.labels), int)
     for label in np.unique(first.labels):
         rank_in_class[first.labels == label] = range((first.labels == label).sum())
     chosen = first.indices[np.argsort(rank_in_class, kind="stable")[:_EXPLORED]].tolist()
-    for contender in contenders:
-        own = contender.views["own"]
-        mistakes = own.indices[~own.is_right[:, -1]]
-        if np.isin(mistakes, chosen).sum() < _EXTRA_MISTAKES:
-            chosen += mistakes[evenly_spaced(len(mistakes), _EXTRA_MISTAKES)].tolist()
-    return [*dict.fromkeys(chosen)]
+    mistakes = [
+        own.indices[~own.is_right[:, -1] & (own.labels == label)].tolist()
+        for label in np.unique(first.labels)
+        for own in (contender.views["own"] for contender in contenders)
+    ]
+    for wanted, some in product(range(1, _MISTAKES_OF_A_CLASS + 1), mistakes):
+        if len(chosen) < _MOST_EXPLORED and len({*some} & {*chosen}) < wanted:
+            chosen += [index for index in some if index not in chosen][:1]
+    return chosen
+
+
+def _mistakes_by_class(contender: Contender) -> Counter[str]:
+    own, classes = contender.views["own"], contender.model.classes
+    return Counter(classes[label] for label in own.labels[~own.is_right[:, -1]])
+
+
+def _addresses(files: dict[str, bytes]) -> dict[str, str]:
+    return {kind: f"data:{media};base64,{b64encode(files[kind]).decode()}" for kind, media in _MEDIA.items()}
+
+
+def _crossing(results: Comparison) -> dict[str, dict[str, Curve]]:
+    """By the observer's method, and then by the policy's."""
+    rows = {
+        each.name: {
+            view.removeprefix(LED_BY): curve for view, curve in each.views.items() if view.startswith(LED_BY)
+        }
+        for each in results.methods
+    }
+    return {each.name: {each.name: each, **rows[each.name]} for each in results.methods if rows[each.name]}
 
 
 def _replayed(contenders: list[Contender], corpus: Corpus, explored: Selection) -> dict[str, list[Explained]]:

@@ -45,3 +45,12 @@ def curve_rows(results: Comparison) -> Iterator[Row]:
             points = zip(curve.accuracy, curve.interval, curve.area, strict=True)
             for step, (accuracy, interval, area) in enumerate(points, start=not view.startswith("occluded")):
                 yield method.name, view, curve.images, step, accuracy, *interval, area
+
+
+def difference_rows(results: Comparison) -> Iterator[Row]:
+    yield "first", "second", "glimpses", "difference", "low", "high", "excludes_zero"
+    for pair in results.differences:
+        for step, (difference, (low, high)) in enumerate(
+            zip(pair.difference, pair.interval, strict=True), start=1
+        ):
+            yield pair.first, pair.second, step, difference, low, high, low > 0 or high < 0

@@ -107,7 +107,7 @@ def grey_squares(examples: list[Example], side: int, data_set: str) -> Labelled:
     """All of the images, which must be 8-bit and of this side. To skip one would move a split."""
     skipped: list[Problem] = []
     images = np.empty((len(examples), side, side), np.uint8)
-    for index, pixels in decode(examples, range(len(examples)), skipped):
+    for index, pixels, _ in decode(examples, range(len(examples)), skipped):
         if not isinstance(pixels, np.ndarray) or pixels.shape[:2] != (side, side) or pixels.dtype != np.uint8:
             raise UsageError(
                 f"This is not {data_set}, whose images are 8-bit and {side}×{side}. Check --data."

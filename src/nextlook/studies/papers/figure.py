@@ -5,7 +5,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nextlook.plots.png import png_of
+from nextlook.plots.files import file_of
 from nextlook.studies.papers.results import Results, Run
 
 
@@ -19,7 +19,7 @@ def results_figure(results: Results, title: str) -> bytes:
         _draw_last(panels[0], results.runs)
         if has_curves:
             _draw_curves(panels[1], results.runs)
-        return png_of(figure)
+        return file_of(figure)
 
 
 def _percentages(run: Run) -> tuple[np.ndarray, np.ndarray]:

@@ -129,8 +129,10 @@ class Runner:
 
     def _in_training_units(self, crop: Array) -> Array:
         values, white, kind = crop.astype(np.float32), self.model["white"], crop.dtype.kind
-        if kind == "f" and not np.isfinite(values).all():
-            raise ValueError("The pixels hold NaN or infinity.")
+        if (kind == "f" and not np.isfinite(values).all()) or (crop == self.model.get("nodata")).all(
+            axis=-1
+        ).any():
+            raise ValueError("The pixels hold NaN, infinity or nodata, which only the library leaves out.")
         if kind == "f" and (white or 1) > 1 and not -1 <= values.min() <= values.max() <= 2:
             raise ValueError("Float pixels must run from 0 to 1 for this model.")
         if white and (kind in "bf" or (kind == "u" and crop.itemsize <= 2)):

@@ -3,10 +3,11 @@
 import atexit
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -18,7 +19,13 @@ from nextlook.errors import NextlookError, NextlookWarning, UsageError, first_li
 
 _PATIENCE = timedelta(days=1)  # for another process to decode or encode the images
 
+_CANNOT_MEET = (
+    "Between machines, the usual cause is that Gloo took the wrong network interface. On each, set "
+    "GLOO_SOCKET_IFNAME to the one that reaches the others, such as eth0, and check --master-addr."
+)
+
 Value = TypeVar("Value")
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,18 @@ class Ranks:
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value, self.patient_group if patient else self.message_group)
         return values
+
+    def mapped(self, work: Callable[[Item], Value], items: Iterable[Item], each: int = 1) -> Iterator[Value]:
+        """Every item's outcome, in order and on every rank. A rank takes `each` between exchanges."""
+        if self.size == 1:
+            yield from map(work, items)
+            return
+        rest, each_now = iter(items), 1  # the first outcomes come at once
+        while some := list(islice(rest, each_now * self.size)):
+            with self.together(patient=True):
+                own = list(map(work, some[self.rank :: self.size]))
+            shares, each_now = self.gathered(own), each
+            yield from (shares[at % self.size][at // self.size] for at in range(len(some)))
 
     def from_leader(self, value: Value) -> Value:
         """Rank 0's value."""
@@ -95,10 +114,11 @@ def is_leader() -> bool:
 
 
 @contextmanager
-def joined(device_name: str) -> Iterator[tuple[Ranks, torch.device]]:
+def joined(device_name: str, shares: bool = True) -> Iterator[tuple[Ranks, torch.device]]:
     """This process's place in the run, and its device. Inside, only rank 0 gives nextlook's warnings."""
-    _join_if_launched()
-    if not _has_joined() or dist.get_world_size() == 1:
+    if shares:
+        _join_if_launched()
+    if not shares or not _has_joined() or dist.get_world_size() == 1:
         yield ALONE, find_device(device_name)
         return
     rank, size, local_rank = dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", 0))
@@ -119,12 +139,18 @@ def joined(device_name: str) -> Iterator[tuple[Ranks, torch.device]]:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise
         raise NextlookError(
-            f"Rank {rank} lost contact with another process of the run. Any checkpoint is kept: start all "
-            f"of them again with --resume. PyTorch said: {first_line(error)}"
+            f"Rank {rank} lost contact with another process of the run. Start all of them again; `train` "
+            "goes on with --resume. If they never met, check GLOO_SOCKET_IFNAME. PyTorch said: "
+            f"{first_line(error)}"
         ) from error
     finally:
         for group in groups:
             dist.destroy_process_group(group)
+
+
+def own_device(name: str) -> str:
+    """Under torchrun, "cuda" is a GPU for each process."""
+    return f"cuda:{os.environ['LOCAL_RANK']}" if name == "cuda" and "LOCAL_RANK" in os.environ else name
 
 
 def _has_joined() -> bool:
@@ -134,12 +160,14 @@ def _has_joined() -> bool:
 def _join_if_launched() -> None:
     if _has_joined() or "RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         return
-    mend = "Start the run with torchrun, or unset RANK and WORLD_SIZE to train in one process."
+    mend = "Start the run with torchrun, or unset RANK and WORLD_SIZE to run in one process."
     if not dist.is_available():
         raise UsageError("This build of PyTorch cannot train in several processes. Run without torchrun.")
     try:
         dist.init_process_group("gloo")
     except (ValueError, RuntimeError) as error:
+        # A ValueError is of the variables that torchrun sets. Any other fault is of the network.
+        mend = mend if isinstance(error, ValueError) else _CANNOT_MEET
         raise UsageError(f"Cannot join the other processes: {first_line(error)}. {mend}") from None
     # Kept for later runs: a second default group would find the first one's addresses in torchrun's store.
     atexit.register(lambda: dist.destroy_process_group() if _has_joined() else None)

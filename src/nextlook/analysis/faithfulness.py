@@ -1,0 +1,150 @@
+"""Whether an answer rests on the places that were chosen: hide them, and look again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextlook.analysis.estimates import Interval, mean
+from nextlook.core.boxes import Box
+from nextlook.core.options import EpisodeOptions, without_stopping
+from nextlook.core.policies import RandomPolicy
+from nextlook.core.preprocessing import white_of
+from nextlook.core.pyramid import Pyramid
+from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.trace import Trace
+from nextlook.model.classifier import Case, Classifier
+from nextlook.scenes.conversions import with_gaps
+
+_MOST, _MOST_SLOW = 1_000, 100  # images
+
+
+@dataclass(frozen=True, kw_only=True)
+class Faithfulness:
+    """The mean fall in the answer's probability, with the chosen reads hidden, or as many others."""
+
+    images: int
+    chosen: float
+    random: float
+    interval: Interval | None  # 95%, of the difference
+
+
+@dataclass(frozen=True)
+class _Hidden(LazyPixels):
+    """A tiled scene as a pyramid reads it, without data in some boxes."""
+
+    scene: LazyPixels
+    boxes: Sequence[Box]
+    white: float | None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.scene.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32)
+
+    def at_level(self, level: int, window: Box) -> Pixels:
+        moved = [
+            Box((top >> level) - window.top, (left >> level) - window.left, height >> level, width >> level)
+            for top, left, height, width in self.boxes
+        ]
+        pixels = self.scene.at_level(level, window).astype(np.float32) / (
+            white_of(self.scene.dtype) or self.white or 1
+        )
+        return _without(pixels, moved, self.white)
+
+    def __getitem__(self, slices: tuple[slice, slice]) -> Scene:
+        raise NotImplementedError
+
+    def whole(self) -> Pixels:
+        raise NotImplementedError
+
+    def resampled(self, rows: NDArray[np.float32], columns: NDArray[np.float32]) -> NDArray[np.float32]:
+        raise NotImplementedError
+
+
+def _without(pixels: Pixels, boxes: Sequence[Box], white: float | None) -> Pixels:
+    """A model sees its training images' mean where there is no data."""
+    hidden = with_gaps(pixels, False) / (1 if white_of(pixels.dtype) else white or 1)
+    for top, left, height, width in boxes:
+        hidden[max(0, top) : max(0, top + height), max(0, left) : max(0, left + width)] = np.nan
+    return hidden
+
+
+class Hiding:
+    """Gathers the falls of the first few images."""
+
+    def __init__(self, model: Classifier, options: EpisodeOptions) -> None:
+        self._model, self._options = model, without_stopping(options)
+        self._random, self._falls = model.led_by(RandomPolicy(model.space)), list[NDArray[np.float32]]()
+
+    def add(self, batch: list[Case]) -> None:
+        model, options = self._model, self._options
+        can_hide = [
+            case
+            for case in batch
+            if isinstance(model.space, Pyramid) or not isinstance(case.scene, LazyPixels)
+        ]
+        if not (batch := can_hide[: (_MOST_SLOW if model.is_slow else _MOST) - len(self._falls)]):
+            return
+        own = model.play(batch, options)
+        chosen = list(map(self._chosen, own))
+        if isinstance(model.space, Pyramid):  # a random descent seldom reaches the finest level
+            random = list(map(_moved_at_random, chosen, batch))
+        else:
+            others = self._random.play(batch, replace(options, travel_cost=0))
+            random = [
+                each.boxes[len(each.boxes) - len(boxes) :] for each, boxes in zip(others, chosen, strict=True)
+            ]
+        runs = (model.play(list(map(self._hidden, batch, boxes)), options) for boxes in (chosen, random))
+        for before, *after in zip(own, *runs, strict=True):
+            answer = before.probabilities[-1].argmax()
+            self._falls.append(
+                before.probabilities[-1, answer]
+                - np.array([each.probabilities[-1, answer] for each in after])
+            )
+
+    @property
+    def result(self) -> Faithfulness | None:
+        if not self._falls:
+            return None
+        chosen, random = np.array(self._falls, np.float64).T
+        lead = mean(chosen - random, np.arange(len(chosen)))
+        return Faithfulness(
+            images=len(chosen),
+            chosen=float(chosen.mean()),
+            random=float(random.mean()),
+            interval=lead.interval if lead else None,
+        )
+
+    def _chosen(self, trace: Trace) -> list[Box]:
+        """Less a random first one and, in a pyramid, the coarser ones, which cover far more than was seen."""
+        boxes, space = trace.boxes[-trace.steps :], self._model.space
+        if isinstance(space, Pyramid):
+            return [
+                box
+                for box, level in zip(boxes, trace.positions[:, 0], strict=True)
+                if level == space.levels[-1]
+            ]
+        return boxes[trace.starts_at_random :]
+
+    def _hidden(self, case: Case, boxes: list[Box]) -> Case:
+        scene, white = case.scene, self._model.config.preprocessing.white
+        return replace(
+            case,
+            scene=_Hidden(scene, boxes, white)
+            if isinstance(scene, LazyPixels)
+            else _without(scene, boxes, white),
+        )
+
+
+def _moved_at_random(boxes: list[Box], case: Case) -> list[Box]:
+    draw, (height, width, _) = np.random.default_rng(case.seed).integers, case.scene.shape
+    return [
+        box._replace(top=int(draw(height - box.height + 1)), left=int(draw(width - box.width + 1)))
+        for box in boxes
+    ]

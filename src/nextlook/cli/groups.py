@@ -1,0 +1,147 @@
+"""Groups of flags that together make one argument of a command."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+import nextlook
+from nextlook.cli.flags import Data
+from nextlook.errors import UsageError
+
+if TYPE_CHECKING:
+    from nextlook import Box, EpisodeOptions, Table
+
+Command = Callable[..., None]
+
+
+def made_by(**makers: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Each of those arguments gives way to the flags of the function that makes it."""
+
+    def decorate(command: Command) -> Command:
+        flags = {name: inspect.signature(maker).parameters for name, maker in makers.items()}
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            made = {
+                name: maker(**{flag: given.pop(flag) for flag in flags[name]})
+                for name, maker in makers.items()
+            }
+            command(**given, **made)
+
+        parameters = [
+            each.replace(kind=each.KEYWORD_ONLY)
+            for name, own in inspect.signature(command).parameters.items()
+            for each in (flags[name].values() if name in flags else [own])
+        ]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _column(what: str) -> Any:
+    return Option(metavar="HEADING", help=f"In a table of labels, the column of {what}.")
+
+
+def labelled(
+    data: Data,
+    path_column: Annotated[str | None, _column("the images")] = None,
+    label_column: Annotated[str | None, _column("the classes")] = None,
+    split_column: Annotated[str | None, _column("the splits")] = None,
+    group_column: Annotated[str | None, _column("patients, parts or other groups")] = None,
+) -> "Table":
+    return nextlook.Table(
+        data,
+        path_column=path_column,
+        label_column=label_column,
+        split_column=split_column,
+        group_column=group_column,
+    )
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Options whose forbidden regions may depend on the image."""
+
+    options: dict[str, Any]
+    forbid: list[str]
+
+    def on(self, image: Path | None = None) -> "EpisodeOptions":
+        return nextlook.EpisodeOptions(
+            **self.options, forbidden=[box for each in self.forbid for box in _regions(each, image)]
+        )
+
+    @property
+    def depend_on_the_image(self) -> bool:
+        return any(Path(each).exists() for each in self.forbid)
+
+
+def episodes(
+    steps: Annotated[int | None, Option(help="At most this many glimpses. [default: the model's]")] = None,
+    stop_at: Annotated[
+        float | None, Option(help="Stop once a class is this probable. It promises nothing.")
+    ] = None,
+    min_gain: Annotated[
+        float | None, Option(help="Stop once no glimpse promises this many nats per cost.")
+    ] = None,
+    read_cost: Annotated[
+        float | None, Option(help="What one read costs. [default: 1, or as calibrated]")
+    ] = None,
+    travel_cost: Annotated[
+        float | None, Option(help="What one pixel of travel costs. [default: 0, or as calibrated]")
+    ] = None,
+    forbid: Annotated[
+        list[str] | None,
+        Option(
+            metavar="REGION",
+            help="Never read here: TOP,LEFT,HEIGHT,WIDTH, a mask, a GeoJSON file, or a folder of those "
+            "named as the images are. Repeat it for more.",
+        ),
+    ] = None,
+    first: Annotated[
+        Literal["random", "learned"] | None,
+        Option(help="Who chooses the first glimpse. [default: as in training]"),
+    ] = None,
+    interpolate: Annotated[
+        bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
+    ] = False,
+) -> Episodes:
+    options = dict(locals())
+    return Episodes({name: value for name, value in options.items() if name != "forbid"}, forbid or [])
+
+
+def _regions(text: str, image: Path | None) -> "list[Box]":
+    if not (path := Path(text)).exists():
+        try:
+            return [nextlook.Box(*map(int, text.split(",")))]
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"--forbid takes TOP,LEFT,HEIGHT,WIDTH in pixels, or a file, and '{text}' is neither."
+            ) from None
+    if not path.is_dir():
+        return nextlook.read_regions(path, image)
+    if image is None:
+        raise UsageError(
+            "This command forbids the same regions in every image. Give --forbid a file, or use `predict`."
+        )
+    if not (files := _by_image(path).get(image.stem)):
+        raise UsageError(f"{path} has no regions for {image.name}. Add a mask for it, which may be blank.")
+    return [box for file in files for box in nextlook.read_regions(file, image)]
+
+
+@functools.lru_cache(maxsize=4)
+def _by_image(folder: Path) -> dict[str, list[Path]]:
+    from nextlook.data.formats.annotations import image_name
+    from nextlook.data.listing import visible_entries
+
+    found: dict[str, list[Path]] = {}
+    for file in visible_entries(folder):
+        for name in {file.stem, Path(image_name(file)).name}:
+            found.setdefault(name, []).append(file)
+    return found

@@ -1,0 +1,54 @@
+"""Which columns of a table of labels hold what, where its headings leave a doubt."""
+
+import os
+from dataclasses import KW_ONLY, dataclass
+
+from nextlook.errors import UsageError
+
+Columns = dict[str, str]  # from "file", "label", "split" or "group" to a heading
+
+FLAGS = {
+    "file": "--path-column",
+    "label": "--label-column",
+    "split": "--split-column",
+    "group": "--group-column",
+}
+
+
+class NoSuchColumnError(UsageError):
+    """A table lacks a column that was named."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table of labels, or a folder that holds one, with its columns named. It serves wherever a path does.
+
+    A column is named by its heading or, in a table without a header, by its number from 1.
+
+    >>> from PIL import Image
+    >>> for number in range(4):
+    ...     Image.fromarray(images[number]).save(f"{number}.png")
+    >>> _ = Path("meta.csv").write_text("scan,grade,lamp\\n0.png,a,x\\n1.png,b,x\\n2.png,a,y\\n3.png,b,y")
+    >>> nextlook.check(Table("meta.csv", label_column="grade")).classes
+    ['a', 'b']
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    path_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __str__(self) -> str:
+        return os.fspath(self.path)
+
+
+def columns_of(data: object) -> Columns:
+    if not isinstance(data, Table):
+        return {}
+    named = data.path_column, data.label_column, data.split_column, data.group_column
+    return {role: str(name) for role, name in zip(FLAGS, named, strict=True) if name is not None}

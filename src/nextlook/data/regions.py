@@ -1,0 +1,108 @@
+"""`nextlook.read_regions`: a mask or polygons as the boxes that an episode may not touch."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from nextlook.core.boxes import Box
+from nextlook.core.options import MAX_FORBIDDEN
+from nextlook.data.formats.annotations import GEOJSON, Ring, in_pixels, mask_of, shapes_in
+from nextlook.errors import UsageError
+from nextlook.scenes.conversions import Notes
+from nextlook.scenes.images import open_scene
+
+_CELLS = 1_024  # along the longer side, at most
+
+
+def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
+    """Boxes that cover a mask's non-zero pixels or a GeoJSON file's polygons, to pass as `forbidden`.
+
+    They cover a little more where the outline is finer than 1/1,024 of the scene, and never less.
+
+    Args:
+        file: An image, or a `.geojson` file.
+        image: The scene, as `Model.look` takes it. A mask is stretched over it, and on a GeoTIFF, polygons
+            that are not QuPath's are in its map coordinates. Without it, the file is in the scene's pixels.
+
+    >>> cloud = np.zeros((12, 16), np.uint8)
+    >>> cloud[:4, 8:] = 255
+    >>> Image.fromarray(cloud).save("cloud.png")
+    >>> read_regions("cloud.png")
+    [Box(top=0, left=8, height=4, width=8)]
+    """
+    path, notes = Path(file), Notes()
+    if not path.is_file():
+        raise UsageError(f"There is no mask or GeoJSON file at {path}. Check the path.")
+    size = None if image is None else open_scene(image, notes).shape[:2]
+    if path.suffix.lower() not in GEOJSON:
+        mask = mask_of(path)
+        height, width = size or mask.shape
+        if abs(len(mask) * width - mask.shape[1] * height) > 2 * max(height, width):
+            raise UsageError(
+                f"{path} is {len(mask)}×{mask.shape[1]}, and the scene is {height}×{width}. "
+                "Give a mask of the scene's proportions."
+            )
+        return _covering(mask, height / len(mask), width / mask.shape[1])
+    polygons = [
+        [in_pixels(ring, None if shape.is_in_pixels else notes.georeference) for ring in shape.rings]
+        for shape in shapes_in(path)
+    ]
+    if not polygons:
+        return []
+    reach = np.concatenate([rings[0] for rings in polygons]).max(axis=0)[::-1].clip(1, 2**30)
+    height, width = size or map(math.ceil, reach)
+    cell = math.ceil(max(height, width) / _CELLS)
+    if not (cells := _painted(polygons, height, width, cell)).any():
+        units = "the scene's own map projection" if notes.georeference else "the scene's pixels"
+        raise UsageError(f"The polygons of {path} all lie outside the scene. Save them in {units}.")
+    return _covering(cells, cell, cell)
+
+
+def _painted(polygons: list[list[Ring]], height: int, width: int, cell: int) -> NDArray[np.bool_]:
+    shape = -(-width // cell), -(-height // cell)
+    total = Image.new("1", shape)
+    for rings in polygons:
+        layer = Image.new("1", shape) if len(rings) > 1 else total
+        draw = ImageDraw.Draw(layer)
+        lines = [
+            np.floor(np.vstack([ring, ring[:1]]) / cell).clip(-(2**20), 2**20).ravel().tolist()
+            for ring in rings
+        ]
+        for number, line in enumerate(lines):
+            draw.polygon(line, fill=number == 0)
+        for line in lines:  # a cell that an edge only grazes counts too
+            draw.line(line, fill=1, width=3)
+        if layer is not total:
+            total.paste(1, mask=layer)
+    return np.asarray(total)
+
+
+def _covering(cells: NDArray[np.bool_], tall: float, wide: float) -> list[Box]:
+    """Cells are merged four at a time until they, and then the boxes, are few enough."""
+    while max(cells.shape) > _CELLS or len(runs := _rectangles(cells)) > MAX_FORBIDDEN:
+        padded = np.pad(cells, [(0, side % 2) for side in cells.shape])
+        cells, tall, wide = (
+            padded[::2, ::2] | padded[1::2, ::2] | padded[::2, 1::2] | padded[1::2, 1::2],
+            2 * tall,
+            2 * wide,
+        )
+    corners = [
+        (math.floor(top * tall), math.floor(left * wide), math.ceil(bottom * tall), math.ceil(right * wide))
+        for top, left, bottom, right in runs
+    ]
+    return [Box(top, left, bottom - top, right - left) for top, left, bottom, right in corners]
+
+
+def _rectangles(cells: NDArray[np.bool_]) -> list[tuple[int, int, int, int]]:
+    """The top, left, bottom and right of each run of a row, joined with the same run in the rows below."""
+    found, began = [], dict[tuple[int, int], int]()
+    for row, line in enumerate(np.pad(cells, ((0, 1), (1, 1)))):
+        runs = {(left, right) for left, right in np.flatnonzero(np.diff(line)).reshape(-1, 2).tolist()}
+        found += [(top, run[0], row, run[1]) for run, top in began.items() if run not in runs]
+        began = {run: began.get(run, row) for run in sorted(runs)}
+    return found

@@ -1,0 +1,218 @@
+"""Fuzz nextlook's own parsers: each input must be read, or get a clear error, in bounded time and memory.
+
+python tools/fuzz.py --seconds 60   # Linux. A finding is saved, and belongs in tests/test_fuzz.py.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import random
+import re
+import resource
+import shutil
+import signal
+import struct
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.torch
+from PIL import Image
+
+import nextlook
+from nextlook.data.formats.boxes import with_boxes
+from nextlook.data.readers import read_data
+from nextlook.training.options import parse_options, read_config
+
+SECONDS, SPARE_BYTES = 5, 2 << 30
+TOKENS = [
+    *(
+        b"",
+        b"0",
+        b"-1",
+        b"1e999",
+        b"1e300",
+        b"NaN",
+        b"null",
+        b"true",
+        b"[]",
+        b"{}",
+        b'""',
+        b'"',
+        b"9" * 30,
+        b"9" * 5000,
+    ),
+    *(
+        b"0.5",
+        b",",
+        b";",
+        b"\n",
+        b"\r",
+        b"\0",
+        b"\xff\xff\xff\xff",
+        b"[" * 3000,
+        b"../",
+        b"/",
+        b"x" * 300,
+        b'"\\ud800"',
+    ),
+    *("²".encode(), b"[[]]", b"[[[]]]", b"65537"),
+]
+
+Target = tuple[Path, bytes, Callable[[Path], object]]  # where the input goes, a sound one, and its reader
+
+
+def targets(root: Path) -> dict[str, Target]:
+    images = np.random.default_rng(0).integers(0, 256, (12, 12, 16), dtype=np.uint8)
+    for number, image in enumerate(images[:4]):
+        (folder := root / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number}.png")
+    splits = read_data(root / "data")
+    model = nextlook.train((images, [0, 1] * 6), epochs=1, steps=3, progress=False)
+    episode = model.start(12, 16, seed=0, forbidden=[nextlook.Box(0, 0, 1, 1)])
+    episode.observe(box := episode.next(), images[0][box.slices])
+    episode.fail(episode.next())
+    episode.save(saved := root / "sound.episode")
+    glimpses = safetensors.torch.load_file(saved)
+    with safetensors.safe_open(saved, "pt") as file:
+        text = file.metadata()["nextlook episode"]
+    (root / "idx").mkdir()
+    (root / "idx" / "labels-idx1-ubyte").write_bytes(struct.pack(">2I2B", 0x801, 2, 0, 1))
+    idx = struct.pack(">4I", 0x803, 2, 2, 3) + bytes(12)
+
+    def boxes(path: Path) -> object:
+        return with_boxes(splits, path.parent if path.suffix == ".txt" else path)
+
+    def resume(path: Path) -> None:
+        episode = model.resume(path)
+        while not episode.done:
+            episode.observe(episode.next(), np.zeros(episode.shape, np.uint8), resample=True)
+
+    def resume_from_text(path: Path) -> None:
+        """Without a checksum, as the first release's files are."""
+        safetensors.torch.save_file(glimpses, path, {"nextlook episode": path.read_text(errors="replace")})
+        resume(path)
+
+    coco = {
+        "images": [{"id": 1, "file_name": "0.png", "height": 12, "width": 16}],
+        "categories": [{"id": 1, "name": "a"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}],
+    }
+    shape = {"type": "Polygon", "coordinates": [[[1, 1], [9, 1], [9, 9]], [[6, 3], [7, 3], [7, 4]]]}
+    feature = json.dumps(
+        [{"type": "Feature", "geometry": shape, "properties": {"classification": {"name": "a"}}}]
+    )
+    voc = "<a><size><height>12</height><width>16</width></size><object><name>a</name><bndbox>"
+    voc += "<xmin>1</xmin><ymin>2</ymin><xmax>5</xmax><ymax>6</ymax></bndbox></object></a>"
+    texts: dict[str, tuple[str, Callable[[Path], object]]] = {
+        "data/labels.csv": ("file,label,is_valid,patient\n0.png,a,0,p\n1,b,1,q\na/2.png,a,0,p\n", read_data),
+        "data/onehot.csv": ("file;a;b\n0.png;1;0\n1.png;0;1\n2.png;1;0\n", read_data),
+        "data/list.txt": ("a/0.png 0\nb/1.png 1\n", read_data),
+        "boxes.csv": ("file,label,xmin,ymin,xmax,ymax\n0.png,a,1,2,5.5,6\n", boxes),
+        "coco.json": (json.dumps(coco), boxes),
+        "yolo/0.txt": ("0 0.5 0.5 0.2 0.2\n0 0.1 0.1 0.2 0.1 0.2 0.3\n", boxes),
+        "0.xml": (voc, boxes),
+        "0.geojson": (feature, boxes),
+        "forbid.geojson": (feature, nextlook.read_regions),
+        "config.toml": (
+            'method = "rbm"\nminutes = 2\nsize = [8, 9]\nkeep = ["alpha"]\n[settings]\nhidden = 4\n',
+            configure,
+        ),
+        "config.json": (
+            '{"method": "expac", "epochs": 2, "features": 4, "settings": {"flip": true}}',
+            configure,
+        ),
+        "text.episode": (text, resume_from_text),
+    }
+    return {
+        **{name: (root / name, sound.encode(), read) for name, (sound, read) in texts.items()},
+        "idx": (root / "idx" / "images-idx3-ubyte", idx, read_data),
+        "idx.gz": (root / "idx" / "images-idx3-ubyte", gzip.compress(idx, mtime=0), read_data),
+        "episode": (root / "bytes.episode", saved.read_bytes(), resume),
+    }
+
+
+def configure(path: Path) -> object:
+    return parse_options(read_config(path))
+
+
+def mutated(content: bytes, draw: random.Random) -> bytes:
+    for _ in range(draw.choice([1, 1, 2, 4])):
+        values = list(re.finditer(rb'[\w.]+|"[^"]*"|\[[^][]*\]', content))
+        start = draw.randrange(len(content) + 1)
+        start, end = (
+            draw.choice(values).span()
+            if values and draw.random() < 0.7
+            else (start, start + draw.choice([0, 1, 4, 999]))
+        )
+        content = (
+            content[:start]
+            + draw.choice([*TOKENS, draw.randbytes(1), content[start:end] * 2])
+            + content[end:]
+        )
+    return content
+
+
+def attempt(target: Target, content: bytes) -> None:
+    """Raises only for a finding."""
+    path, _, read = target
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content)
+    try:
+        with warnings.catch_warnings(action="ignore", category=nextlook.NextlookWarning):
+            read(path)
+    except nextlook.UsageError:
+        pass
+
+
+class TooSlow(BaseException):
+    """No reader may catch it."""
+
+
+def interrupt(*_: object) -> None:
+    raise TooSlow
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=Path("runs/fuzz"))
+    given = parser.parse_args()
+    root = Path(tempfile.mkdtemp())
+    os.environ["NEXTLOOK_CACHE"] = str(root / "cache")
+    found, draw, findings, count = targets(root), random.Random(given.seed), set(), 0
+    most = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + SPARE_BYTES
+    resource.setrlimit(resource.RLIMIT_AS, (most, most))
+    signal.signal(signal.SIGALRM, interrupt)
+    deadline = time.monotonic() + given.seconds
+    while time.monotonic() < deadline:
+        name, count = draw.choice(list(found)), count + 1
+        content = mutated(found[name][1], draw)
+        signal.alarm(SECONDS)
+        try:
+            attempt(found[name], content)
+        except (Exception, TooSlow) as error:
+            frame = [
+                each for each in traceback.extract_tb(error.__traceback__) if "nextlook" in each.filename
+            ][-1:]
+            if (key := (type(error), *(each.lineno for each in frame))) not in findings:
+                findings.add(key)
+                given.out.mkdir(parents=True, exist_ok=True)
+                (path := given.out / f"{len(findings)}-{name.replace('/', '-')}").write_bytes(content)
+                print(path, *frame, ascii(error)[:200])
+        signal.alarm(0)
+    shutil.rmtree(root)
+    print(f"{count:,} inputs, {len(findings)} finding(s)")
+    sys.exit(bool(findings))
+
+
+if __name__ == "__main__":
+    main()
