@@ -18,7 +18,7 @@ from nextlook.core.calibration import in_label_set
 from nextlook.core.progress import quietly
 from nextlook.data.augment import turned
 from nextlook.data.readers import read_data
-from nextlook.deploy.runner import Runner
+from nextlook.deploy.grid_runner import Runner
 from nextlook.parts import FixedPolicy, RandomPolicy
 from nextlook.training.batches import PixelBatches
 from nextlook.training.checkpoint import read_checkpoint

@@ -9,7 +9,7 @@ import pytest
 
 import nextlook
 from nextlook import NextlookError, UsageError
-from nextlook.deploy.runner import Runner
+from nextlook.deploy.grid_runner import Runner
 from nextlook.methods.registry import METHODS
 from nextlook.model.config import FORMAT_VERSION
 
