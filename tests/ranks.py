@@ -18,6 +18,7 @@ from torch import nn
 import nextlook
 from nextlook.analysis.scoring import Scorer
 from nextlook.core.distributed import joined
+from nextlook.data import cache
 from nextlook.methods.base import Loss, Stage
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer
@@ -132,6 +133,21 @@ def backbone(patch, out):
     return run(patch, method="gain", backbone=network, minutes=1, out=out)
 
 
+def many_scenes(patch, out):
+    """Of the files and the model that the test has left."""
+    files, decoded, read = out.with_name("files"), [], cache.read_whole
+    patch.setattr(cache, "read_whole", lambda *given, **how: decoded.append(1) or read(*given, **how))
+    run(patch, files, method="gain", epochs=1)
+    return scored(out.with_name("model"), files, distributed=True) | {"decoded": len(decoded)}
+
+
+def scored(folder, files, **how):
+    model = nextlook.calibrate(nextlook.load(folder), corner_images(301, seed=2), max_loss=0.1, **how)
+    result = nextlook.evaluate(model, files, split="all", batch_size=16, **how)
+    figures = result.accuracy, result.confusion, result.stopped.mean_glimpses, result.intervals["auc"]
+    return json.loads(json.dumps({"figures": figures, "rule": model._classifier.calibration.thresholds}))
+
+
 def interrupt(patch, out):
     on_rank_one(patch, 7, lambda: signal.raise_signal(signal.SIGINT))
     return run(patch, epochs=4, out=out)
@@ -171,7 +187,18 @@ SCENES = {
     "small_batch": lambda patch, out: run(patch, config={"batch_size": 3}),
     "shared_device": lambda patch, out: run(patch, device="mps"),
 }
-_LONGER = uneven_parts, images, minutes, slow_validation, backbone, interrupt, nan, full_disk, kill
+_LONGER = (
+    uneven_parts,
+    images,
+    minutes,
+    slow_validation,
+    backbone,
+    many_scenes,
+    interrupt,
+    nan,
+    full_disk,
+    kill,
+)
 SCENES |= {scene.__name__: scene for scene in _LONGER}
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from nextlook.cli.main import app
 
 from toys import TINY, corner_images, run, tiny_tables, write_folders
 
-MODULES = ("nextlook", "nextlook.parts", "nextlook.sklearn")
+MODULES = ("nextlook", "nextlook.gymnasium", "nextlook.microscope", "nextlook.parts", "nextlook.sklearn")
 
 
 def parameters(function):

@@ -229,3 +229,52 @@ def test_what_cannot_work_is_refused(data, dino, model_folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(UsageError, match="'backbone' extra"):
         trained(data, dino)
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}, lambda rgb: (rgb - 0.5) / 0.25),
+        ({"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "do_normalize": False}, lambda rgb: rgb),
+        ({"do_flip_channel_order": True}, lambda rgb: rgb[::-1]),
+        (
+            {"rescale_factor": 1 / 127.5, "rescale_offset": True, "do_normalize": False},
+            lambda rgb: 2 * rgb - 1,
+        ),
+        ({"do_rescale": False}, lambda rgb: 255 * rgb),
+    ],
+)
+@pytest.mark.parametrize("file", ["preprocessor_config.json", "processor_config.json"])
+def test_a_backbone_gets_the_colours_that_its_processor_would_give(
+    data, dino, tmp_path, encoded, stated, expected, file
+):
+    folder = shutil.copytree(dino, tmp_path / "dino", ignore=shutil.ignore_patterns("prepro*"))
+    (folder / file).write_text(json.dumps(stated if file.startswith("pre") else {"image_processor": stated}))
+    model = trained(
+        (data[0][:12], data[1][:12]), folder, {"backbone_side": 14, "cached_positions": 3}, epochs=1
+    )
+    model.look(np.full((12, 16, 3), [51, 102, 255], np.uint8))
+    np.testing.assert_allclose(encoded[-1][:, 0, 0], expected(np.array([0.2, 0.4, 1])), rtol=1e-4, atol=1e-5)
+
+
+def test_a_missing_normalisation_is_announced_and_its_arrival_spoils_nothing(data, dino, tmp_path):
+    folder = shutil.copytree(dino, tmp_path / "dino", ignore=shutil.ignore_patterns("prepro*"))
+    with pytest.warns(NextlookWarning, match="without a usable preprocessor_config"):
+        model = trained(data, folder, {"backbone_side": 14}, out=tmp_path / "model")
+    shutil.copy(dino / "preprocessor_config.json", folder)
+    assert_same_trace(
+        nextlook.load(tmp_path / "model").look(data[0][0], seed=0), model.look(data[0][0], seed=0)
+    )
+
+
+def test_registers_are_not_pooled():
+    tokens = torch.tensor([1.0, 100, 100, 3, 5]).view(1, 5, 1)
+    assert backbones._pooled(tokens, registers=2).tolist() == [[1, 3]]
+
+
+def test_int8_changes_only_the_backbone_and_only_a_little(data, tmp_path):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Flatten(), nn.Linear(48, 64), nn.Tanh(), nn.Linear(64, 64))
+    exact = trained(data, module, out=tmp_path).look(data[0][0], seed=0, steps=1)
+    rough = nextlook.load(tmp_path, backbone=module, precision="int8").look(data[0][0], seed=0, steps=1)
+    assert 0 < abs(rough.probabilities - exact.probabilities).max() < 0.02

@@ -22,8 +22,8 @@ from nextlook.training.batches import VALIDATION
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.prepare import prepare
 
-from ranks import KILLED_AT, KINDS, SPLIT, digest, gradient
-from toys import same_weights, train_tiny
+from ranks import KILLED_AT, KINDS, SPLIT, digest, gradient, scored
+from toys import corner_images, run, same_weights, train_tiny, write_folders
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -46,8 +46,10 @@ def torchrun(*arguments):
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory):
+def root(tmp_path_factory, model):
     root = tmp_path_factory.mktemp("ranks")
+    write_folders(root / "files", *corner_images(600, seed=3))
+    model.save(root / "model")
     result = torchrun(Path(__file__).with_name("ranks.py"), root)
     assert (root / "kill.0.json").exists(), result.stderr  # the last scene
     return root
@@ -169,6 +171,25 @@ def test_after_a_rank_is_killed_resuming_loses_only_the_work_since_the_checkpoin
     assert metrics(out)[: len(before)] == before  # with their seconds, so that work was not done again
     assert [row["loss"] for row in metrics(out)] == [row["loss"] for row in metrics(root / "unbroken")]
     assert same_weights(nextlook.load(out), nextlook.load(root / "unbroken"))
+
+
+def test_decoding_is_shared_and_scoring_and_calibration_are_those_of_one_process(root):
+    alone = scored(root / "model", root / "files")
+    for each in seen(root, "many_scenes"):
+        assert 300 <= each.pop("decoded") <= 300 + 101  # half, and the sample that sizes the canvas
+        assert each == alone
+
+
+def test_predict_prints_and_writes_what_one_process_does(root, tmp_path):
+    (broken := tmp_path / "broken.png").write_text("no image")
+    command = "predict", root / "model", broken, root / "files" / "dark", "--csv"
+    shared, alone = (
+        torchrun("-m", "nextlook", *command, tmp_path / "two.csv"),
+        run(*command, tmp_path / "one.csv"),
+    )
+    assert (shared.stdout, shared.returncode) == (alone.stdout, 1)
+    assert (tmp_path / "two.csv").read_bytes() == (tmp_path / "one.csv").read_bytes()
+    assert len(alone.stdout.splitlines()) == 300
 
 
 def test_half_a_launch_is_refused(data, monkeypatch):

@@ -21,6 +21,9 @@ from nextlook.methods.expac.content import FeatureContent, PixelContent, Seen, m
 from nextlook.methods.expac.decoders import ConvDecoder
 from nextlook.methods.expac.policy import interpolate_gain
 from nextlook.methods.expac.posterior import ActNorm, FlowPosterior, Spline, sampled_divergence
+from nextlook.methods.registry import METHODS
+from nextlook.nn.recurrent import maxima_in, running_maxima
+from nextlook.training.options import Options, read_config
 
 from toys import GEOMETRY, batch, build, corner_images, train_tiny
 
@@ -304,3 +307,40 @@ def test_the_joint_stage_has_a_rate_of_its_own(data, tmp_path):
         "vae": 0.01,
         "joint": 0.0025,
     }
+
+
+@pytest.fixture
+def pooling():
+    """Untrained, at the `cpu` preset but for its size."""
+    options = Options.parse(read_config({"method": "expac", "features": 6, "encoder_widths": [8]}))
+    settings = options.settings_for(METHODS["expac"], GEOMETRY, 3, channels=2, classes=3, images=100)
+    return METHODS["expac"](settings, batch().sensor, 3, 3).eval()
+
+
+@torch.no_grad()
+def test_the_aggregator_starts_as_a_running_maximum_that_counts_no_glimpse_twice(pooling):
+    observer, features = pooling.observer, 3 * torch.rand(5, 4, 6)
+    states = observer.unroll(features)
+    # LeakyReLU lets a hundredth of each shortfall through.
+    torch.testing.assert_close(maxima_in(states), features.cummax(dim=1).values, rtol=0, atol=0.1)
+    fast = observer.log_belief(running_maxima(features))
+    torch.testing.assert_close(observer.log_belief(states), fast, rtol=0, atol=0.01)
+    again = observer.log_belief(observer.fold(states[:, 0], features[:, 0]))
+    assert information_gain(again, fast[:, 0]).max() < 1e-4
+
+
+@torch.no_grad()
+def test_the_local_decoder_gives_single_cells_as_in_its_whole_map(pooling):
+    decoder, z = pooling.policy.decoder, torch.randn(4, pooling.settings.latents)
+    decoder.loadings.normal_(), decoder.means.normal_()
+    cells = torch.randint(len(pooling.policy.grid), (4, 3))
+    torch.testing.assert_close(
+        decoder.at(z, cells), decoder(z).flatten(1, 2)[torch.arange(4)[:, None], cells]
+    )
+
+
+def test_the_local_posteriors_log_determinant_is_its_jacobians(pooling):
+    posterior, state = pooling.policy.posterior.double(), torch.randn(13).double()
+    noise = torch.randn(posterior.latents).double()
+    jacobian = torch.autograd.functional.jacobian(lambda each: posterior(state, each)[0], noise)
+    torch.testing.assert_close(posterior(state, noise)[1], jacobian.slogdet()[1])

@@ -5,16 +5,23 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import nextlook
 from nextlook import UsageError
 
-from toys import corner_images, run, train_tiny
+from toys import corner_images, run, spot_scenes, train_tiny
 
 
 def exported(model, folder):
     nextlook.export(model, folder)
     return runpy.run_path(folder / "runner.py")["Runner"](folder)
+
+
+def convolution():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Tanh())
 
 
 def assert_agrees(runner, model, images):
@@ -26,7 +33,11 @@ def assert_agrees(runner, model, images):
 
 @pytest.mark.parametrize(
     "options",
-    [{"scales": 3, "glimpse": 3, "first": "learned"}, {"sensor": "retina", "config": {"planning": 0.5}}],
+    [
+        {"scales": 3, "glimpse": 3, "first": "learned"},
+        {"sensor": "retina", "config": {"planning": 0.5}},
+        {"backbone": convolution()},
+    ],
 )
 def test_the_runner_agrees_on_any_sensor_size_and_type(data, options, tmp_path):
     model, images = train_tiny(data, method="gain", **options), corner_images(12, 31, 23, seed=1)[0]
@@ -38,6 +49,16 @@ def test_the_runner_agrees_on_any_sensor_size_and_type(data, options, tmp_path):
         *data[0][:12],
     ]
     assert_agrees(exported(model, tmp_path), model, others)
+
+
+@pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
+def test_a_calibrated_zoom_with_a_backbone_descends_as_in_torch(tmp_path):
+    scenes, labels, _ = spot_scenes(90, channels=3)
+    model = train_tiny((scenes[:24], labels[:24]), {"levels": [2, 0]}, "zoom", backbone=convolution())
+    model = nextlook.calibrate(model, (scenes[24:], labels[24:]), max_loss=0.3)
+    others = spot_scenes(6, 131, 101, channels=3, seed=1)[0]
+    noise = np.random.default_rng(0).integers(0, 5, others.shape, dtype=np.uint8)  # so that no places tie
+    assert_agrees(exported(model, tmp_path), model, [*(others + noise), (others + noise)[0] / 255])
 
 
 def test_the_command_exports_the_stop_rule_and_a_runner_that_stands_alone(data, tmp_path):

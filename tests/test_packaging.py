@@ -12,14 +12,19 @@ ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 ALONE = ["--no-deps", "--no-build-isolation", "--no-index"]
 EXTRAS = [
+    "gymnasium",
     "huggingface_hub",
     "imagecodecs",
     "onnx",
     "onnxruntime",
+    "openslide",
     "pillow_heif",
     "pyarrow",
+    "pymmcore_plus",
     "sklearn",
+    "tensorboard",
     "transformers",
+    "zarr",
 ]
 
 

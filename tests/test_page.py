@@ -1,23 +1,29 @@
 """The HTML page, in headless Chromium."""
 
+import csv
 import json
 import os
+import re
 import shutil
+from collections import Counter
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 import nextlook
+from nextlook.studies.comparison import report
 
 from toys import COMPARED, HOSTILE_CLASSES, run, train_tiny
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH, or its path in CHROMIUM")
-
 
 @pytest.fixture(scope="module")
 def browser():
+    if CHROMIUM is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs chromium on PATH, or its path in CHROMIUM"
+        )
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
@@ -25,11 +31,11 @@ def browser():
 @pytest.fixture
 def visit(browser, tmp_path):
     """Opens a lone copy of a file, offline. Any error, dialog or request fails the test."""
-    page, faults = browser.new_page(offline=True), []
+    page, faults = browser.new_page(offline=True, has_touch=True), []
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
     page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url.endswith("/copy.html") or faults.append(request.url))
+    page.on("request", lambda request: "/copy.html" in request.url or faults.append(request.url))
 
     def open_copy(path):
         page.goto(shutil.copy(path, tmp_path / "copy.html").as_uri())
@@ -117,3 +123,90 @@ def test_explain_writes_a_page_for_a_retina_and_odd_file_names(visit, data, phot
     page = visit(tmp_path / "why.html")
     assert str(image) in page.inner_text("#verdict")
     assert page.inner_text("#map figcaption") == "Expected log p(label)"
+
+
+def test_the_differences_at_any_glimpse_are_on_the_page_and_in_a_table(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    pair = json.loads((comparison[1] / "results.json").read_text())["differences"][0]
+    page.select_option("#after", "2")
+    assert page.inner_text("#pair-verdict").startswith("After 2 glimpse")
+    column = page.locator("#pair-table thead th").all_inner_texts().index(f"minus {pair['second']}")
+    row = page.locator("#pair-table tbody tr", has=page.get_by_text(pair["first"], exact=True))
+    shown = re.findall(r"-?[\d.]+", row.locator("> *").nth(column).inner_text().replace("−", "-"))
+    expected = [pair["difference"][1], *pair["interval"][1]]
+    assert [float(each) / 100 for each in shown] == pytest.approx(expected, abs=1e-4)
+    rows = list(csv.reader((comparison[1] / "differences.csv").read_text("utf-8-sig").splitlines()))
+    assert rows[2][:3] == [pair["first"], pair["second"], "2"]
+    assert list(map(float, rows[2][3:6])) == pytest.approx(expected, abs=1e-4)
+
+
+def test_back_and_a_shared_address_give_the_same_view(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    page.select_option("#model", label="gram")
+    page.select_option("#class", label=HOSTILE_CLASSES[1])
+    page.locator("#thumbnails button").last.click()
+    page.click("#back")
+    address, view = page.url, page.inner_html("#explorer")
+    page.goto("about:blank")
+    page.go_back()
+    assert page.inner_html("#episode") in view
+    page.goto("about:blank")
+    page.goto(address)
+    assert (page.inner_text("#position"), page.input_value("#model")) == ("Glimpse 2 of 3", "2")
+    assert page.inner_html("#episode") in view
+
+
+def test_a_page_holds_mistakes_of_each_class_and_says_how_many_it_lacks(
+    visit, comparison, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(report, "_EXPLORED", 1)
+    flags = "--methods", "gram", "--epochs", 2, "--config", comparison[1].with_name("tiny.json")
+    out = shutil.copytree(comparison[1], tmp_path / "out")
+    assert run("compare", comparison[0], "--out", out, *flags).exit_code == 0
+    rows = list(csv.reader((out / "predictions.csv").read_text("utf-8-sig").splitlines()))[1:]
+    mistakes = Counter(label.lstrip("'") for _, label, answer in rows if label != answer)
+    assert mistakes
+    page = visit(out / "report.html")
+    page.check("#mistakes")
+    for name, count in mistakes.items():
+        page.select_option("#class", label=name)
+        assert page.locator("#thumbnails button").count() == min(2, count)
+        assert f" {count} mistake" in page.inner_text("#count")
+
+
+def test_in_print_colours_stay_and_nothing_is_clipped(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4, less its margins
+    page.emulate_media(media="print")
+    assert (
+        page.locator(".legend .swatch").first.evaluate("e => getComputedStyle(e).printColorAdjust") == "exact"
+    )
+    assert (
+        max(page.locator("table").evaluate_all("all => all.map(e => e.getBoundingClientRect().right)")) <= 700
+    )
+
+
+def test_on_a_phone_the_axes_are_legible_and_a_touch_reads_the_figures(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.wait_for_selector("#chart-accuracy svg[viewBox^='0 0 3']")
+    assert page.locator("#chart-accuracy text").first.bounding_box()["height"] >= 11
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    page.locator("#chart-accuracy svg").tap()
+    assert "gain at 2" in page.locator("#chart-accuracy .tip").inner_text()
+    assert page.is_visible("#chart-accuracy .tip")
+
+
+@pytest.mark.parametrize("kind", ["svg", "pdf"])
+def test_a_chart_saves_as_the_commands_own_file(visit, comparison, kind):
+    page = visit(comparison[1] / "report.html")
+    with page.expect_download() as download:
+        page.click(f"#chart-accuracy a:text('{kind}')")
+    assert download.value.path().read_bytes() == (comparison[1] / "figures" / f"accuracy.{kind}").read_bytes()
+
+
+def test_each_read_has_its_reason_and_a_policy_without_a_map_says_why(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    assert re.search(r"It believed .* It expected to learn most here: .* nats", page.inner_text("#reason"))
+    page.select_option("#model", label="gram")
+    assert "no map" in page.inner_text("#episode")

@@ -1,6 +1,5 @@
 """Gymnasium, callbacks, TensorBoard, a microscope, and scikit-learn's own checks."""
 
-import runpy
 import sys
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
-from pymmcore_plus.experimental.unicore import SimpleCameraDevice, StateDevice, UniMMCore, XYStageDevice
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.overrides import TorchFunctionMode
@@ -20,6 +18,7 @@ from nextlook.methods.registry import METHODS
 from nextlook.microscope import Microscope
 from nextlook.sklearn import GlimpseClassifier
 
+from simulated import simulated_core
 from toys import TINY, assert_same_trace, spot_scenes, train_tiny
 
 
@@ -34,12 +33,6 @@ def test_the_environment_passes_gymnasiums_checks_and_its_rewards_add_up(model, 
     assert last["seen"][[3, 5]].all()
     with pytest.raises(UsageError, match="reset"):
         env.step(0)
-
-
-def test_the_example_trains_an_agent_and_scores_it_as_a_policy(model_folder, photos, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["", str(model_folder), str(photos), "--steps", "64"])
-    runpy.run_path(Path(__file__).parents[1] / "examples" / "reinforcement.py", run_name="__main__")
-    assert [line.split(":")[0] for line in capsys.readouterr().out.splitlines()] == ["PPO", "own", "random"]
 
 
 def test_callbacks_get_each_row_and_can_end_the_run(data, tmp_path):
@@ -58,66 +51,6 @@ def test_callbacks_get_each_row_and_can_end_the_run(data, tmp_path):
     ]
 
 
-class Stage(XYStageDevice):
-    """It stops `error` µm from where it is sent, and jams on some of its moves."""
-
-    place, error, jams, moves = (0, 0), 0, (), 0
-
-    def set_position_um(self, x, y):
-        self.moves += 1
-        if self.moves in self.jams:
-            raise RuntimeError("The stage is stuck.")
-        self.place = x + self.error, y - self.error
-
-    def get_position_um(self):
-        return self.place
-
-    def set_origin_x(self): ...
-    def set_origin_y(self): ...
-    def set_origin(self): ...
-    def home(self): ...
-    def stop(self): ...
-
-
-class Turret(StateDevice):
-    position = 0
-
-    def get_state(self):
-        return self.position
-
-    def set_state(self, position):
-        self.position = position
-
-
-class Camera(SimpleCameraDevice):
-    """Over a specimen of 0.5 µm pixels, whose corner is at (100, 200), and whose rows run against y."""
-
-    def __init__(self, specimen, stage, turret):
-        super().__init__()
-        self.specimen, self.stage, self.turret = np.pad(specimen, 200), stage, turret
-
-    def sensor_shape(self):
-        return 40, 48
-
-    def dtype(self):
-        return np.float32
-
-    def snap(self, buffer):
-        (x, y), zoom = self.stage.place, (1, 2)[self.turret.position]
-        top, left = round(2 * (200 - y)) + 200 - 20 * zoom, round(2 * (x - 100)) + 200 - 24 * zoom
-        buffer[:] = (
-            self.specimen[top : top + 40 * zoom, left : left + 48 * zoom]
-            .reshape(40, zoom, 48, zoom)
-            .mean(axis=(1, 3))
-        )
-        return {}
-
-    def get_exposure(self):
-        return 1.0
-
-    def set_exposure(self, exposure): ...
-
-
 @pytest.fixture(scope="module")
 def descent():
     scenes, labels, _ = spot_scenes(12)
@@ -126,12 +59,7 @@ def descent():
 
 
 def microscope_over(specimen):
-    core, stage, turret = UniMMCore(), Stage(), Turret({0: "20x", 1: "10x"})
-    for name, device in (("stage", stage), ("turret", turret), ("camera", Camera(specimen, stage, turret))):
-        core.loadPyDevice(name, device)
-        core.initializeDevice(name)
-    core.setXYStageDevice("stage")
-    core.setCameraDevice("camera")
+    core, stage = simulated_core(specimen)
     lenses = {"turret": "turret", "objectives": {"20x": 0.5, "10x": 1.0}}
     return Microscope(core, (100, 200), 0.5, directions=(1, -1), **lenses), stage
 

@@ -51,7 +51,7 @@ class Runner:
         """Classify a scene of this size. Nothing in a descent is random, so the seed changes nothing."""
         model, fitted, size, reach = self.model, self.fitted, np.array([height, width]), self.patch // 2
         steps, position, reason = model["stop"]["steps"], np.array([self.levels[0], 0, 0]), "budget"
-        places, votes, boxes, counts = [], [], [], 0
+        places, votes, boxes, counts = [], [], [], np.zeros(1)
         candidates, logits = np.zeros((0, 3), np.int64), np.zeros(0, np.float32)
         for step in range(steps):
             box, pixels = self._read(position, size, read)
@@ -59,7 +59,7 @@ class Runner:
             boxes.append(box)
             places.append(position)
             votes.append(self._run("reader.onnx", pixels) if is_finest else np.zeros(len(model["classes"])))
-            counts += self._appearance(pixels) if fitted.get("familiarity") else 0
+            counts = counts + (self._appearance(pixels) if fitted.get("familiarity") else 0)
             own = self._belief(np.array(places), np.array(votes))
             belief = _softmax(
                 np.log((own / model["repeats"]).clip(min=2.0**-126))

@@ -147,7 +147,8 @@ def model_folder(source: str | os.PathLike[str]) -> Path:
         from huggingface_hub import snapshot_download
     except ImportError:
         raise UsageError(
-            f"There is no folder {source}. To load it from the Hugging Face Hub, install `nextlook[hub]`."
+            f"There is no folder {source}. To load it from the Hugging Face Hub, run: "
+            "pip install huggingface_hub"
         ) from None
     try:
         return Path(snapshot_download(source, allow_patterns=[CONFIG, WEIGHTS]))

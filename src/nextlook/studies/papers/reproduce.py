@@ -28,7 +28,7 @@ def reproduce(name: str, out: Path, path: Path | None, epochs: int | None, seed:
     Options.parse({"epochs": epochs, "seed": seed})
     find_device(device)
     if experiment.has_svms and find_spec("sklearn") is None:
-        raise UsageError("The baselines need scikit-learn. Run: pip install 'nextlook[baselines]'")
+        raise UsageError("The baselines need scikit-learn. Run: pip install scikit-learn")
     refuse_inside_data(out, path)
     return run_study(
         _Reproduction(name, Bench(_read(name, experiment, path), out, epochs, seed, device)), out

@@ -1,0 +1,31 @@
+site_name: nextlook
+strict: true
+use_directory_urls: false  # so that the site opens from a disk
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions: [pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 2
+            show_root_heading: true
+            show_source: false
+            filters: ["!^_"]
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+nav:
+  - Start: [index.md, install.md, tutorial.md, choosing.md, glossary.md]
+  - Data: [data.md, images.md, slides.md, boxes.md, datasets.md]
+  - Use: [commands.md, python.md, training.md, evaluation.md, calibration.md, live.md, export.md, integrations.md]
+  - Methods: [zoom.md, gain.md, backbones.md, sensors.md, expac.md, rbm.md, baselines.md]
+  - Research: [compare.md, extending.md, results.md, speed.md, gain-ablations.md, expac-claims.md]
+  - Reference: [api.md, architecture.md]
