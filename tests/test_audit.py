@@ -36,7 +36,9 @@ def test_a_model_without_maps_is_refused(data):
         nextlook.audit(train_tiny(data, steps=1), data)
 
 
-@pytest.mark.parametrize(("name", "message"), [("audit.pdf", "ends in .png"), ("a.png", "inside the data")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("../audit.jpg", "ends in .png"), ("a.png", "inside the data")]
+)
 def test_a_bad_place_for_the_plot_is_refused(model, photos, name, message):
     with pytest.raises(UsageError, match=message):
         nextlook.audit(model, photos, out=photos / name)

@@ -156,7 +156,8 @@ def test_the_part_that_training_set_aside_is_found():
 
 @pytest.mark.learns
 def test_stopping_changes_no_glimpse_and_stopped_images_are_read_no_further(plain, calibrated, monkeypatch):
-    images, reads, sense = corner_images(40, seed=2)[0], [], PatchSensor.sense
+    # Floats, since bytes are read by a shorter way.
+    images, reads, sense = corner_images(40, seed=2)[0] / np.float32(255), [], PatchSensor.sense
     full = [plain.look(image, seed=seed) for seed, image in enumerate(images)]
     monkeypatch.setattr(PatchSensor, "sense", lambda *given: reads.append(len(given[1])) or sense(*given))
     traces = calibrated._classifier.play([Case(image, 0, seed) for seed, image in enumerate(images)])

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -45,7 +46,9 @@ def test_check_reports_what_is_there_and_every_problem(messy):
     assert found["formats"] == {"3 × uint8": 8, "1 × uint8": 1, "5 × uint16": 1}
     assert found["conversions"] == {"CMYK to RGB": 1, "not the format that its extension names": 1}
     assert sorted(map(len, found["duplicates"])) == [2, 3]
-    reasons = {problem["path"].rpartition("/")[2]: problem["reason"] for problem in found["problems"]}
+    reasons = defaultdict(str)
+    for problem in found["problems"]:
+        reasons[problem["path"].rpartition("/")[2]] += problem["reason"]
     expected = {
         "cut.png": "truncated",
         "holes.tif": "NaN",

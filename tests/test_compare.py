@@ -5,12 +5,13 @@ import signal
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import nextlook
-from nextlook import Box
+from nextlook import Box, parts
 from nextlook.analysis.cases import select
 from nextlook.core.spreadsheets import as_text
 from nextlook.data.readers import read_data
@@ -71,8 +72,31 @@ def test_every_figure_is_the_one_that_eval_gives(comparison):
                 expected = nextlook.evaluate(model, data, **asked.get(view, {}))
                 assert (curve["accuracy"], curve["area"]) == (pytest.approx(expected.accuracy), expected.area)
     views = {each["name"]: set(each["views"]) for each in results["methods"]}
-    assert (views["cnn"], views["gram"]) == ({"train"}, {"train", "random", "fixed", "occluded"})
+    assert views["cnn"] == {"train"}
+    assert views["gram"] == {"train", "random", "fixed", "occluded", "led-by-gain", "led-by-expac-pixels"}
     assert views["expac-pixels"] > {*asked, "occluded-interpolated"}
+
+
+def test_a_crossed_observer_reads_the_glimpses_that_the_other_policy_chose(comparison):
+    photos, out = comparison
+    observer, leader = (nextlook.load(out / "models" / f"{name}-seed-0") for name in ("expac-pixels", "gain"))
+    model = leader._classifier
+    right = []
+    for case in select(model, read_data(photos), None, None, 0).cases(model):
+        order = torch.tensor(leader.look(case.scene, seed=case.seed).positions)
+        trace = observer.with_policy(lambda _, order=order: Scripted(order)).look(case.scene)
+        right.append(trace.probabilities.argmax(axis=1) == case.label)
+    results = json.loads((out / "results.json").read_text())["methods"][COMPARED.index("expac-pixels")]
+    assert results["views"]["led-by-gain"]["accuracy"] == pytest.approx(np.mean(right, axis=0))
+
+
+class Scripted(parts.Policy):
+    def __init__(self, order):
+        super().__init__()
+        self.order = order
+
+    def choose(self, situation, observer, sensor):
+        return parts.Choice(self.order[situation.step, None])
 
 
 def test_methods_share_their_split_augmentation_and_first_glimpses(comparison, data):

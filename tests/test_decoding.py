@@ -116,8 +116,8 @@ def test_mixed_depths_get_a_warning(tmp_path):
         train_tiny(root, method="random", epochs=1)
 
 
-@pytest.mark.filterwarnings("always")
 def test_a_dropped_band_is_announced_by_each_command_and_an_option_keeps_it(tmp_path):
+    warnings.simplefilter("always")  # so that the commands print them
     root = write_tiffs(tmp_path / "data", *corner_images(12, channels=4), photometric="rgb")
     for attempt in ("first", "cached"):
         assert "--keep alpha" in run(

@@ -7,12 +7,12 @@ import shutil
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import typer
 from PIL import Image
-from pymmcore_plus import CMMCorePlus
 
 from nextlook.cli.main import app
 from nextlook.nn import backbone
@@ -68,7 +68,7 @@ def reader(workspace, tmp_path, monkeypatch):
     monkeypatch.setattr(backbone, "open_pretrained", lambda *_: pretrained("dino", None))
     core, _ = simulated_core(np.zeros((400, 400), np.float32))
     monkeypatch.setattr(core, "loadSystemConfiguration", lambda _: None)
-    monkeypatch.setattr(CMMCorePlus, "instance", lambda: core)
+    monkeypatch.setattr("pymmcore_plus.CMMCorePlus", SimpleNamespace(instance=lambda: core))
 
 
 def commands_in(block):

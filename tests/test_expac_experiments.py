@@ -39,7 +39,7 @@ def test_cifars_study_runs_and_its_models_are_scored_on_the_images_that_they_nev
     monkeypatch.setitem(expac.STUDIES, "expac-cifar10", few)
     monkeypatch.setattr(measuring, "ANALYSED", 4)
     monkeypatch.setattr("nextlook.studies.comparison.report._EXPLORED", 1)
-    monkeypatch.setattr("nextlook.studies.comparison.report._EXTRA_MISTAKES", 0)
+    monkeypatch.setattr("nextlook.studies.comparison.report._MISTAKES_OF_A_CLASS", 0)
     cifar, cinic = archive(tmp_path / "cifar.npz", [0, 1]), archive(tmp_path / "cinic.npz", [1, 2])
     assert (
         "Covering RAM's"

@@ -100,7 +100,7 @@ def test_compare_puts_it_beside_a_built_in_method_and_notices_an_edit(data, tmp_
 
     results = compared()
     assert [each.method for each in results.methods] == ["random", "OwnMethod"]
-    assert results.methods[1].views.keys() == {"train", "random", "fixed"}
+    assert results.methods[1].views.keys() == {"train", "random", "fixed", "led-by-random"}
     assert "OwnMethod" in (tmp_path / "out" / "report.html").read_text()
     assert "mine.py" not in (tmp_path / "out" / "results.json").read_text()
     assert (

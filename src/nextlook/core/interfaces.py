@@ -252,9 +252,16 @@ class Agent(nn.Module):
         grid = self.policy.score_grid
         return self.sensor.space if grid is None else grid.geometry
 
-    def for_episodes(self, policy: Policy) -> "Agent":
+    def _for_episodes(self, policy: Policy) -> "Agent":
         """One that plays as this would with that policy. It may be faster, and fit for nothing else."""
-        return self if policy is self.policy else self.with_policy(policy)
+        if (parts := self._fused(policy)) is None:
+            return self if policy is self.policy else self.with_policy(policy)
+        agent = Agent(self.sensor, self.device)
+        agent.observer, agent.policy = parts
+        return agent
+
+    def _fused(self, policy: Policy) -> tuple[Observer, Policy] | None:
+        return None
 
     def with_policy(self, policy: Policy) -> "Agent":
         """The same sensor and observer, shared and not copied, led by another policy."""

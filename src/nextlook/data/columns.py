@@ -25,6 +25,7 @@ class Table:
 
     A column is named by its heading or, in a table without a header, by its number from 1.
 
+    >>> from pathlib import Path
     >>> from PIL import Image
     >>> for number in range(4):
     ...     Image.fromarray(images[number]).save(f"{number}.png")

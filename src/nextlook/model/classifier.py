@@ -60,7 +60,7 @@ class Classifier:
     @cached_property
     def _player(self) -> Agent:
         """It may hold copies of the weights, so those must not change any more."""
-        return self.method.for_episodes(self.agent.policy).eval()
+        return self.method._for_episodes(self.agent.policy).eval()
 
     @property
     def space(self) -> Space:
@@ -117,7 +117,7 @@ class Classifier:
     ) -> Loop:
         usual, calibration = self.agent.policy, self.calibration
         leader = chosen_variant(usual, first=options.first, interpolate=options.interpolate)
-        agent = self._player if leader is usual else self.method.for_episodes(leader).eval()
+        agent = self._player if leader is usual else self.method._for_episodes(leader).eval()
         options = self.resolved(options) if calibration else options
         loop = Loop(
             agent,

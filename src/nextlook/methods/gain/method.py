@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from nextlook.core.interfaces import Agent, Policy
+from nextlook.core.interfaces import Observer, Policy
 from nextlook.methods.base import Method, Stage, Workload
 from nextlook.methods.gain.fused import MOST_CELLS, fused
 from nextlook.methods.gain.loss import THUMBNAIL_SIDE, GainLoss
@@ -34,12 +34,10 @@ class Gain(Method):
         # Only training uses it, but checkpoints must hold it.
         self.thumbnail = nn.Linear(settings.hidden, THUMBNAIL_SIDE**2 * self.sensor.channels)
 
-    def for_episodes(self, policy: Policy) -> Agent:
+    def _fused(self, policy: Policy) -> tuple[Observer, Policy] | None:
         if type(self) is not Gain or type(policy) is not LearnedGainPolicy or len(policy.grid) > MOST_CELLS:
-            return super().for_episodes(policy)
-        agent = Agent(self.sensor, self.device)
-        agent.observer, agent.policy = fused(self.observer, policy)
-        return agent
+            return None
+        return fused(self.observer, policy)
 
     def stages(self) -> list[Stage]:
         return [

@@ -89,7 +89,7 @@ def reproduce_expac(
     return run_comparison(plan, data, out, device, partial(claims, study.data_set, study.shows_digits))
 
 
-def _entrants(study: _Study, is_paper: bool, epochs: int | None) -> list[Entrant]:
+def _entrants(study: _Study, is_paper: bool, epochs: int | None = None) -> list[Entrant]:
     methods = study.methods if is_paper else study.cpu_methods or study.methods
     # As in the paper, GRAM chooses its first glimpse from its gist.
     own: dict[str, dict[str, Any]] = {"gram": {"first": "learned"}}
