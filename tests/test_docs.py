@@ -64,6 +64,7 @@ def reader(workspace, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "reader"))
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setattr(Options, "budget", property(lambda _: (None, 1)))
+    monkeypatch.setattr("nextlook.studies.comparison.report._EXPLORED", 2)
     pretrained = backbone.open_pretrained
     monkeypatch.setattr(backbone, "open_pretrained", lambda *_: pretrained("dino", None))
     core, _ = simulated_core(np.zeros((400, 400), np.float32))

@@ -103,7 +103,7 @@ def test_a_split_that_shares_no_class_with_training_is_refused(tmp_path):
     "text",
     [
         "file, ant, bee\na b.png, 1, 0\nc.png, 0, 1",
-        "image,ant,bee\na b,1.0,0.0\nc,0.0,1.0",
+        "image,ant,bee\na b,1.0,0.0\nc,0.00e+00,1.00e+00",
         "pics/a b.png ant\npics/c.png bee",
         "id,image,choice\n1,/data/local-files/?d=pics/a%20b.png,ant\n2,/data/upload/3/0a1b2c3d-c.png,bee",
         "url,label\ns3://bucket/pics/a%20b.png,ant\nhttps://example.org/pics/c.png?sig=1,bee",

@@ -90,3 +90,11 @@ print(*sorted({'scipy', 'matplotlib', 'zuko', 'tifffile', 'rich', 'torch._dynamo
         [sys.executable, "-c", script, "predict", tmp_path, photos / "dark" / "000.png"], text=True
     )
     assert printed.splitlines()[-1] == "."
+
+
+@pytest.mark.parametrize(("rival", "is_tied"), [((0, 1), False), ((0, 3), True)])
+def test_a_near_tie_is_with_another_place_and_not_with_a_neighbour(data, rival, is_tied):
+    trace = train_tiny(data, method="gain", stride=1).look(data[0][0], seed=0, steps=2)
+    trace.scores[1][:] = 0.1
+    trace.scores[1][0, 0], trace.scores[1][rival] = 1, 0.97
+    assert (trace.near_ties, "near-tie" in trace.reasons[1]) == ([False, is_tied], is_tied)

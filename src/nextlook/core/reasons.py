@@ -6,40 +6,45 @@ from numpy.typing import NDArray
 NEAR_TIE = 0.05  # of the best score's height above the map's floor
 
 
-def is_near_tie(scores: NDArray[np.float32] | None, unit: str | None) -> bool:
-    """Whether another place on the map scored nearly as well."""
-    if scores is None or len(open_scores := scores[np.isfinite(scores)]) < 2:
+def is_near_tie(scores: NDArray[np.float32], distances: NDArray[np.float64], unit: str | None) -> bool:
+    """Whether a place centred outside the best one scored nearly as well. The arrays are (candidates,)."""
+    is_open = np.isfinite(scores)
+    if not len(rivals := scores[is_open & (distances > 0.5)]):
         return False
-    second, best = np.partition(open_scores, -2)[-2:]
-    floor = 0 if (unit or "").startswith("nats") else open_scores.min()
-    return bool(best - second <= NEAR_TIE * (best - floor))
+    floor = 0 if (unit or "").startswith("nats") else scores[is_open].min()
+    return bool(scores.max() - rivals.max() <= NEAR_TIE * (scores.max() - floor))
+
+
+def _percent(probability: float) -> str:
+    return "over 99%" if probability > 0.995 else "under 1%" if probability < 0.005 else f"{probability:.0%}"
 
 
 def believed(classes: list[str], belief: NDArray[np.float32] | None) -> str:
     if belief is None:
         return "It had seen nothing yet."
     second, first = np.argsort(belief, kind="stable")[-2:]
-    return f"It believed {', and '.join(f'{classes[at]!r} at {belief[at]:.0%}' for at in (first, second))}."
+    leaders = (f"{classes[at]!r} at {_percent(belief[at])}" for at in (first, second))
+    return f"It believed {', and '.join(leaders)}."
 
 
-def expected(scores: NDArray[np.float32], unit: str | None) -> str:
+def expected(scores: NDArray[np.float32], unit: str | None, is_tied: bool) -> str:
     best = float(scores.max())
     if (unit or "").startswith("nats"):
         text = f"It expected to learn most here: {best:.2g} {unit}."
     elif unit == "log-probability":
-        text = f"It expected this place to leave the true class most probable, at {min(1, np.exp(best)):.0%}."
+        text = f"It expected this place to leave the true class most probable, at {_percent(np.exp(best))}."
     else:
         text = f"This place had the best score, {best:.2g}."
-    return text + " A near-tie: another place scored almost as well." * is_near_tie(scores, unit)
+    return text + " A near-tie: another place scored almost as well." * is_tied
 
 
 def changed(classes: list[str], before: NDArray[np.float32] | None, after: NDArray[np.float32]) -> str:
     leader = int(after.argmax())
-    name, now = classes[leader], f"{after[leader]:.0%}"
+    name, now = classes[leader], _percent(after[leader])
     if before is None:
         return f"Then '{name}' led, at {now}."
     if leader != before.argmax():
         return f"It changed its mind to '{name}', at {now}."
-    if now == f"{before[leader]:.0%}":
+    if now == _percent(before[leader]):
         return "Little changed."
     return f"'{name}' {'rose' if after[leader] > before[leader] else 'fell'} to {now}."

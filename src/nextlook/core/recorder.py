@@ -125,6 +125,7 @@ class Recorder:
             "classes": self._classes,
             "gist_size": None if gist is None else gist.space.canvas,
             "score_unit": score_unit,
+            "_score_space": agent.score_space,
             "read_cost": costs.read,
             "travel_cost": costs.travel,
             "calibrated": calibration is not None,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from nextlook.core import maps, reasons
 from nextlook.core.boxes import Box, box_centres, union_areas
+from nextlook.core.space import Space
 
 _LEAST_SUPPORT = math.log(1.5)
 
@@ -100,6 +101,7 @@ class Trace:
     starts_at_random: bool = field(default=True, repr=False)
     without_data: list[Box] = field(default_factory=list, repr=False)
     georeference: maps.Georeference | None = field(default=None, repr=False)
+    _score_space: Space | None = field(default=None, repr=False)
 
     @property
     def label(self) -> str:
@@ -171,18 +173,24 @@ class Trace:
 
     @property
     def near_ties(self) -> list[bool]:
-        """For each glimpse, whether another place scored within 5% of it."""
-        return [reasons.is_near_tie(scores, self.score_unit) for scores in self.scores]
+        """For each glimpse, whether a place that is not just beside it scored within 5% of it."""
+        ties, space = [False] * self.steps, self._score_space
+        for step, scores in enumerate(self.scores):
+            if scores is not None and space is not None:
+                places = space.candidates(self.positions[None, :step], np.array([self.size]))[0]
+                distances = space.distances(places, places[scores.argmax()])
+                ties[step] = reasons.is_near_tie(scores.ravel(), distances, self.score_unit)
+        return ties
 
     @property
     def reasons(self) -> list[str]:
         """For each glimpse: what the model believed, what it expected to learn, and what changed."""
-        sentences, befores = [], [None, *self.probabilities[:-1]]
+        sentences, befores, ties = [], [None, *self.probabilities[:-1]], self.near_ties
         for step, (before, scores, after) in enumerate(
             zip(befores, self.scores, self.probabilities, strict=True)
         ):
             if scores is not None:
-                why = reasons.expected(scores, self.score_unit)
+                why = reasons.expected(scores, self.score_unit, ties[step])
             elif self.boxes[step - self.steps] == (0, 0, *self.size):
                 why = "It read the whole scene."
             elif step == 0 and self.starts_at_random:

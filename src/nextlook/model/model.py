@@ -159,6 +159,8 @@ class Model:
                 f"The episode in {path} began with other weights, policy or calibration. "
                 "Resume it with the model that began it."
             )
+        if any(len(read.position) != self._classifier.space.axes for read in reads):
+            raise UsageError(f"The episode in {path} is damaged. Start a new one.")
         if not digests[digest]:
             warn(f"Cannot tell whether {path} began with this very policy, so the episode has no guarantee.")
             reads = [replace(read, departures=(*read.departures, "policy")) for read in reads]

@@ -1,6 +1,7 @@
 """Outlines as labelling tools write them: COCO, YOLO, Pascal VOC, GeoJSON and masks."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +38,10 @@ class Outline:
     corners: tuple[float, ...]  # the top, left, bottom and right
     drawn_on: tuple[float, float] | None = None  # the height and width, if stated; (1, 1) for fractions
     may_be_on_a_map: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(0 < side < math.inf for side in self.drawn_on or ()):
+            raise ValueError("an image's size is not a positive number")
 
 
 @dataclass(frozen=True)

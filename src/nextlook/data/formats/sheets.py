@@ -55,16 +55,8 @@ _HEADINGS = {
 }
 _DELIMITERS = "\t;,|"
 _LIST_LINE = re.compile(r"\s*(.*?)\s+(\S+)\s*")  # "path label", where only the path may hold spaces
-_TRUTHS = {
-    "1": True,
-    "1.0": True,
-    "true": True,
-    "yes": True,
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "no": False,
-}
+_TRUE = re.compile(r"1(\.0*)?(e\+?0+)?|true|yes", re.IGNORECASE)
+_FALSE = re.compile(r"0(\.0*)?(e\+?0+)?|false|no", re.IGNORECASE)
 _FLAG = re.compile(r"(?:is|in|for)?(train|training|val|valid|validation|test)")
 _ONE_HOT = "the one-hot columns"
 _SAMPLE = 200  # rows, by which the delimiter and the file column are told
@@ -97,12 +89,8 @@ class Sheet:
 
     def cell(self, cells: list[str], role: str) -> str:
         text = _cell(cells, self.columns.get(role))
-        if (
-            role == "split"
-            and text.casefold() in _TRUTHS
-            and (flag := _flag(_cell(self.header, self.columns[role])))
-        ):
-            return flag if _TRUTHS[text.casefold()] else "test" if flag == "train" else "train"
+        if role == "split" and _is_mark(text) and (flag := _flag(_cell(self.header, self.columns[role]))):
+            return flag if _TRUE.fullmatch(text) else "test" if flag == "train" else "train"
         return text
 
 
@@ -224,6 +212,21 @@ def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.casefold())
 
 
+def _is_mark(cell: str) -> bool:
+    return bool(_TRUE.fullmatch(cell) or _FALSE.fullmatch(cell))
+
+
+def _why_not_one_hot(rows: list[Row], columns: list[int]) -> str:
+    """Nothing, unless several of the columns look it."""
+    marked = [at for at in columns if 2 * sum(_is_mark(_cell(cells, at)) for _, cells in rows) > len(rows)]
+    if len(marked) < 2:
+        return ""
+    for line, cells in rows:
+        if odd := [cell for at in marked if not _is_mark(cell := _cell(cells, at))]:
+            return f" As one-hot columns they need 0 or 1 in every row, and line {line} has '{odd[0]}'."
+    return " Its rows mark no class or several, and nextlook gives an image one."
+
+
 def _flag(heading: str) -> str | None:
     """The split that a heading such as is_valid marks."""
     return (found := _FLAG.fullmatch(_plain(heading))) and split_name(found[1])
@@ -252,9 +255,9 @@ def _with_one_hot_labels(header: list[str], rows: list[Row], taken: list[int]) -
         column
         for column, name in enumerate(header)
         if name and column not in taken and not _flag(name)
-        if all(_cell(cells, column).casefold() in _TRUTHS for _, cells in rows)
+        if all(_is_mark(_cell(cells, column)) for _, cells in rows)
     ]
-    labels = [[header[at] for at in marks if _TRUTHS[cells[at].casefold()]] for _, cells in rows]
+    labels = [[header[at] for at in marks if _TRUE.fullmatch(cells[at])] for _, cells in rows]
     if len(marks) < 2 or sum(len(each) == 1 for each in labels) < 0.9 * len(rows):
         return header, rows
     padded = ((line, (cells + [""] * len(header))[: len(header)]) for line, cells in rows)
@@ -297,10 +300,7 @@ def _columns(
         column
         for column, found in values.items()
         if found
-        and (
-            all(map(split_name, found))
-            or (_flag(_cell(header, column)) and {*map(str.casefold, found)} <= {*_TRUTHS})
-        )
+        and (all(map(split_name, found)) or (_flag(_cell(header, column)) and all(map(_is_mark, found))))
     ]
     if "split" not in columns and len(splits) > 1:
         names = [_cell(header, column) or f"column {column + 1}" for column in splits]
@@ -314,9 +314,8 @@ def _columns(
             at for at, found in values.items() if 0 < len(found) <= max(2, len(rows) / 2) and at not in splits
         ]
         labels = labels or [at for at in values if not header and all(map(str.isdecimal, values[at]))]
-        are_marks = len(labels) > 1 and all({*map(str.casefold, values[at])} <= {*_TRUTHS} for at in labels)
         if len(labels) != 1:
-            marks = " Its rows mark no class or several, and nextlook gives an image one." * are_marks
+            marks = _why_not_one_hot(rows, [*values])
             kind = SeveralLabelsError if labels else NoLabelsError
             raise kind(f"{_has(path, header)}{marks} Name the column of classes with --label-column.")
         columns["label"] = labels[0]
