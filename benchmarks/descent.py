@@ -1,46 +1,88 @@
-"""The time and memory that `zoom` takes for a huge tiled scene, beside decoding its tiles. Linux only."""
+"""What `zoom` takes for a huge tiled scene, beside its own tiles and networks, and a scan. Linux only."""
 
 import argparse
 import sys
 import time
+from collections.abc import Callable
 from statistics import median
+from typing import Any
 
-import tifffile
+import numpy as np
+import torch
 from harness import in_a_fresh_process
 
 import nextlook
+from nextlook.model.model import classifier_of
+from nextlook.scenes.images import open_scene
 
 CEILING_BYTES = 1e9
+SCANNED_SIDE = 1024  # a scan's time is in proportion to the area, so only this much is scanned
 
 
-def look(folder: str, paths: list[str]) -> list[float]:
-    """The seconds for each file, from opening it to the last read of the budget."""
-    model, seconds = nextlook.load(folder), []
-    for path in paths:
-        began = time.perf_counter()
-        model.look(path, seed=0, stop_early=False)
-        seconds.append(time.perf_counter() - began)
-    return seconds
-
-
-def decode(paths: list[str]) -> float:
-    """The seconds that it takes merely to decode one whole."""
+def seconds_of(work: Callable[..., object], *arguments: object) -> float:
     began = time.perf_counter()
-    tifffile.imread(paths[0])
+    work(*arguments)
     return time.perf_counter() - began
+
+
+@torch.no_grad()
+def measure(folder: str, paths: list[str], rounds: int) -> np.ndarray:
+    """Seconds (episodes, 3): for `look` from the file, for just its tiles, and for just its networks."""
+    model, calls, rows = nextlook.load(folder), [], []
+    method = classifier_of(model).method
+    networks = [method.observer.reader, *method.policy.maps, method.policy.scale]
+
+    def look(path: str) -> nextlook.Trace:
+        return model.look(path, seed=0, stop_early=False)
+
+    def read(path: str, positions: np.ndarray) -> None:
+        scene = open_scene(path)
+        for level, window in zip(
+            positions[:, 0], method.sensor.space.windows(positions, np.array(scene.shape[:2])), strict=True
+        ):
+            scene.at_level(int(level), nextlook.Box(*window.tolist()))
+
+    def note(network: torch.nn.Module, arguments: Any, keywords: Any) -> None:
+        calls.append((network, arguments, keywords))
+
+    for path in paths:
+        calls.clear()
+        hooks = [network.register_forward_pre_hook(note, with_kwargs=True) for network in networks]
+        positions = look(path).positions
+        for hook in hooks:
+            hook.remove()
+        for _ in range(rounds):
+            alone = sum(seconds_of(lambda call: call[0](*call[1], **call[2]), call) for call in calls)
+            rows.append([seconds_of(look, path), seconds_of(read, path, positions), alone])
+    return np.array(rows)
+
+
+@torch.no_grad()
+def seconds_to_scan(folder: str, path: str) -> float:
+    """The same reader on batches of tiles that overlap by half, as in `scan`, without reading the file."""
+    method, size = classifier_of(nextlook.load(folder)).method, open_scene(path).shape
+    side = method.sensor.space.patch
+    tiles = torch.randn((2 * SCANNED_SIDE // side) ** 2, side, side, method.sensor.channels)
+    seconds = median(seconds_of(lambda: [*map(method.observer.votes, tiles.split(256))]) for _ in range(3))
+    return seconds * size[0] * size[1] / (SCANNED_SIDE << method.sensor.space.levels[-1]) ** 2
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("scenes", nargs="+")
+    parser.add_argument("--rounds", type=int, default=4)
     given = parser.parse_args()
-    seconds, peak = in_a_fresh_process(look, given.model, given.scenes)
-    whole, _ = in_a_fresh_process(decode, given.scenes)
+    rows, peak = in_a_fresh_process(measure, given.model, given.scenes, given.rounds)
+    whole, tiles, networks = np.median(rows, axis=0)
     print(
-        f"{len(seconds)} scenes: median {median(seconds):.2f} s, slowest {max(seconds):.2f} s, with a peak "
-        f"of {peak / 1e9:.2f} GB. That is {median(seconds) / whole:.2f} of the time to decode one whole."
+        f"{len(rows)} episodes: median {whole:.3f} s, 99th percentile {np.percentile(rows[:, 0], 99):.3f} s"
     )
+    print(
+        f"That is {whole / (tiles + networks):.2f}× its tiles ({tiles:.3f} s) and networks ({networks:.3f} s)"
+    )
+    print(f"A scan would take {seconds_to_scan(given.model, given.scenes[0]) / whole:,.0f}× as long")
+    print(f"The peak is {peak / 1e9:.2f} GB")
     sys.exit(peak > CEILING_BYTES and "That is over 1 GB.")
 
 

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 import torch
 from harness import Work, in_a_fresh_process, inference, median_rates, multiply, training
+from release import GRID_METHODS
 from torch.utils.flop_counter import FlopCounterMode
 
 import nextlook
@@ -121,7 +122,7 @@ def main() -> None:
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     print("Images a second, each with its share of the matrix-multiply rate measured beside it")
     print(f"{'':13}{'training':>17}{'inference':>17} {'GFLOP/s':>9} {'peak GB':>8}")
-    for method in METHODS:
+    for method in GRID_METHODS:
         row, peak = in_a_fresh_process(measure_method, few, sized(method), arguments.rounds)
         print(f"{row} {peak / 1e9:8.2f}", flush=True)
     if arguments.peer:

@@ -211,7 +211,7 @@ def test_random_training_glimpses_are_uniform_and_never_revisit(model, data):
     [
         ({"first": "best"}, "'random' or 'learned'"),
         ({"first": "learned", "policy": "random"}, "no learned first"),
-        ({"samples": 5}, "no option samples"),
+        ({"samples": 5}, "'samples' is no option"),
     ],
 )
 def test_an_option_that_does_not_apply_is_refused(model, data, options, message):

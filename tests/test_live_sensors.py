@@ -71,7 +71,7 @@ def test_it_stops_when_no_read_is_worth_its_cost(models, gain, image):
     trace = gain.look(image, seed=0, read_cost=2, min_gain=0.51 * best)
     assert (trace.steps, trace.stop_reason, trace.undecided) == (1, "gain", False)
     assert gain.look(image, seed=0, read_cost=2, min_gain=0.49 * best).steps > 1
-    with pytest.raises(UsageError, match="does not predict its gain"):
+    with pytest.raises(UsageError, match="predicts its gain, and this does not"):
         models["ram"].look(image, min_gain=0.1)
 
 

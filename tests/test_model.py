@@ -149,7 +149,7 @@ def test_a_limit_spreads_over_data_sorted_by_class(model):
         ({"policy": "nope"}, "no policy"),
         ({"limit": 0}, "at least 1"),
         ({"samples": 0}, "number of samples"),
-        ({"policy": "random", "interpolate": True}, "no option interpolate"),
+        ({"policy": "random", "interpolate": True}, "'interpolate' is no option"),
     ],
 )
 def test_a_bad_evaluation_option_is_refused(model, data, options, message):

@@ -98,3 +98,10 @@ def test_a_near_tie_is_with_another_place_and_not_with_a_neighbour(data, rival, 
     trace.scores[1][:] = 0.1
     trace.scores[1][0, 0], trace.scores[1][rival] = 1, 0.97
     assert (trace.near_ties, "near-tie" in trace.reasons[1]) == ([False, is_tied], is_tied)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--steps 9", "--stop-at 95", "--min-gain -1", "--read-cost 0", "--limit 0", "--batch-size 0"]
+)
+def test_an_error_names_the_flag_that_was_typed(model_folder, photos, flags):
+    assert run("eval", model_folder, photos, *flags.split()).stderr.startswith(f"Error: {flags.split()[0]} ")

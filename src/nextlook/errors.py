@@ -24,7 +24,7 @@ class UsageError(NextlookError, ValueError):
 
     >>> model.look(images[0], steps=9)
     Traceback (most recent call last):
-    nextlook.errors.UsageError: This model takes from 1 to 3 glimpses, not 9.
+    nextlook.errors.UsageError: 'steps' cannot be 9: this model takes from 1 to 3 glimpses.
     """
 
 

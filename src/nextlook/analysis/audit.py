@@ -76,7 +76,8 @@ def measure_gains(model: Classifier, selection: Selection, options: EpisodeOptio
     own = chosen_variant(model.agent.policy, first=options.first, interpolate=options.interpolate)
     if own.unit != "nats":
         raise UsageError(
-            f"'{model.config.method}' predicts no information gain, so there is nothing to audit."
+            f"'{model.config.method}' predicts no information gain, so there is nothing to audit. "
+            "Use `eval --policy random` to see what its choices are worth."
         )
     if budget_of(options, model.steps) == 1 and own.first == "random":
         raise UsageError("The model's only glimpse is random, so it has no map to check. Raise --steps.")

@@ -130,7 +130,7 @@ def canvases_of(model: Classifier, cases: Iterable[Case]) -> Tensor:
 
 def check_limit(limit: int | None) -> None:
     if limit is not None and limit < 1:
-        raise UsageError(f"The limit must be at least 1, not {limit}.")
+        raise UsageError(f"'limit' must be at least 1, not {limit}.")
 
 
 def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tuple[str, list[Example]]:

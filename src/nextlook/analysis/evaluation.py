@@ -129,7 +129,7 @@ def evaluate(
     """
     options, classifier = options_among(locals()), classifier_of(model)
     if batch_size < 1:
-        raise UsageError(f"The batch size must be at least 1, not {batch_size}.")
+        raise UsageError(f"'batch_size' must be at least 1, not {batch_size}.")
     plot, mistakes = output_path(plot, data, "--plot"), output_path(mistakes, data, "--mistakes", (".csv",))
     if plot is not None and len(model.classes) > MOST_RANKED:
         raise UsageError(f"Curves are drawn for at most {MOST_RANKED} classes. Leave out --plot.")

@@ -55,6 +55,13 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     tell(f"Warning: {message}")
 
 
+def _in_flags(message: str, arguments: dict[str, Any]) -> str:
+    """A message about an option begins with its name in Python, as in 'min_gain'."""
+    name, rest = message.partition(" ")[::2]
+    is_flag = name.startswith("'") and arguments.get(name.strip("'")) is not None
+    return f"--{name[1:-1].replace('_', '-')} {rest}" if is_flag else message
+
+
 def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
@@ -63,7 +70,7 @@ def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
                 warnings.showwarning = _show_warning
                 command(**arguments)
         except NextlookError as error:
-            _stop(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
+            _stop(f"Error: {_in_flags(str(error), arguments)}", 2 if isinstance(error, UsageError) else 1)
         except BrokenPipeError:
             # A reader such as `head` has had enough. Without this, Python complains again on exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

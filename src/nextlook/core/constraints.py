@@ -65,7 +65,9 @@ class Constraints:
 
     def __init__(self, agent: Agent, options: EpisodeOptions, sizes: Ints) -> None:
         if options.min_gain is not None and agent.policy.unit != "nats":
-            raise UsageError("This policy does not predict its gain, so it cannot stop at a least gain.")
+            raise UsageError(
+                "'min_gain' is for a policy that predicts its gain, and this does not. Leave it out."
+            )
         self._agent, self._sizes, self._min_gain, self._costs = (
             agent,
             sizes,

@@ -10,7 +10,7 @@ def find_device(name: str) -> torch.device:
         torch.ones(1, device=name).cpu()
     except (RuntimeError, AssertionError, ImportError, NotImplementedError):
         raise UsageError(
-            f"PyTorch cannot use the device '{name}' here. Use 'cpu', or a GPU such as 'cuda' or, on a Mac, "
-            "'mps'."
+            f"PyTorch cannot use the device '{name}' here. Use 'cpu'. A GPU is 'cuda' or, on a Mac, 'mps', "
+            "and needs a build of PyTorch for it."
         ) from None
     return torch.device(name)

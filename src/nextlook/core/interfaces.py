@@ -16,7 +16,7 @@ from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Scene
 from nextlook.core.seeds import Seeds, splitmix
 from nextlook.core.space import Ints, Space
-from nextlook.errors import UsageError, listed
+from nextlook.errors import UsageError
 
 First = Literal["random", "learned"]  # who chooses the first glimpse
 Beliefs = NDArray[np.float32]  # (batch, classes), probabilities
@@ -218,7 +218,7 @@ class Policy(nn.Module, ABC):
         if options.pop("first", "random") != "random":
             raise UsageError("This policy has no learned first glimpse. Leave out --first.")
         if options:
-            raise UsageError(f"This policy has no option {listed(options)}. Leave it out.")
+            raise UsageError(f"'{min(options)}' is no option of this model's policy. Leave it out.")
         return self
 
 

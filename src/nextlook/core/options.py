@@ -50,13 +50,13 @@ class EpisodeOptions:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "forbidden", _as_regions(self.forbidden))
-        _check_amount("The cost of a read", self.read_cost, may_be_zero=False)
-        _check_amount("The cost of travel", self.travel_cost)
-        _check_amount("The least gain", self.min_gain)
+        _check_amount("'read_cost'", self.read_cost, may_be_zero=False)
+        _check_amount("'travel_cost'", self.travel_cost)
+        _check_amount("'min_gain'", self.min_gain)
         if self.first not in (None, *get_args(First)):
             raise UsageError(f"The first glimpse is 'random' or 'learned', not {self.first!r}.")
         if not isinstance(self.stop_at, Real | None):
-            raise UsageError(f"The probability to stop at must be a number, not {self.stop_at!r}.")
+            raise UsageError(f"'stop_at' must be a number, not {self.stop_at!r}.")
         if not self.stop_early and has_stop_rule(self):
             raise UsageError("An episode that takes every glimpse cannot also stop early. Ask for just one.")
         for name, value in vars(self).items():

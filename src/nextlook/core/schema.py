@@ -19,7 +19,7 @@ class Schema(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             fault = error.errors()[0]
-        name = ".".join(str(part) for part in fault["loc"])
+        name = ".".join(str(part) for part in fault["loc"] if not isinstance(part, int))
         if fault["type"] == "value_error":
             raise UsageError(str(fault["ctx"]["error"]))
         if fault["type"] == "missing":

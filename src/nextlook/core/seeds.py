@@ -63,5 +63,5 @@ def given_or_drawn(seed: int | None) -> int:
     if seed is None:
         return secrets.randbits(32)
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
-        raise UsageError(f"The seed must be a whole number from 0 to 2**64 − 1, not {seed!r}.")
+        raise UsageError(f"'seed' must be a whole number from 0 to 2**64 − 1, not {seed!r}.")
     return int(seed)

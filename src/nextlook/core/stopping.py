@@ -22,7 +22,7 @@ class StopAtConfidence(StopRule):
     def __post_init__(self) -> None:
         if not 0 < self.threshold <= 1:
             raise UsageError(
-                f"The probability to stop at must be above 0 and at most 1, not {self.threshold}."
+                f"'stop_at' is a probability, so it must be above 0 and at most 1, not {self.threshold}."
             )
 
     def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
@@ -49,7 +49,7 @@ class StopWhenCalibrated(StopRule):
 def budget_of(options: EpisodeOptions, most: int) -> int:
     steps = most if options.steps is None else options.steps
     if not isinstance(steps, Integral) or not 1 <= steps <= most:
-        raise UsageError(f"This model takes from 1 to {most} glimpses, not {steps!r}.")
+        raise UsageError(f"'steps' cannot be {steps!r}: this model takes from 1 to {most} glimpses.")
     return steps
 
 

@@ -62,9 +62,8 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecor
                     f"{folder} has lost its {path.name}. Repeat its `train` command with --resume, "
                     "which makes the model again from the checkpoint."
                 )
-            raise UsageError(
-                f"{folder} is not a model: it has no {path.name}. Give the folder that `train` wrote."
-            )
+            lack = f"it has no {path.name}" if folder.is_dir() else "there is no such folder"
+            raise UsageError(f"{folder} is not a model: {lack}. Give the folder that `train` wrote.")
     values = _config_values(config_path)
     if values is None:
         raise UsageError(f"{config_path} is damaged, or not nextlook's. Restore it, or train again.")

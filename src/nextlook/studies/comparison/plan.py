@@ -48,9 +48,9 @@ class Plan:
     def __post_init__(self) -> None:
         check_limit(self.limit)
         if not 1 <= self.seeds <= MOST_SEEDS:
-            raise UsageError(f"The number of seeds must be from 1 to {MOST_SEEDS}, not {self.seeds}.")
+            raise UsageError(f"'seeds' must be from 1 to {MOST_SEEDS}, not {self.seeds}.")
         if self.folds is not None and not (isinstance(self.folds, int) and 2 <= self.folds <= MOST_FOLDS):
-            raise UsageError(f"The number of folds must be from 2 to {MOST_FOLDS}, not {self.folds}.")
+            raise UsageError(f"'folds' must be from 2 to {MOST_FOLDS}, not {self.folds}.")
         if self.folds and any(entrant.folders for entrant in self.entrants):
             raise UsageError(
                 "Each fold trains its own models, so a trained one cannot take part. Leave out --model."

@@ -26,8 +26,8 @@ from nextlook.studies.papers.svm import linear_svm, rbf_svm
 CONFIG = {
     "method": "rbm",
     "preset": "paper",
-    "epochs": 36,
-    "validate_every": 4,
+    "epochs": 90,
+    "validate_every": 6,
     "sensor": "fovea",
     "glimpse": 24,  # a disc of 448 pixels, which is 19% of the image
     "stride": 4,  # 7×7 positions
@@ -45,8 +45,9 @@ CONFIG = {
     "hold": 0.2,
     "batch_size": 256,
     "flip": True,
+    "shift": 1 / 32,
     "gate_multiple": 10,
-    "pretraining_share": 0.025,
+    "pretraining_share": 0.01,
     "averaging": 0.99,
 }
 
