@@ -2,9 +2,8 @@ site_name: nextlook
 strict: true
 use_directory_urls: false  # so that the site opens from a disk
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+  name: readthedocs
+  highlightjs: false  # which it would fetch from elsewhere
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -17,6 +16,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [tools/fenced.py]
             heading_level: 2
             show_root_heading: true
             show_source: false

@@ -1,7 +1,7 @@
 """A microscope's devices, simulated."""
 
 import numpy as np
-from pymmcore_plus.experimental.unicore import SimpleCameraDevice, StateDevice, UniMMCore, XYStageDevice
+from pymmcore_plus.experimental.unicore import CameraDevice, StateDevice, UniMMCore, XYStageDevice
 
 
 class Stage(XYStageDevice):
@@ -35,20 +35,21 @@ class Turret(StateDevice):
         self.position = position
 
 
-class Camera(SimpleCameraDevice):
+class Camera(CameraDevice):
     """Over a specimen of 0.5 µm pixels, whose corner is at (100, 200), and whose rows run against y."""
 
     def __init__(self, specimen, stage, turret):
         super().__init__()
         self.specimen, self.stage, self.turret = np.pad(specimen, 200), stage, turret
 
-    def sensor_shape(self):
+    def shape(self):
         return 40, 48
 
     def dtype(self):
         return np.float32
 
-    def snap(self, buffer):
+    def start_sequence(self, n, get_buffer):
+        buffer = get_buffer(self.shape(), self.dtype())
         (x, y), zoom = self.stage.place, (1, 2)[self.turret.position]
         top, left = round(2 * (200 - y)) + 200 - 20 * zoom, round(2 * (x - 100)) + 200 - 24 * zoom
         buffer[:] = (
@@ -56,7 +57,7 @@ class Camera(SimpleCameraDevice):
             .reshape(40, zoom, 48, zoom)
             .mean(axis=(1, 3))
         )
-        return {}
+        yield {}
 
     def get_exposure(self):
         return 1.0

@@ -83,8 +83,8 @@ def compare(
         folds: Cross-validate on all the images, in this many folds by class and group.
         limit: Score only this many test images, evenly spaced.
         config: As for `train`. A table in it holds the options of one name in `methods`.
-        preset, minutes, epochs, size, glimpse, stride, scales, sensor, steps, backbone, boxes, keep, series,
-            nodata, flip, turn, jitter, seed, device, progress: As for `train`.
+
+    The other arguments are as for `train`.
 
     >>> found = nextlook.compare((images, labels), methods=["cnn"], epochs=1, out="runs/cnn", progress=False)
     >>> [(each.name, each.area) for each in found.methods], Path("runs/cnn/report.html").exists()
