@@ -138,7 +138,7 @@ def many_scenes(patch, out):
     files, decoded, read = out.with_name("files"), [], cache.read_whole
     patch.setattr(cache, "read_whole", lambda *given, **how: decoded.append(1) or read(*given, **how))
     run(patch, files, method="gain", epochs=1)
-    return scored(out.with_name("model"), files, distributed=True) | {"decoded": len(decoded)}
+    return {"decoded": len(decoded)} | scored(out.with_name("model"), files, distributed=True)
 
 
 def scored(folder, files, **how):

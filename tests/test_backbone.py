@@ -110,7 +110,8 @@ def test_a_position_that_is_not_cached_is_refused():
         batch.whole()
 
 
-def test_a_second_run_encodes_only_its_validation(data, dino, encoded):
+def test_a_second_run_encodes_only_its_validation(data, dino, encoded, monkeypatch):
+    monkeypatch.setattr("nextlook.training.trainer.Trainer._against_random_places", lambda *_: None)
     config = {"backbone_side": 28, "cached_positions": 4}
     first = trained(data, dino, config)
     assert len(encoded) == 2 + 4 * 150 + 3 * 20

@@ -91,7 +91,7 @@ def test_explain_writes_a_picture(model_folder, photos, tmp_path):
     [
         ("train {tmp}/nope --out {tmp}/run", "no data at"),
         ("train {photos} --out {tmp}/run --steps 99", "99 steps"),
-        ("train {photos} --out {tmp}/run --preset huge", "'preset' cannot be"),
+        ("train {photos} --out {tmp}/run --preset huge", "--preset cannot be"),
         ("train {photos} --out {tmp}/run --config {photos}/dark/000.png", "not text"),
         ("train {photos} --out {model}/config.json", "Cannot make the folder"),
         ("train {photos} --out {model}", "--overwrite"),

@@ -47,6 +47,7 @@ def test_the_rbf_svm_is_libsvms_and_validation_chooses_it():
     outcome = svm.rbf_svm(data)
     variance = data["train"][0].numpy().var(axis=0).sum()
     grid = [SVC(gamma=width / variance, C=c) for width in svm._RBF_WIDTHS for c in svm._RBF_PENALTIES]
+    data = {name: [each.numpy() for each in pair] for name, pair in data.items()}
     best = max((each.fit(*data["train"]) for each in grid), key=lambda each: each.score(*data["validation"]))
     assert (outcome.details["gamma"], outcome.details["C"]) == pytest.approx((best.gamma, best.C))
     assert outcome.accuracy == [pytest.approx(best.score(*data["test"]))]

@@ -55,7 +55,7 @@ def test_the_table_and_the_curves_show_the_results(visit, comparison):
         f"{100 * each['accuracy'][-1]:.2f}" for each in methods
     ]
     assert page.locator(".chart").count() == 9
-    assert "NaN" not in page.locator("main").inner_html()
+    assert "NaN" not in re.sub(r'"data:[^"]*"', "", page.locator("main").inner_html())
     lines = page.locator("#chart-accuracy .line")
     assert lines.count() == len(COMPARED)
     page.locator("#chart-accuracy .legend button").last.click()

@@ -26,5 +26,5 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
         assert result.exit_code == 0, result.output
         printed[command.split()[0]] = result.stdout
     assert "24 readable images of 2 classes" in printed["check"]
-    assert re.match(r"new/a\.jpg: (cat|dog) .* after 4 glimpse", printed["predict"])
+    assert re.match(r"new/a\.jpg: (cat|dog) .* after 7 glimpse", printed["predict"])
     assert "a.jpg" in Path("why.html").read_text()

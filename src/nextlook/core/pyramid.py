@@ -7,7 +7,7 @@ leaves of one. A position in this space is (level, top, left), in that level's p
 import math
 from functools import lru_cache
 from itertools import pairwise
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from nextlook.errors import UnreadableImageError
 
 MAX_OVERVIEW_PIXELS = 1 << 22
 MAX_SCANNED_PIXELS = 1 << 26  # where the overview is all that is read
-CHILD_STRIDE = 8  # the centres of a read's children lie this many of their own pixels apart
 NO_LEVEL = -1  # of a candidate that only fills a slot
 
 
@@ -35,6 +34,7 @@ class Pyramid(Space):
     """
 
     axes = 3
+    child_stride: ClassVar[int] = 8  # between the centres of a read's children, in their own pixels
 
     levels: tuple[NonNegativeInt, ...] = Field(min_length=1)  # from the coarsest
     patch: int = Field(ge=16, le=256)
@@ -47,15 +47,16 @@ class Pyramid(Space):
                 f"'levels' cannot be {list(self.levels)}. From the overview's, which is at most 16, "
                 "they must fall by 1 to 3, and evenly after the second, such as [3, 0] or [7, 4, 2, 0]."
             )
-        if self.patch % CHILD_STRIDE:
+        if self.patch % self.child_stride:
             raise ValueError(
-                f"A patch's side must be a multiple of {CHILD_STRIDE}, not {self.patch}. Change --glimpse."
+                f"A patch's side must be a multiple of {self.child_stride}, not {self.patch}. Change "
+                "--glimpse."
             )
         return self
 
     def cell(self, depth: int) -> int:
         """The pixels of a read at `levels[depth]` from one of its children to the next."""
-        return CHILD_STRIDE >> (self.levels[depth] - self.levels[depth + 1])
+        return self.child_stride >> (self.levels[depth] - self.levels[depth + 1])
 
     def overview_shape(self, sizes: Ints) -> tuple[int, int]:
         """That of the largest among scenes of sizes (..., 2)."""

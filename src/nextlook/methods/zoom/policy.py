@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
-from nextlook.core.pyramid import CHILD_STRIDE
 from nextlook.errors import UsageError
 from nextlook.methods.zoom.networks import MapNet
 from nextlook.methods.zoom.settings import ZoomSettings
@@ -133,8 +132,8 @@ class Descent(Policy):
         hop = parent[0] - self.pyramid.levels[depth + 1]
         return tuple(
             slice(
-                max(0, -(((start << hop) - first) // CHILD_STRIDE)),
-                max(0, (last - (start << hop)) // CHILD_STRIDE + 1),
+                max(0, -(((start << hop) - first) // self.pyramid.child_stride)),
+                max(0, (last - (start << hop)) // self.pyramid.child_stride + 1),
             )
             for start, first, last in zip(parent[1:], firsts, lasts, strict=True)
         )
@@ -145,7 +144,7 @@ class Descent(Policy):
         return [
             level,
             *(
-                (start << parent[0] - level) + CHILD_STRIDE * at - self.pyramid.patch // 2
+                (start << parent[0] - level) + self.pyramid.child_stride * at - self.pyramid.patch // 2
                 for start, at in offsets
             ),
         ]
