@@ -30,7 +30,7 @@ def measure(folder: str, paths: list[str], rounds: int) -> np.ndarray:
     """Seconds (episodes, 3): for `look` from the file, for just its tiles, and for just its networks."""
     model, calls, rows = nextlook.load(folder), [], []
     method = classifier_of(model).method
-    networks = [method.observer.reader, *method.policy.maps, method.policy.scale]
+    networks = [method.observer.reader, method.observer.tally, *method.policy.maps, method.policy.scale]
 
     def look(path: str) -> nextlook.Trace:
         return model.look(path, seed=0, stop_early=False)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nextlook import NextlookWarning
@@ -59,6 +59,7 @@ def test_trainings_convolution_has_the_values_and_gradients_of_torchs(glimpse, s
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
 
 
+@example(60, 90, 20, 45)  # whole blocks
 @given(st.integers(1, 90), st.integers(1, 150), st.integers(1, 100), st.integers(1, 80))
 def test_resampling_in_bands_is_the_area_mean(height, width, rows, columns):
     pixels = np.random.default_rng(0).integers(0, 256, (height, width, 2), dtype=np.uint8)
@@ -90,6 +91,12 @@ def test_threads_give_way_to_another_program_and_come_back(monkeypatch):
         used.append(threads := governor.threads_after(threads, rate, cores))
     assert (used[4], used[-1]) == (4, 4)
     assert used[5:65].count(2) > 50
+
+
+def test_one_slow_window_costs_no_thread(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    governor = Governor(is_on=True)
+    assert [governor.threads_after(2, *window) for window in [(0.5, 1), (8, 2)] * 2] == [2] * 4
 
 
 def test_a_budget_that_bought_few_updates_says_so(data):

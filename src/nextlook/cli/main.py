@@ -1,6 +1,8 @@
 """The `nextlook` command, and how faults reach its user."""
 
+import atexit
 import functools
+import gc
 import os
 import signal
 import sys
@@ -14,6 +16,8 @@ from nextlook.cli import commands
 from nextlook.core.progress import tell
 from nextlook.errors import NextlookError, Terminated, UsageError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
@@ -24,6 +28,10 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no reason to fail
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, _terminate)
+    # Importing torch makes a million objects that are never garbage. Searching them again and again, and
+    # once more on exit, would take a fifth of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     app(prog_name="nextlook")
 
 

@@ -88,11 +88,11 @@ def options_among(arguments: Mapping[str, Any]) -> EpisodeOptions:
     options = arguments["options"]
     if not isinstance(options, EpisodeOptions | None):
         raise UsageError(f"`options` must be a `nextlook.EpisodeOptions`, not {type(options).__name__}.")
-    usual = vars(EpisodeOptions())
+    usual = vars(_USUAL)
+    if all(arguments.get(name, value) is value for name, value in usual.items()):
+        return options or _USUAL
     given = vars(EpisodeOptions(**{name: arguments[name] for name in usual if name in arguments}))
-    return replace(
-        options or EpisodeOptions(), **{name: given[name] for name in usual if given[name] != usual[name]}
-    )
+    return replace(options or _USUAL, **{name: given[name] for name in usual if given[name] != usual[name]})
 
 
 def _as_regions(regions: Any) -> tuple[Box, ...]:
@@ -112,3 +112,6 @@ def _check_amount(name: str, value: Any, may_be_zero: bool = True) -> None:
         return
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf or not (value or may_be_zero):
         raise UsageError(f"{name} must be {'0 or more' if may_be_zero else 'above 0'}, not {value!r}.")
+
+
+_USUAL = EpisodeOptions()

@@ -24,6 +24,7 @@ class Governor:
         self._is_on = is_on and self.most > 1
         self._seconds, self._cpu_seconds, self._batches, self._windows_to_wait = 0.0, 0.0, 0, 0
         self._before: tuple[int, float] | None = None  # during a trial: the earlier threads, and their rate
+        self._waiting_rate: float | None = None  # of the last window, if its threads were kept waiting
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -44,15 +45,19 @@ class Governor:
     def threads_after(self, threads: int, rate: float, cores: float) -> int:
         """From a window in which that many threads had that many cores, and did `rate` batches a second."""
         if self._before is not None:
-            (earlier, earlier_rate), self._before = self._before, None
-            is_better = rate > earlier_rate * (_CLEARLY if threads < earlier else 1)
+            (earlier, to_beat), self._before = self._before, None
+            is_better = rate > to_beat * (_CLEARLY if threads < earlier else 1)
             self._windows_to_wait = 0 if is_better and threads > 1 else _WINDOWS_BETWEEN_TRIALS
             return threads if is_better else earlier
         self._windows_to_wait -= 1
         is_kept_waiting = threads > 1 and cores < _BUSY * threads
+        # One slow window may be a warm-up or a save, against which any trial would win.
+        earlier_rate, self._waiting_rate = self._waiting_rate, rate if is_kept_waiting else None
+        if is_kept_waiting and earlier_rate is None:
+            return threads
         if self._windows_to_wait > 0 or not (is_kept_waiting or threads < self.most):
             return threads
-        self._before = threads, rate
+        self._before, self._waiting_rate = (threads, max(rate, earlier_rate or 0)), None
         return threads // 2 if is_kept_waiting else min(self.most, 2 * threads)
 
     def restore(self) -> None:
