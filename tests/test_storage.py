@@ -9,7 +9,7 @@ import pytest
 
 import nextlook
 from nextlook import NextlookError, UsageError
-from nextlook.deploy.grid_runner import Runner
+from nextlook.deploy import grid_runner, zoom_runner
 from nextlook.methods.registry import METHODS
 from nextlook.model.config import FORMAT_VERSION
 
@@ -27,7 +27,9 @@ def assert_traces_as_then(model, folder):
 
 
 @pytest.mark.parametrize(
-    "folder", sorted(SAVED.glob("v*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
+    "folder",
+    sorted([*SAVED.glob("v*/*"), *SAVED.glob("options-v*/*")]),
+    ids=lambda path: f"{path.parent.name}-{path.name}",
 )
 def test_a_model_from_any_release_gives_the_trace_it_gave_then(folder):
     assert_traces_as_then(nextlook.load(folder), folder)
@@ -62,10 +64,13 @@ def test_a_comparison_from_any_release_goes_on_without_training_again(folder, tm
     assert (out / "predictions.csv").read_bytes() == (folder / "predictions.csv").read_bytes()
 
 
-@pytest.mark.parametrize("folder", sorted(SAVED.glob("export-v*")), ids=lambda path: path.name)
-def test_an_export_from_any_release_runs_in_todays_runner(folder):
-    then = json.loads((SAVED / folder.name.removeprefix("export-") / "gain" / "trace.json").read_text())
-    result = Runner(folder).look(SCENE, seed=then["seed"])
+@pytest.mark.parametrize(
+    ("name", "model", "runner"),
+    [("export-v1", "v1/gain", grid_runner), ("zoom-export-v1", "v1/zoom", zoom_runner)],
+)
+def test_an_export_from_any_release_runs_in_todays_runner(name, model, runner):
+    then = json.loads((SAVED / model / "trace.json").read_text())
+    result = runner.Runner(SAVED / name).look(SCENE, seed=then["seed"])
     assert [list(box) for box in result["boxes"]] == then["boxes"]
     assert result["probability"] == pytest.approx(max(then["probabilities"][-1]), abs=1e-4)
 
