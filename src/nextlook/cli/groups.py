@@ -11,7 +11,7 @@ from typer import Option
 
 import nextlook
 from nextlook.cli.flags import Data
-from nextlook.errors import UsageError
+from nextlook.errors import UsageError, warn
 
 if TYPE_CHECKING:
     from nextlook import Box, EpisodeOptions, Table
@@ -125,23 +125,37 @@ def _regions(text: str, image: Path | None) -> "list[Box]":
                 f"--forbid takes TOP,LEFT,HEIGHT,WIDTH in pixels, or a file, and '{text}' is neither."
             ) from None
     if not path.is_dir():
+        if image is None:
+            warn(
+                f"{path} is taken to be in each image's own pixels. Only `predict` and `explain` fit it to "
+                "each."
+            )
         return nextlook.read_regions(path, image)
     if image is None:
         raise UsageError(
             "This command forbids the same regions in every image. Give --forbid a file, or use `predict`."
         )
-    if not (files := _by_image(path).get(image.stem)):
+    if not (files := _regions_for(image, path)):
         raise UsageError(f"{path} has no regions for {image.name}. Add a mask for it, which may be blank.")
     return [box for file in files for box in nextlook.read_regions(file, image)]
 
 
+def _regions_for(image: Path, folder: Path) -> list[Path]:
+    """The files named after it. Any subfolders must be like its own, and the deepest win."""
+    above, fitting = image.absolute().parent.parts, dict[int, list[Path]]()
+    for file in _by_image(folder).get(image.stem, ()):
+        own = file.parent.relative_to(folder).parts
+        if above[len(above) - len(own) :] == own:
+            fitting.setdefault(len(own), []).append(file)
+    return fitting[max(fitting)] if fitting else []
+
+
 @functools.lru_cache(maxsize=4)
 def _by_image(folder: Path) -> dict[str, list[Path]]:
-    from nextlook.data.formats.annotations import image_name
-    from nextlook.data.listing import visible_entries
+    from nextlook.data.formats.annotations import without_ending
 
     found: dict[str, list[Path]] = {}
-    for file in visible_entries(folder):
-        for name in {file.stem, Path(image_name(file)).name}:
+    for file in sorted(file for file in folder.rglob("[!.]*") if file.is_file()):
+        for name in {file.stem, without_ending(file.stem)}:
             found.setdefault(name, []).append(file)
     return found

@@ -19,7 +19,7 @@ from nextlook.core.scene import Scene
 from nextlook.core.space import Ints
 from nextlook.core.stopping import budget_of, stop_rules
 from nextlook.core.trace import Trace
-from nextlook.errors import UsageError
+from nextlook.errors import UnreadableImageError, UsageError
 
 
 class Loop:
@@ -76,7 +76,9 @@ class Loop:
             raise UsageError("This model begins with a gist of the whole scene, so nothing can be forbidden.")
         self._drop_stuck()
         if len(self.running) < len(sizes):
-            raise UsageError("Every box that this model can read touches a forbidden region. Forbid less.")
+            raise UnreadableImageError(
+                "Every box that this model can read touches a forbidden region. Forbid less."
+            )
 
     @property
     def done(self) -> bool:

@@ -192,7 +192,10 @@ class Trace:
             if scores is not None:
                 why = reasons.expected(scores, self.score_unit, ties[step])
             elif self.boxes[step - self.steps] == (0, 0, *self.size):
-                why = "It read the whole scene."
+                is_coarse = self.pixels and self.pixels[step - self.steps] < math.prod(self.size)
+                why = (
+                    "It read a shrunken view of the whole scene." if is_coarse else "It read the whole scene."
+                )
             elif step == 0 and self.starts_at_random:
                 why = "The first place is random."
             else:

@@ -68,6 +68,15 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"t10k|[^\W\d_]+", spaced.casefold())
 
 
+def other_words(name: str) -> list[str]:
+    """Those that say nothing of a split."""
+    return [
+        word
+        for word in words_of(name)
+        if not (split_name(word) or word in (*_SPLIT_FILLERS, *_RARER_SPLIT_NAMES))
+    ]
+
+
 def splits_named(names: Mapping[Key, str]) -> dict[Key, str | None]:
     """The split that each name holds a word for. Beside a plain "test", "test_ood" is something else."""
     words = {

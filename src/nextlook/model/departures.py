@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from nextlook.core.boxes import Box
 from nextlook.core.preprocessing import to_training_units
 from nextlook.core.scene import LazyPixels, Scene
 from nextlook.core.space import Space
@@ -45,13 +44,9 @@ def other_range(scene: Scene, config: ModelConfig) -> str | None:
     if scene.dtype == np.uint8 and units.white == 255:
         return None
     if isinstance(scene, LazyPixels):
-        if (
-            not isinstance(scene, TiledPixels)
-            or len(scene.levels) == 1
-            or math.prod(scene.levels[-1].size) > _SAMPLED
-        ):
+        if not isinstance(scene, TiledPixels) or (found := scene.sample()) is None:
             return None
-        scene = scene.levels[-1].read(Box(0, 0, *scene.levels[-1].size))
+        scene = found[0]
     step = math.isqrt(scene.shape[0] * scene.shape[1] // _SAMPLED) + 1
     values = to_training_units(scene[::step, ::step].astype(np.float32), scene.dtype, units.white)
     if not len(values := values[np.isfinite(values)]):

@@ -17,6 +17,7 @@ from nextlook.errors import UnreadableImageError
 from nextlook.scenes import conversions, ome_zarr, pillow, slides
 from nextlook.scenes.conversions import USUAL, Decoding, Notes, faults_explained
 from nextlook.scenes.limits import check_extent
+from nextlook.scenes.tiles import TiledPixels
 
 _SLIDE_SUFFIXES = (".svs", ".ndpi", ".scn")
 _TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".qptiff", *_SLIDE_SUFFIXES)
@@ -46,13 +47,22 @@ def open_scene(source: Any, notes: Notes | None = None, decoding: Decoding = USU
     The pixels' type is kept, unless some may lack data: they are then floats, and NaN there. A tiled file
     stays on disk.
     """
-    notes = Notes() if notes is None else notes
+    wants_notes, notes = notes is not None, Notes() if notes is None else notes
     source = source.read() if isinstance(source, Deferred) else source
     if isinstance(source, str | os.PathLike | Encoded):
         with faults_explained():
             source = _decode(source, notes, decoding)
     elif not isinstance(source, LazyPixels):
         source = given_pixels(source, notes, decoding)
+    if (
+        wants_notes
+        and isinstance(source, TiledPixels)
+        and source.dtype.kind in "if"
+        and (found := source.sample())
+    ):
+        sample, is_all = found
+        if is_all or not np.isnan(sample).all():
+            conversions.note_gaps(sample, notes)
     if isinstance(source, LazyPixels):
         return source
     conversions.note_gaps(pixels := as_pixels(source), notes)

@@ -61,6 +61,7 @@ def _unusual_jpeg2000(file: IO[bytes], notes: Notes, decoding: Decoding) -> Pixe
     """Pillow turns deep white into black, and takes any second or fourth band for alpha."""
     file.seek(0)
     count, bits, _, has_alpha = jpeg2000.components(content := file.read())
+    has_alpha |= decoding.as_first_release and count in (2, 4)
     if count == 1 or (bits <= 8 and (count == 3 or has_alpha)):
         return None
     notes.update([conversions.WIDENED] * (bits % 8 > 0))

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
 from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.errors import UnreadableImageError
 from nextlook.scenes.conversions import equal_to, faults_explained, with_gaps
 from nextlook.scenes.levels import block_means
 from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
@@ -111,6 +113,23 @@ class TiledPixels(LazyPixels):
         box = Box(self.box.top + rows.start, self.box.left + columns.start, len(rows), len(columns))
         part = replace(self, box=box)
         return part.whole() if box.height * box.width <= _SMALL else part
+
+    def sample(self) -> tuple[Pixels, bool] | None:
+        """Pixels (n, 1, channels) of up to nine tiles of the coarsest level, and whether it has no more."""
+        level = self.levels[-1]
+        starts = [range(0, side, tile) for side, tile in zip(level.size, level.tile_size, strict=True)]
+        corners = set(product(*((each[0], each[len(each) // 2], each[-1]) for each in starts)))
+        try:
+            tiles = [
+                level.read(
+                    Box(*corner, *np.minimum(level.tile_size, np.subtract(level.size, corner)).tolist())
+                )
+                for corner in corners
+            ]
+        except UnreadableImageError:  # which matters only if a glimpse falls there
+            return None
+        pixels = np.concatenate([tile.reshape(-1, 1, tile.shape[2]) for tile in tiles])
+        return pixels, len(corners) == math.prod(map(len, starts))
 
     def whole(self) -> Pixels:
         check_decodable(*self.shape)

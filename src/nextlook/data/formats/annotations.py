@@ -18,7 +18,7 @@ from nextlook.core.maps import Georeference
 from nextlook.data.formats.sheets import MAX_TABLE_BYTES
 from nextlook.data.listing import is_image_file, visible_entries
 from nextlook.errors import UsageError, first_line
-from nextlook.scenes.conversions import Decoding, Notes
+from nextlook.scenes.conversions import Decoding
 from nextlook.scenes.images import open_scene, read_image
 
 MOST_REGIONS = 10_000  # of one mask
@@ -75,19 +75,25 @@ def in_pixels(points: Ring, place: Georeference | None) -> Ring:
 
 
 def mask_of(path: Path) -> NDArray[np.bool_]:
-    """Where it is not zero. The noise of a JPEG's blocks does not count."""
+    """Where it is drawn on a transparent ground, or else not zero. The noise of a JPEG does not count."""
     try:
-        values = np.nan_to_num(read_image(open_scene(path, Notes(), Decoding(keep=("indices",))))).max(
-            axis=-1
-        )
+        values = np.nan_to_num(read_image(open_scene(path, None, Decoding(keep=("alpha", "indices")))))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+    if values.shape[2] in (2, 4):
+        values = values[..., :-1] if values[..., -1].all() else values[..., -1:]
+    values = values.max(axis=-1)
     return values > (values.max() / 2 if path.suffix.lower() in (".jpg", ".jpeg") else 0)
 
 
-def image_name(annotation: Path) -> str:
+def without_ending(name: str) -> str:
+    """The image that a_mask may be named after."""
+    return _ENDING.sub("", name) or name
+
+
+def _image_name(annotation: Path) -> str:
     """With its folders, which tell train/1.png from test/1.png."""
-    return str(annotation.with_name(_ENDING.sub("", annotation.stem) or annotation.stem))
+    return str(annotation.with_suffix(""))
 
 
 @contextmanager
@@ -126,7 +132,7 @@ def _json(path: Path) -> Iterator[Outline]:
         for number, shape in enumerate(_shapes(content), start=1):
             where, corners = f"Shape {number} of {path}", _corners(shape.rings[0])
             yield Outline(
-                where, image_name(path), shape.label, corners, may_be_on_a_map=not shape.is_in_pixels
+                where, _image_name(path), shape.label, corners, may_be_on_a_map=not shape.is_in_pixels
             )
         return
     images = {image["id"]: image for image in content["images"]}
@@ -181,7 +187,7 @@ def _voc(path: Path) -> Iterator[Outline]:
         )
         yield Outline(
             f"Object {number} of {path}",
-            image_name(path),
+            _image_name(path),
             label,
             corners,
             (height, width) if height * width else None,
@@ -205,7 +211,7 @@ def _yolo(path: Path) -> Iterator[Outline]:
             x, y, width, height = values[:4]
             values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
         label = names[int(words[0])].strip() if names else None
-        yield Outline(where, image_name(path), label, _corners(values), (1, 1))
+        yield Outline(where, _image_name(path), label, _corners(values), (1, 1))
 
 
 def _mask(path: Path) -> Iterator[Outline]:
@@ -220,4 +226,4 @@ def _mask(path: Path) -> Iterator[Outline]:
         )
     for rows, columns in ndimage.find_objects(regions):
         corners = rows.start, columns.start, rows.stop, columns.stop
-        yield Outline(str(path), image_name(path), None, corners, (len(mask), mask.shape[1]))
+        yield Outline(str(path), _image_name(path), None, corners, (len(mask), mask.shape[1]))

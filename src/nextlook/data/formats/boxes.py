@@ -17,7 +17,7 @@ from nextlook.core.boxes import Box
 from nextlook.core.progress import quietly
 from nextlook.data.cache import ImageCache
 from nextlook.data.dataset import Example, Splits, class_name
-from nextlook.data.formats.annotations import GEOJSON, Outline, in_pixels, outlines_in
+from nextlook.data.formats.annotations import GEOJSON, Outline, in_pixels, outlines_in, without_ending
 from nextlook.data.formats.finder import Finder
 from nextlook.data.formats.sheets import headed, rows_of_table
 from nextlook.data.listing import is_image_file
@@ -151,7 +151,7 @@ def _annotation_rows(path: Path, finder: Finder, by_file: dict[Path, Example]) -
 def _image_of(name: str, finder: Finder) -> Path:
     """Of images with one name, that whose folders are most like the annotation's: labels/val, images/val."""
     *folders, last = name.replace("\\", "/").split("/")
-    found = finder.find(name) or finder.find(last)
+    found = finder.find(name) or finder.find(last) or finder.find(without_ending(last))
     shared = [len({*finder.folders(file)} & {*map(str.casefold, folders)}) for file in found]
     best = [file for file, count in zip(found, shared, strict=True) if count == max(shared)]
     if len(best) > 1:

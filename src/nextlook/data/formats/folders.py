@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from nextlook.data.dataset import Example, class_name, split_name, splits_named
+from nextlook.data.dataset import Example, class_name, other_words, split_name, splits_named
 from nextlook.data.listing import image_files, is_image_file, visible_entries
 from nextlook.data.problems import DOUBTFUL, Problem, Report
 from nextlook.errors import UsageError, listed, warn
@@ -20,11 +20,14 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def split_folders(root: Path) -> dict[Path, str]:
-    """Those whose names say which split they are. A lone "train_station" is a class."""
-    names = splits_named({folder: folder.name for folder in subfolders(root)})
-    found = {folder: name for folder, name in names.items() if name}
-    is_sure = len({*found.values()}) > 1 or any(split_name(folder.name) for folder in found)
-    return found if is_sure else {}
+    """Those that are named for splits: seg_train and seg_test, but not train_station and test_tube."""
+    folders = [folder for folder in subfolders(root) if not _DERIVED_FOLDER.fullmatch(folder.name)]
+    found = {
+        folder: name for folder, name in splits_named({each: each.name for each in folders}).items() if name
+    }
+    rests = {(name, *other_words(folder.name)) for folder, name in found.items()}
+    are_alike = len({rest[1:] for rest in rests}) < len(rests)
+    return found if are_alike or any(split_name(folder.name) for folder in found) else {}
 
 
 def has_class_folders(root: Path) -> bool:
@@ -54,6 +57,9 @@ def read_classes(root: Path, report: Report) -> list[Example]:
     is_unlabelled = (
         len(files) > 1 and all(map(_is_no_class, files)) and any(map(_PLAIN_FOLDER.fullmatch, files))
     )
+    if is_unlabelled and not any(name.endswith("s") for name in files):  # "photo" and "mask" may be classes
+        stems = [_DERIVED_ENDING.sub("", file.stem) for found in files.values() for file in found]
+        is_unlabelled = len(set(stems)) < len(stems)
     if not any(files.values()) and not loose:
         return []
     if (is_unlabelled and len(files) == len(set(map(_kind, files)))) or not (

@@ -42,13 +42,10 @@ def _splits_of(files: list[Path], root: Path) -> dict[Path, str]:
     """As `datasets` finds them: in a shard's name, or else in its folder's, or else in its own."""
     by_folder = splits_named({file: file.parent.name for file in files if file.parent != root})
     shards = {file: found["split"] for file in files if (found := _SHARD.fullmatch(file.stem))}
-    # The shards of "test_ood" are a split of their own.
     by_shard = {
         file: name for file, text in shards.items() if (name := split_name(text.rstrip("0123456789")))
     }
-    by_name = splits_named(
-        {file: re.sub(r"-\d+-of-\d+.*", "", file.stem) for file in files if file not in shards}
-    )
+    by_name = splits_named({file: re.sub(r"-\d+-of-\d+.*", "", file.stem) for file in files})
     names = {file: by_shard.get(file) or by_folder.get(file) or by_name.get(file) for file in files}
     if not any(names.values()):
         names = dict.fromkeys(files, split_name(root.name.removeprefix("partial-")) or UNSPLIT)

@@ -57,7 +57,7 @@ _DELIMITERS = "\t;,|"
 _LIST_LINE = re.compile(r"\s*(.*?)\s+(\S+)\s*")  # "path label", where only the path may hold spaces
 _TRUE = re.compile(r"1(\.0*)?(e\+?0+)?|true|yes", re.IGNORECASE)
 _FALSE = re.compile(r"0(\.0*)?(e\+?0+)?|false|no", re.IGNORECASE)
-_FLAG = re.compile(r"(?:is|in|for)?(train|training|val|valid|validation|test)")
+_FLAG = re.compile(r"(is|in|for)?(train|training|val|valid|validation|test)")
 _ONE_HOT = "the one-hot columns"
 _SAMPLE = 200  # rows, by which the delimiter and the file column are told
 
@@ -192,6 +192,7 @@ def _split_off_header(rows: list[Row], matches: list[int], finder: Finder) -> tu
 def _file_column(path: Path, header: list[str], rows: list[Row], matches: list[int]) -> int:
     """If the images are numbered, any column of numbers names some. So other names count first."""
     taken = {column for role in ("label", "split", "group") for column in headed(header, role)}
+    taken |= {column for column, name in enumerate(header) if re.search("mask|thumb", name, re.IGNORECASE)}
     likely = [column for column, count in enumerate(matches) if 2 * count >= max(matches)]
     likely = [column for column in likely if column not in taken] or likely
     worded = [
@@ -229,7 +230,7 @@ def _why_not_one_hot(rows: list[Row], columns: list[int]) -> str:
 
 def _flag(heading: str) -> str | None:
     """The split that a heading such as is_valid marks."""
-    return (found := _FLAG.fullmatch(_plain(heading))) and split_name(found[1])
+    return (found := _FLAG.fullmatch(_plain(heading))) and split_name(found[2])
 
 
 def _has(path: Path, header: list[str]) -> str:
@@ -285,23 +286,17 @@ def _columns(
             found := [at for at in headed(header, role) if at not in columns.values()]
         ):
             columns[role] = found[0]
-    if "group" not in named and len(groups := headed(header, "group")) > 1:
-        names = [header[column] for column in groups]
-        warn(
-            f"In {path.name}, '{names[0]}' gives the groups, not {listed(names[1:])}. If wrong, give "
-            "--group-column."
-        )
     values = {
         column: {_cell(cells, column) for _, cells in rows} - {""}
         for column in range(len(matches))
         if column not in columns.values()
     }
-    splits = [
-        column
-        for column, found in values.items()
-        if found
-        and (all(map(split_name, found)) or (_flag(_cell(header, column)) and all(map(_is_mark, found))))
+    marked = [
+        at for at, found in values.items() if found and _flag(_cell(header, at)) and all(map(_is_mark, found))
     ]
+    # A bare "valid" or "test" is as often about something else.
+    splits = [at for at, found in values.items() if found and all(map(split_name, found))]
+    splits += [at for at in marked if not split_name(_plain(header[at]))]
     if "split" not in columns and len(splits) > 1:
         names = [_cell(header, column) or f"column {column + 1}" for column in splits]
         raise UsageError(
@@ -319,6 +314,32 @@ def _columns(
             kind = SeveralLabelsError if labels else NoLabelsError
             raise kind(f"{_has(path, header)}{marks} Name the column of classes with --label-column.")
         columns["label"] = labels[0]
+    rivals = {role: headed(header, role) for role in ("label", "split", "group")}
+    rivals["split"] += marked
+    if _ONE_HOT in header:
+        rivals["label"] += [
+            at
+            for at, found in values.items()
+            if 1 < len(found) <= len(rows) / 2 and not all(map(_is_mark, found))
+        ]
+    for role in rivals.keys() - named.keys():
+        _warn_of_rivals(path, header, rows, role, columns, rivals[role])
     if sites := [column for column in headed(header, "site") if column not in columns.values()]:
         columns["site"] = sites[0]
     return {role: columns[role] for role in (*FLAGS, "site") if role in columns}
+
+
+def _warn_of_rivals(
+    path: Path, header: list[str], rows: list[Row], role: str, columns: dict[str, int], rivals: list[int]
+) -> None:
+    """Of columns that might have served too, and would divide the images otherwise."""
+
+    def kinds(*places: int | None) -> int:
+        return len({tuple(_cell(cells, at) for at in places) for _, cells in rows})
+
+    chosen, free = columns.get(role), [at for at in rivals if at not in columns.values()]
+    if names := [f"'{header[at]}'" for at in free if not kinds(at) == kinds(chosen) == kinds(at, chosen)]:
+        source = "no column" if chosen is None else f"'{header[chosen]}'"
+        warn(
+            f"In {path.name}, {source} gives the {role}s, not {listed(names)}. If wrong, give {FLAGS[role]}."
+        )

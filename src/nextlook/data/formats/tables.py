@@ -6,15 +6,26 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nextlook.data.columns import Columns, NoSuchColumnError
-from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among, split_name, words_of
+from nextlook.data.dataset import (
+    UNSPLIT,
+    Example,
+    Splits,
+    class_name,
+    split_among,
+    split_name,
+    splits_named,
+    words_of,
+)
 from nextlook.data.formats.finder import Finder
-from nextlook.data.formats.folders import are_numbered_parts, has_class_folders
+from nextlook.data.formats.folders import are_numbered_parts, has_class_folders, split_folders
 from nextlook.data.formats.sheets import NoLabelsError, SeveralLabelsError, Sheet, read_sheet
 from nextlook.data.listing import image_files
 from nextlook.data.problems import DOUBTFUL, Problem, Report
 from nextlook.errors import UsageError, listed, warn
 
 SUFFIXES = (".csv", ".tsv")
+
+_OUTPUT = re.compile("pred|submission", re.IGNORECASE)  # a model's answers, and no labels
 
 
 class Tabled(Splits):
@@ -100,10 +111,13 @@ def _outweigh_folders(sheets: list[Sheet], finder: Finder) -> bool:
 
 def _by_split(root: Path, sheets: list[Sheet]) -> dict[str, list[Sheet]]:
     named: dict[str, list[Sheet]] = {}
+    splits = splits_named(
+        {each.path: each.path.stem for each in sheets if not _OUTPUT.search(each.path.stem)}
+    )
     for sheet in sheets:
         if sheet.path.stem.lower() == "labels":
             return {UNSPLIT: [sheet]}
-        if name := split_among(words_of(sheet.path.stem)):
+        if name := splits.get(sheet.path):
             named.setdefault(name, []).append(sheet)
     if len(sheets) == 1:
         return {UNSPLIT: sheets}
@@ -147,6 +161,7 @@ def _rows(
     # pandas writes whole numbers as 1.0 once any is missing.
     are_floats = all(re.fullmatch(r"(-?\d+\.0)?", sheet.cell(cells, "label")) for _, cells in sheet.rows)
     spelling = _spellings({sheet.cell(cells, "label") for _, cells in sheet.rows})
+    by_folder = {folder.name.casefold(): name for folder, name in split_folders(finder.root).items()}
     for line, cells in sheet.rows:
         name, label, given, group = (sheet.cell(cells, role) for role in ("file", "label", "split", "group"))
         where = f"line {line} of {sheet.path.name}"
@@ -169,8 +184,8 @@ def _rows(
             )
         else:
             if split == UNSPLIT and "split" not in sheet.columns:
-                above = (folder for folder in finder.folders(files[0]) if folder != label.casefold())
-                split = split_among(above) or UNSPLIT
+                above = [folder for folder in finder.folders(files[0]) if folder != label.casefold()]
+                split = split_among(above) or next(filter(None, map(by_folder.get, above)), UNSPLIT)
             site = class_name(sheet.cell(cells, "site")) or None
             yield where, split, Example(files[0], class_name(label), class_name(group) or None, site=site)
 
