@@ -209,12 +209,14 @@ class Geometry(Space):
             )
 
 
+@lru_cache(maxsize=8)
 def _lines(geometry: Geometry) -> tuple[Ints, Ints]:
     """The tops (rows,) and the lefts (columns,) of the grid."""
     tops, lefts = (
         (np.arange(count) * geometry.stride).clip(max=side - geometry.glimpse)
         for count, side in zip(geometry.grid_shape, geometry.canvas, strict=True)
     )
+    tops.flags.writeable = lefts.flags.writeable = False
     return tops, lefts
 
 
@@ -242,7 +244,7 @@ class Grid(nn.Module):
     def __init__(self, geometry: Geometry) -> None:
         super().__init__()
         self.geometry = geometry
-        tops, lefts = map(torch.from_numpy, _lines(geometry))
+        tops, lefts = map(torch.tensor, _lines(geometry))
         self.register_buffer("tops", tops, persistent=False)
         self.register_buffer("lefts", lefts, persistent=False)
         self.register_buffer("positions", torch.cartesian_prod(tops, lefts), persistent=False)
