@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+IN_PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 INSTALLED := .venv/installed
 
-.PHONY: demo zoom-demo test docs lowest seeds install format
+# Compiling every installed file takes a minute, so Python compiles those that are used, and must keep them.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo zoom-demo test lint docs lowest seeds install format
 
 demo: install
 	$(BIN)/nextlook demo
@@ -10,12 +14,14 @@ demo: install
 zoom-demo: install
 	$(BIN)/nextlook demo --zoom
 
-test: docs
+test: lint docs
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL)
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 docs: install
 	$(BIN)/mkdocs build
@@ -24,7 +30,7 @@ lowest: install
 	$(PYTHON) -m venv .venv-lowest
 	$(BIN)/python tools/lowest.py > .venv-lowest/requirements.txt
 	.venv-lowest/bin/pip install --quiet -r .venv-lowest/requirements.txt -e .
-	.venv-lowest/bin/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest $(IN_PARALLEL)
 
 seeds: install
 	for seed in 0 1 2 3 4 5 6 7 8 9; do $(BIN)/pytest -m learns --training-seed $$seed || exit 1; done
@@ -38,5 +44,5 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nextlook needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt -e .
 	touch $@

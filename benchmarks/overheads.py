@@ -6,6 +6,7 @@ MODEL is a `gain` model that both can load, and DATA is its data. The two take t
 """
 
 import argparse
+import compileall
 import json
 import os
 import runpy
@@ -119,6 +120,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--minutes", type=float, default=0.2, help="of each training")
     given = parser.parse_args()
+    for source in (given.release, SOURCE):
+        compileall.compile_dir(source, quiet=1)  # as installing does
     pools = [ProcessPoolExecutor(1, get_context("spawn"), use, (each,)) for each in (given.release, SOURCE)]
 
     def in_turns(*jobs: Callable[..., float], rounds: int = given.rounds) -> np.ndarray:

@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -19,6 +20,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--training-seed", type=int, default=0, help="changes every run's first weights and batches"
     )
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that two workers end together."""
+    slow = "test_distributed", "test_zoom", "test_docs", "test_compare", "test_training"
+    items.sort(key=lambda item: item.path.stem not in slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that torch and the other libraries imported
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -90,7 +90,7 @@ def resize(scene: Scene, height: int, width: int) -> NDArray[np.float32]:
     (down, odd_rows), (across, odd_columns) = divmod(scene.shape[0], height), divmod(scene.shape[1], width)
     is_bytes = isinstance(scene, np.ndarray) and scene.dtype == np.uint8
     if is_bytes and not (odd_rows or odd_columns) and down * across <= 256:  # so that the sums fit 16 bits
-        rows = np.reshape(scene, (height, down, -1)).sum(axis=1, dtype=np.uint16)
+        rows = np.asarray(scene).reshape(height, down, -1).sum(axis=1, dtype=np.uint16)
         blocks = torch.from_numpy(rows.astype(np.float32)).view(height * width, -1)
         means = torch.eye(scene.shape[2]).repeat(across, 1)
         return (blocks @ means).div_(down * across).view(height, width, -1).numpy()
