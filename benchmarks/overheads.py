@@ -70,12 +70,12 @@ def rate(work: Callable[[], object], images: int) -> float:
 
 def look(model: str, folder: Path) -> float:
     own, images, _ = loaded(model, folder)
-    return rate(lambda: [own.look(image, seed=0) for image in images[:200]], 200)
+    return rate(lambda: [own.look(image, seed=0) for image in images[:50]], 50)
 
 
 def runner(model: str, folder: Path) -> float:
     exported, images = runner_of(model, folder), loaded(model, folder)[1]
-    return rate(lambda: [exported.look(image, 0) for image in images[:200]], 200)
+    return rate(lambda: [exported.look(image, 0) for image in images[:50]], 50)
 
 
 def batches(model: str, folder: Path) -> float:
@@ -137,13 +137,16 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         pools[1].submit(save_sample, given.data, folder := Path(scratch)).result()
-        rates = in_turns(look, runner, batches, rounds=2 * given.rounds + 1)
+        # Many short turns, since a shared host's speed drifts within seconds.
+        rates = np.concatenate(
+            [in_turns(look, runner, rounds=12 * given.rounds), in_turns(batches, rounds=2 * given.rounds)]
+        )
         for name, pair in zip(("look", "The runner", "Batches"), rates, strict=True):
             report(name, *pair)
         print("`look` takes {:.2f}× the runner's time then, and {:.2f}× now".format(*rates[1] / rates[0]))
 
         train = partial(training, minutes=given.minutes)
-        report("Training", *(alone := in_turns(train, rounds=3)[0]))
+        report("Training", *(alone := in_turns(train)[0]))
         with one_core_taken():
             beside = in_turns(train, rounds=1)[0]
         print("Beside a busy program it is {:.1f}× slower then, and {:.1f}× now".format(*alone / beside))

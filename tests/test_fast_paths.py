@@ -1,5 +1,7 @@
 """Each fast path gives what the plain one does."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -40,6 +42,11 @@ def test_the_fused_step_plays_as_the_modules_do(data, config, options):
     for expected, in_batch, case in zip(plain, model.play(cases, options), cases, strict=True):
         assert_same_trace(expected, in_batch, 1e-5)
         assert_same_trace(expected, model.play([case], options)[0], 1e-5)
+
+
+def test_a_model_that_has_looked_can_still_go_to_another_process(model, data):
+    trace = model.look(data[0][0], seed=0)
+    assert_same_trace(trace, pickle.loads(pickle.dumps(model)).look(data[0][0], seed=0), 0)
 
 
 @pytest.mark.parametrize(("glimpse", "scales", "filters"), [(8, 1, (5,)), (12, 2, (5, 4)), (23, 1, (5, 4))])

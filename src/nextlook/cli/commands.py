@@ -212,12 +212,12 @@ def audit(
     print("\nThe chosen ones by rising prediction, in bins that each hold a fifth of it:")
     print(output.mean_gains({f"{each.glimpses:,}": each for each in result.chosen.fifths}, "Glimpses"))
     if hidden := result.faithfulness:
-        interval = (
-            " (the difference is {:+.1%} to {:+.1%})".format(*hidden.interval) if hidden.interval else ""
-        )
+        ends = " to ".join(f"{100 * end:+.1f}" for end in hidden.interval or ())
         print(
             f"\nOn {hidden.images:,} images, hiding the chosen regions lowers the answer's probability by "
-            f"{hidden.chosen:.1%}, and hiding random ones by {hidden.random:.1%}{interval}."
+            f"{100 * hidden.chosen:.1f} points, and hiding random ones by {100 * hidden.random:.1f}."
+            + f" The difference's 95% interval is {ends}."
+            * bool(ends)
         )
     if out is not None:
         output.say(f"The plot is in {out}.")

@@ -163,7 +163,8 @@ class Loop:
             glimpses = sensor.conceal(glimpses, self._forbidden)
         self._memory, self._glimpses = choice.memory, glimpses
         self._state = observer.update(self._state, glimpses, positions)
-        self._history = torch.cat([self._history, positions.unsqueeze(1)], dim=1)
+        history = np.concatenate([self._history.cpu().numpy(), places[:, None]], axis=1)  # torch's is slower
+        self._history = torch.from_numpy(history).to(positions.device)
         self._log_belief = observer.log_belief(self._state)
         log_belief = self._log_belief.cpu()
         belief = self._calibrated(np.exp(at_true_frequencies(log_belief, self._repeats).numpy()))

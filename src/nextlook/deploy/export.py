@@ -40,7 +40,8 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
     out, classifier = Path(out), classifier_of(model)
     method, config = copy.deepcopy(_exportable(classifier, out)).cpu(), classifier.config
     if isinstance(method, Gain):
-        step = Step(method, config.repeats).eval()
+        describes = bool(classifier.calibration and classifier.calibration.familiarity)
+        step = Step(method, config.repeats, describes).eval()
         graphs, runner = {GRAPH: graph_of(step, step.example(), INPUTS, OUTPUTS)}, "grid_runner.py"
         # The runner checks the digests, so a write that fails halfway cannot pair old weights with new names.
         own = _grid_of(step) | {"graph": hashlib.sha256(graphs[GRAPH]).hexdigest()}

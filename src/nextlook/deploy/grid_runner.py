@@ -77,11 +77,12 @@ class Runner:
                 belief = belief.astype(np.float64).clip(min=2.0**-126) ** (1 / fitted["temperatures"][step])
                 belief = (belief / belief.sum()).astype(np.float32)
             is_clear = not recall or belief.argmax() == watched or belief[watched] < recall["floors"][step]
-            second, best = np.sort(belief)[-2:]
-            sureness = best / (best + second) if fitted.get("sure_by") == "lead" else best
-            if fitted.get("thresholds") and sureness >= fitted["thresholds"][step] and is_clear:
-                reason = "calibrated"
-                break
+            if fitted.get("thresholds") and is_clear:
+                second, best = np.sort(belief)[-2:]
+                sureness = best / (best + second) if fitted.get("sure_by") == "lead" else best
+                if sureness >= fitted["thresholds"][step]:
+                    reason = "calibrated"
+                    break
             if fitted.get("travel_cost"):
                 distance = np.linalg.norm(centres - centres[cell], axis=1)
                 scores = scores / (fitted["read_cost"] + fitted["travel_cost"] * distance)
@@ -129,9 +130,8 @@ class Runner:
 
     def _in_training_units(self, crop: Array) -> Array:
         values, white, kind = crop.astype(np.float32), self.model["white"], crop.dtype.kind
-        if (kind == "f" and not np.isfinite(values).all()) or (crop == self.model.get("nodata")).all(
-            axis=-1
-        ).any():
+        is_filled = (nodata := self.model["nodata"]) is not None and (crop == nodata).all(axis=-1).any()
+        if is_filled or (kind == "f" and not np.isfinite(values).all()):
             raise ValueError("The pixels hold NaN, infinity or nodata, which only the library leaves out.")
         if kind == "f" and (white or 1) > 1 and not -1 <= values.min() <= values.max() <= 2:
             raise ValueError("Float pixels must run from 0 to 1 for this model.")

@@ -14,13 +14,13 @@ OUTPUTS = ["probabilities", "scores", "next_state"]
 
 
 class Step(nn.Module):
-    """Its state is the pooled evidence, the knots' coverage by the positions so far, and their appearance."""
+    """Its state is the pooled evidence, the knots' coverage so far and, if it `describes`, the appearance."""
 
-    def __init__(self, method: Gain, repeats: tuple[int, ...] = ()) -> None:
+    def __init__(self, method: Gain, repeats: tuple[int, ...], describes: bool) -> None:
         super().__init__()
         sensor, observer, policy = method.sensor, method.observer, method.policy
         self.sensor, self.observer, self.policy = sensor, observer, policy
-        self.sizes = [observer.sizes[0], len(policy.head.knots), COUNTS]
+        self.sizes = [observer.sizes[0], len(policy.head.knots), *[COUNTS] * describes]
         self.repeats = repeats
         if (
             isinstance(sensor, BackboneSensor) and sensor.backbone
@@ -35,7 +35,7 @@ class Step(nn.Module):
     def forward(self, pixels: Tensor, position: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From a read (footprint, footprint, channels) at a position (2,): the belief, and the next map."""
         observer, head, units = self.observer, self.policy.head, self.sensor.preprocessing
-        pooled, coverage, counts = state[None].split(self.sizes, dim=-1)
+        pooled, coverage, *counts = state[None].split(self.sizes, dim=-1)
         glimpse = self._glimpse((pixels - pixels.new_tensor(units.mean)) / pixels.new_tensor(units.deviation))
         if isinstance(self.sensor, BackboneSensor):
             glimpse = self.sensor.standardise(self.sensor.encode(glimpse[None]))[0]
@@ -44,7 +44,9 @@ class Step(nn.Module):
         summary = observer.summarise(pooled)
         log_belief = observer.classifier(summary).log_softmax(dim=-1)
         scores = self.policy.scores(head.from_coverage(summary, log_belief, coverage), log_belief)
-        state = torch.cat([pooled, coverage, counts + appearance(glimpse[None], units)], dim=-1)
+        state = torch.cat(
+            [pooled, coverage, *(each + appearance(glimpse[None], units) for each in counts)], dim=-1
+        )
         return at_true_frequencies(log_belief, self.repeats).exp()[0], scores[0], state[0]
 
     def _glimpse(self, read: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ def audit_plot(title: str, panels: Mapping[str, NDArray[np.float64]], suffix: st
             ):
                 axes.errorbar(predicted, values, 2 * errors, fmt=marker, markersize=4, lw=1.2, label=label)
             axes.set(title=name, xlabel="Predicted gain (nats)", ylabel="Measured (nats)")
+            axes.locator_params(axis="x", nbins=5)  # small gains have long labels
             axes.grid(color="0.92")
         figure.axes[0].legend(loc="upper left", frameon=False)
         return file_of(figure, suffix)

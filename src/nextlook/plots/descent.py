@@ -141,7 +141,7 @@ def _draw_patches(figure: SubFigure, explained: Explained, pyramid: Pyramid, row
         )
         if scores is not None:
             axes.set_xlabel(
-                f"{scores.max():.2f} nats" if trace.score_unit == "nats" else f"{scores.max():.2g}",
+                f"{scores.max():.2g}" + " nats" * (trace.score_unit == "nats"),
                 fontsize=8,
                 labelpad=2,
             )

@@ -1,51 +1,48 @@
 """A trained `gain` model's step in few operations, for episodes. It computes what the modules do.
 
-For one image the cost is in the calls and not in the arithmetic, and NumPy's calls are several times cheaper
-than torch's. So the step is written once, in what both libraries understand, and small batches take NumPy.
+For one image the cost is in the calls and not in the arithmetic, and NumPy's calls on plain vectors are many
+times cheaper than torch's. So a lone episode on the CPU has a step of its own, on the same weights.
 """
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self, cast
+import math
+from dataclasses import dataclass
+from typing import Self, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import random_start
+from nextlook.core.space import Ints
 from nextlook.methods.gain.encoder import Encoder
 from nextlook.methods.gain.observer import CODE_RATE, PoolingObserver
 from nextlook.methods.gain.policy import LearnedGainPolicy
 
 MOST_CELLS = 1_024  # a finer grid's maps are cheaper to interpolate an axis at a time
 
-_MOST_FOR_NUMPY = 4  # episodes
 _CHUNK = 256  # glimpses, whose maps then fit a CPU's cache
 
-Array = Any  # NumPy's or torch's
+Vector = NDArray[np.float32]
 
 
 @dataclass(frozen=True, slots=True)
 class _Layer:
-    weight: Array  # (inputs, outputs)
-    bias: Array
-    windows: Array = None  # a convolution's, as in `Encoder.windows`
+    weight: Tensor  # (inputs, outputs)
+    bias: Tensor
+    windows: Tensor | None = None  # a convolution's, as in `Encoder.windows`
 
     @classmethod
     def of(cls, layer: nn.Module) -> Self:
         linear = cast(nn.Linear, layer)
         return cls(linear.weight.T.contiguous(), linear.bias.clone())
 
-    def __call__(self, values: Array) -> Array:
-        count, is_tensor = len(values), isinstance(values, Tensor)
+    def __call__(self, values: Tensor) -> Tensor:
+        count = len(values)
         if self.windows is None:
-            return (
-                torch.addmm(self.bias, values, self.weight) if is_tensor else values @ self.weight + self.bias
-            )
-        if not is_tensor:
-            maps = values.take(self.windows, axis=1).reshape(-1, len(self.weight)) @ self.weight
-            return np.maximum.reduce(maps.reshape(count, len(self.windows), -1), axis=1) + self.bias
+            return torch.addmm(self.bias, values, self.weight)
         if count > _CHUNK:
             return torch.cat(list(map(self, values.split(_CHUNK))))
         # With the batch last, the gather copies whole rows.
@@ -54,23 +51,19 @@ class _Layer:
         return maps.view(len(self.windows), -1, count).amax(dim=0).add_(self.bias[:, None]).T
 
 
-def _rectified(values: Array) -> Array:
-    return values.relu_() if isinstance(values, Tensor) else np.maximum(values, 0, out=values)
-
-
 @dataclass(frozen=True, slots=True)
 class _Step:
     """Its state is the pooled evidence, the log-belief, the knots' coverage, and the head's first product."""
 
     encoder: list[_Layer]
-    knots: Array  # (tops, lefts, knots), their weights at each whole position
+    knots: Tensor  # (tops, lefts, knots), their weights at each whole position
     codes: _Layer  # to the gates, and the offsets
     summarise: _Layer  # with the layer normalisation's gain and shift taken in
     from_summary: _Layer  # to the logits, and the head's first layer
-    from_others: Array  # the rest of that layer, which reads the belief and the coverage
+    from_others: Tensor  # the rest of that layer, which reads the belief and the coverage
     to_maps: _Layer  # with the interpolation taken in
-    cell_at: Array  # (tops, lefts), or one more than the last for a position between the grid's
-    positions: Array
+    cell_at: Tensor  # (tops, lefts), or one more than the last for a position between the grid's
+    positions: Tensor
     edges: tuple[int, ...]  # of the state's parts
     epsilon: float
     planning: float
@@ -109,49 +102,87 @@ class _Step:
             policy.planning,
         )
 
-    def update(self, state: Array, glimpses: Array, positions: Array) -> Array:
-        (features, known, covered), content = self.edges, glimpses.reshape(len(glimpses), -1)
+    def update(self, state: Tensor, glimpses: Tensor, positions: Tensor) -> Tensor:
+        (features, known, covered), content = self.edges, glimpses.flatten(1)
         for layer in self.encoder[:-1]:
-            content = _rectified(layer(content))
+            content = layer(content).relu_()
         weights = self.knots[positions[:, 0], positions[:, 1]]
-        codes, evidence = self.codes(weights), self.encoder[-1](content)
-        evidence *= codes[:, :features]
-        evidence += codes[:, features:]
-        if isinstance(state, Tensor):
-            pooled = torch.maximum(evidence, state[:, :features], out=evidence)
-            normal: Array = torch.layer_norm(pooled, [features], eps=self.epsilon)
-        else:
-            pooled = np.maximum(evidence, state[:, :features])
-            normal = pooled - np.add.reduce(pooled, axis=1, keepdims=True) / features
-            normal /= np.sqrt(np.add.reduce(normal * normal, axis=1, keepdims=True) / features + self.epsilon)
-        return self.state(pooled, _rectified(self.summarise(normal)), state[:, known:covered] + weights)
+        gates, offsets = self.codes(weights).chunk(2, dim=1)
+        evidence = self.encoder[-1](content).mul_(gates).add_(offsets)
+        pooled = torch.maximum(evidence, state[:, :features], out=evidence)
+        summary = self.summarise(torch.layer_norm(pooled, [features], eps=self.epsilon)).relu_()
+        return self.state(pooled, summary, state[:, known:covered] + weights)
 
-    def state(self, pooled: Array, summary: Array, coverage: Array) -> Array:
+    def state(self, pooled: Tensor, summary: Tensor, coverage: Tensor) -> Tensor:
         both, classes = self.from_summary(summary), self.edges[1] - self.edges[0]
-        logits, product = both[:, :classes], both[:, classes:]
-        if isinstance(both, Tensor):
-            return torch.cat([pooled, logits.log_softmax(dim=1), coverage, product], dim=1)
-        log_belief = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        return np.concatenate([pooled, log_belief, coverage, product], axis=1)
+        return torch.cat([pooled, both[:, :classes].log_softmax(dim=1), coverage, both[:, classes:]], dim=1)
 
-    def choose(self, state: Array, history: Array) -> tuple[Array, Array]:
+    def choose(self, state: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
         """The positions (batch, 2), and the scores (batch, cells), with −inf at those visited."""
-        xp: Any = torch if isinstance(state, Tensor) else np
-        features, known, covered = self.edges
-        belief = xp.exp(log_belief := state[:, features:known])
-        hidden = (
-            xp.concatenate([belief, state[:, known:covered]], axis=1) @ self.from_others + state[:, covered:]
-        )
-        logits = self.to_maps(_rectified(hidden))
-        shares = logits.sigmoid_() if xp is torch else np.exp(-np.logaddexp(0, -logits))
+        (features, known, covered), cells = self.edges, len(self.positions)
+        belief = (log_belief := state[:, features:known]).exp()
+        others = torch.cat([belief, state[:, known:covered]], dim=1)
+        shares = self.to_maps(torch.addmm(state[:, covered:], others, self.from_others).relu_()).sigmoid_()
         if self.planning:
-            shares = shares[:, : len(self.positions)] + self.planning * shares[:, len(self.positions) :]
-        entropy = -(belief * log_belief).sum(axis=1, keepdims=True)
-        scores = xp.concatenate(
-            [shares * entropy, entropy], axis=1
-        )  # the last takes the bans that are off the grid
-        scores[xp.arange(len(scores))[:, None], self.cell_at[history[:, :, 0], history[:, :, 1]]] = -np.inf
-        return self.positions[scores[:, :-1].argmax(axis=1)], scores[:, :-1]
+            shares = shares[:, :cells] + self.planning * shares[:, cells:]
+        entropy = -(belief * log_belief).sum(dim=1, keepdim=True)
+        # One more column takes the bans that are off the grid.
+        scores = torch.cat([shares * entropy, entropy], dim=1)
+        scores = scores.scatter_(1, self.cell_at[history[..., 0], history[..., 1]], -math.inf)[:, :cells]
+        return self.positions[scores.argmax(dim=1)], scores
+
+
+class _LoneLayer:
+    def __init__(self, layer: _Layer) -> None:
+        self.weight, self.bias = layer.weight.numpy(), layer.bias.numpy()
+        self.windows = None if layer.windows is None else layer.windows.numpy()
+
+    def __call__(self, values: Vector) -> Vector:
+        if self.windows is None:
+            return values.dot(self.weight) + self.bias
+        maps = values[self.windows].reshape(-1, len(self.weight)).dot(self.weight)
+        return np.maximum.reduce(maps.reshape(len(self.windows), -1)) + self.bias
+
+
+class _LoneStep:
+    """`_Step` without the batch."""
+
+    def __init__(self, step: _Step) -> None:
+        self.edges, self.epsilon, self.planning = step.edges, step.epsilon, step.planning
+        self.encoder = list(map(_LoneLayer, step.encoder))
+        self.codes, self.summarise, self.from_summary, self.to_maps = map(
+            _LoneLayer, (step.codes, step.summarise, step.from_summary, step.to_maps)
+        )
+        self.knots, self.from_others, self.cell_at, self.positions = (
+            each.numpy() for each in (step.knots, step.from_others, step.cell_at, step.positions)
+        )
+        self.cell_codes = self.codes(self.knots[*self.positions.T])
+
+    def update(self, state: Vector, content: Vector, top: int, left: int) -> Vector:
+        (features, known, covered), weights, cell = self.edges, self.knots[top, left], self.cell_at[top, left]
+        codes = self.cell_codes[cell] if cell < len(self.positions) else self.codes(weights)
+        for layer in self.encoder[:-1]:
+            content = np.maximum(layer(content), 0)
+        pooled = np.maximum(self.encoder[-1](content) * codes[:features] + codes[features:], state[:features])
+        normal = pooled - np.add.reduce(pooled) / np.float32(features)
+        normal /= math.sqrt(float(normal.dot(normal)) / features + self.epsilon)
+        both = self.from_summary(np.maximum(self.summarise(normal), 0))
+        logits, product = both[: known - features], both[known - features :]
+        coverage = state[known:covered] + weights
+        return np.concatenate([pooled, logits - np.logaddexp.reduce(logits), coverage, product])
+
+    def choose(self, state: Vector, history: Ints) -> tuple[Ints, Vector]:
+        (features, known, covered), cells = self.edges, len(self.positions)
+        belief = np.exp(log_belief := state[features:known])
+        hidden = np.concatenate([belief, state[known:covered]]).dot(self.from_others) + state[covered:]
+        shares = np.exp(-np.logaddexp(0, -self.to_maps(np.maximum(hidden, 0))))
+        if self.planning:
+            shares = shares[:cells] + self.planning * shares[cells:]
+        scores = shares * -belief.dot(log_belief)
+        for top, left in history.tolist():
+            if (cell := self.cell_at[top, left]) < cells:
+                scores[cell] = -math.inf
+        return self.positions[scores.argmax()].copy(), scores
 
 
 def _layers_of(encoder: Encoder) -> list[_Layer]:
@@ -164,18 +195,10 @@ def _layers_of(encoder: Encoder) -> list[_Layer]:
     return [*convolutions, _Layer.of(encoder.dense[0]), _Layer.of(encoder.dense[2])]
 
 
-def _in_numpy(value: Any) -> Any:
-    if isinstance(value, _Step | _Layer):
-        return replace(value, **{each.name: _in_numpy(getattr(value, each.name)) for each in fields(value)})
-    if isinstance(value, list):
-        return list(map(_in_numpy, value))
-    return value.numpy() if isinstance(value, Tensor) else value
-
-
 class _FusedObserver(Observer):
     def __init__(self, step: _Step) -> None:
         super().__init__()
-        self.step, self.small_step = step, _in_numpy(step) if step.knots.is_cpu else None
+        self.step, self.lone = step, _LoneStep(step) if step.knots.is_cpu else None
         widths = step.edges[0], len(step.summarise.bias), step.knots.shape[-1]
         self.blank = step.state(*(step.knots.new_zeros(1, width) for width in widths))
 
@@ -183,19 +206,16 @@ class _FusedObserver(Observer):
         return self.blank.expand(batch, -1)
 
     def update(self, state: Tensor, glimpses: Tensor, positions: Tensor) -> Tensor:
-        if self.small_step and state.shape[0] <= _MOST_FOR_NUMPY:
-            return torch.from_numpy(
-                self.small_step.update(state.numpy(), glimpses.numpy(), positions.numpy())
-            )
+        if self.lone and state.shape[0] == 1:
+            after = self.lone.update(state.numpy()[0], glimpses.numpy().ravel(), *positions.tolist()[0])
+            return torch.from_numpy(after[None])
         return self.step.update(state, glimpses, positions)
 
     def log_belief(self, state: Tensor) -> Tensor:
         """A copy, or a trace would keep the whole state."""
         start, end, _ = self.step.edges
         return (
-            torch.from_numpy(state.numpy()[:, start:end].copy())
-            if self.small_step
-            else state[:, start:end].clone()
+            torch.from_numpy(state.numpy()[:, start:end].copy()) if self.lone else state[:, start:end].clone()
         )
 
 
@@ -205,7 +225,7 @@ class _FusedPolicy(Policy):
 
     def __init__(self, observer: _FusedObserver, policy: LearnedGainPolicy) -> None:
         super().__init__()
-        self.step, self.small_step, self.first = observer.step, observer.small_step, policy.first
+        self.step, self.lone, self.first = observer.step, observer.lone, policy.first
         self.grids, self.shape = (policy.grid, policy.start_grid), (-1, *policy.grid.geometry.grid_shape)
 
     @property
@@ -215,9 +235,9 @@ class _FusedPolicy(Policy):
     def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
         if situation.step == 0 and self.first == "random":
             return random_start(self.grids[1], situation)
-        if self.small_step and len(situation.seeds) <= _MOST_FOR_NUMPY:
-            positions, scores = self.small_step.choose(situation.state.numpy(), situation.history.numpy())
-            return Choice(torch.from_numpy(positions), torch.from_numpy(scores.reshape(self.shape)))
+        if self.lone and len(situation.seeds) == 1:
+            position, values = self.lone.choose(situation.state.numpy()[0], situation.history.numpy()[0])
+            return Choice(torch.from_numpy(position[None]), torch.from_numpy(values.reshape(self.shape)))
         positions, scores = self.step.choose(situation.state, situation.history)
         return Choice(positions, scores.reshape(self.shape))
 
