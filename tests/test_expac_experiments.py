@@ -85,3 +85,23 @@ def test_a_claim_holds_only_if_its_interval_says_so():
     found = claims("CIFAR-10", False, evidence)
     assert [claim.holds for claim in found] == [True, False, False, False, True, True]
     assert found[1].measured.startswith("In points: expac − soft-attention -10.00 (")
+
+
+@pytest.mark.parametrize(
+    ("names", "count"),
+    [
+        (["expac-gaussian"], 0),
+        (["expac-np"], 0),
+        (["expac", "expac-gaussian"], 2),
+        (["expac", "expac-np"], 1),
+    ],
+)
+def test_an_ablation_is_judged_exactly_when_its_full_model_ran(names, count):
+    run = SimpleNamespace(model=SimpleNamespace(config=SimpleNamespace(method="expac")))
+    right = {name: np.ones((10, 7), bool) for name in names}
+    evidence = SimpleNamespace(
+        contenders={name: [run] for name in names},
+        has=lambda name, view="own": name in names and view == "own",
+        accuracy=lambda name: estimate([right[name]]),
+    )
+    assert len(claims("MNIST", True, evidence)) == count

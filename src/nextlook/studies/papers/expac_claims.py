@@ -106,15 +106,18 @@ class _Judge:
     def generative_model(self) -> Iterator[Claim | None]:
         """Section 5.5 and appendix C."""
         evidence = self.evidence
-        if not evidence.has("expac-gaussian"):
+        ablations = list(filter(evidence.has, ("expac-gaussian", "expac-np", "expac-np-pvae")))
+        if not ablations or not evidence.has(
+            full := evidence.contenders[ablations[0]][0].model.config.method
+        ):
             return
-        full = evidence.contenders["expac-gaussian"][0].model.config.method
-        flow = evidence.accuracy(full) - evidence.accuracy("expac-gaussian")
-        yield _claim("The flow beats a Gaussian at glimpses 2 and 3.", {"flow − Gaussian": flow.over(_EARLY)})
-        yield _claim(
-            "The flow's lead shrinks by the end.",
-            {"early lead − last lead": flow.over(_EARLY) - flow.over(_LAST)},
-        )
+        if "expac-gaussian" in ablations:
+            flow = evidence.accuracy(full) - evidence.accuracy("expac-gaussian")
+            yield _claim(
+                "The flow beats a Gaussian at glimpses 2 and 3.", {"flow − Gaussian": flow.over(_EARLY)}
+            )
+            shrinkage = flow.over(_EARLY) - flow.over(_LAST)
+            yield _claim("The flow's lead shrinks by the end.", {"early lead − last lead": shrinkage})
         others = self._ahead([full], ["expac-np", "expac-np-pvae"], _CHOSEN)
         yield _claim(
             "The Neural Process objectives do no better than the partial VAE.", others, or_level=True
