@@ -82,7 +82,8 @@ def batches(model: str, folder: Path) -> float:
     import nextlook
 
     own, images, labels = loaded(model, folder)
-    return nextlook.evaluate(own, (255 - images[:2048], labels[:2048])).images_per_second
+    # Enough that every turn has its share of the garbage collector's pauses.
+    return nextlook.evaluate(own, (255 - images[:8192], labels[:8192])).images_per_second
 
 
 def training(model: str, folder: Path, minutes: float) -> float:
@@ -138,9 +139,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         pools[1].submit(save_sample, given.data, folder := Path(scratch)).result()
         # Many short turns, since a shared host's speed drifts within seconds.
-        rates = np.concatenate(
-            [in_turns(look, runner, rounds=12 * given.rounds), in_turns(batches, rounds=2 * given.rounds)]
-        )
+        rates = np.concatenate([in_turns(look, runner, rounds=12 * given.rounds), in_turns(batches)])
         for name, pair in zip(("look", "The runner", "Batches"), rates, strict=True):
             report(name, *pair)
         print("`look` takes {:.2f}× the runner's time then, and {:.2f}× now".format(*rates[1] / rates[0]))

@@ -156,7 +156,8 @@ class _LoneStep:
         self.knots, self.from_others, self.cell_at, self.positions = (
             each.numpy() for each in (step.knots, step.from_others, step.cell_at, step.positions)
         )
-        self.cell_codes = self.codes(self.knots[*self.positions.T])
+        # By torch, since so large a product would leave NumPy's threads spinning beside torch's.
+        self.cell_codes = step.codes(step.knots[*step.positions.T]).numpy()
 
     def update(self, state: Vector, content: Vector, top: int, left: int) -> Vector:
         (features, known, covered), weights, cell = self.edges, self.knots[top, left], self.cell_at[top, left]
