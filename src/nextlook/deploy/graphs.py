@@ -1,7 +1,9 @@
 """A torch module as the bytes of an ONNX file."""
 
+import io
 import logging
 import warnings
+from contextlib import redirect_stdout
 from typing import Any
 
 import torch
@@ -15,7 +17,8 @@ def graph_of(
     level = logger.level
     logger.setLevel(logging.ERROR)  # it reports each torchvision operator that it has no use for
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning), torch.no_grad():
+        quiet = redirect_stdout(io.StringIO())  # an older onnxscript prints each rewrite
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), quiet, torch.no_grad():
             program = torch.onnx.export(
                 module.eval(),
                 example,

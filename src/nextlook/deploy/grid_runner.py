@@ -130,7 +130,7 @@ class Runner:
 
     def _in_training_units(self, crop: Array) -> Array:
         values, white, kind = crop.astype(np.float32), self.model["white"], crop.dtype.kind
-        is_filled = (nodata := self.model["nodata"]) is not None and (crop == nodata).all(axis=-1).any()
+        is_filled = (nodata := self.model.get("nodata")) is not None and (crop == nodata).all(axis=-1).any()
         if is_filled or (kind == "f" and not np.isfinite(values).all()):
             raise ValueError("The pixels hold NaN, infinity or nodata, which only the library leaves out.")
         if kind == "f" and (white or 1) > 1 and not -1 <= values.min() <= values.max() <= 2:

@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import random_start
-from nextlook.core.space import Ints
 from nextlook.methods.gain.encoder import Encoder
 from nextlook.methods.gain.observer import CODE_RATE, PoolingObserver
 from nextlook.methods.gain.policy import LearnedGainPolicy
@@ -26,6 +25,7 @@ MOST_CELLS = 1_024  # a finer grid's maps are cheaper to interpolate an axis at 
 _CHUNK = 256  # glimpses, whose maps then fit a CPU's cache
 
 Vector = NDArray[np.float32]
+Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True, slots=True)
