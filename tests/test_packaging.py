@@ -13,7 +13,6 @@ PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 ALONE = ["--no-deps", "--no-build-isolation", "--no-index"]
 EXTRAS = [
     "gymnasium",
-    "huggingface_hub",
     "imagecodecs",
     "onnx",
     "onnxruntime",

@@ -1,6 +1,7 @@
 """Tiny data and tiny models."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +17,9 @@ from nextlook.model.config import ModelConfig
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training.batches import CanvasBatch
 from nextlook.training.options import Options, read_config
+
+ROOT = Path(__file__).parents[1]
+SAVED = ROOT / "tests" / "saved"
 
 _SHARED = {"glimpse": 4, "stride": 4, "steps": 3, "batch_size": 32, "learning_rate": 0.01, "shift": 0}
 _EXPAC = {
