@@ -17,8 +17,8 @@ from torch import nn
 
 import nextlook
 from nextlook.analysis.scoring import Scorer
-from nextlook.core.distributed import joined
 from nextlook.data import cache
+from nextlook.distributed import joined
 from nextlook.methods.base import Loss, Stage
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer

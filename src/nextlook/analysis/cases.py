@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from nextlook.core import seeds
-from nextlook.core.distributed import ALONE, Ranks
 from nextlook.core.geometry import as_grid
 from nextlook.core.progress import quietly, tell
 from nextlook.core.scene import LazyPixels, Scene
@@ -31,6 +30,7 @@ from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.data.readers import read_data
 from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord, known_groups
+from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
 from nextlook.scenes.conversions import Tally

@@ -15,7 +15,6 @@ from nextlook.analysis.estimates import MOST_RANKED, Interval, log_odds, mean, n
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Subset, has_found, reported
-from nextlook.core.distributed import Ranks, joined
 from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.interfaces import First
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule, options_among
@@ -28,6 +27,7 @@ from nextlook.core.trace import Trace
 from nextlook.data.dataset import Splits
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import output_path
+from nextlook.distributed import Ranks, joined
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of

@@ -121,7 +121,7 @@ def train(
 ) -> None:
     """Train a model. Ctrl-C or SIGTERM keeps the work so far. Under torchrun, the processes share one run."""
     nextlook.train(**locals())  # each flag is the argument of the same name
-    from nextlook.core.distributed import is_leader
+    from nextlook.distributed import is_leader
 
     if is_leader():
         output.say(f"The model is in {out}.")
@@ -153,7 +153,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy and the area seen after each glimpse, and list the mistakes."""
-    from nextlook.core.distributed import is_leader, own_device
+    from nextlook.distributed import is_leader, own_device
 
     loaded = nextlook.load(
         model, device=own_device(device), backbone=backbone, method=method, precision=precision

@@ -66,8 +66,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify images. An unreadable one is reported, and gives exit status 1 at the end."""
-    from nextlook.core.distributed import joined
     from nextlook.core.files import atomic_file, atomic_write, make_folder
+    from nextlook.distributed import joined
     from nextlook.model.model import classifier_of
     from nextlook.scenes.conversions import Notes, Tally
     from nextlook.scenes.images import open_scene

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.distributed import Ranks
 from nextlook.core.progress import Show
 from nextlook.core.scene import Pixels, Scene
 from nextlook.data import pyramids, store
@@ -20,6 +19,7 @@ from nextlook.data.canvases import CANVAS_FIELDS, Canvases, Stored, canvas_facts
 from nextlook.data.dataset import Example, read_whole
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
+from nextlook.distributed import Ranks
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes.conversions import EVERY, USUAL, Notes, Tally
 from nextlook.scenes.images import Encoded, name_of

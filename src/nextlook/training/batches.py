@@ -11,13 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.distributed import Ranks
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Agent
 from nextlook.core.scene import Scene
 from nextlook.core.seeds import derive
 from nextlook.data.augment import augmented, jittered, turned
 from nextlook.data.splitting import shuffled
+from nextlook.distributed import Ranks
 from nextlook.errors import UsageError
 from nextlook.methods.base import Settings
 from nextlook.methods.batch import Batch

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from nextlook.core.distributed import Ranks
+from nextlook.distributed import Ranks
 from nextlook.errors import UsageError
 from nextlook.methods.base import Loss, Stage
 from nextlook.methods.batch import Batch

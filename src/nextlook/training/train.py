@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nextlook.core.distributed import Ranks, joined
 from nextlook.core.files import claimed
 from nextlook.core.geometry import Geometry
 from nextlook.core.progress import progress_bar, tell
@@ -18,6 +17,7 @@ from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, SPLITS
+from nextlook.distributed import Ranks, joined
 from nextlook.errors import Terminated, UsageError, listed, warn
 from nextlook.methods.base import Method
 from nextlook.methods.layout import GRID_STEPS

@@ -18,10 +18,10 @@ from scipy.special import entr
 
 from nextlook.analysis import doubts
 from nextlook.analysis.scoring import Scorer
-from nextlook.core.distributed import ALONE, Ranks
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.progress import Show
 from nextlook.core.seeds import derive
+from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import NextlookError, UsageError, warn
 from nextlook.methods.base import Method, Stage
 from nextlook.model.classifier import Case, Classifier
