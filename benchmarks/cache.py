@@ -12,9 +12,9 @@ import torch
 from harness import in_a_fresh_process
 
 import nextlook
-from nextlook.core.progress import quietly
 from nextlook.data.dataset import evenly_spaced
 from nextlook.data.readers import read_data
+from nextlook.progress import quietly
 from nextlook.training.options import Options
 from nextlook.training.prepare import prepare
 

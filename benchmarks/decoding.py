@@ -13,9 +13,9 @@ import torch
 from harness import median_rates
 from PIL import Image
 
-from nextlook.core.progress import quietly
 from nextlook.data.cache import ImageCache
 from nextlook.data.dataset import Example
+from nextlook.progress import quietly
 from nextlook.scenes.resample import resize
 
 

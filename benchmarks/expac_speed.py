@@ -13,8 +13,8 @@ from functools import partial
 import torch
 from harness import Work, inference, median_rates, training
 
-from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
+from nextlook.progress import quietly
 from nextlook.training.options import Options
 from nextlook.training.prepare import prepare
 

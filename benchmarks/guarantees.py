@@ -13,9 +13,9 @@ from nextlook.analysis.calibration import fit_rules, play
 from nextlook.analysis.calibration_data import Promises, find_pool, share_out
 from nextlook.analysis.guarantees import Played, at
 from nextlook.core.options import Costs
-from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
 from nextlook.model.model import classifier_of
+from nextlook.progress import quietly
 
 
 def outcome(sample: Played, world: Played, promises: Promises, watched: int) -> dict[str, np.ndarray]:

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from nextlook.core.progress import quietly
 from nextlook.methods.base import Method
 from nextlook.model.classifier import Case, Classifier
+from nextlook.progress import quietly
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared
 from nextlook.training.trainer import Trainer

@@ -4,8 +4,8 @@ import argparse
 
 from harness import median_rates, multiply, training
 
-from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
+from nextlook.progress import quietly
 from nextlook.studies.papers import rbm_mnist
 from nextlook.training.options import Options, read_config
 from nextlook.training.prepare import prepare

@@ -17,10 +17,10 @@ from release import GRID_METHODS
 from torch.utils.flop_counter import FlopCounterMode
 
 import nextlook
-from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
 from nextlook.methods.layout import Survey
 from nextlook.methods.registry import METHODS
+from nextlook.progress import quietly
 from nextlook.scenes.images import read_image
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared, prepare

@@ -16,9 +16,9 @@ from torch import nn
 import nextlook
 from nextlook import NextlookWarning, UsageError
 from nextlook.core.geometry import Grid
-from nextlook.core.progress import quietly
 from nextlook.data.readers import read_data
 from nextlook.nn import backbone as backbones
+from nextlook.progress import quietly
 from nextlook.training.batches import FeatureBatch
 from nextlook.training.features import Encoding
 from nextlook.training.folder import last_metrics

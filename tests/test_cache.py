@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 import nextlook
-from nextlook.core.progress import quietly
 from nextlook.data import cache, parallel, store
 from nextlook.data.dataset import Example, fingerprint
 from nextlook.data.readers import read_data
+from nextlook.progress import quietly
 from nextlook.scenes.images import read_image
 
 from toys import corner_images, same_weights, train_tiny, write_folders

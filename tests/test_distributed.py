@@ -13,11 +13,11 @@ import pytest
 import nextlook
 from nextlook import UsageError
 from nextlook.analysis.scoring import Scorer
-from nextlook.core.progress import quietly
 from nextlook.core.seeds import derive
 from nextlook.data.readers import read_data
 from nextlook.distributed import ALONE
 from nextlook.model.classifier import Case
+from nextlook.progress import quietly
 from nextlook.training.batches import VALIDATION
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.prepare import prepare

@@ -11,8 +11,8 @@ import pytest
 import nextlook
 from nextlook import UsageError
 from nextlook.analysis import calibration
-from nextlook.core.files import atomic_write, claimed
 from nextlook.errors import printable
+from nextlook.files import atomic_write, claimed
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.trainer import Trainer
 

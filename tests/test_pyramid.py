@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from nextlook import Box, UsageError
 from nextlook.core.preprocessing import Preprocessing
-from nextlook.core.progress import quietly
 from nextlook.core.pyramid import Pyramid
 from nextlook.data.augment import augmented
 from nextlook.data.cache import ImageCache
 from nextlook.data.dataset import Example, fingerprint
+from nextlook.progress import quietly
 from nextlook.scenes.images import open_scene
 from nextlook.scenes.levels import at_level, block_means
 from nextlook.sensors.pyramid import PyramidSensor

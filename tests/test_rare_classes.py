@@ -15,11 +15,11 @@ from nextlook.analysis.calibration import fit_rules
 from nextlook.analysis.calibration_data import Promises, find_pool, for_recall
 from nextlook.analysis.guarantees import Played, at, fit_recall
 from nextlook.core.calibration import in_label_set
-from nextlook.core.progress import quietly
 from nextlook.data.augment import turned
 from nextlook.data.readers import read_data
 from nextlook.deploy.grid_runner import Runner
 from nextlook.parts import FixedPolicy, RandomPolicy
+from nextlook.progress import quietly
 from nextlook.training.batches import PixelBatches
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.options import Options

@@ -12,10 +12,10 @@ from PIL import Image
 
 import nextlook
 from nextlook import NextlookWarning, UsageError
-from nextlook.core.files import read_text
 from nextlook.data.dataset import fingerprint
 from nextlook.data.readers import read_data
 from nextlook.data.splitting import set_aside
+from nextlook.files import read_text
 
 from toys import corner_images, train_tiny, write_folders
 

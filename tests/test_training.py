@@ -14,7 +14,7 @@ import torch
 
 import nextlook
 from nextlook import NextlookError, NextlookWarning, UsageError
-from nextlook.core.files import claimed
+from nextlook.files import claimed
 from nextlook.methods.base import Loss
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer

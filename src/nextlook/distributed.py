@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from nextlook.core.devices import find_device
+from nextlook.devices import find_device
 from nextlook.errors import NextlookError, NextlookWarning, UsageError, first_line
 
 _PATIENCE = timedelta(days=1)  # for another process to decode or encode the images

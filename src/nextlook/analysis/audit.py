@@ -14,20 +14,20 @@ from numpy.typing import NDArray
 from nextlook.analysis.cases import Selection, read_for, select
 from nextlook.analysis.faithfulness import Faithfulness, Hiding
 from nextlook.core.boxes import box_centres
-from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, PreliminaryRead, Sensor, Situation
 from nextlook.core.options import EpisodeOptions, options_among
 from nextlook.core.policies import RandomPolicy, chosen_variant
-from nextlook.core.progress import Show, progress_bar
 from nextlook.core.space import Space
 from nextlook.core.stopping import budget_of
 from nextlook.core.trace import Trace
 from nextlook.data.readers import output_path
 from nextlook.errors import UsageError
+from nextlook.files import atomic_write, make_folder
 from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots.audit import audit_plot
+from nextlook.progress import Show, progress_bar
 
 _FINER = 16  # the tally has this many bins for each that is reported, so that its fifths are even
 _EDGES = 2.0 ** (np.arange(-20 * _FINER, 6 * _FINER + 1) / (2 * _FINER))  # of predicted gain, in nats

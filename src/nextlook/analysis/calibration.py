@@ -15,18 +15,18 @@ from nextlook.analysis.cases import Selection, read_for
 from nextlook.analysis.estimates import numbered
 from nextlook.analysis.guarantees import Played, Probabilities
 from nextlook.core.calibration import Calibration, Recall, tempered
-from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, options_among
-from nextlook.core.progress import Show, progress_bar
 from nextlook.core.seeds import COMMAND_SEED, given_or_drawn
 from nextlook.data.dataset import UNSPLIT, Splits
 from nextlook.data.readers import output_path
 from nextlook.data.splitting import CALIBRATED
 from nextlook.distributed import ALONE, Ranks, joined
 from nextlook.errors import UsageError, listed, warn
+from nextlook.files import atomic_write, make_folder
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of, model_of
 from nextlook.plots.reliability import reliability_plot
+from nextlook.progress import Show, progress_bar
 
 _MOST_FOR_FAMILIARITY = 10_000
 _CHUNK = 256

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from nextlook.analysis import guarantees
 from nextlook.analysis.cases import select, warn_if_overlap_is_unknown
-from nextlook.core.progress import quietly
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import Example, Splits, class_name
 from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, INHERITED, SplitRecord, known_groups, shuffled
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
+from nextlook.progress import quietly
 
 _FEWEST_FOR_TEMPERATURES = 30
 _MOST_FOR_SETS_BESIDE_RECALL = 1_000

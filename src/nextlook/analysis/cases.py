@@ -13,7 +13,6 @@ from torch import Tensor
 
 from nextlook.core import seeds
 from nextlook.core.geometry import as_grid
-from nextlook.core.progress import quietly, tell
 from nextlook.core.scene import LazyPixels, Scene
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import (
@@ -33,6 +32,7 @@ from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord, 
 from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
+from nextlook.progress import quietly, tell
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import name_of
 from nextlook.scenes.resample import resize

@@ -15,11 +15,9 @@ from nextlook.analysis.estimates import MOST_RANKED, Interval, log_odds, mean, n
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Subset, has_found, reported
-from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.interfaces import First
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule, options_among
 from nextlook.core.policies import RandomPolicy, chosen_variant
-from nextlook.core.progress import Show, progress_bar
 from nextlook.core.scene import LazyPixels
 from nextlook.core.seeds import derive
 from nextlook.core.spreadsheets import as_csv
@@ -29,9 +27,11 @@ from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import output_path
 from nextlook.distributed import Ranks, joined
 from nextlook.errors import UsageError, warn
+from nextlook.files import atomic_write, make_folder
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots.curves import curves_plot, operating_points
+from nextlook.progress import Show, progress_bar
 from nextlook.scenes.images import name_of
 
 PolicyName = Literal["own", "random", "fixed"]

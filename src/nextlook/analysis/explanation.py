@@ -8,13 +8,13 @@ from typing import Any
 
 import matplotlib.style
 
-from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.interfaces import First
 from nextlook.core.options import EpisodeOptions, options_among
 from nextlook.core.seeds import given_or_drawn
 from nextlook.core.stopping import budget_of
 from nextlook.core.trace import Trace
 from nextlook.errors import UnreadableImageError, UsageError
+from nextlook.files import atomic_write, make_folder
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots import layout, page
 from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of

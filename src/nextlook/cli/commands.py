@@ -237,8 +237,8 @@ def generate(
     seed: Annotated[int, Option(help="Decides the split and the scenes.")] = 0,
 ) -> None:
     """Make a data set: of thumbnails, or the large scenes of megapixel-mnist or nested-mnist."""
-    from nextlook.core.progress import progress_bar
     from nextlook.data import generators
+    from nextlook.progress import progress_bar
 
     with progress_bar(True) as show:
         counts = generators.generate(task, out, source, copies, seed, scenes, show)

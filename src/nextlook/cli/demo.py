@@ -13,14 +13,14 @@ from PIL import Image
 
 import nextlook
 from nextlook.cli.output import per_glimpse
-from nextlook.core.files import atomic_write, make_folder
-from nextlook.core.progress import progress_bar
 from nextlook.data import store
 from nextlook.data.dataset import UNSPLIT, evenly_spaced, fingerprint
 from nextlook.data.generators import grey_digits
 from nextlook.data.large_scenes import write_scenes
 from nextlook.data.readers import read_data
+from nextlook.files import atomic_write, make_folder
 from nextlook.model.model import classifier_of
+from nextlook.progress import progress_bar
 from nextlook.scenes.images import read_image
 from nextlook.training.folder import earlier_run
 

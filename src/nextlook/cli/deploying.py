@@ -40,8 +40,8 @@ def calibrate(
     precision: BackbonePrecision = "float32",
 ) -> None:
     """Calibrate the probabilities, a stop rule and sets of labels, and save them with the model."""
-    from nextlook.core.files import claimed
     from nextlook.distributed import is_leader, own_device
+    from nextlook.files import claimed
     from nextlook.model import storage
     from nextlook.model.model import classifier_of
 

@@ -13,8 +13,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from nextlook.cli import commands
-from nextlook.core.progress import tell
 from nextlook.errors import NextlookError, Terminated, UsageError
+from nextlook.progress import tell
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 

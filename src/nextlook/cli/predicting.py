@@ -22,9 +22,9 @@ from nextlook.cli.flags import (
     MovedBackbone,
     OwnMethod,
 )
-from nextlook.core.progress import tell
 from nextlook.core.spreadsheets import Row, as_csv
 from nextlook.errors import UnreadableImageError, UsageError, warn
+from nextlook.progress import tell
 
 if TYPE_CHECKING:
     from nextlook import Trace
@@ -66,8 +66,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify images. An unreadable one is reported, and gives exit status 1 at the end."""
-    from nextlook.core.files import atomic_file, atomic_write, make_folder
     from nextlook.distributed import joined
+    from nextlook.files import atomic_file, atomic_write, make_folder
     from nextlook.model.model import classifier_of
     from nextlook.scenes.conversions import Notes, Tally
     from nextlook.scenes.images import open_scene
@@ -176,7 +176,7 @@ def _row(path: Path, trace: "Trace", remarks: set[str]) -> Row:
 
 
 def _check_outputs(csv: Path | None, geojson: Path | None, images: list[Path]) -> None:
-    from nextlook.core.files import make_folder
+    from nextlook.files import make_folder
 
     for flag, out in (("--csv", csv), ("--geojson", geojson)):
         if out and (inside := [each for each in images if out.resolve().is_relative_to(each.resolve())]):

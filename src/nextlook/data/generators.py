@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core import seeds
-from nextlook.core.files import atomic_write, make_folder
-from nextlook.core.progress import Show, quietly
 from nextlook.data.dataset import UNSPLIT, Example, decode, fingerprint
 from nextlook.data.large_scenes import write_scenes
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.splitting import set_aside
 from nextlook.errors import UsageError
+from nextlook.files import atomic_write, make_folder
+from nextlook.progress import Show, quietly
 
 Labelled = tuple[NDArray[np.uint8], NDArray[np.str_]]  # images (n, height, width[, channels]) and labels
 

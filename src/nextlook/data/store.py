@@ -21,9 +21,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.files import atomic_write, locked
-from nextlook.core.progress import tell
 from nextlook.errors import NextlookError, UsageError, warn
+from nextlook.files import atomic_write, locked
+from nextlook.progress import tell
 
 VARIABLE = "NEXTLOOK_CACHE"
 

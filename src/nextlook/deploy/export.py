@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from nextlook.core.files import atomic_write, make_folder
 from nextlook.deploy import descent
 from nextlook.deploy.graphs import graph_of
 from nextlook.deploy.step import INPUTS, OUTPUTS, Step
 from nextlook.errors import UsageError, listed
+from nextlook.files import atomic_write, make_folder
 from nextlook.methods.gain.method import Gain
 from nextlook.methods.zoom.method import Zoom
 from nextlook.model.classifier import Classifier

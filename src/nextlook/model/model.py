@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from nextlook.core.boxes import Box
-from nextlook.core.devices import find_device
 from nextlook.core.episode import Episode, Read
-from nextlook.core.files import claimed
 from nextlook.core.interfaces import First, Policy
 from nextlook.core.options import EpisodeOptions, options_among
 from nextlook.core.seeds import given_or_drawn
 from nextlook.core.trace import Trace
 from nextlook.data.splitting import SplitRecord
+from nextlook.devices import find_device
 from nextlook.errors import UnreadableImageError, UsageError, warn
+from nextlook.files import claimed
 from nextlook.methods.base import Method
 from nextlook.methods.registry import MethodSource, find_method
 from nextlook.model import storage

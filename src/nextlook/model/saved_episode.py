@@ -8,10 +8,10 @@ from safetensors import SafetensorError, safe_open
 
 from nextlook.core.boxes import Box
 from nextlook.core.episode import Read
-from nextlook.core.files import atomic_write, make_folder
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
+from nextlook.files import atomic_write, make_folder
 from nextlook.model import storage
 from nextlook.model.tensors import read_tensors, serialised
 

@@ -16,9 +16,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from nextlook.core.files import atomic_write
 from nextlook.data.splitting import CALIBRATED, GROUPS, INHERITED, SPLITS, SplitRecord
 from nextlook.errors import UsageError, first_line
+from nextlook.files import atomic_write
 from nextlook.model.config import FORMAT_VERSION, ModelConfig
 from nextlook.model.tensors import prefixed, read_tensors, serialised, unprefixed
 

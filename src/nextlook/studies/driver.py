@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from nextlook.core.files import atomic_write, claimed
-from nextlook.core.progress import tell
 from nextlook.errors import UsageError, listed
+from nextlook.files import atomic_write, claimed
 from nextlook.model import storage
+from nextlook.progress import tell
 
 RESULTS = "results.json"
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from nextlook.core import seeds
 from nextlook.core.geometry import Grid
-from nextlook.core.progress import Show
 from nextlook.data import store
 from nextlook.data.splitting import shuffled
 from nextlook.errors import UsageError
+from nextlook.progress import Show
 from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.prepare import Prepared
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from nextlook.core.files import atomic_write
 from nextlook.data.splitting import SplitRecord
 from nextlook.errors import UsageError, warn
+from nextlook.files import atomic_write
 from nextlook.methods.base import Method
 from nextlook.model import storage
 from nextlook.model.config import OwnCode

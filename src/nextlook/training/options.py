@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from nextlook.core.files import read_text
 from nextlook.core.space import Space
 from nextlook.errors import UsageError
+from nextlook.files import read_text
 from nextlook.methods.base import Method, Settings, Workload
 from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Survey
 from nextlook.methods.registry import DEFAULT_METHOD, METHODS, find_method, method_name

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.geometry import Geometry, as_grid
-from nextlook.core.progress import Show, quietly
 from nextlook.core.pyramid import Pyramid
 from nextlook.core.scene import Scene
 from nextlook.core.space import Space
@@ -48,6 +47,7 @@ from nextlook.methods.layout import Survey
 from nextlook.methods.registry import built_in, is_own
 from nextlook.model.config import ModelConfig, OwnCode, StopConfig
 from nextlook.nn.backbone import Backbone
+from nextlook.progress import Show, quietly
 from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.images import name_of
 from nextlook.training.checks import (

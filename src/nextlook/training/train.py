@@ -8,9 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nextlook.core.files import claimed
 from nextlook.core.geometry import Geometry
-from nextlook.core.progress import progress_bar, tell
 from nextlook.data.columns import columns_of
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.formats.tables import origin_of
@@ -19,6 +17,7 @@ from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, SPLITS
 from nextlook.distributed import Ranks, joined
 from nextlook.errors import Terminated, UsageError, listed, warn
+from nextlook.files import claimed
 from nextlook.methods.base import Method
 from nextlook.methods.layout import GRID_STEPS
 from nextlook.methods.registry import MethodSource, find_method
@@ -26,6 +25,7 @@ from nextlook.model.config import ModelConfig, OwnCode
 from nextlook.model.model import Model
 from nextlook.model.storage import CHECKPOINT
 from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
+from nextlook.progress import progress_bar, tell
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training import folder
 from nextlook.training.callbacks import Callback, tensorboard_log

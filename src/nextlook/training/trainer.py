@@ -19,13 +19,13 @@ from scipy.special import entr
 from nextlook.analysis import doubts
 from nextlook.analysis.scoring import Scorer
 from nextlook.core.options import EpisodeOptions
-from nextlook.core.progress import Show
 from nextlook.core.seeds import derive
 from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import NextlookError, UsageError, warn
 from nextlook.methods.base import Method, Stage
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of
+from nextlook.progress import Show
 from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.batches import VALIDATION, WEIGHTS, Batches, FeatureBatches, PixelBatches
 from nextlook.training.callbacks import Callback

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from nextlook.core.files import read_text
 from nextlook.data.columns import FLAGS, Columns, NoSuchColumnError
 from nextlook.data.dataset import evenly_spaced, split_name
 from nextlook.data.formats.finder import Finder
 from nextlook.errors import UsageError, listed, warn
+from nextlook.files import read_text
 
 MAX_TABLE_BYTES = 1 << 28
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from nextlook.core.devices import find_device
 from nextlook.core.geometry import Geometry
 from nextlook.data.dataset import Splits
 from nextlook.data.readers import refuse_inside_data
+from nextlook.devices import find_device
 from nextlook.errors import warn
 from nextlook.methods.base import Method
 from nextlook.methods.registry import MethodSource, find_method, is_own, method_name

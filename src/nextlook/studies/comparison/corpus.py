@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from nextlook.analysis.cases import Selection, select
-from nextlook.core.progress import progress_bar, tell
 from nextlook.data.cache import ImageCache
 from nextlook.data.dataset import UNSPLIT, Example
 from nextlook.data.formats.boxes import with_boxes
@@ -19,6 +18,7 @@ from nextlook.data.readers import AlreadyRead, read_data
 from nextlook.data.splitting import SPLITS, folds_of
 from nextlook.errors import UsageError
 from nextlook.model.classifier import Classifier
+from nextlook.progress import progress_bar, tell
 from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.scenes.images import name_of
 from nextlook.studies.comparison.outcomes import digest

@@ -17,11 +17,11 @@ from nextlook.analysis.evaluation import led_by_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import has_found
 from nextlook.core.geometry import as_grid
-from nextlook.core.progress import progress_bar
 from nextlook.core.trace import Trace
 from nextlook.methods.expac.method import Expac
 from nextlook.model import storage
 from nextlook.model.classifier import Classifier
+from nextlook.progress import progress_bar
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.crossing import can_cross, crossed
 from nextlook.studies.comparison.occlusion import occluded

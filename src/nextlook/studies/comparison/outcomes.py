@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.files import atomic_write, make_folder
+from nextlook.files import atomic_write, make_folder
 
 _VERSION = 3  # part of every key, so a release that changes the record measures again
 

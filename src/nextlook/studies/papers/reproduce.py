@@ -6,10 +6,10 @@ from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
 
-from nextlook.core.devices import find_device
-from nextlook.core.files import atomic_write
 from nextlook.data.readers import read_data, refuse_inside_data
+from nextlook.devices import find_device
 from nextlook.errors import UsageError
+from nextlook.files import atomic_write
 from nextlook.studies.driver import Study, differing, run_study
 from nextlook.studies.papers.base import Bench, Data, Experiment, Job
 from nextlook.studies.papers.figure import results_figure
