@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 import nextlook
 from nextlook import UsageError
 from nextlook.core.boxes import Box
-from nextlook.core.geometry import Geometry, Grid, Retina
+from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.preprocessing import Preprocessing
+from nextlook.core.retina import UNSEEN, Retina, cell_map, disc_pixels
 from nextlook.plots.seen import seen_through
 from nextlook.scenes.resample import resize
-from nextlook.sensors.retina import UNSEEN, RetinaSensor, cell_map, disc_pixels
+from nextlook.sensors.retina import RetinaSensor
 
 from toys import train_tiny
 

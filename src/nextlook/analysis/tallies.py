@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -158,10 +159,7 @@ def stopped(endings: Mapping[str, NDArray[Any]], given: Answers, recall: Recall 
 
 def has_found(trace: Trace, truths: Sequence[Box], space: Space) -> bool:
     """Whether a read at the finest level used has its centre in a true box, or covers half of one."""
-    boxes = trace.boxes[-trace.steps :]
-    if space.canvas is None:
-        pitches = np.array(boxes)[:, 2] / space.shapes(trace.positions, np.array(trace.size))[:, 0]
-        boxes = [box for box, pitch in zip(boxes, pitches, strict=True) if pitch < 1.5 * pitches.min()]
+    boxes = compress(trace.boxes[-trace.steps :], space.is_sharpest(trace.positions, trace.size))
     return any(
         2 * overlap(box, truth) >= truth.height * truth.width
         or (abs(box_centres(box) - box_centres(truth)) <= np.array(truth[2:]) / 2).all()

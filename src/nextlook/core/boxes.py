@@ -48,6 +48,13 @@ def union_areas(boxes: Sequence[Box]) -> NDArray[np.int64]:
     return added[:-1].cumsum()
 
 
+def covered(box: ArrayLike, size: tuple[int, int], shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """The pixels that a box in a scene of this size touches, in a picture of that shape."""
+    corner, extent = np.reshape(box, (2, 2))
+    start, end = corner * shape[:2] // size, -(-(corner + extent) * shape[:2] // size)
+    return slice(start[0], end[0]), slice(start[1], end[1])
+
+
 def overlap(one: Box, other: Box) -> int:
     """The number of pixels in both."""
     height = min(one.top + one.height, other.top + other.height) - max(one.top, other.top)

@@ -93,18 +93,18 @@ class Episode:
         misreads.check_inside(box, size)
         if not resample and not is_as_wanted:
             misreads.check_shape(box, crop, np.diff(space.pixel_edges(position, size)[0])[0], size)
+        frame = tuple(space.framed(np.array(size)).tolist())
         is_rescaled = crop.shape[:2] != (box.height, box.width)
         holds_asked = overlap(box, asked) == asked.height * asked.width
-        # Off a grid every read is shrunk to a shape of its own, so any that is fine enough will do.
-        departs = is_rescaled and (
-            space.canvas is not None or crop.shape[0] * asked.height < wanted[0] * box.height
+        departs = is_rescaled and space.is_other_resolution(
+            crop.shape[0] * asked.height, wanted[0] * box.height
         )
         if holds_asked and not is_rescaled:
             crop = crop[asked._replace(top=asked.top - box.top, left=asked.left - box.left).slices]
-        elif space.canvas or not is_as_wanted:
+        elif not is_as_wanted or frame != size:
             position = misreads.position_of(box, asked, position, space, size)
             crop = misreads.resampled(crop, box, space.pixel_edges(position, size))
-            size = space.canvas or size  # the crop is now in the canvas's pixels
+            size = frame  # the crop is now in those pixels
         glimpse = sensor.sense([crop], position[None], np.array([size]))[0]
         departures = ("resolution",) * departs + ("another box",) * (not holds_asked)
         if gaps:

@@ -5,31 +5,24 @@ A position in this space is the (top, left) corner of a glimpse's finest scale, 
 
 import math
 from functools import lru_cache
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from nextlook.core.boxes import Box, box_centres
-from nextlook.core.schema import Schema
-from nextlook.core.space import Floats, Ints, Space
-from nextlook.errors import UsageError
+from nextlook.core.retina import Retina, paint_retinas
+from nextlook.core.space import Floats, Ints, Picture, Resize, Space
+from nextlook.errors import UsageError, warn
 
 MAX_POSITIONS = 65_536
 MAX_SCALES = 6
-MAX_HEXAGONS = 256
+MAX_BATCH_VALUES = 1 << 30
 MAX_RETINA_SIDE = 512
-
-
-class Retina(Schema):
-    """A round fovea inside a glimpse's square, and a spiral of hexagons around it."""
-
-    fovea: PositiveInt  # pixels
-    hexagons: int = Field(ge=0, le=MAX_HEXAGONS)
-    periphery: NonNegativeInt  # how far the hexagons reach beyond the square
+_LEAST_BACKBONE_SIDE = 98
 
 
 class Geometry(Space):
@@ -41,6 +34,8 @@ class Geometry(Space):
     >>> geometry.boxes(np.array([4, 12]), np.array([280, 320])).tolist()
     [40, 120, 80, 80]
     """
+
+    batch_size: ClassVar[int] = 256
 
     height: PositiveInt
     width: PositiveInt
@@ -200,6 +195,48 @@ class Geometry(Space):
         shift = (box_centres(box) - box_centres(self.boxes(asked, np.array(size)))) * canvas / size
         return np.rint(asked + shift).astype(np.int64).clip(0, canvas - self.glimpse)
 
+    def is_sharpest(self, positions: Ints, size: tuple[int, int]) -> NDArray[np.bool_]:
+        return np.ones(len(positions), bool)
+
+    def sharp_part(self, glimpses: NDArray[Any]) -> NDArray[Any]:
+        if self.retina:
+            return glimpses[:, None, : self.retina.fovea]
+        return glimpses[:, 0] if self.scales > 1 else glimpses
+
+    def reads_whole(self, steps: int) -> bool:
+        return self.whole
+
+    def framed(self, sizes: Ints) -> Ints:
+        return np.broadcast_to(self.canvas, sizes.shape)
+
+    def as_options(self) -> dict[str, Any]:
+        sensor = "patch" if self.retina is None else "retina" if self.retina.hexagons else "fovea"
+        sides = {"size": self.canvas, "glimpse": self.glimpse, "stride": self.stride, "scales": self.scales}
+        return {**sides, "sensor": sensor, **dict(self.retina or ())}
+
+    def as_grid(self, what: str) -> Self:
+        return self
+
+    def check_batch(self, images: int, channels: int, turn: bool = False) -> None:
+        canvas = f"{self.height}×{self.width}"
+        if images * self.height * self.width * channels > MAX_BATCH_VALUES:
+            raise UsageError(
+                f"A batch of {images} images of {canvas}×{channels} is over the limit "
+                f"of {MAX_BATCH_VALUES:,} values. Lower --size, or 'batch_size' in --config."
+            )
+        if turn and self.height != self.width:
+            warn(f"A canvas of {canvas} takes only half turns. For quarters, give a square --size.")
+
+    def is_other_resolution(self, given: int, wanted: int) -> bool:
+        return True
+
+    def check_own_sensor(self) -> None:
+        if self.scales > 1 or self.retina or self.whole:
+            raise UsageError("A sensor of your own reads one square: not scales, a retina or whole images.")
+
+    def backbone_sides(self) -> tuple[int, int]:
+        return self.footprint if self.retina else self.glimpse, _LEAST_BACKBONE_SIDE
+
     def check_steps(self, steps: int) -> None:
         if steps > self.positions:
             raise UsageError(
@@ -207,6 +244,23 @@ class Geometry(Space):
                 f"{self.glimpse} pixels has at stride {self.stride} on the "
                 f"{self.height}×{self.width} canvas. Lower --steps, --stride or --glimpse."
             )
+
+    @property
+    def is_round(self) -> bool:
+        return self.retina is not None
+
+    def layers(self, position: Ints, size: tuple[int, int]) -> tuple[Ints, Ints]:
+        boxes = [self.boxes(position, np.array(size), scale) for scale in range(self.scales)]
+        shapes = [-(-self.windows(position, scale)[2:] // 2**scale) for scale in range(self.scales)]
+        return np.array(boxes), np.array(shapes)
+
+    def paint(
+        self, seen: Picture, picture: Picture, positions: Ints, size: tuple[int, int], resize: Resize
+    ) -> None:
+        if self.retina:
+            paint_retinas(seen, picture, self.retina, self.glimpse, self.canvas, positions)
+        else:  # the canvas is stretched over the picture as over the scene
+            super().paint(seen, picture, positions, (picture.shape[0], picture.shape[1]), resize)
 
 
 @lru_cache(maxsize=8)

@@ -43,6 +43,11 @@ class Sensor(nn.Module, ABC):
         """What `sense` needs for each read, beyond the read and its glimpse."""
         return 0
 
+    @property
+    def plain(self) -> "Sensor":
+        """The sensor whose glimpses are this one's pixels: itself, unless a backbone encodes them."""
+        return self
+
     def boxes(self, positions: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
         """The boxes (batch, 4) to read for positions (batch, axes) in scenes of sizes (batch, 2)."""
         return self.space.boxes(positions, sizes)
@@ -62,6 +67,10 @@ class Sensor(nn.Module, ABC):
         return lambda indices, positions: self.read(
             [scenes[at] for at in indices.tolist()], positions, sizes[indices]
         )
+
+    def windows(self, scenes: Sequence[Scene], positions: NDArray[Any], shape: tuple[int, int]) -> Tensor:
+        """In a pyramid, normalised pixels (batch, n, *shape, channels) from positions (batch, n, 3)."""
+        raise UsageError("This loss asks for the windows of a pyramid, and its method has another space.")
 
     def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
         """Overviews (batch, ...) with nothing of those regions left in them, in a space that has any."""

@@ -7,7 +7,7 @@ leaves of one. A position in this space is (level, top, left), in that level's p
 import math
 from functools import lru_cache
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from nextlook.errors import UnreadableImageError
 
 MAX_OVERVIEW_PIXELS = 1 << 22
 MAX_SCANNED_PIXELS = 1 << 26  # where the overview is all that is read
+_LEAST_BACKBONE_SIDE = 56  # nothing is cached, so its pictures stay small
 NO_LEVEL = -1  # of a candidate that only fills a slot
 
 
@@ -146,6 +147,19 @@ class Pyramid(Space):
         shift = (box_centres(box) - box_centres(self.boxes(asked, np.array(size)))) / 2 ** asked[0]
         centre = np.rint(asked[1:] + self.patch // 2 + shift).clip(0, extents(np.array(size), asked[0]) - 1)
         return np.array([asked[0], *(centre - self.patch // 2)], np.int64)
+
+    def reads_whole(self, steps: int) -> bool:
+        return steps == 1
+
+    def as_options(self) -> dict[str, Any]:
+        return {"glimpse": self.patch}
+
+    def backbone_sides(self) -> tuple[int, int]:
+        return self.patch, _LEAST_BACKBONE_SIDE
+
+    def close_ups(self, positions: Ints, size: tuple[int, int]) -> list[tuple[int, Box]]:
+        windows = map(Box._make, self.windows(positions, np.array(size)).tolist())
+        return list(zip(positions[:, 0].tolist(), windows, strict=True)) if len(positions) > 1 else []
 
     def check_size(self, size: tuple[int, int]) -> None:
         most = MAX_OVERVIEW_PIXELS if len(self.levels) > 1 else MAX_SCANNED_PIXELS

@@ -1,16 +1,20 @@
 """The space: all that is known of what a position means."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.boxes import Box
+from nextlook.core.boxes import Box, covered
 from nextlook.core.schema import Schema
+from nextlook.errors import UsageError
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Picture = NDArray[np.float32]  # (height, width, 3), of a scene, at any size
+Resize = Callable[[Picture, int, int], Picture]
 
 
 class Space(Schema):
@@ -18,7 +22,8 @@ class Space(Schema):
 
     A *position* is `axes` whole numbers, which only the space interprets. The fields of a subclass are saved
     with the model. Scene sizes (..., 2) are a height and a width, and broadcast against positions.
-    `Geometry` and `Pyramid` are the built-in ones.
+    `Geometry` and `Pyramid` are the built-in ones. Only the first four methods must be written: batching,
+    checks and drawing follow from those.
 
     >>> class Rows(Space):
     ...     "A line scanner: position (r,) is row r."
@@ -37,6 +42,7 @@ class Space(Schema):
     """
 
     axes: ClassVar[int] = 2
+    batch_size: ClassVar[int] = 32  # the most episodes that are played side by side
 
     @abstractmethod
     def candidates(self, history: Ints, sizes: Ints) -> Ints:
@@ -77,14 +83,6 @@ class Space(Schema):
         """For each of the reads (..., steps, axes), the step of the patch that led to it, or −1."""
         return np.full(history.shape[:-1], -1)
 
-    def check_size(self, size: tuple[int, int]) -> None:
-        """Raises `UnreadableImageError` for a scene that cannot be looked at."""
-
-    @property
-    def canvas(self) -> tuple[int, int] | None:
-        """The size over which every scene is stretched, or `None` if scenes keep their own pixels."""
-        return None
-
     def describe(self, steps: int) -> str:
         """What an episode reads, in words."""
         return f"{steps} reads in {self!r}"
@@ -107,10 +105,6 @@ class Space(Schema):
         """How a policy lays out one episode's scores."""
         return (self.candidates(history, sizes).shape[1],)
 
-    def map_centres(self, size: tuple[int, int]) -> tuple[Floats, Floats] | None:
-        """Where the rows and the columns of a score map lie in a scene, if it has rows and columns."""
-        return None
-
     def pixel_edges(self, position: Ints, size: tuple[int, int]) -> tuple[Floats, Floats]:
         """Where the rows and the columns of one read's resampled pixels begin and end in the scene."""
         top, left, height, width = self.boxes(position, np.array(size))
@@ -120,3 +114,90 @@ class Space(Schema):
     def position_of(self, box: Box, asked: Ints, size: tuple[int, int]) -> Ints:
         """The position (axes,) that a box stands for, when a sensor read it in place of the one asked for."""
         return asked
+
+    def is_sharpest(self, positions: Ints, size: tuple[int, int]) -> NDArray[np.bool_]:
+        """Which of an episode's reads (steps, axes) are at the finest resolution that it used."""
+        pitches = self.boxes(positions, np.array(size))[:, 2] / self.shapes(positions, np.array(size))[:, 0]
+        return pitches < 1.5 * pitches.min()
+
+    def sharp_part(self, glimpses: NDArray[Any]) -> NDArray[Any]:
+        """What is plain pixels (batch, height, width, channels) in its sensor's glimpses (batch, ...)."""
+        return glimpses
+
+    def reads_whole(self, steps: int) -> bool:
+        """Whether an episode of so many steps is just one read of all the scene."""
+        return False
+
+    # Batching
+
+    @property
+    def canvas(self) -> tuple[int, int] | None:
+        """The size over which every scene is stretched, or `None` if scenes keep their own pixels."""
+        return None
+
+    def framed(self, sizes: Ints) -> Ints:
+        """The sizes (..., 2) at which a model sees scenes. Those of one such size can share a batch."""
+        return sizes
+
+    # Checks
+
+    def as_options(self) -> dict[str, Any]:
+        """The options of `train` that give this space."""
+        return {}
+
+    def as_grid(self, what: str) -> Any:
+        """Itself as a `Geometry`, for `what`, which works on a grid alone."""
+        raise self._no_grid(what)
+
+    def check_size(self, size: tuple[int, int]) -> None:
+        """Raises `UnreadableImageError` for a scene that cannot be looked at."""
+
+    def is_other_resolution(self, given: int, wanted: int) -> bool:
+        """Whether it matters that a live read is not at the scene's own. By default, if it is too coarse."""
+        return given < wanted
+
+    def check_steps(self, steps: int) -> None:
+        """Refuses an episode that is too long."""
+
+    def check_batch(self, images: int, channels: int, turn: bool = False) -> None:
+        """Refuses a batch for training that is too large, and warns if it cannot be turned."""
+
+    def check_own_sensor(self) -> None:
+        raise self._no_grid("A sensor of your own")
+
+    def backbone_sides(self) -> tuple[int, int]:
+        """The side of what a backbone is shown, and the least that it is enlarged to."""
+        raise self._no_grid("A backbone")
+
+    def _no_grid(self, what: str) -> UsageError:
+        name = type(self).__name__
+        return UsageError(f"{what} needs a model that looks at a grid, and this one has a {name}.")
+
+    # Drawing
+
+    @property
+    def is_round(self) -> bool:
+        """Whether a read is the disc inside its box."""
+        return False
+
+    def layers(self, position: Ints, size: tuple[int, int]) -> tuple[Ints, Ints]:
+        """The boxes (n, 4) that make up one read, from the sharpest, and their shapes (n, 2)."""
+        where = position[None], np.array([size])
+        return self.boxes(*where), self.shapes(*where)
+
+    def paint(
+        self, seen: Picture, picture: Picture, positions: Ints, size: tuple[int, int], resize: Resize
+    ) -> None:
+        """Copy into `seen` what the reads (reads, axes) cover of a scene's picture, as sharp as they were."""
+        layers = [pair for each in positions for pair in zip(*self.layers(each, size), strict=True)]
+        for box, shape in sorted(layers, key=lambda pair: pair[1][0] / pair[0][2]):  # the sharpest last
+            part = picture[place := covered(box, size, picture.shape)]
+            seen[place] = resize(resize(part, *np.minimum(shape, part.shape[:2])), *part.shape[:2])
+
+    def map_centres(self, size: tuple[int, int]) -> tuple[Floats, Floats] | None:
+        """Where the rows and the columns of a score map lie in a scene, if it has rows and columns."""
+        return None
+
+    def close_ups(self, positions: Ints, size: tuple[int, int]) -> list[tuple[int, Box]]:
+        """Where reads are too small to see in the scene's picture: each one's level, and its box in that."""
+        return []

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from nextlook.core.calibration import at_true_frequencies
 from nextlook.core.familiarity import COUNTS, appearance
+from nextlook.core.retina import UNSEEN, cell_map
 from nextlook.methods.gain.method import Gain
 from nextlook.sensors.backbone import BackboneSensor
-from nextlook.sensors.retina import UNSEEN, cell_map
 
 INPUTS = ["pixels", "position", "state"]
 OUTPUTS = ["probabilities", "scores", "next_state"]

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from nextlook.core.boxes import Box
-from nextlook.core.geometry import MAX_HEXAGONS, MAX_SCALES, Geometry
+from nextlook.core.geometry import MAX_SCALES, Geometry
+from nextlook.core.retina import MAX_HEXAGONS, disc_pixels
 from nextlook.core.schema import Schema
-from nextlook.sensors.retina import disc_pixels
 
 Preset = Literal["cpu", "paper"]
 

@@ -9,7 +9,6 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.core.calibration import Calibration
-from nextlook.core.geometry import Geometry, as_grid
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.schema import Schema
 from nextlook.core.space import Space
@@ -90,8 +89,7 @@ class ModelConfig(Schema):
 
     def parsed_for(self, method: type[Method]) -> tuple[Space, Settings]:
         space = method.space_class.parse(self.geometry)
-        if isinstance(space, Geometry):
-            space.check_steps(self.stop.steps)
+        space.check_steps(self.stop.steps)
         return space, method.settings_class.parse(self.settings)
 
     def method_class(self, given: type[Method] | None) -> type[Method]:
@@ -114,7 +112,8 @@ class ModelConfig(Schema):
         space, settings = self.parsed_for(method)
         sensor = method.sensor_for(space, self.preprocessing)
         if own.sensor is not None:
-            sensor = own.sensor(as_grid(space, "A sensor of your own"), self.preprocessing)
+            space.check_own_sensor()
+            sensor = own.sensor(sensor.geometry, self.preprocessing)
         if self.backbone is not None:
             sensor = with_backbone(sensor, self.backbone, backbone)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
