@@ -12,7 +12,6 @@ import nextlook
 from nextlook.data.dataset import evenly_spaced
 from nextlook.data.readers import read_data
 from nextlook.model.model import classifier_of
-from nextlook.scenes.images import read_image
 
 COMPLETIONS = 8
 
@@ -24,7 +23,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=200)
     arguments = parser.parse_args()
     model, examples = nextlook.load(arguments.model), read_data(arguments.data)["test"]
-    scenes = [read_image(examples[index].source) for index in evenly_spaced(len(examples), arguments.images)]
+    scenes = [examples[index].open().read() for index in evenly_spaced(len(examples), arguments.images)]
     mean_image, white = np.mean(scenes, axis=0), classifier_of(model).config.preprocessing.white or 1
 
     squares = np.zeros((model.steps - 1, 3))

@@ -40,7 +40,7 @@ def measure(folder: str, paths: list[str], rounds: int) -> np.ndarray:
         for level, window in zip(
             positions[:, 0], method.sensor.space.windows(positions, np.array(scene.shape[:2])), strict=True
         ):
-            scene.at_level(int(level), nextlook.Box(*window.tolist()))
+            scene.read(int(level), nextlook.Box(*window.tolist()))
 
     def note(network: torch.nn.Module, arguments: Any, keywords: Any) -> None:
         calls.append((network, arguments, keywords))

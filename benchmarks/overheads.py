@@ -38,10 +38,9 @@ def use(source: str) -> None:
 
 def save_sample(data: str, folder: Path) -> None:
     from nextlook.data.readers import read_data
-    from nextlook.scenes.images import read_image
 
     examples = read_data(data)["train"][:IMAGES]
-    images = np.stack([read_image(each.source) for each in examples])
+    images = np.stack([each.open().read() for each in examples])
     np.savez(folder / "sample.npz", images=images, labels=[each.label for each in examples])
     Image.fromarray(images[0].squeeze()).save(folder / "one.png")
 

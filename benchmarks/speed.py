@@ -21,7 +21,6 @@ from nextlook.data.readers import read_data
 from nextlook.methods.layout import Survey
 from nextlook.methods.registry import METHODS
 from nextlook.progress import quietly
-from nextlook.scenes.images import read_image
 from nextlook.training.options import Options
 from nextlook.training.prepare import Prepared, prepare
 
@@ -108,7 +107,7 @@ def main() -> None:
     arguments = parser.parse_args()
     examples = read_data(arguments.data)["train"]
     taken = examples[: 10 * SAMPLE]
-    sample = np.stack([read_image(each.source) for each in taken]), np.array([each.label for each in taken])
+    sample = np.stack([each.open().read() for each in taken]), np.array([each.label for each in taken])
     few = sample[0][:SAMPLE], sample[1][:SAMPLE]
 
     def sized(method: str) -> Options:

@@ -11,7 +11,7 @@ from nextlook.core.seeds import COMMAND_SEED
 from nextlook.data.readers import read_data
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import classifier_of
-from nextlook.scenes.images import read_image
+from nextlook.scenes.images import open_scene
 from nextlook.scenes.resample import resize
 
 SPOILT = {
@@ -24,7 +24,10 @@ SPOILT = {
 
 
 def report(name: str, model: Classifier, scenes: Iterable[np.ndarray]) -> None:
-    flags = [trace.unfamiliar for _, trace in model.episodes(Case(each, 0, COMMAND_SEED) for each in scenes)]
+    flags = [
+        trace.unfamiliar
+        for _, trace in model.episodes(Case(open_scene(each), 0, COMMAND_SEED) for each in scenes)
+    ]
     print(f"{name}: {np.mean(flags):.1%} of {len(flags):,}", flush=True)
 
 
@@ -39,7 +42,7 @@ def main() -> None:
 
     def scenes_of(data: str, split: str | None) -> list[np.ndarray]:
         chosen = select(model, read_data(data), split, given.limit, 0)
-        return [read_image(chosen.examples[index].source) for index in chosen.indices]
+        return [chosen.examples[index].open().read() for index in chosen.indices]
 
     scenes = scenes_of(given.data, None)
     for name, spoil in SPOILT.items():

@@ -135,8 +135,8 @@ def backbone(patch, out):
 
 def many_scenes(patch, out):
     """Of the files and the model that the test has left."""
-    files, decoded, read = out.with_name("files"), [], cache.read_whole
-    patch.setattr(cache, "read_whole", lambda *given, **how: decoded.append(1) or read(*given, **how))
+    files, decoded, read = out.with_name("files"), [], cache.Example.open
+    patch.setattr(cache.Example, "open", lambda *given, **how: decoded.append(1) or read(*given, **how))
     run(patch, files, method="gain", epochs=1)
     return {"decoded": len(decoded)} | scored(out.with_name("model"), files, distributed=True)
 

@@ -15,9 +15,9 @@ from nextlook.data import cache, parallel, store
 from nextlook.data.dataset import Example, fingerprint
 from nextlook.data.readers import read_data
 from nextlook.progress import quietly
-from nextlook.scenes.images import read_image
+from nextlook.scenes.images import open_scene
 
-from toys import corner_images, same_weights, train_tiny, write_folders
+from toys import corner_images, read_image, same_weights, train_tiny, write_folders
 
 IMAGES, NAMES = corner_images(8)
 
@@ -35,9 +35,11 @@ def root(tmp_path):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    found, read = [], cache.read_whole
+    found, read = [], cache.Example.open
     monkeypatch.setattr(
-        cache, "read_whole", lambda source, *rest, **how: found.append(source) or read(source, *rest, **how)
+        cache.Example,
+        "open",
+        lambda each, *rest, **how: found.append(each.source) or read(each, *rest, **how),
     )
     return found
 
@@ -46,8 +48,8 @@ def assert_current(root, show=quietly):
     examples = read_data(root)["all"]
     decoded = cache.ImageCache(examples).decoded((12, 16), show)
     for place, example in enumerate(examples):
-        np.testing.assert_array_equal(decoded.canvases[place], pixels := read_image(example.source))
-        assert decoded.fingerprints[place] == fingerprint(pixels)
+        np.testing.assert_array_equal(decoded.canvases[place], read_image(example.source))
+        assert decoded.fingerprints[place] == fingerprint(open_scene(example.source))
     return decoded
 
 
@@ -56,8 +58,10 @@ def test_a_second_run_decodes_nothing_and_learns_the_same(photos, data, decodes)
     first = train_tiny(photos, method="random", epochs=1)
     decodes.clear()
     assert same_weights(first, train_tiny(photos, method="random", epochs=1))
+    assert not decodes
     assert nextlook.evaluate(first, photos).images == 30
-    assert (decodes, sorted(photos.rglob("*"))) == ([], before)
+    assert len(decodes) == 30
+    assert sorted(photos.rglob("*")) == before
     assert same_weights(first, train_tiny(data, method="random", epochs=1))
 
 

@@ -19,6 +19,7 @@ from nextlook.core.calibration import in_label_set, tempered
 from nextlook.data.dataset import fingerprint
 from nextlook.data.readers import read_data
 from nextlook.model.classifier import Case
+from nextlook.scenes.images import open_scene
 from nextlook.sensors.patch import PatchSensor
 
 from toys import TINY, corner_images, run, simulated, train_tiny, write_folders
@@ -160,7 +161,9 @@ def test_stopping_changes_no_glimpse_and_stopped_images_are_read_no_further(plai
     images, reads, sense = corner_images(40, seed=2)[0] / np.float32(255), [], PatchSensor.sense
     full = [plain.look(image, seed=seed) for seed, image in enumerate(images)]
     monkeypatch.setattr(PatchSensor, "sense", lambda *given: reads.append(len(given[1])) or sense(*given))
-    traces = calibrated._classifier.play([Case(image, 0, seed) for seed, image in enumerate(images)])
+    traces = calibrated._classifier.play(
+        [Case(open_scene(image), 0, seed) for seed, image in enumerate(images)]
+    )
     assert sum(reads) == sum(trace.steps for trace in traces) < 0.8 * 40 * plain.steps
     temperatures = calibrated._classifier.config.stop.calibration.temperatures
     for trace, whole in zip(traces, full, strict=True):

@@ -13,8 +13,8 @@ from PIL import Image
 import nextlook
 from nextlook import Box, parts
 from nextlook.analysis.cases import select
-from nextlook.core.spreadsheets import as_text
 from nextlook.data.readers import read_data
+from nextlook.data.spreadsheets import as_text
 from nextlook.studies.comparison import compare as driver
 from nextlook.studies.comparison import measuring
 from nextlook.studies.comparison.bootstrap import estimate

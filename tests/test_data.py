@@ -20,9 +20,8 @@ from nextlook.data.augment import augmented, jittered
 from nextlook.data.dataset import sorted_classes
 from nextlook.data.readers import read_data
 from nextlook.data.splitting import set_aside
-from nextlook.scenes.images import read_image
 
-from toys import corner_images, write_folders
+from toys import corner_images, read_image, write_folders
 
 IMAGES, NAMES = corner_images(6)
 NUMBERS = np.arange(6, dtype=np.uint8) % 2

@@ -16,12 +16,11 @@ import nextlook
 from nextlook import NextlookWarning, UsageError
 from nextlook.data import cache
 from nextlook.scenes import conversions
-from nextlook.scenes.conversions import Decoding, Notes
-from nextlook.scenes.images import open_scene, read_image
-from nextlook.scenes.levels import block_means
-from nextlook.scenes.resample import resize
+from nextlook.scenes.conversions import Decoding
+from nextlook.scenes.images import open_scene
+from nextlook.scenes.resample import block_means, resize
 
-from toys import corner_images, run, train_tiny
+from toys import corner_images, read_image, run, train_tiny
 
 pytestmark = pytest.mark.filterwarnings(
     "error", "ignore:.*(is no better than|There are only|too few|overlap)"
@@ -32,8 +31,8 @@ BYTES = DEEP.astype(np.uint8)
 
 
 def opened(path, **decoding):
-    scene = open_scene(path, notes := Notes(), Decoding(**decoding))
-    return read_image(scene), notes
+    scene = open_scene(path, Decoding(**decoding))
+    return scene.read(), scene.notes
 
 
 def write_tiffs(root, images, labels, **options):
@@ -280,8 +279,8 @@ def test_what_is_past_a_limit_is_refused_before_the_images_are_decoded(
     for number in range(150):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         tifffile.imwrite(folder / f"{number}.tif", shape=size if number == 149 else (8, 8), dtype=np.uint8)
-    decoded, read = [], cache.read_whole
-    monkeypatch.setattr(cache, "read_whole", lambda *given, **how: decoded.append(1) or read(*given, **how))
+    decoded, read = [], cache.Example.open
+    monkeypatch.setattr(cache.Example, "open", lambda *given, **how: decoded.append(1) or read(*given, **how))
     with pytest.raises(UsageError, match="limit is"):
         nextlook.train(tmp_path, epochs=1, progress=False, **options)
     assert len(decoded) <= most

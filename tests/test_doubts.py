@@ -13,7 +13,7 @@ import nextlook
 from nextlook import Box, NextlookWarning, UsageError
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import read_data
-from nextlook.scenes.conversions import FILL_VALUE, Notes
+from nextlook.scenes.conversions import FILL_VALUE
 from nextlook.scenes.images import open_scene
 from nextlook.sklearn import GlimpseClassifier
 
@@ -119,7 +119,7 @@ def test_a_tiled_file_gets_the_warnings_of_any_other(model, data, tmp_path, tile
         look(image.astype(np.uint16) * 16)
     filled = np.where(image < 50, -9999, image / 255).astype(np.float32)
     tifffile.imwrite(tmp_path / "filled.tif", filled, tile=tile, photometric="rgb")
-    open_scene(tmp_path / "filled.tif", notes := Notes())
+    notes = open_scene(tmp_path / "filled.tif").notes
     assert FILL_VALUE in notes
     with pytest.raises(UsageError, match="holds no data"):
         look(np.full(image.shape, np.nan, np.float32))

@@ -6,6 +6,7 @@ from PIL import Image
 import nextlook
 from nextlook import UsageError
 from nextlook.plots import panels
+from nextlook.scenes.images import open_scene
 
 from toys import assert_same_trace, corner_images, train_tiny
 
@@ -14,7 +15,7 @@ from toys import assert_same_trace, corner_images, train_tiny
 def explained(model, data):
     scene = data[0][0].repeat(2, axis=0).repeat(3, axis=1)
     return panels.Explained(
-        "scene", model.look(scene, seed=0), panels.picture_of(scene), model._classifier.space, 255
+        "scene", model.look(scene, seed=0), panels.picture_of(open_scene(scene)), model._classifier.space, 255
     )
 
 
@@ -44,7 +45,7 @@ def test_a_wider_scale_is_shown_no_sharper_than_it_was_seen(data):
     model, scene = train_tiny(data, method="gain", scales=2, epochs=1), data[0][0]
     traces = (model.look(scene, seed=seed) for seed in range(99))
     trace = next(trace for trace in traces if trace.boxes[0] == (2, 2, 8, 8))
-    picture = panels.picture_of(scene)
+    picture = panels.picture_of(open_scene(scene))
     explained = panels.Explained("scene", trace, picture, model._classifier.space, 255)
     shown = drawn(panels.draw_seen, explained, 0).images[0].get_array()
     np.testing.assert_array_equal(shown[4:8, 4:8], picture[4:8, 4:8])

@@ -15,6 +15,7 @@ from nextlook.core.options import EpisodeOptions
 from nextlook.methods.gain.encoder import Encoder
 from nextlook.model.classifier import Case
 from nextlook.nn.quantised import quantised
+from nextlook.scenes.images import open_scene
 from nextlook.scenes.resample import area_weights, resize
 from nextlook.training.threads import Governor
 
@@ -38,7 +39,7 @@ def test_the_fused_step_plays_as_the_modules_do(data, config, options):
     plain = Loop(agent, 3, model.classes, [(12, 16)] * 9, range(9), options).run(
         [each.astype(np.int16) for each in scenes]
     )
-    cases = [Case(scene, 0, seed) for seed, scene in enumerate(scenes)]
+    cases = [Case(open_scene(scene), 0, seed) for seed, scene in enumerate(scenes)]
     for expected, in_batch, case in zip(plain, model.play(cases, options), cases, strict=True):
         assert_same_trace(expected, in_batch, 1e-5)
         assert_same_trace(expected, model.play([case], options)[0], 1e-5)

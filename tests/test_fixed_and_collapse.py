@@ -14,12 +14,13 @@ from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import FixedPolicy
 from nextlook.data.readers import read_data
 from nextlook.model.classifier import Case
+from nextlook.scenes.images import open_scene
 
 from toys import corner_images, pointed_images
 
 
 def play(model, policy, images):
-    cases = [Case(image, 0, seed) for seed, image in enumerate(images)]
+    cases = [Case(open_scene(image), 0, seed) for seed, image in enumerate(images)]
     return model._classifier.led_by(policy).play(cases, EpisodeOptions(steps=len(policy.order)))
 
 

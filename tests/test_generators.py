@@ -7,8 +7,9 @@ from nextlook.cli.demo import SAMPLE
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.generators import bars, generate, scattered
 from nextlook.data.readers import read_data
-from nextlook.scenes.images import open_scene, read_image
-from nextlook.scenes.levels import at_level
+from nextlook.scenes.images import open_scene
+
+from toys import read_image
 
 
 def flat_digits(count):
@@ -126,9 +127,9 @@ def test_in_a_nested_scene_only_the_next_level_tells_a_cue_from_its_decoys(tmp_p
     example = large_scenes("nested-mnist", tmp_path / "out")[0]
     scene, ((box, _),) = open_scene(example.source), example.boxes
     assert min(scene.shape[:2]) >= 16_384
-    overview = at_level(scene, 6, Box(0, 0, 272, 272))
+    overview = scene.read(6, Box(0, 0, 272, 272))
     assert (np.unique(overview).tolist(), np.count_nonzero(overview)) == ([0, 88], 4 * 8 * 8)
-    around = at_level(scene, 4, Box(*(max(0, (each >> 4) - 32) for each in box[:2]), 64, 64))
+    around = scene.read(4, Box(*(max(0, (each >> 4) - 32) for each in box[:2]), 64, 64))
     assert [np.count_nonzero(abs(around - np.float32(value)) <= 1) for value in (56, 120)] == [4 * 32] * 2
-    digit = at_level(scene, 0, box)[2:26, 2:26]
+    digit = scene.read(0, box)[2:26, 2:26]
     assert (digit != digit[::4, ::4].repeat(4, 0).repeat(4, 1)).any()

@@ -14,7 +14,9 @@ from PIL import Image, ImageOps
 from nextlook.data.listing import image_files
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes import tiff
-from nextlook.scenes.images import open_scene, read_image
+from nextlook.scenes.images import open_scene
+
+from toys import read_image
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (6, 10, 3), dtype=np.uint8)
 DEEP = np.random.default_rng(0).integers(0, 65536, (6, 10, 7), dtype=np.uint16)

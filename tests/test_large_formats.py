@@ -14,11 +14,10 @@ import nextlook
 from nextlook import Box, UsageError
 from nextlook.scenes import conversions
 from nextlook.scenes.conversions import USUAL, Notes
-from nextlook.scenes.images import open_scene, read_image
-from nextlook.scenes.levels import at_level
+from nextlook.scenes.images import open_scene
 from nextlook.scenes.slides import open_slide
 
-from toys import assert_same_trace, run, spot_scenes, train_tiny
+from toys import assert_same_trace, read_image, run, spot_scenes, train_tiny
 
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 128, 3), dtype=np.uint8)
 # Pixels of 10 m, from (500,000, 4,000,000) in UTM zone 33N.
@@ -66,7 +65,7 @@ def scene(request, tmp_path):
 
 
 def test_a_region_comes_from_its_own_level_and_tile(scene):
-    np.testing.assert_array_equal(at_level(scene, 1, Box(3, 5, 9, 7)), NOISE[::2, ::2][3:12, 5:12])
+    np.testing.assert_array_equal(scene.read(1, Box(3, 5, 9, 7)), NOISE[::2, ::2][3:12, 5:12])
     assert scene.fetched[0] == 1
     np.testing.assert_array_equal(scene[Box(20, 40, 50, 70).slices], NOISE[20:70, 40:110])
 
@@ -107,11 +106,11 @@ def test_aperios_ycbcr_tiles_read_as_openslide_reads_them(tmp_path):
         compression=33003,
         **described,
     )
-    ours = read_image(open_scene(path, notes := Notes()))
+    ours = (scene := open_scene(path)).read()
     with openslide.OpenSlide(path) as slide:
         np.testing.assert_allclose(ours, np.asarray(slide.read_region((0, 0), 0, (128, 96)))[..., :3], atol=1)
     np.testing.assert_allclose(ours, NOISE, atol=4)
-    assert notes.pixel_size == pytest.approx(0.25e-6)
+    assert scene.pixel_size == pytest.approx(0.25e-6)
 
 
 def test_absent_tiles_of_a_slide_are_white_and_announced(tmp_path):
@@ -119,8 +118,8 @@ def test_absent_tiles_of_a_slide_are_white_and_announced(tmp_path):
     tifffile.imwrite(
         tmp_path / "a.tif", tiles, shape=(32, 64, 3), dtype=np.uint8, tile=(32, 32), compression="zlib"
     )
-    assert read_image(open_scene(tmp_path / "a.tif", notes := Notes()))[-1, -1].tolist() == [255] * 3
-    assert notes == {conversions.ABSENT_TILES}
+    assert (scene := open_scene(tmp_path / "a.tif")).read()[-1, -1].tolist() == [255] * 3
+    assert scene.notes == {conversions.ABSENT_TILES}
 
 
 def test_a_geotiffs_mask_marks_what_has_no_data(tmp_path):

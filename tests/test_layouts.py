@@ -20,9 +20,8 @@ import nextlook
 from nextlook import NextlookWarning, Table, UsageError
 from nextlook.data.readers import read_data
 from nextlook.scenes.conversions import Decoding
-from nextlook.scenes.images import read_image
 
-from toys import corner_images, run, train_tiny
+from toys import corner_images, read_image, run, train_tiny
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(is no better than|There are only|too few)")
 

@@ -11,9 +11,8 @@ from scipy.io import savemat
 
 from nextlook import NextlookWarning, UsageError
 from nextlook.data.readers import read_data
-from nextlook.scenes.images import read_image
 
-from toys import write_folders
+from toys import read_image, write_folders
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), dtype=np.uint8)
 ROWS = IMAGES.transpose(0, 3, 1, 2).reshape(6, -1)

@@ -15,7 +15,7 @@ from nextlook.data.cache import ImageCache
 from nextlook.data.dataset import Example, fingerprint
 from nextlook.progress import quietly
 from nextlook.scenes.images import open_scene
-from nextlook.scenes.levels import at_level, block_means
+from nextlook.scenes.resample import block_means
 from nextlook.sensors.pyramid import PyramidSensor
 
 SIDES = st.integers(1, 70)
@@ -75,12 +75,12 @@ def test_a_tiled_file_gives_its_levels_from_few_tiles_and_keeps_its_fingerprint(
         coarse = means(scene, 2)[: size[0] // 4, : size[1] // 4].round().astype(np.uint8)
         file.write(coarse, tile=(32, 32), subfiletype=1)
     tiled = open_scene(tmp_path / "a.tif")
-    np.testing.assert_allclose(at_level(tiled, 3, Box(1, 2, 8, 12)), means(scene, 3)[1:9, 2:14], atol=0.51)
+    np.testing.assert_allclose(tiled.read(3, Box(1, 2, 8, 12)), means(scene, 3)[1:9, 2:14], atol=0.51)
     assert tiled.fetched == (1, 32 * 32 * 3)
-    np.testing.assert_allclose(at_level(tiled, 1, Box(9, 2, 8, 12)), means(scene, 1)[9:17, 2:14], atol=1e-3)
+    np.testing.assert_allclose(tiled.read(1, Box(9, 2, 8, 12)), means(scene, 1)[9:17, 2:14], atol=1e-3)
     assert tiled.fetched[0] == 3
-    assert at_level(tiled, 2, Box(0, 0, *means(scene, 2).shape[:2])).shape == means(scene, 2).shape
-    assert fingerprint(tiled) == fingerprint(scene)
+    assert tiled.read(2, Box(0, 0, *means(scene, 2).shape[:2])).shape == means(scene, 2).shape
+    assert fingerprint(tiled) == fingerprint(open_scene(scene))
 
 
 @pytest.mark.parametrize(
@@ -89,11 +89,11 @@ def test_a_tiled_file_gives_its_levels_from_few_tiles_and_keeps_its_fingerprint(
 def test_the_cache_keeps_each_level(dtype, channels):
     scenes = [noise(150, 261, channels, dtype), noise(70, 33, channels, dtype)]
     stored = ImageCache([Example(scene, "a") for scene in scenes]).decoded(None, quietly).canvases
-    np.testing.assert_array_equal(stored[1].whole(), scenes[1])
+    np.testing.assert_array_equal(stored[1].read(), scenes[1])
     for level in range(5):
         window = Box(0, 0, 150 >> level, 261 >> level)
         np.testing.assert_allclose(
-            at_level(stored[0], level, window), means(scenes[0], level)[window.slices], atol=1.5
+            stored[0].read(level, window), means(scenes[0], level)[window.slices], atol=1.5
         )
 
 

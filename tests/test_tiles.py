@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 import nextlook
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes import limits, tiff, tiles
-from nextlook.scenes.images import open_scene, read_image
+from nextlook.scenes.images import open_scene
 from nextlook.scenes.resample import resize
 
-from toys import assert_same_trace, corner_images, train_tiny
+from toys import assert_same_trace, corner_images, read_image, train_tiny
 
 NOISE = np.random.default_rng(0).integers(0, 256, (70, 90, 3), dtype=np.uint8)
 LAYOUTS = {
@@ -64,7 +64,7 @@ def tiled(request, tmp_path_factory):
 
 @given(st.integers(0, 69), st.integers(0, 89), st.integers(1, 70), st.integers(1, 90))
 def test_a_window_is_that_of_the_whole(tiled, top, left, height, width):
-    assert isinstance(tiled, tiles.TiledPixels)
+    assert isinstance(tiled, tiles.TiledScene)
     slices = nextlook.Box(top, left, height, width).slices
     np.testing.assert_array_equal(tiled[slices], NOISE[slices])
 

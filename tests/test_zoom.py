@@ -25,7 +25,7 @@ from nextlook.methods.zoom.observer import Tally
 from nextlook.methods.zoom.proposals import novelty
 from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for
 from nextlook.methods.zoom.views import Views
-from nextlook.scenes.levels import block_means
+from nextlook.scenes.resample import block_means
 from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.training.batches import SceneBatch
 from nextlook.training.options import Options

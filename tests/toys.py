@@ -14,6 +14,7 @@ from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.methods.registry import METHODS
 from nextlook.model.config import ModelConfig
+from nextlook.scenes.images import open_scene
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training.batches import CanvasBatch
 from nextlook.training.options import Options, read_config
@@ -200,3 +201,7 @@ def batch():
     """For the agents of `build`."""
     generator, sensor = torch.Generator().manual_seed(0), PatchSensor(GEOMETRY, Preprocessing(**_UNITS))
     return batch_of(sensor, torch.randn(6, 9, 12, 2, generator=generator), torch.arange(6) % 3, generator)
+
+
+def read_image(source):
+    return open_scene(source).read()

@@ -13,10 +13,8 @@ from nextlook.core.boxes import box_centres
 from nextlook.core.geometry import Grid, as_grid
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import random_start
-from nextlook.data.dataset import read_whole
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.model.model import Model, PolicyMaker, classifier_of
-from nextlook.scenes.conversions import Notes
 from nextlook.scenes.images import name_of
 
 try:
@@ -89,7 +87,7 @@ class GlimpseEnv(Env[Observation, int]):
         super().reset(seed=seed)
         example = self._selection.examples[index := int(self.np_random.integers(self._selection.count))]
         try:
-            self._scene = read_whole(example.source, Notes(), example.decoding, keep_tiles=True)
+            self._scene = example.open()
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name_of(example.source, index)}: {error}") from None
         self._label = self._model.classes.index(example.label)

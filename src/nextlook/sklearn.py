@@ -135,7 +135,7 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _cases(self, X: Any) -> Iterator[Case]:
         for image in self._images(X):
-            scene = open_scene(image, None, classifier_of(self.model_).config.decoding)
+            scene = open_scene(image, classifier_of(self.model_).config.decoding)
             yield Case(scene, label=0, seed=derive(self.random_state or 0, fingerprint(scene)))
 
     def _images(self, X: Any, is_fitting: bool = False) -> Any:

@@ -13,13 +13,12 @@ from torch import Tensor
 
 from nextlook.core import seeds
 from nextlook.core.geometry import as_grid
-from nextlook.core.scene import LazyPixels, Scene
+from nextlook.core.scene import Scene
 from nextlook.data.cache import UNKNOWN, ImageCache
 from nextlook.data.dataset import (
     UNSPLIT,
     Example,
     Splits,
-    decode,
     evenly_spaced,
     known_by_index,
     other_fingerprints,
@@ -33,6 +32,7 @@ from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
 from nextlook.progress import quietly, tell
+from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import name_of
 from nextlook.scenes.resample import resize
@@ -44,7 +44,7 @@ _USUAL_TYPES: dict[float | None, list[str]] = {
     None: ["float32", "float64", "int16", "int32"],
 }
 _SLOW_BATCH = 32  # so that several processes share a few hundred large scenes evenly
-_NO_SCENE = np.zeros((0, 0, 0), np.uint8)
+_NO_SCENE = ArrayScene(np.zeros((0, 0, 0), np.uint8))
 
 Outcome = TypeVar("Outcome")
 
@@ -178,15 +178,13 @@ class _Opener:
 
     def cases(self, indices: list[int]) -> Iterator[Case]:
         model, examples, config = self._model, self._selection.examples, self._model.config
-        opened = decode(
-            examples, indices, self._skipped, config.decoding, keep_tiles=model.space.canvas is None
-        )
-        for index, scene, notes in opened:
+        for index in indices:
             example, name = examples[index], name_of(examples[index].source, index)
             try:
+                scene = replace(example, decoding=config.decoding).open(model.space.canvas is not None)
                 config.preprocessing.conform(np.zeros((1, 1, scene.shape[2]), np.float32), scene.dtype)
                 model.space.check_size(scene.shape[:2])
-                self._remarks.note(name, model.remarks(scene, notes))
+                self._remarks.note(name, model.remarks(scene))
             except UnreadableImageError as error:
                 self._skipped.append(Problem(name, str(error)))
                 continue
@@ -214,12 +212,12 @@ class _Opener:
 
     def _part(self, index: int, scene: Scene) -> str | None:
         """That of the model's own data which holds the image, or a converted copy of it."""
-        if isinstance(scene, LazyPixels):  # its fingerprint takes every tile, so it is kept in the cache
+        if scene.is_lazy:  # its fingerprint takes every tile, so it is kept in the cache
             part = self._part_of.get(int(self._cache.survey([index], quietly)[0]["fingerprint"][0]))
         else:
             units = self._model.config.preprocessing
             types = self._model.config.types or _USUAL_TYPES.get(units.white, _USUAL_TYPES[None])
-            copies = other_fingerprints(scene, types, units.white, units.channels)
+            copies = other_fingerprints(scene.read(), types, units.white, units.channels)
             images = chain([self._selection.examples[index].identity(scene)], copies)
             part = next(filter(None, map(self._part_of.get, images)), None)
         return "train" if part == INHERITED else part

@@ -18,13 +18,12 @@ from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Su
 from nextlook.core.interfaces import First
 from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule, options_among
 from nextlook.core.policies import RandomPolicy, chosen_variant
-from nextlook.core.scene import LazyPixels
 from nextlook.core.seeds import derive
-from nextlook.core.spreadsheets import as_csv
 from nextlook.core.trace import Trace
 from nextlook.data.dataset import Splits
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import output_path
+from nextlook.data.spreadsheets import as_csv
 from nextlook.distributed import Ranks, joined
 from nextlook.errors import UsageError, warn
 from nextlook.files import atomic_write, make_folder
@@ -180,7 +179,7 @@ def _measured(
 
     def play(batch: list[Case]) -> list[_Played]:
         whole = scorer.play(batch)
-        fetched = [case.scene.fetched if isinstance(case.scene, LazyPixels) else None for case in batch]
+        fetched = [case.scene.fetched for case in batch]
         stopped = led.play(batch, options) if may_stop or costs_of(options) != Costs() else []
         runs = whole, stopped, race.play([case for case in batch if case.index in raced])
         if ranks.size > 1 or led.is_slow:  # the maps of a large scene are large

@@ -18,7 +18,7 @@ from nextlook.files import atomic_write, make_folder
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots import layout, page
 from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of
-from nextlook.scenes.conversions import Notes, Tally
+from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import name_of, open_scene
 
 MAX_STEPS_DRAWN = 256
@@ -59,8 +59,8 @@ def explain(
     for number, image in enumerate(images, start=1):
         name = name_of(image, number)
         try:
-            scene = open_scene(image, notes := Notes(), classifier.config.decoding)
-            trace, remarks = classifier.look(scene, notes, seed, options, COMPLETIONS)
+            scene = open_scene(image, classifier.config.decoding)
+            trace, remarks = classifier.look(scene, seed, options, COMPLETIONS)
             picture, patches = picture_of(scene), patches_of(scene, trace, classifier.space)
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None

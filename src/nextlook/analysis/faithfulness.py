@@ -1,8 +1,6 @@
 """Whether an answer rests on the places that were chosen: hide them, and look again."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +9,10 @@ from nextlook.analysis.estimates import Interval, mean
 from nextlook.core.boxes import Box
 from nextlook.core.options import EpisodeOptions, without_stopping
 from nextlook.core.policies import RandomPolicy
-from nextlook.core.preprocessing import white_of
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.scene import LazyPixels, Pixels, Scene
 from nextlook.core.trace import Trace
 from nextlook.model.classifier import Case, Classifier
-from nextlook.scenes.conversions import with_gaps
+from nextlook.scenes.views import hidden
 
 _MOST, _MOST_SLOW = 1_000, 100  # images
 
@@ -31,50 +27,6 @@ class Faithfulness:
     interval: Interval | None  # 95%, of the difference
 
 
-@dataclass(frozen=True)
-class _Hidden(LazyPixels):
-    """A tiled scene as a pyramid reads it, without data in some boxes."""
-
-    scene: LazyPixels
-    boxes: Sequence[Box]
-    white: float | None
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.scene.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32)
-
-    def at_level(self, level: int, window: Box) -> Pixels:
-        moved = [
-            Box((top >> level) - window.top, (left >> level) - window.left, height >> level, width >> level)
-            for top, left, height, width in self.boxes
-        ]
-        pixels = self.scene.at_level(level, window).astype(np.float32) / (
-            white_of(self.scene.dtype) or self.white or 1
-        )
-        return _without(pixels, moved, self.white)
-
-    def __getitem__(self, slices: tuple[slice, slice]) -> Scene:
-        raise NotImplementedError
-
-    def whole(self) -> Pixels:
-        raise NotImplementedError
-
-    def resampled(self, rows: NDArray[np.float32], columns: NDArray[np.float32]) -> NDArray[np.float32]:
-        raise NotImplementedError
-
-
-def _without(pixels: Pixels, boxes: Sequence[Box], white: float | None) -> Pixels:
-    """A model sees its training images' mean where there is no data."""
-    hidden = with_gaps(pixels, False) / (1 if white_of(pixels.dtype) else white or 1)
-    for top, left, height, width in boxes:
-        hidden[max(0, top) : max(0, top + height), max(0, left) : max(0, left + width)] = np.nan
-    return hidden
-
-
 class Hiding:
     """Gathers the falls of the first few images."""
 
@@ -84,11 +36,7 @@ class Hiding:
 
     def add(self, batch: list[Case]) -> None:
         model, options = self._model, self._options
-        can_hide = [
-            case
-            for case in batch
-            if isinstance(model.space, Pyramid) or not isinstance(case.scene, LazyPixels)
-        ]
+        can_hide = [case for case in batch if isinstance(model.space, Pyramid) or not case.scene.is_lazy]
         if not (batch := can_hide[: (_MOST_SLOW if model.is_slow else _MOST) - len(self._falls)]):
             return
         own = model.play(batch, options)
@@ -133,13 +81,7 @@ class Hiding:
         return boxes[trace.starts_at_random :]
 
     def _hidden(self, case: Case, boxes: list[Box]) -> Case:
-        scene, white = case.scene, self._model.config.preprocessing.white
-        return replace(
-            case,
-            scene=_Hidden(scene, boxes, white)
-            if isinstance(scene, LazyPixels)
-            else _without(scene, boxes, white),
-        )
+        return replace(case, scene=hidden(case.scene, boxes, self._model.config.preprocessing.white))
 
 
 def _moved_at_random(boxes: list[Box], case: Case) -> list[Box]:

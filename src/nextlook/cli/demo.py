@@ -21,7 +21,6 @@ from nextlook.data.readers import read_data
 from nextlook.files import atomic_write, make_folder
 from nextlook.model.model import classifier_of
 from nextlook.progress import progress_bar
-from nextlook.scenes.images import read_image
 from nextlook.training.folder import earlier_run
 
 SAMPLE = Path(nextlook.__file__).parent / "data" / "sample"
@@ -84,7 +83,7 @@ def _new_folder() -> Path:
 def _write_test_digits(model: nextlook.Model, folder: Path) -> list[Path]:
     """A few digits that the model was not trained on, picked without regard to its answers."""
     test = set(classifier_of(model).splits["test"].tolist())
-    unseen = [e for e in read_data(SAMPLE)[UNSPLIT] if fingerprint(read_image(e.source)) in test]
+    unseen = [e for e in read_data(SAMPLE)[UNSPLIT] if fingerprint(e.open()) in test]
     make_folder(folder)
     paths = []
     for index in evenly_spaced(len(unseen), _EXPLAINED + 1)[1:]:

@@ -22,7 +22,7 @@ from nextlook.cli.flags import (
     MovedBackbone,
     OwnMethod,
 )
-from nextlook.core.spreadsheets import Row, as_csv
+from nextlook.data.spreadsheets import Row, as_csv
 from nextlook.errors import UnreadableImageError, UsageError, warn
 from nextlook.progress import tell
 
@@ -69,14 +69,14 @@ def predict(
     from nextlook.distributed import joined
     from nextlook.files import atomic_file, atomic_write, make_folder
     from nextlook.model.model import classifier_of
-    from nextlook.scenes.conversions import Notes, Tally
+    from nextlook.scenes.conversions import Tally
     from nextlook.scenes.images import open_scene
 
     def answer(path: Path) -> _Answer:
         try:
-            scene = open_scene(path, notes := Notes(), classifier.config.decoding)
+            scene = open_scene(path, classifier.config.decoding)
             options = usual or _on(episodes, path)
-            trace, remarks = classifier.look(scene, notes, first_seed, options)
+            trace, remarks = classifier.look(scene, first_seed, options)
         except UnreadableImageError as error:
             line = json.dumps({"path": str(path), "error": str(error)}) if as_json else None
             return _Answer(path, line, [str(path), *[None] * (len(header) - 2), str(error)], error=str(error))

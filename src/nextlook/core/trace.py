@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from nextlook.core import maps, reasons
 from nextlook.core.boxes import Box, box_centres, union_areas
+from nextlook.core.scene import Georeference
 from nextlook.core.space import Space
 
 _LEAST_SUPPORT = math.log(1.5)
@@ -100,7 +101,7 @@ class Trace:
     appearance: NDArray[np.float32] | None = field(default=None, repr=False)
     starts_at_random: bool = field(default=True, repr=False)
     without_data: list[Box] = field(default_factory=list, repr=False)
-    georeference: maps.Georeference | None = field(default=None, repr=False)
+    georeference: Georeference | None = field(default=None, repr=False)
     _score_space: Space | None = field(default=None, repr=False)
 
     @property

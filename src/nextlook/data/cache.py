@@ -16,12 +16,12 @@ from nextlook.core.progress import Show
 from nextlook.core.scene import Pixels, Scene
 from nextlook.data import pyramids, store
 from nextlook.data.canvases import CANVAS_FIELDS, Canvases, Stored, canvas_facts, to_canvas
-from nextlook.data.dataset import Example, read_whole
+from nextlook.data.dataset import Example
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
 from nextlook.distributed import Ranks
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes.conversions import EVERY, USUAL, Notes, Tally
+from nextlook.scenes.conversions import EVERY, USUAL, Tally
 from nextlook.scenes.images import Encoded, name_of
 
 UNKNOWN = -1  # the fingerprint of an unreadable image
@@ -159,9 +159,9 @@ class ImageCache:
 
     def _read(self, place: int, keep_tiles: bool) -> tuple[Scene, tuple[float, ...]]:
         """With its facts, as in `_SURVEY_FIELDS`."""
-        scene = read_whole(self._sources[place], notes := Notes(), self._decoding, keep_tiles=keep_tiles)
-        bits = sum(1 << EVERY.index(name) for name in notes)
-        return scene, (self._examples[place].identity(scene), *scene.shape, bits, notes.pixel_size or 0)
+        scene = self._examples[place].open(loaded=not keep_tiles)
+        bits = sum(1 << EVERY.index(name) for name in scene.notes)
+        return scene, (self._examples[place].identity(scene), *scene.shape, bits, scene.pixel_size or 0)
 
     def _remember(self, rows: store.Index) -> None:
         """For later surveys, whatever their canvas."""

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.preprocessing import Preprocessing, to_channels, to_training_units, white_of
-from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.scene import Pixels, Scene
 from nextlook.data.dataset import require_finite
 from nextlook.data.store import Index, gathered
-from nextlook.scenes.resample import resize
+from nextlook.scenes.arrays import ArrayScene
+from nextlook.scenes.resample import in_type, resize
 
 CANVAS_FIELDS = [("type", "S1"), ("channels", "i4"), ("white", "f8"), ("peak", "f8")]
 
@@ -24,11 +25,11 @@ _STATISTICS_CHUNK = 1 << 18
 
 def to_canvas(scene: Scene, height: int, width: int) -> Pixels:
     """The image at the canvas's size, in its own type, which keeps 8-bit data small."""
-    if not isinstance(scene, LazyPixels) and scene.shape[:2] == (height, width):
-        return scene
+    if not scene.is_lazy and scene.size == (height, width):
+        return scene.read()
     values = resize(scene, height, width)
     require_finite(values)
-    return values if scene.dtype.kind in "bf" else values.round().astype(scene.dtype)
+    return in_type(values, scene.dtype)
 
 
 def canvas_facts(canvas: Pixels) -> tuple[str, int, float, float]:
@@ -103,10 +104,12 @@ class Stored(ABC):
 class Canvases(Stored):
     size: tuple[int, int]
 
-    def __getitem__(self, place: int) -> Pixels:
+    def __getitem__(self, place: int) -> Scene:
         row = self.rows[place]
-        return np.ndarray(
-            (*self.size, int(row["channels"])), row["type"].decode(), self.content.data, int(row["start"])
+        return ArrayScene(
+            np.ndarray(
+                (*self.size, int(row["channels"])), row["type"].decode(), self.content.data, int(row["start"])
+            )
         )
 
     def stacked(self, places: NDArray[np.int64], channels: int, white: float | None) -> Tensor:

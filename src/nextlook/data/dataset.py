@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
@@ -12,13 +12,11 @@ import numpy as np
 
 from nextlook.core.boxes import Box
 from nextlook.core.preprocessing import white_of
-from nextlook.core.scene import LazyPixels, Pixels, Scene
-from nextlook.data.problems import Problem
+from nextlook.core.scene import Pixels, Scene
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
-from nextlook.scenes.conversions import USUAL, Decoding, Notes, note_gaps
-from nextlook.scenes.images import name_of, open_scene
-from nextlook.scenes.limits import fits_memory
-from nextlook.scenes.tiles import TiledPixels
+from nextlook.scenes.arrays import ArrayScene
+from nextlook.scenes.conversions import USUAL, Decoding
+from nextlook.scenes.images import open_scene
 
 UNSPLIT = "all"  # the name of the only split of data that came without any
 
@@ -43,6 +41,14 @@ class Example:
     index_key: int | None = None  # in place of a fingerprint, if its pixels change from one read to the next
     site: str | None = None  # such as a hospital or a line, for which `eval` gives figures of its own
     decoding: Decoding = USUAL
+
+    def open(self, loaded: bool = False) -> Scene:
+        """With `loaded`, even a tiled file is decoded if it fits in memory, so that any fault shows."""
+        scene = open_scene(self.source, self.decoding)
+        scene = scene.loaded() if loaded else scene
+        if not scene.is_lazy:
+            require_finite(scene.read())
+        return scene
 
     def identity(self, scene: Scene) -> int:
         """From its pixels, as they were read."""
@@ -123,7 +129,7 @@ def sorted_classes(labels: Iterable[str]) -> list[str]:
 def fingerprint(scene: Scene) -> int:
     """63 bits that identify an image by its content, wherever and under whatever name it is stored."""
     digest = blake2b(f"{scene.shape}{scene.dtype.str}".encode(), digest_size=8)
-    for piece in scene.identity() if isinstance(scene, TiledPixels) else [np.ascontiguousarray(scene).data]:
+    for piece in scene.identity():
         digest.update(piece)
     return int.from_bytes(digest.digest(), "little") >> 1
 
@@ -141,45 +147,12 @@ def other_fingerprints(
             values = pixels.astype(np.float64) * was / now
             with np.errstate(invalid="ignore", over="ignore"):
                 copy = (values if dtype.kind == "f" else values.round()).astype(dtype)
-            yield fingerprint(copy)
-
-
-def read_whole(source: Any, notes: Notes, decoding: Decoding, *, keep_tiles: bool = False) -> Scene:
-    """A data set's image, fully decoded so that any fault shows.
-
-    A tiled file stays on disk if it is too large for that, or with `keep_tiles`.
-    """
-    scene = open_scene(source, notes, decoding)
-    if isinstance(scene, LazyPixels):
-        if keep_tiles or not fits_memory(*scene.shape):
-            return scene
-        note_gaps(scene := scene.whole(), notes)
-    require_finite(scene)
-    return scene
+            yield fingerprint(ArrayScene(copy))
 
 
 def require_finite(pixels: Pixels) -> None:
     if pixels.dtype.kind == "f" and np.isinf(pixels).any():
         raise UnreadableImageError("The pixels hold infinity. Put NaN where there is no data.")
-
-
-def decode(
-    examples: Sequence[Example],
-    indices: Iterable[int],
-    skipped: list[Problem],
-    decoding: Decoding = USUAL,
-    *,
-    keep_tiles: bool = False,
-) -> Iterator[tuple[int, Scene, Notes]]:
-    """Each readable image with its index. The others go to `skipped`."""
-    for index in indices:
-        source, notes = examples[index].source, Notes()
-        try:
-            scene = read_whole(source, notes, decoding, keep_tiles=keep_tiles)
-        except UnreadableImageError as error:
-            skipped.append(Problem(name_of(source, index), str(error)))
-        else:
-            yield index, scene, notes
 
 
 def evenly_spaced(total: int, most: int | None) -> list[int]:

@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core import seeds
-from nextlook.data.dataset import UNSPLIT, Example, decode, fingerprint
+from nextlook.data.dataset import UNSPLIT, Example, fingerprint
 from nextlook.data.large_scenes import write_scenes
 from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.splitting import set_aside
-from nextlook.errors import UsageError
+from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import atomic_write, make_folder
 from nextlook.progress import Show, quietly
+from nextlook.scenes.images import name_of, open_scene
 
 Labelled = tuple[NDArray[np.uint8], NDArray[np.str_]]  # images (n, height, width[, channels]) and labels
 
@@ -142,7 +143,7 @@ def _digit_splits(source: Path, seed: int) -> dict[str, Labelled]:
     given = read_data(source)
     splits = {name: _digits(given[name]) for name in _SPLITS[1:] if name in given}
     digits, labels = _digits([*given.get("train", []), *given.get(UNSPLIT, [])])
-    fingerprints = np.array([fingerprint(digit) for digit in digits])
+    fingerprints = np.array([fingerprint(open_scene(digit)) for digit in digits])
     for name, members in set_aside(fingerprints, labels.tolist(), {*_SPLITS[1:]} - {*splits}, seed).items():
         if (chosen := np.isin(fingerprints, members)).any():
             splits[name] = digits[chosen], labels[chosen]
@@ -152,7 +153,12 @@ def _digit_splits(source: Path, seed: int) -> dict[str, Labelled]:
 def _digits(examples: list[Example]) -> Labelled:
     skipped: list[Problem] = []
     images: dict[int, Any] = {}
-    for index, pixels, _ in decode(examples, range(len(examples)), skipped):
+    for index, example in enumerate(examples):
+        try:
+            pixels = example.open().read()
+        except UnreadableImageError as error:
+            skipped.append(Problem(name_of(example.source, index), str(error)))
+            continue
         fits = pixels.dtype == np.uint8 and all(_PIECE <= side <= _SCENE for side in pixels.shape[:2])
         if not fits or pixels.shape != next(iter(images.values()), pixels).shape:
             raise UsageError(

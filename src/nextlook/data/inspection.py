@@ -9,12 +9,10 @@ import numpy as np
 
 from nextlook.core.preprocessing import white_of
 from nextlook.core.progress import progress_bar
-from nextlook.core.scene import LazyPixels
 from nextlook.data.canvases import dim_type, odd_channels
 from nextlook.data.dataset import (
     Example,
     check_classes,
-    read_whole,
     require_finite,
     sorted_classes,
     strangers,
@@ -25,9 +23,8 @@ from nextlook.data.problems import Problem
 from nextlook.data.readers import read_data
 from nextlook.data.splitting import straddling_groups
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes.conversions import Decoding, Notes, Tally
+from nextlook.scenes.conversions import Decoding, Tally
 from nextlook.scenes.images import name_of
-from nextlook.scenes.tiles import TiledPixels
 
 _NO_SHARED_CLASS = "This split shares no class with training, so its folders are probably not classes."
 
@@ -70,7 +67,7 @@ class _Image:
     fingerprint: int
     shape: tuple[int, ...]
     type: str
-    conversions: set[str]
+    conversions: frozenset[str]
     peak: float  # as a share of white; NaN if that is unknown
 
 
@@ -135,15 +132,14 @@ def check(
 
 def _inspect(place: int, split: str, example: Example) -> _Image | Problem:
     name = name_of(example.source, place)
-    notes = Notes()
     try:
-        scene = read_whole(example.source, notes, example.decoding)
-        for piece in scene.pieces() if isinstance(scene, TiledPixels) else ():
+        scene = example.open(loaded=True)
+        for piece in scene.pieces():
             require_finite(piece)
-        peak = np.nan if isinstance(scene, LazyPixels) else np.fmax.reduce(scene, axis=None)
+        peak = np.nan if scene.is_lazy else np.fmax.reduce(scene.read(), axis=None)
         share = peak / (white_of(scene.dtype) or np.nan)
         return _Image(
-            name, split, example, example.identity(scene), scene.shape, scene.dtype.name, notes, share
+            name, split, example, example.identity(scene), scene.shape, scene.dtype.name, scene.notes, share
         )
     except UnreadableImageError as error:
         return Problem(name, str(error))

@@ -19,7 +19,7 @@ from nextlook.core.files import make_folder, partial_beside
 from nextlook.core.progress import Show
 from nextlook.data.parallel import in_parallel
 from nextlook.errors import UsageError
-from nextlook.scenes.levels import block_means
+from nextlook.scenes.resample import block_means
 
 Digits = tuple[NDArray[np.uint8], NDArray[np.str_]]  # (n, height, width) and their labels
 Drawn = tuple[str, list[Box]]  # a scene's label, and where its evidence is

@@ -14,12 +14,13 @@ from PIL import Image
 from nextlook.core.boxes import Box
 from nextlook.core.preprocessing import Preprocessing, to_channels, to_training_units
 from nextlook.core.pyramid import extents
-from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.scene import Pixels, Scene, Weights
 from nextlook.data.canvases import CANVAS_FIELDS, Stored, canvas_facts, moments_of, pooled_preprocessing
 from nextlook.data.dataset import evenly_spaced, require_finite
+from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.conversions import Decoding
 from nextlook.scenes.images import open_scene
-from nextlook.scenes.levels import Levels, at_level, block_means
+from nextlook.scenes.resample import block_means
 
 FIELDS = [*CANVAS_FIELDS, ("first", "i4")]  # the finest level that is stored
 
@@ -32,9 +33,9 @@ _STATISTICS_SCENES = 64
 def packed(scene: Scene) -> tuple[Pixels, tuple[Any, ...]]:
     """Its levels one after another, in its own type, and their facts as in `FIELDS`."""
     size, first = np.array(scene.shape[:2]), 0
-    while isinstance(scene, LazyPixels) and extents(size, first).prod() > _LARGEST_COPIED:
+    while scene.is_lazy and extents(size, first).prod() > _LARGEST_COPIED:
         first += 1
-    levels = [at_level(scene, first, Box(0, 0, *extents(size, first).tolist()))]
+    levels = [scene.read(first)]
     require_finite(levels[0])
     for _ in _stored_levels(size, first)[1:]:
         levels.append(_halved(levels[-1]))
@@ -43,6 +44,23 @@ def packed(scene: Scene) -> tuple[Pixels, tuple[Any, ...]]:
     else:
         levels = [each.astype(np.float32, copy=False) for each in levels]
     return np.concatenate([each.ravel() for each in levels]), (*canvas_facts(levels[0]), first)
+
+
+class Levels(Scene):
+    """A scene with some of its levels at hand. It is opened only for the others."""
+
+    def __init__(self, opened: Callable[[], Scene], stored: dict[int, Pixels], size: tuple[int, int]) -> None:
+        self._opened, self.stored, finest = opened, stored, next(iter(stored.values()))
+        self.shape, self.dtype = (*size, finest.shape[2]), finest.dtype
+
+    def _read(self, level: int, box: Box) -> Pixels:
+        nearest = max((each for each in self.stored if each <= level), default=None)
+        if nearest is None:
+            return self._opened().read(level, box)
+        return ArrayScene(self.stored[nearest]).read(level - nearest, box)
+
+    def resampled(self, rows: Weights, columns: Weights) -> NDArray[np.float32]:
+        return self._opened().resampled(rows, columns)
 
 
 @dataclass(frozen=True)
@@ -56,7 +74,11 @@ class Pyramids(Stored):
             shape = *extents(size, level).tolist(), int(row["channels"])
             levels[level] = np.ndarray(shape, row["type"].decode(), self.content.data, start)
             start += levels[level].nbytes
-        return Levels(self.opened[place] if row["first"] else lambda: levels[0], levels, tuple(size.tolist()))
+        return Levels(
+            self.opened[place] if row["first"] else lambda: ArrayScene(levels[0]),
+            levels,
+            tuple(size.tolist()),
+        )
 
     def among(self, places: NDArray[np.int64]) -> Self:
         return replace(self, rows=self.rows[places], opened=[self.opened[place] for place in places])
@@ -80,7 +102,7 @@ class Pyramids(Stored):
 
 def openers(sources: Sequence[Any], decoding: Decoding) -> list[Callable[[], Scene]]:
     """A few files stay open, since a batch reads each of its scenes many times."""
-    opened = lru_cache(_OPEN_FILES)(lambda place: open_scene(sources[place], None, decoding))
+    opened = lru_cache(_OPEN_FILES)(lambda place: open_scene(sources[place], decoding))
     return [partial(opened, place) for place in range(len(sources))]
 
 

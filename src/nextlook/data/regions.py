@@ -13,7 +13,6 @@ from nextlook.core.boxes import Box
 from nextlook.core.options import MAX_FORBIDDEN
 from nextlook.data.formats.annotations import GEOJSON, Ring, in_pixels, mask_of, shapes_in
 from nextlook.errors import UsageError
-from nextlook.scenes.conversions import Notes
 from nextlook.scenes.images import open_scene
 
 _CELLS = 1_024  # along the longer side, at most
@@ -35,10 +34,11 @@ def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
     >>> read_regions("cloud.png")
     [Box(top=0, left=8, height=4, width=8)]
     """
-    path, notes = Path(file), Notes()
+    path = Path(file)
     if not path.is_file():
         raise UsageError(f"There is no mask or GeoJSON file at {path}. Check the path.")
-    size = None if image is None else open_scene(image, notes).shape[:2]
+    scene = None if image is None else open_scene(image)
+    size, place = (None, None) if scene is None else (scene.size, scene.georeference)
     if path.suffix.lower() not in GEOJSON:
         mask = mask_of(path)
         height, width = size or mask.shape
@@ -49,7 +49,7 @@ def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
             )
         return _covering(mask, height / len(mask), width / mask.shape[1])
     polygons = [
-        [in_pixels(ring, None if shape.is_in_pixels else notes.georeference) for ring in shape.rings]
+        [in_pixels(ring, None if shape.is_in_pixels else place) for ring in shape.rings]
         for shape in shapes_in(path)
     ]
     if not polygons:
@@ -58,7 +58,7 @@ def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
     height, width = size or map(math.ceil, reach)
     cell = math.ceil(max(height, width) / _CELLS)
     if not (cells := _painted(polygons, height, width, cell)).any():
-        units = "the scene's own map projection" if notes.georeference else "the scene's pixels"
+        units = "the scene's own map projection" if place else "the scene's pixels"
         raise UsageError(f"The polygons of {path} all lie outside the scene. Save them in {units}.")
     return _covering(cells, cell, cell)
 

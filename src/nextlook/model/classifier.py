@@ -15,7 +15,7 @@ from nextlook.core.loop import Loop
 from nextlook.core.options import EpisodeOptions, costs_of
 from nextlook.core.policies import chosen_variant
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.scene import LazyPixels, Scene
+from nextlook.core.scene import Scene
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace
 from nextlook.data.splitting import SplitRecord
@@ -23,7 +23,7 @@ from nextlook.methods.base import Method
 from nextlook.model import departures
 from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.model.identity import Identity, digest_of
-from nextlook.scenes.conversions import NODATA, Notes
+from nextlook.scenes.conversions import NODATA
 
 # Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
 _BATCH_BYTES = 64 << 20
@@ -138,26 +138,26 @@ class Classifier:
         return loop
 
     def look(
-        self, scene: Scene, notes: Notes, seed: int, options: EpisodeOptions, completions: int = 0
+        self, scene: Scene, seed: int, options: EpisodeOptions, completions: int = 0
     ) -> tuple[Trace, set[str]]:
         """One episode, and the `remarks` on its scene."""
         loop = self.loop([scene.shape[:2]], [seed], options, completions)
-        if departures.other_magnification(scene, notes, self.config, self.space):
+        if departures.other_magnification(scene, self.config, self.space):
             loop.depart("resolution")
         trace = loop.run([scene])[0]
-        if scene.dtype.kind == "f" and (isinstance(scene, LazyPixels) or NODATA in notes):
+        if scene.dtype.kind == "f" and (scene.is_lazy or NODATA in scene.notes):
             blank = [box for box in trace.evidence if departures.lacks_data(scene[box.slices])]
             trace = replace(trace, without_data=blank)
-        trace = trace if notes.georeference is None else replace(trace, georeference=notes.georeference)
-        return trace, self.remarks(scene, notes)
+        trace = trace if scene.georeference is None else replace(trace, georeference=scene.georeference)
+        return trace, self.remarks(scene)
 
-    def remarks(self, scene: Scene, notes: Notes) -> set[str]:
+    def remarks(self, scene: Scene) -> set[str]:
         """Its conversions, and how it departs from the training images."""
         doubts = (
             departures.other_range(scene, self.config),
-            departures.other_magnification(scene, notes, self.config, self.space),
+            departures.other_magnification(scene, self.config, self.space),
         )
-        return {*notes, *filter(None, doubts)}
+        return {*scene.notes, *filter(None, doubts)}
 
     def play(self, cases: Sequence[Case], options: EpisodeOptions = _USUAL) -> list[Trace]:
         """One batch of episodes. Off a grid, candidates may depend on the size, so each size goes apart."""

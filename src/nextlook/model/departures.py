@@ -1,20 +1,13 @@
 """How a scene differs from a model's training images, in ways that would spoil its answer in silence."""
 
-import math
-
 import numpy as np
 
 from nextlook.core.preprocessing import to_training_units
-from nextlook.core.scene import LazyPixels, Scene
+from nextlook.core.scene import Crop, Scene
 from nextlook.core.space import Space
 from nextlook.model.config import ModelConfig
-from nextlook.scenes.conversions import Notes
 from nextlook.scenes.resample import resize
-from nextlook.scenes.tiles import TiledPixels
-
-ALIKE_SCALES = 1.25  # the greatest ratio of two pixel sizes that passes for one magnification
-
-_SAMPLED = 1 << 20  # pixels
+from nextlook.scenes.views import ALIKE_SCALES
 
 
 def scale_of(pixel_size: float, width: int, space: Space) -> float:
@@ -26,10 +19,10 @@ def in_words(metres: float) -> str:
     return f"{metres * 1e6:.3g} µm" if metres < 1e-3 else f"{metres:.3g} m"
 
 
-def other_magnification(scene: Scene, notes: Notes, config: ModelConfig, space: Space) -> str | None:
-    if notes.pixel_size is None or config.pixel_size is None:
+def other_magnification(scene: Scene, config: ModelConfig, space: Space) -> str | None:
+    if scene.pixel_size is None or config.pixel_size is None:
         return None
-    own = scale_of(notes.pixel_size, scene.shape[1], space)
+    own = scale_of(scene.pixel_size, scene.shape[1], space)
     if 1 / ALIKE_SCALES <= own / config.pixel_size <= ALIKE_SCALES:
         return None
     return (
@@ -43,12 +36,9 @@ def other_range(scene: Scene, config: ModelConfig) -> str | None:
     units = config.preprocessing
     if scene.dtype == np.uint8 and units.white == 255:
         return None
-    if isinstance(scene, LazyPixels):
-        if not isinstance(scene, TiledPixels) or (found := scene.sample()) is None:
-            return None
-        scene = found[0]
-    step = math.isqrt(scene.shape[0] * scene.shape[1] // _SAMPLED) + 1
-    values = to_training_units(scene[::step, ::step].astype(np.float32), scene.dtype, units.white)
+    if (sample := scene.sample()) is None:
+        return None
+    values = to_training_units(sample.astype(np.float32), scene.dtype, units.white)
     if not len(values := values[np.isfinite(values)]):
         return None
     mean, deviation, spread = np.mean(units.mean), max(units.deviation), np.ptp(values)
@@ -65,6 +55,6 @@ def other_range(scene: Scene, config: ModelConfig) -> str | None:
     )
 
 
-def lacks_data(crop: Scene) -> bool:
+def lacks_data(crop: Crop) -> bool:
     """In most of it."""
     return crop.dtype.kind == "f" and bool(np.isnan(resize(crop, 8, 8)).mean() > 0.5)

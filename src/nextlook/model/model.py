@@ -27,8 +27,8 @@ from nextlook.model.identity import Identity
 from nextlook.model.saved_episode import Opening, read_episode, write_episode
 from nextlook.model.storage import model_folder
 from nextlook.nn.backbone import Source, needed_backbone
-from nextlook.scenes.conversions import Notes, Tally
-from nextlook.scenes.images import given_pixels, open_scene
+from nextlook.scenes.conversions import Tally
+from nextlook.scenes.images import as_pixels, open_scene
 from nextlook.sensors.patch import PatchSensor
 
 PolicyMaker = Callable[[Any], Policy]  # from the model's space
@@ -104,10 +104,10 @@ class Model:
         options = options_among(locals())
         if completions < 0:
             raise UsageError(f"The number of completions must be 0 or more, not {completions}.")
-        name, notes = os.fspath(image) if isinstance(image, str | os.PathLike) else None, Notes()
+        name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
         try:
-            scene = open_scene(image, notes, self._classifier.config.decoding)
-            trace, remarks = self._classifier.look(scene, notes, given_or_drawn(seed), options, completions)
+            scene = open_scene(image, self._classifier.config.decoding)
+            trace, remarks = self._classifier.look(scene, given_or_drawn(seed), options, completions)
         except UnreadableImageError as error:
             if name is not None:
                 raise UnreadableImageError(f"{name}: {error}") from None
@@ -196,7 +196,7 @@ class Model:
             write_episode(path, next(iter(self._classifier.digests())), opening, reads)
 
         loop = self._classifier.loop([opening.size], [opening.seed], opening.terms)
-        pixels_of = partial(given_pixels, notes=Notes(), decoding=self._classifier.config.decoding)
+        pixels_of = partial(as_pixels, decoding=self._classifier.config.decoding)
         return Episode(loop, opening.size, pixels_of, write)
 
 

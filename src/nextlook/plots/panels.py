@@ -17,7 +17,6 @@ from nextlook.core.scene import Pixels, Scene
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace, label_index
 from nextlook.plots.seen import covered, seen_through
-from nextlook.scenes.levels import at_level
 from nextlook.scenes.resample import resize
 
 COMPLETIONS = 4  # drawn two by two
@@ -115,9 +114,8 @@ def picture_of(scene: Scene, longest_side: int = _LONGEST_SIDE) -> NDArray[np.fl
     scale = min(1.0, longest_side / max(scene.shape[:2]))
     height, width = (max(1, round(side * scale)) for side in scene.shape[:2])
     # Resampling would spread an infinity, which is allowed where no glimpse falls, over the whole picture.
-    if isinstance(scene, np.ndarray) and scene.dtype.kind == "f":
-        scene = np.where(np.isinf(scene), np.nan, scene)
-    return _as_rgb(_darkest_in_gaps(resize(scene, height, width)), 255 if scene.dtype == np.uint8 else None)
+    finite = scene if scene.is_lazy or scene.dtype.kind != "f" else np.where(np.isinf(scene), np.nan, scene)
+    return _as_rgb(_darkest_in_gaps(resize(finite, height, width)), 255 if scene.dtype == np.uint8 else None)
 
 
 def _darkest_in_gaps(pixels: Pixels) -> Pixels:
@@ -131,7 +129,7 @@ def patches_of(scene: Scene, trace: Trace, space: Space) -> list[NDArray[np.floa
         return []
     windows = map(Box._make, space.windows(trace.positions, np.array(trace.size)).tolist())
     reads = [
-        _darkest_in_gaps(at_level(scene, level, window))
+        _darkest_in_gaps(scene.read(level, window))
         for level, window in zip(trace.positions[:, 0].tolist(), windows, strict=True)
     ]
     low, high = (0, 255) if scene.dtype == np.uint8 else (min(map(np.min, reads)), max(map(np.max, reads)))

@@ -1,7 +1,7 @@
 """What decoding does to a stored image, in any format: its options, what it notes, and how it fails."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -9,9 +9,8 @@ import numpy as np
 from PIL import UnidentifiedImageError
 from pydantic import NonNegativeInt, field_validator
 
-from nextlook.core.maps import Georeference
 from nextlook.core.preprocessing import white_of
-from nextlook.core.scene import Pixels
+from nextlook.core.scene import Georeference, Pixels, Scene
 from nextlook.core.schema import Schema
 from nextlook.errors import UnreadableImageError, listed, warn
 
@@ -48,6 +47,18 @@ LOSSES = {
 # The cache keeps them as bits in this order.
 EVERY = (TURNED, PALETTE, CMYK, ALPHA_DROPPED, WIDENED, MISNAMED, *LOSSES)
 
+METRES = {
+    "nm": 1e-9,
+    "um": 1e-6,
+    "µm": 1e-6,
+    "\\u00b5m": 1e-6,
+    "mm": 1e-3,
+    "cm": 1e-2,
+    "m": 1.0,
+    "micron": 1e-6,
+}
+METRES |= {"nanometer": 1e-9, "micrometer": 1e-6, "millimeter": 1e-3, "centimeter": 1e-2, "meter": 1.0}
+
 _USUAL_FILLS = (-9999, -32767, -32768, -99999, -(2**31))
 
 
@@ -72,10 +83,18 @@ USUAL = Decoding()
 
 
 class Notes(set[str]):
-    """The conversions that one image went through, and what its file states about the world."""
+    """What a decoder finds out: its conversions, and what the file states about the world."""
 
     pixel_size: float | None = None  # in metres
     georeference: Georeference | None = None
+
+    def given_to(self, scene: Scene) -> Scene:
+        scene.notes, scene.pixel_size, scene.georeference = (
+            frozenset(self),
+            self.pixel_size,
+            self.georeference,
+        )
+        return scene
 
 
 class Tally:
@@ -85,7 +104,7 @@ class Tally:
         self.counts = Counter[str]()
         self.first: dict[str, str] = {}
 
-    def note(self, image: str, remarks: set[str], *, at_once: bool = False) -> None:
+    def note(self, image: str, remarks: Iterable[str], *, at_once: bool = False) -> None:
         """With `at_once`, it warns of each loss when it first occurs."""
         for remark in sorted(remarks):
             self.counts[remark] += 1

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import torch
 from PIL import Image
 
-from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.scene import Pixels, Scene
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes import conversions, ome_zarr, pillow, slides
+from nextlook.scenes.arrays import ArrayScene, checked_pixels
 from nextlook.scenes.conversions import USUAL, Decoding, Notes, faults_explained
-from nextlook.scenes.limits import check_extent
-from nextlook.scenes.tiles import TiledPixels
+from nextlook.scenes.tiles import TiledScene
 
 _SLIDE_SUFFIXES = (".svs", ".ndpi", ".scn")
 _TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".qptiff", *_SLIDE_SUFFIXES)
@@ -41,40 +40,35 @@ class Deferred(ABC):
         """Anything else that `open_scene` takes."""
 
 
-def open_scene(source: Any, notes: Notes | None = None, decoding: Decoding = USUAL) -> Scene:
+def open_scene(source: Any, decoding: Decoding = USUAL) -> Scene:
     """A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor.
 
     The pixels' type is kept, unless some may lack data: they are then floats, and NaN there. A tiled file
     stays on disk.
     """
-    wants_notes, notes = notes is not None, Notes() if notes is None else notes
-    source = source.read() if isinstance(source, Deferred) else source
+    source, notes = source.read() if isinstance(source, Deferred) else source, Notes()
+    if isinstance(source, Scene):
+        return source
     if isinstance(source, str | os.PathLike | Encoded):
         with faults_explained():
-            source = _decode(source, notes, decoding)
-    elif not isinstance(source, LazyPixels):
-        source = given_pixels(source, notes, decoding)
-    if (
-        wants_notes
-        and isinstance(source, TiledPixels)
-        and source.dtype.kind in "if"
-        and (found := source.sample())
-    ):
-        sample, is_all = found
-        if is_all or not np.isnan(sample).all():
-            conversions.note_gaps(sample, notes)
-    if isinstance(source, LazyPixels):
-        return source
-    conversions.note_gaps(pixels := as_pixels(source), notes)
-    return pixels
+            decoded = _decode(source, notes, decoding)
+    else:
+        decoded = as_pixels(source, decoding, notes)
+    if not isinstance(decoded, TiledScene):
+        conversions.note_gaps(decoded, notes)
+        return notes.given_to(ArrayScene(decoded))
+    sample = decoded.sample() if decoded.dtype.kind in "if" else None
+    if sample is not None and (decoded.is_all_sampled or not np.isnan(sample).all()):
+        conversions.note_gaps(sample, notes)
+    return notes.given_to(decoded)
 
 
-def given_pixels(array: Any, notes: Notes, decoding: Decoding) -> Pixels:
-    """Those of an array, a tensor or a PIL image."""
+def as_pixels(array: Any, decoding: Decoding = USUAL, notes: Notes | None = None) -> Pixels:
+    """Those of an array, a tensor or a PIL image, such as a live sensor's read."""
     if isinstance(array, Image.Image):
         with faults_explained():
-            array = pillow.pixels_of(array, notes, decoding)
-    return _marked(as_pixels(array), decoding.nodata)
+            array = pillow.pixels_of(array, Notes() if notes is None else notes, decoding)
+    return _marked(array, decoding.nodata)
 
 
 def stored_size(path: str | os.PathLike[str], decoding: Decoding) -> tuple[int, int]:
@@ -90,29 +84,6 @@ def stored_size(path: str | os.PathLike[str], decoding: Decoding) -> tuple[int, 
         return Tiff(Path(path).open("rb"), decoding).levels[0].size
 
 
-def read_image(source: Any) -> Pixels:
-    """All the pixels of anything that `open_scene` takes."""
-    scene = open_scene(source)
-    return scene.whole() if isinstance(scene, LazyPixels) else scene
-
-
-def as_pixels(array: Any) -> Pixels:
-    if isinstance(array, torch.Tensor):
-        array = array.detach().cpu().movedim(0, -1) if array.ndim == 3 else array.detach().cpu()
-    try:
-        pixels = np.asarray(array)
-    except (TypeError, ValueError) as error:
-        raise UnreadableImageError(f"This is not an image array: {error}") from None
-    if pixels.dtype.kind not in "biuf" or pixels.ndim not in (2, 3) or pixels.size == 0:
-        raise UnreadableImageError(
-            "An image must be numbers of shape height × width or height × width × channels, "
-            f"not {pixels.dtype} of shape {pixels.shape}."
-        )
-    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-    check_extent(*pixels.shape)
-    return pixels if pixels.dtype.isnative else pixels.astype(pixels.dtype.newbyteorder("="))
-
-
 def name_of(source: Any, index: int) -> str:
     """What to call an image in a message."""
     if isinstance(source, Encoded):
@@ -120,11 +91,14 @@ def name_of(source: Any, index: int) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else f"image {index}"
 
 
-def _marked(pixels: Pixels, nodata: float | None) -> Pixels:
+def _marked(array: Any, nodata: float | None) -> Pixels:
+    pixels = checked_pixels(array)
     return pixels if nodata is None else conversions.with_gaps(pixels, conversions.equal_to(pixels, nodata))
 
 
-def _decode(source: str | os.PathLike[str] | Encoded, notes: Notes, decoding: Decoding) -> Scene:
+def _decode(
+    source: str | os.PathLike[str] | Encoded, notes: Notes, decoding: Decoding
+) -> Pixels | TiledScene:
     path = None if isinstance(source, Encoded) else Path(source)
 
     def opened() -> IO[bytes]:
@@ -141,7 +115,7 @@ def _decode(source: str | os.PathLike[str] | Encoded, notes: Notes, decoding: De
         if path is not None and suffix in slides.SUFFIXES:
             return slides.open_slide(path, notes, decoding)
         if signature not in _TIFF_SIGNATURES:
-            return _marked(as_pixels(pillow.decode(file, suffix, notes, decoding)), decoding.nodata)
+            return _marked(pillow.decode(file, suffix, notes, decoding), decoding.nodata)
         from nextlook.scenes.tiff import Tiff  # tifffile is slow to import
 
         notes.update([conversions.MISNAMED] * (suffix not in _TIFF_SUFFIXES))
@@ -151,5 +125,5 @@ def _decode(source: str | os.PathLike[str] | Encoded, notes: Notes, decoding: De
             if path is not None and suffix in _SLIDE_SUFFIXES and find_spec("openslide"):
                 return slides.open_slide(path, notes, decoding)
             picture.check_fit_for_pillow()
-            return _marked(as_pixels(pillow.decode(file, "", notes, decoding)), picture.nodata)
-    return picture.tiled(notes) if picture.has_tiles else picture.whole(notes)
+            return _marked(pillow.decode(file, "", notes, decoding), picture.nodata)
+    return picture.tiled(notes) if picture.has_tiles else checked_pixels(picture.whole(notes))

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.core.maps import METRES
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes import conversions
-from nextlook.scenes.conversions import Decoding, Notes
+from nextlook.scenes.conversions import METRES, Decoding, Notes
 from nextlook.scenes.limits import check_decodable
-from nextlook.scenes.tiles import Level, TiledPixels
+from nextlook.scenes.tiles import Level, TiledScene
 
 
 @dataclass
@@ -25,7 +24,7 @@ class _ZarrLevel(Level):
         height, width = self.tile_size
         rows, columns = slice(row * height, (row + 1) * height), slice(column * width, (column + 1) * width)
         values = self.array[*self.planes, rows, columns]
-        self.fetched.update(tiles=1)
+        self.count(1)
         return np.moveaxis(values.reshape(-1, *values.shape[-2:]), 0, -1)
 
 
@@ -33,7 +32,7 @@ def is_zarr(path: Path) -> bool:
     return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
 
 
-def open_zarr(path: Path, notes: Notes, decoding: Decoding) -> TiledPixels:
+def open_zarr(path: Path, notes: Notes, decoding: Decoding) -> TiledScene:
     try:
         import zarr
     except ImportError:
@@ -73,7 +72,7 @@ def open_zarr(path: Path, notes: Notes, decoding: Decoding) -> TiledPixels:
             )
     if any(math.prod(level.size) > math.prod(levels[0].size) for level in levels):
         raise UnreadableImageError("Its levels do not begin with the finest. Convert it again.")
-    return TiledPixels.of(levels, np.zeros((0, bands), arrays[0].dtype.newbyteorder("=")))
+    return TiledScene(levels, np.zeros((0, bands), arrays[0].dtype.newbyteorder("=")))
 
 
 def _stated(group: Any) -> dict[str, Any]:

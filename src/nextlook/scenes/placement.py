@@ -6,7 +6,8 @@ from contextlib import suppress
 import numpy as np
 from tifffile import TiffFile, TiffPage
 
-from nextlook.core.maps import METRES, Georeference
+from nextlook.core.scene import Georeference
+from nextlook.scenes.conversions import METRES
 
 _RESOLUTION_UNITS = {2: 0.0254, 3: 0.01}
 _COARSEST_MEASURED = 1e-5  # a coarser resolution tag is a printer's setting, such as 300 dpi

@@ -1,21 +1,24 @@
-"""Area resampling.
+"""Area resampling, and the block means that make a scene's levels.
 
 A canvas pixel is the mean of the part of the scene that it covers, and depends on nothing beyond it.
 So cropping a box and then resampling gives the very pixels of the resampled whole, which training uses.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
-from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.scene import Crop, Pixels, Scene, Weights
 
 _BAND = 32
 _STRIP_VALUES = 1 << 19  # converted to floats at a time, so that a huge box needs no huge copy
 
 
-def area_weights(start: int, count: int, canvas: int, scene: int) -> NDArray[np.float32]:
+def area_weights(start: int, count: int, canvas: int, scene: int) -> Weights:
     """Weights (count, covered scene pixels) for `count` canvas pixels from `start`, along one axis."""
     # In units of 1 / canvas of a scene pixel, every edge is a whole number.
     wanted = np.arange(start, start + count + 1) * scene
@@ -26,22 +29,29 @@ def area_weights(start: int, count: int, canvas: int, scene: int) -> NDArray[np.
     return weights
 
 
-def resample(scene: Scene, rows: NDArray[np.float32], columns: NDArray[np.float32]) -> NDArray[np.float32]:
+def resample(scene: Crop, rows: Weights, columns: Weights) -> NDArray[np.float32]:
     """Pixels (h, w, channels) under the weights (H, h) and (W, w), as (H, W, channels)."""
-    if isinstance(scene, LazyPixels):
-        return scene.resampled(rows, columns)
+    return (
+        scene.resampled(rows, columns)
+        if isinstance(scene, Scene)
+        else resampled_in_strips(scene, rows, columns)
+    )
+
+
+def resampled_in_strips(scene: Crop, rows: Weights, columns: Weights) -> NDArray[np.float32]:
+    """`resample`, from every pixel."""
     height, width, channels = scene.shape
     strip = max(1, _STRIP_VALUES // (width * channels))
     total = Resampling(rows, columns, channels)
     for top in range(0, height, strip):
-        total.add(scene[top : top + strip], top, 0)
+        total.add(np.asarray(scene[top : top + strip, :]), top, 0)
     return total.result()
 
 
 class Resampling:
     """A result that is summed from pieces of a scene. NaN marks a pixel without data, which has no weight."""
 
-    def __init__(self, rows: NDArray[np.float32], columns: NDArray[np.float32], channels: int) -> None:
+    def __init__(self, rows: Weights, columns: Weights, channels: int) -> None:
         self._rows, self._columns = rows, columns
         self._total = np.zeros((len(rows), len(columns), channels), np.float32)
         self._missing: NDArray[np.float32] | None = None  # the weight that fell on such pixels
@@ -67,7 +77,7 @@ class Resampling:
         total[down, across] += both.view(len(both), len(shortened), -1).transpose(0, 1).numpy()
 
 
-def _banded_product(weights: NDArray[np.float32], values: Tensor) -> tuple[slice, Tensor]:
+def _banded_product(weights: Weights, values: Tensor) -> tuple[slice, Tensor]:
     """The rows of `weights` that are not zero, and their product with `values`.
 
     A row's weights lie side by side, so a few rows at a time need only a few of the values.
@@ -85,10 +95,10 @@ def _reach(is_used: NDArray[np.bool_] | np.bool_) -> slice:
     return slice(used[0], used[-1] + 1)
 
 
-def resize(scene: Scene, height: int, width: int) -> NDArray[np.float32]:
+def resize(scene: Crop, height: int, width: int) -> NDArray[np.float32]:
     """A whole image (h, w, channels) at another size."""
     (down, odd_rows), (across, odd_columns) = divmod(scene.shape[0], height), divmod(scene.shape[1], width)
-    is_bytes = isinstance(scene, np.ndarray) and scene.dtype == np.uint8
+    is_bytes = scene.dtype == np.uint8 and not getattr(scene, "is_lazy", False)
     if is_bytes and not (odd_rows or odd_columns) and down * across <= 256:  # so that the sums fit 16 bits
         rows = np.asarray(scene).reshape(height, down, -1).sum(axis=1, dtype=np.uint16)
         blocks = torch.from_numpy(rows.astype(np.float32)).view(height * width, -1)
@@ -110,3 +120,30 @@ def resize_batch(canvases: Tensor, height: int, width: int) -> Tensor:
         for wanted, given in zip((height, width), canvases.shape[1:3], strict=True)
     )
     return ((rows @ canvases.flatten(2)).unflatten(-1, canvases.shape[2:]).mT @ columns.T).mT
+
+
+def block_means(pixels: Pixels, level: int) -> Pixels:
+    """Of blocks of 2^level pixels a side. The last in a row or a column may be smaller."""
+    if not level:
+        return pixels
+    rows = max(1, 8 * _STRIP_VALUES // pixels[0].size >> level) << level
+    strips = (
+        torch.from_numpy(pixels[top : top + rows].astype(np.float32, order="C"))
+        for top in range(0, len(pixels), rows)
+    )
+    return torch.cat([_means(strip, 1 << level, pixels.dtype.kind == "f") for strip in strips]).numpy()
+
+
+def _means(values: Tensor, side: int, may_have_gaps: bool) -> Tensor:
+    """Of the pixels that have data."""
+    if may_have_gaps and (is_missing := values.isnan()).any():
+        known = _means((~is_missing).float(), side, False)
+        return _means(values.masked_fill(is_missing, 0), side, False) / known
+    return avg_pool2d(values.permute(2, 0, 1)[None], side, ceil_mode=True)[0].permute(1, 2, 0)
+
+
+def in_type(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
+    """Resampled values as the integers that they came from, which keeps 8-bit data small, or as floats."""
+    if dtype.kind not in "iu":
+        return values.astype(np.float32, copy=False)
+    return values if values.dtype == dtype else values.round().astype(dtype)

@@ -10,7 +10,7 @@ from PIL import Image
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes.conversions import Decoding, Notes
-from nextlook.scenes.tiles import Level, TiledPixels
+from nextlook.scenes.tiles import Level, TiledScene
 
 # Ventana's are TIFF, but their tiles overlap.
 SUFFIXES = frozenset({".mrxs", ".vms", ".vmu", ".svslide", ".bif", ".czi", ".dcm"})
@@ -32,14 +32,14 @@ class _SlideLevel(Level):
             for start, at in zip(self.origin, (row, column), strict=True)
         )
         region = self.slide.read_region((left, top), self.number, self.tile_size)
-        self.fetched.update(tiles=1)
+        self.count(1)
         # What was not scanned is transparent.
         return np.asarray(Image.alpha_composite(Image.new("RGBA", region.size, self.background), region))[
             ..., :3
         ]
 
 
-def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -> TiledPixels:
+def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -> TiledScene:
     """Its scanned region, whose corner is also QuPath's origin."""
     try:
         import openslide
@@ -73,4 +73,4 @@ def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -
         )
         for number, shrinking in enumerate(slide.level_downsamples)
     ]
-    return TiledPixels.of(levels, np.zeros((0, 3), np.uint8))
+    return TiledScene(levels, np.zeros((0, 3), np.uint8))

@@ -21,7 +21,7 @@ from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.jpeg2000 import aperio_rgb
 from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
 from nextlook.scenes.placement import georeference_of, pixel_size_of
-from nextlook.scenes.tiles import Level, TiledPixels
+from nextlook.scenes.tiles import Level, TiledScene
 
 _ONE_SCAN = (
     "svs",
@@ -107,7 +107,7 @@ class TiffLevel(Level):
             for plane in range(key.shaped[0]):
                 index = (plane * down + row) * across + column
                 content = _stored(page, index)
-                self.fetched.update(tiles=int(bool(content)), bytes=len(content))
+                self.count(int(bool(content)), len(content))
                 values, _, shape = key.decode(
                     content or None, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader
                 )
@@ -156,6 +156,7 @@ class Tiff:
         self._lease = _Lease()
         weakref.finalize(self._lease, file.close)
         self._tiff, pictures = _own_series(file)
+        self._tiff.filehandle.set_lock(True)
         self._decoding, self._series = decoding, _chosen(pictures, decoding.series)
         series = self._series
         self._has_others = len(pictures) > 1 and decoding.series is None and series.kind not in _ONE_SCAN
@@ -221,13 +222,13 @@ class Tiff:
         }
         notes.update(name for name, is_so in applies.items() if is_so)
 
-    def tiled(self, notes: Notes) -> TiledPixels:
+    def tiled(self, notes: Notes) -> TiledScene:
         finest = self.levels[0]
         stored = np.zeros((0, finest.samples), finest.key.dtype)
         finest.finished(stored[None], Box(0, 0, 1, 0), notes)
         # Whether any pixel lacks data is not known until all are read.
         notes.update([conversions.NODATA] * (finest.nodata is not None or finest.mask is not None))
-        return TiledPixels.of([*self.levels], stored)
+        return TiledScene([*self.levels], stored)
 
     def whole(self, notes: Notes) -> Pixels:
         finest = self.levels[0]
@@ -335,8 +336,9 @@ def _has_codecs() -> bool:
 
 def _stored(page: Any, index: int) -> bytes:
     handle = page.parent.filehandle
-    handle.seek(page.dataoffsets[index])
-    return handle.read(page.databytecounts[index])
+    with handle.lock:
+        handle.seek(page.dataoffsets[index])
+        return handle.read(page.databytecounts[index])
 
 
 def _joined(planes: list[Pixels]) -> Pixels:

@@ -4,28 +4,27 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from itertools import product
-from typing import Any
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
-from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.scene import Crop, Pixels, Scene, Weights
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes.conversions import equal_to, faults_explained, with_gaps
-from nextlook.scenes.levels import block_means
+from nextlook.scenes.arrays import ArrayScene
+from nextlook.scenes.conversions import Notes, equal_to, faults_explained, note_gaps, with_gaps
 from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
-from nextlook.scenes.resample import Resampling
+from nextlook.scenes.resample import Resampling, block_means
 
 _SMALL = 512 * 512  # pixels; a box of no more is read at full resolution
 _STRIP_PIXELS = 1 << 22
 _OVERSAMPLING = 4  # the fewest of a coarse level's pixels, along each side, for a pixel of the result
-
-_RECENT_BYTES = 1 << 23  # of decoded tiles, for each level
-
-Weights = NDArray[np.float32]
+_RECENT_VALUES = 1 << 23  # of decoded tiles, for each level
 
 
 @dataclass
@@ -37,12 +36,20 @@ class Level(ABC):
     samples: int  # that are stored for a pixel
     _: KW_ONLY
     nodata: float | None = None
-    fetched: Counter[str] = field(default_factory=Counter)  # "tiles" and "bytes", from the file
-    _recent: dict[tuple[int, int], Pixels] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.fetched = Counter[str]()  # "tiles" and "bytes", from the file
+        most = _RECENT_VALUES // max(1, math.prod(self.tile_size) * self.samples)
+        self._recent = LRUCache[tuple[int, int], Pixels](max(1, most))  # small reads often share a tile
+        self._lock = Lock()
 
     @abstractmethod
     def decoded(self, row: int, column: int) -> Pixels:
-        """One tile's stored values."""
+        """One tile's stored values. Several threads may ask at once."""
+
+    def count(self, tiles: int, size: int = 0) -> None:
+        with self._lock:
+            self.fetched.update(tiles=tiles, bytes=size)
 
     def finished(self, samples: Pixels, box: Box) -> Pixels:
         """The stored values of a box, as the scene's pixels."""
@@ -78,62 +85,59 @@ class Level(ABC):
         return pixels
 
     def _tile(self, row: int, column: int) -> Pixels:
-        """Small reads often fall in one tile."""
-        recent = self._recent
-        if (row, column) not in recent:
+        with self._lock:
+            tile = self._recent.get((row, column))
+        if tile is None:
             tile = self.decoded(row, column)
-            while recent and tile.nbytes * (len(recent) + 1) > _RECENT_BYTES:
-                del recent[next(iter(recent))]
-            recent[row, column] = tile
-        return recent[row, column]
+            with self._lock:
+                self._recent[row, column] = tile
+        return tile
 
 
-@dataclass(frozen=True)
-class TiledPixels(LazyPixels):
-    levels: list[Level]  # from the finest
-    box: Box  # of the finest level
-    blank: Pixels  # (0, channels)
-
-    @classmethod
-    def of(cls, levels: list[Level], stored: Pixels) -> "TiledPixels":
-        """The whole picture, whose stored values are like those (0, samples)."""
+class TiledScene(Scene):
+    def __init__(self, levels: list[Level], stored: Pixels, box: Box | None = None) -> None:
+        """`levels` begin with the finest, whose stored values are like those (0, samples)."""
         check_extent(*levels[0].size, levels[0].samples)
-        return cls(levels, Box(0, 0, *levels[0].size), levels[0].finished(stored[None], Box(0, 0, 1, 0))[0])
+        self.levels, self._stored, self.box = levels, stored, box or Box(0, 0, *levels[0].size)
+        blank = levels[0].finished(stored[None], Box(0, 0, 1, 0))
+        self.shape, self.dtype = (self.box.height, self.box.width, blank.shape[2]), blank.dtype
+
+    def __getitem__(self, slices: tuple[slice, slice]) -> Crop:
+        box = self._box_of(slices)
+        if box.height * box.width <= _SMALL:
+            return self._read(0, box)
+        part = box._replace(top=self.box.top + box.top, left=self.box.left + box.left)
+        return TiledScene(self.levels, self._stored, part)
+
+    def loaded(self) -> Scene:
+        if not fits_memory(*self.shape):
+            return self
+        notes = Notes(self.notes)
+        notes.pixel_size, notes.georeference = self.pixel_size, self.georeference
+        note_gaps(pixels := self.read(), notes)
+        return notes.given_to(ArrayScene(pixels))
+
+    def sample(self) -> Pixels | None:
+        return self._sample
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.box.height, self.box.width, self.blank.shape[1]
+    def is_all_sampled(self) -> bool:
+        level = self.levels[-1]
+        return all(side <= 3 * tile for side, tile in zip(level.size, level.tile_size, strict=True))
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.blank.dtype
-
-    def __getitem__(self, slices: tuple[slice, slice]) -> Scene:
-        rows, columns = (range(side)[each] for side, each in zip(self.shape[:2], slices, strict=True))
-        box = Box(self.box.top + rows.start, self.box.left + columns.start, len(rows), len(columns))
-        part = replace(self, box=box)
-        return part.whole() if box.height * box.width <= _SMALL else part
-
-    def sample(self) -> tuple[Pixels, bool] | None:
-        """Pixels (n, 1, channels) of up to nine tiles of the coarsest level, and whether it has no more."""
+    @cached_property
+    def _sample(self) -> Pixels | None:
+        """(n, 1, channels), of up to nine tiles of the coarsest level."""
         level = self.levels[-1]
         starts = [range(0, side, tile) for side, tile in zip(level.size, level.tile_size, strict=True)]
         corners = set(product(*((each[0], each[len(each) // 2], each[-1]) for each in starts)))
+        boxes = [
+            Box(*at, *np.minimum(level.tile_size, np.subtract(level.size, at)).tolist()) for at in corners
+        ]
         try:
-            tiles = [
-                level.read(
-                    Box(*corner, *np.minimum(level.tile_size, np.subtract(level.size, corner)).tolist())
-                )
-                for corner in corners
-            ]
+            return np.concatenate([level.read(box).reshape(-1, 1, self.shape[2]) for box in boxes])
         except UnreadableImageError:  # which matters only if a glimpse falls there
             return None
-        pixels = np.concatenate([tile.reshape(-1, 1, tile.shape[2]) for tile in tiles])
-        return pixels, len(corners) == math.prod(map(len, starts))
-
-    def whole(self) -> Pixels:
-        check_decodable(*self.shape)
-        return self.levels[0].read(self.box)
 
     def resampled(self, rows: Weights, columns: Weights) -> NDArray[np.float32]:
         level = self._level_for(len(rows), len(columns))
@@ -146,9 +150,16 @@ class TiledPixels(LazyPixels):
                 total.add(tile, place.top, place.left)
         return total.result()
 
-    def at_level(self, level: int, window: Box) -> Pixels:
-        """For the whole picture. A file's level serves if it is a power of two smaller, within a pixel."""
-        size, stored = np.array(self.shape[:2]), {0: self.levels[0]}
+    def _read(self, level: int, box: Box) -> Pixels:
+        """A file's level serves if it is a power of two smaller, within a pixel."""
+        if not level:
+            check_decodable(box.height, box.width, self.shape[2])
+            return self.levels[0].read(
+                box._replace(top=self.box.top + box.top, left=self.box.left + box.left)
+            )
+        if self.size != self.levels[0].size:  # a crop need not begin on a block's corner
+            return ArrayScene(self.read()).read(level, box)
+        size, stored = np.array(self.size), {0: self.levels[0]}
         for each in self.levels[1:]:
             if (
                 abs(size / 2 ** (power := round(math.log2(size.max() / max(each.size)))) - each.size) <= 1
@@ -156,7 +167,7 @@ class TiledPixels(LazyPixels):
                 stored[power] = each
         nearest = max(power for power in stored if power <= level)
         source, rest = stored[nearest], level - nearest
-        top, left, height, width = (side << rest for side in window)
+        top, left, height, width = (side << rest for side in box)
         # A level that was rounded down lacks the last row or column, for which its neighbour stands in.
         top, left = min(top, source.size[0] - 1), min(left, source.size[1] - 1)
         bottom, width = min(top + height, source.size[0]), min(width, source.size[1] - left)
@@ -166,8 +177,8 @@ class TiledPixels(LazyPixels):
             for row in range(top, bottom, step)
         ]
         pixels = np.concatenate(strips)
-        gaps = [(0, window.height - pixels.shape[0]), (0, window.width - pixels.shape[1]), (0, 0)]
-        return pixels if pixels.shape[:2] == window[2:] else np.pad(pixels, gaps, mode="edge")
+        gaps = [(0, box.height - pixels.shape[0]), (0, box.width - pixels.shape[1]), (0, 0)]
+        return pixels if pixels.shape[:2] == box[2:] else np.pad(pixels, gaps, mode="edge")
 
     @property
     def fetched(self) -> tuple[int, int]:
@@ -175,7 +186,7 @@ class TiledPixels(LazyPixels):
         return counts["tiles"], counts["bytes"]
 
     def identity(self) -> Iterator[bytes]:
-        """Enough to tell it from any other: the pixels of a picture that fits in memory, in strips."""
+        """The pixels of a picture that fits in memory, in strips, and else its coarsest level as stored."""
         (height, width, _), finest = self.shape, self.levels[0]
         if not fits_memory(*self.shape):
             with faults_explained():
@@ -187,7 +198,6 @@ class TiledPixels(LazyPixels):
             ).tobytes()
 
     def pieces(self) -> Iterator[Pixels]:
-        """Every pixel of the file, at every level, a few at a time."""
         with faults_explained():
             for level in self.levels:
                 yield from (tile for _, tile in level.tiles(Box(0, 0, *level.size)))

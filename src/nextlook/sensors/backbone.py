@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from nextlook.core.interfaces import Sensor
-from nextlook.core.scene import Scene
+from nextlook.core.scene import Crop
 from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.sensors.retina import cell_map
@@ -38,7 +38,7 @@ class BackboneSensor(Sensor):
     def boxes(self, positions: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
         return self.inner.boxes(positions, sizes)
 
-    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def sense(self, crops: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         return self.standardise(self.encode(self.inner.sense(crops, positions, sizes)))
 
     def normalise(self, canvases: Tensor) -> Tensor:

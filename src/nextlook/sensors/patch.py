@@ -11,8 +11,9 @@ from torch import Tensor
 from nextlook.core.boxes import Box
 from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
-from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.scene import Crop, Pixels, Scene
 from nextlook.core.space import Ints
+from nextlook.scenes.arrays import as_scene
 from nextlook.scenes.resample import area_weights, resample, resize_batch
 from nextlook.sensors.region import RegionSensor
 
@@ -42,14 +43,9 @@ class PatchSensor(RegionSensor):
         super().__init__(geometry, preprocessing)
         self.geometry = geometry
 
-    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def sense(self, crops: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         geometry = self.geometry
-        are_alike = len({(type(crop), crop.dtype, crop.shape) for crop in crops}) == 1
-        if (
-            are_alike
-            and not isinstance(crops[0], LazyPixels)
-            and (sizes == (geometry.height, geometry.width)).all()
-        ):
+        if len({(crop.dtype, crop.shape) for crop in crops}) == 1 and (sizes == geometry.canvas).all():
             patches = self.preprocessing.conform(np.array(crops, dtype=np.float32), crops[0].dtype)
         else:
             windows = map(Box._make, geometry.windows(positions).tolist())
@@ -61,10 +57,10 @@ class PatchSensor(RegionSensor):
         side, units, shape = self.geometry.glimpse, self.preprocessing, (*self.geometry.canvas, self.channels)
         is_plain = type(self) is PatchSensor and units.white == 255
         if not is_plain or not all(
-            type(each) is np.ndarray and each.shape == shape and each.dtype == np.uint8 for each in scenes
+            each.shape == shape and each.dtype == np.uint8 and not as_scene(each).is_lazy for each in scenes
         ):
             return super()._reader(scenes, sizes)
-        stacked, device = np.array(scenes), self.mean.device
+        stacked, device = np.array([np.asarray(each) for each in scenes]), self.mean.device
         (count, height, width, channels), strides = stacked.shape, stacked.strides
         extents = count, height - side + 1, width - side + 1, side, side * channels
         rows = np.ndarray(extents, np.uint8, stacked, 0, (*strides[:3], strides[1], 1))
@@ -79,11 +75,11 @@ class PatchSensor(RegionSensor):
     def cut(self, canvases: Tensor, positions: Tensor) -> Tensor:
         return squares(canvases, positions, self.geometry.glimpse)
 
-    def _on_canvas(self, crop: Scene, window: Box, size: list[int]) -> Pixels:
+    def _on_canvas(self, crop: Crop, window: Box, size: list[int]) -> Pixels:
         """A crop of a scene of this size as the canvas's pixels in `window`, in training's units."""
         geometry = self.geometry
-        if size == [geometry.height, geometry.width] and not isinstance(crop, LazyPixels):
-            return self.preprocessing.conform(crop.astype(np.float32), crop.dtype)
+        if size == [geometry.height, geometry.width]:
+            return self.preprocessing.conform(np.array(crop, np.float32), crop.dtype)
         rows = area_weights(window.top, window.height, geometry.height, size[0])
         columns = area_weights(window.left, window.width, geometry.width, size[1])
         return self.preprocessing.conform(resample(crop, rows, columns), crop.dtype)
@@ -108,7 +104,7 @@ class WideSensor(PatchSensor):
     def working_bytes(self) -> int:
         return 12 * self.geometry.height * self.geometry.width * self.channels
 
-    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def sense(self, crops: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         geometry = self.geometry
         canvases = np.zeros((len(crops), geometry.height, geometry.width, self.channels), np.float32)
         windows = map(Box._make, geometry.windows(positions).tolist())

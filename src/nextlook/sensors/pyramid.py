@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from nextlook.core.boxes import Box
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.scene import LazyPixels, Pixels, Scene
+from nextlook.core.scene import Crop, Pixels
 from nextlook.errors import UsageError
-from nextlook.scenes.levels import at_level, block_means
+from nextlook.scenes.arrays import as_scene
+from nextlook.scenes.resample import block_means
 from nextlook.sensors.region import RegionSensor
 
 
@@ -36,38 +37,40 @@ class PyramidSensor(RegionSensor):
     _networks: tuple[nn.Module, ...] = ()  # in a tuple, so that a backbone's weights stay out of the model's
     encode: Callable[[Tensor], Tensor]  # with a backbone, from patches (n, side, side, channels)
 
-    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def sense(self, crops: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         """A crop may have its box's own pixels, or already those of its level."""
         glimpses = self._blank(len(crops), *self._shape(positions, sizes))
         windows = map(Box._make, self.space.windows(positions, sizes).tolist())
         for glimpse, crop, (level, top, left), window in zip(
             glimpses, crops, positions.tolist(), windows, strict=True
         ):
-            pixels = crop.whole() if isinstance(crop, LazyPixels) else crop
+            pixels = np.asarray(crop)
             pixels = pixels if pixels.shape[:2] == window[2:] else block_means(pixels, level)
             glimpse[window._replace(top=window.top - top, left=window.left - left).slices] = self._conformed(
                 pixels, crop
             )
         return self._normalised(glimpses)
 
-    def read(self, scenes: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def read(self, scenes: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         """It takes each read from the nearest level that a scene has stored."""
         return self.windows(scenes, positions[:, None], self._shape(positions, sizes))[:, 0]
 
-    def windows(self, scenes: Sequence[Scene], positions: NDArray[Any], shape: tuple[int, int]) -> Tensor:
+    def windows(self, scenes: Sequence[Crop], positions: NDArray[Any], shape: tuple[int, int]) -> Tensor:
         """Normalised pixels (batch, n, *shape, channels) from positions (batch, n, 3), at any level."""
         windows, white = self._blank(*positions.shape[:2], *shape), self.preprocessing.white
-        for scene, its_positions, its_windows in zip(scenes, positions.tolist(), windows, strict=True):
-            height, width, channels = scene.shape
-            is_as_trained = scene.dtype == np.uint8 and (channels, white) == (self.channels, 255)
+        for scene, its_positions, its_windows in zip(
+            map(as_scene, scenes), positions.tolist(), windows, strict=True
+        ):
+            is_as_trained = scene.dtype == np.uint8 and (scene.shape[2], white) == (self.channels, 255)
+            reads, places = [], []
             for (level, top, left), window in zip(its_positions, its_windows, strict=True):
-                first, start = max(top, 0), max(left, 0)
-                rows = min(top + shape[0], ((height - 1) >> level) + 1) - first
-                columns = min(left + shape[1], ((width - 1) >> level) + 1) - start
+                (height, width), first, start = scene.size_at(level), max(top, 0), max(left, 0)
+                rows, columns = min(top + shape[0], height) - first, min(left + shape[1], width) - start
                 if rows > 0 and columns > 0:
-                    pixels = at_level(scene, level, Box(first, start, rows, columns))
-                    inside = Box(first - top, start - left, rows, columns)
-                    window[inside.slices] = pixels if is_as_trained else self._conformed(pixels, scene)
+                    reads.append((level, Box(first, start, rows, columns)))
+                    places.append(window[Box(first - top, start - left, rows, columns).slices])
+            for place, pixels in zip(places, scene.read_many(reads), strict=True):
+                place[...] = pixels if is_as_trained else self._conformed(pixels, scene)
         return self._normalised(windows)
 
     def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
@@ -92,7 +95,7 @@ class PyramidSensor(RegionSensor):
         blank[...] = np.tile(np.array(self.preprocessing.mean, np.float32), (shape[-1], 1))
         return blank
 
-    def _conformed(self, pixels: Pixels, scene: Scene) -> Pixels:
+    def _conformed(self, pixels: Pixels, scene: Crop) -> Pixels:
         return self.preprocessing.conform(pixels.astype(np.float32, copy=False), scene.dtype)
 
     def _normalised(self, pixels: NDArray[np.float32]) -> Tensor:

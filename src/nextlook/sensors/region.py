@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nextlook.core.interfaces import Sensor
 from nextlook.core.preprocessing import Preprocessing
-from nextlook.core.scene import Scene
+from nextlook.core.scene import Crop
 from nextlook.core.space import Space
 from nextlook.errors import UsageError
 from nextlook.scenes.resample import resize
@@ -35,7 +35,7 @@ class RegionSensor(Sensor):
         self.register_buffer("mean", torch.tensor(preprocessing.mean), persistent=False)
         self.register_buffer("deviation", torch.tensor(preprocessing.deviation), persistent=False)
 
-    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def sense(self, crops: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         shapes = self.space.shapes(positions, sizes)
         if (shapes != shapes[0]).any():
             raise UsageError(

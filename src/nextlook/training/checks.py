@@ -18,9 +18,10 @@ from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.methods.base import Method
 from nextlook.methods.layout import Survey
 from nextlook.model.config import ModelConfig, OwnCode, StopConfig
-from nextlook.model.departures import ALIKE_SCALES, in_words, scale_of
+from nextlook.model.departures import in_words, scale_of
 from nextlook.nn.backbone import Backbone
 from nextlook.scenes.images import name_of, stored_size
+from nextlook.scenes.views import ALIKE_SCALES
 from nextlook.training.options import Options
 
 _TINY = 100

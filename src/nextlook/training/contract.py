@@ -102,7 +102,7 @@ def a_live_episode_equals_look(model: Model, sizes: Sizes) -> None:
 
 
 def the_batch_changes_nothing(model: Model, sizes: Sizes) -> None:
-    cases = [Case(scene, 0, seed) for seed, scene in enumerate(_scenes(model, [*sizes, *sizes]))]
+    cases = [Case(open_scene(scene), 0, seed) for seed, scene in enumerate(_scenes(model, [*sizes, *sizes]))]
     for batch in (cases, cases[::-1], cases[1::2]):
         for case, trace in zip(batch, classifier_of(model).play(batch), strict=True):
             alone = model.look(case.scene, seed=case.seed)

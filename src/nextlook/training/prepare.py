@@ -23,7 +23,6 @@ from nextlook.data.dataset import (
     check_classes,
     evenly_spaced,
     known_by_index,
-    read_whole,
     sorted_classes,
     strangers,
 )
@@ -48,7 +47,7 @@ from nextlook.methods.registry import built_in, is_own
 from nextlook.model.config import ModelConfig, OwnCode, StopConfig
 from nextlook.nn.backbone import Backbone
 from nextlook.progress import Show, quietly
-from nextlook.scenes.conversions import Decoding, Notes
+from nextlook.scenes.conversions import Decoding
 from nextlook.scenes.images import name_of
 from nextlook.training.checks import (
     check_amounts,
@@ -94,7 +93,7 @@ class Images:
     def scenes(self, places: NDArray[np.int64], seed: int) -> list[Scene]:
         """A torch data set's are read afresh, with `seed` for their augmentation."""
         return [
-            read_whole(replace(self.items[place], seed=seed), Notes(), self.decoding)
+            Example(replace(self.items[place], seed=seed), "", decoding=self.decoding).open()
             if place in self.items
             else self.canvases[place]
             for place in places.tolist()

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.files import read_text
-from nextlook.core.maps import Georeference
+from nextlook.core.scene import Georeference
 from nextlook.data.formats.sheets import MAX_TABLE_BYTES
 from nextlook.data.listing import is_image_file, visible_entries
 from nextlook.errors import UsageError, first_line
 from nextlook.scenes.conversions import Decoding
-from nextlook.scenes.images import open_scene, read_image
+from nextlook.scenes.images import open_scene
 
 MOST_REGIONS = 10_000  # of one mask
 GEOJSON = (".geojson", ".json")
@@ -77,7 +77,7 @@ def in_pixels(points: Ring, place: Georeference | None) -> Ring:
 def mask_of(path: Path) -> NDArray[np.bool_]:
     """Where it is drawn on a transparent ground, or else not zero. The noise of a JPEG does not count."""
     try:
-        values = np.nan_to_num(read_image(open_scene(path, None, Decoding(keep=("alpha", "indices")))))
+        values = np.nan_to_num(open_scene(path, Decoding(keep=("alpha", "indices"))).read())
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     if values.shape[2] in (2, 4):

@@ -22,7 +22,6 @@ from nextlook.data.formats.finder import Finder
 from nextlook.data.formats.sheets import headed, rows_of_table
 from nextlook.data.listing import is_image_file
 from nextlook.errors import UsageError, listed, warn
-from nextlook.scenes.conversions import Notes
 from nextlook.scenes.images import open_scene
 
 _CORNERS = {
@@ -164,9 +163,8 @@ def _image_of(name: str, finder: Finder) -> Path:
 def _in_pixels(outline: Outline, file: Path, size: tuple[int, int]) -> list[float]:
     corners, drawn_on = np.reshape(outline.corners, (2, 2)), np.array(outline.drawn_on or size)
     if outline.may_be_on_a_map:
-        open_scene(file, notes := Notes())
         points = np.stack(np.meshgrid(corners[:, 1], corners[:, 0]), axis=-1).reshape(4, 2)
-        corners = np.sort(in_pixels(points, notes.georeference), axis=0)[[0, -1], ::-1]
+        corners = np.sort(in_pixels(points, open_scene(file).georeference), axis=0)[[0, -1], ::-1]
     if outline.drawn_on != (1, 1) and abs(drawn_on[0] * size[1] - drawn_on[1] * size[0]) > 2 * max(size):
         raise UsageError(
             f"{outline.where} was drawn on a picture {drawn_on[1]:g} wide and {drawn_on[0]:g} high, and "

@@ -11,8 +11,8 @@ import matplotlib.style
 import numpy as np
 
 from nextlook.analysis.cases import Selection
-from nextlook.core.spreadsheets import Row, as_csv
 from nextlook.data.dataset import evenly_spaced
+from nextlook.data.spreadsheets import Row, as_csv
 from nextlook.files import atomic_write, make_folder
 from nextlook.model.model import model_of
 from nextlook.plots import layout, page

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nextlook.core.spreadsheets import Row
+from nextlook.data.spreadsheets import Row
 from nextlook.studies.comparison.results import Comparison, Curve
 
 

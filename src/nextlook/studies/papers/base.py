@@ -12,10 +12,11 @@ from torch import Tensor
 
 from nextlook.analysis.evaluation import evaluate
 from nextlook.core.preprocessing import to_channels
-from nextlook.data.dataset import Example, decode
+from nextlook.data.dataset import Example
 from nextlook.data.problems import Problem
-from nextlook.errors import UsageError, listed
+from nextlook.errors import UnreadableImageError, UsageError, listed
 from nextlook.model.model import Model, load
+from nextlook.scenes.images import name_of
 from nextlook.studies.driver import Claim
 from nextlook.studies.papers.results import Run
 from nextlook.training.folder import last_metrics
@@ -107,12 +108,17 @@ def grey_squares(examples: list[Example], side: int, data_set: str) -> Labelled:
     """All of the images, which must be 8-bit and of this side. To skip one would move a split."""
     skipped: list[Problem] = []
     images = np.empty((len(examples), side, side), np.uint8)
-    for index, pixels, _ in decode(examples, range(len(examples)), skipped):
-        if not isinstance(pixels, np.ndarray) or pixels.shape[:2] != (side, side) or pixels.dtype != np.uint8:
+    for index, example in enumerate(examples):
+        try:
+            scene = example.open(loaded=True)
+        except UnreadableImageError as error:
+            skipped.append(Problem(name_of(example.source, index), str(error)))
+            continue
+        if scene.size != (side, side) or scene.dtype != np.uint8:
             raise UsageError(
                 f"This is not {data_set}, whose images are 8-bit and {side}×{side}. Check --data."
             )
-        images[index] = to_channels(pixels.astype(np.float32), 1)[..., 0].round()
+        images[index] = to_channels(scene.read().astype(np.float32), 1)[..., 0].round()
     if skipped:
         raise UsageError(f"Some images cannot be read. Restore them: {listed(skipped, 3)}")
     return Labelled(images, np.array([example.label for example in examples]))

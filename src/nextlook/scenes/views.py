@@ -1,0 +1,116 @@
+"""Scenes that are worked out from another as they are read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextlook.core.boxes import Box
+from nextlook.core.preprocessing import white_of
+from nextlook.core.scene import Pixels, Scene, Weights
+from nextlook.scenes.arrays import ArrayScene
+from nextlook.scenes.limits import check_extent
+from nextlook.scenes.resample import in_type, resampled_in_strips
+
+ALIKE_SCALES = 1.25  # the greatest ratio of two pixel sizes that passes for one magnification
+
+_BLOCK = 256  # pixels a side that are resampled at a time, which keeps the weights small
+
+
+class _View(Scene):
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self.shape, self.dtype = scene, scene.shape, scene.dtype
+        self.notes, self.pixel_size, self.georeference = scene.notes, scene.pixel_size, scene.georeference
+
+    def resampled(self, rows: Weights, columns: Weights) -> NDArray[np.float32]:
+        return resampled_in_strips(self, rows, columns)
+
+    @property
+    def fetched(self) -> tuple[int, int] | None:
+        return self._scene.fetched
+
+
+class _Rescaled(_View):
+    def __init__(self, scene: Scene, height: int, width: int) -> None:
+        super().__init__(scene)
+        check_extent(height, width, scene.shape[2])
+        self.shape = height, width, scene.shape[2]
+        self._steps = down, across = scene.shape[0] / height, scene.shape[1] / width
+        self.pixel_size = scene.pixel_size and scene.pixel_size * across
+        if place := scene.georeference:
+            matrix = tuple((x * across, y * down, start) for x, y, start in place.matrix)
+            self.georeference = replace(place, matrix=matrix)
+
+    def sample(self) -> Pixels | None:
+        return self._scene.sample()
+
+    def _read(self, level: int, box: Box) -> Pixels:
+        # The source's level has two to four pixels for each one here, or as many as there are.
+        source = max(0, math.floor(math.log2(min(self._steps))) + level - 1)
+        pixels = np.empty((box.height, box.width, self.shape[2]), np.float32)
+        for top, left in product(range(0, box.height, _BLOCK), range(0, box.width, _BLOCK)):
+            block = pixels[top : top + _BLOCK, left : left + _BLOCK]
+            first_row, rows = self._weights(0, level, source, box.top + top, block.shape[0])
+            first_column, columns = self._weights(1, level, source, box.left + left, block.shape[1])
+            under = self._scene.read(source, Box(first_row, first_column, rows.shape[1], columns.shape[1]))
+            block[...] = resampled_in_strips(under, rows, columns)
+        return pixels if level else in_type(pixels, self.dtype)
+
+    def _weights(self, axis: int, level: int, source: int, start: int, count: int) -> tuple[int, Weights]:
+        """The first pixel of the source's level that `count` pixels from `start` need, and their weights."""
+        side, step = self._scene.shape[axis] / 2**source, self._steps[axis] * 2 ** (level - source)
+        edges = (np.arange(start, start + count + 1) * step).clip(max=side)
+        lows, highs = edges[:-1], edges[1:]
+        if step < 1:  # the mean over one source pixel's width is linear interpolation
+            lows, highs = (lows + highs - 1) / 2, (lows + highs + 1) / 2
+        first, stop = max(0, math.floor(lows[0])), math.ceil(min(highs[-1], side))
+        cells = np.arange(first, stop)
+        weights = (np.minimum(highs[:, None], cells + 1) - np.maximum(lows[:, None], cells)).clip(min=0)
+        return first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def rescaled(scene: Scene, factor: float) -> Scene:
+    """The scene with `factor` times the pixels along each side: means of areas, or interpolated linearly.
+
+    A read depends on the source up to one of its own pixels, or one of the source's, beyond its box.
+    """
+    size = scaled_size(scene.size, factor)
+    return scene if size == scene.size else _Rescaled(scene, *size)
+
+
+def scaled_size(size: Sequence[int], factor: float) -> tuple[int, int]:
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
+
+
+def factor_between(own: float | None, wanted: float | None) -> float:
+    """That which brings one pixel size to another. It is 1 if either is unknown, or they are alike."""
+    factor = own / wanted if own and wanted else 1.0
+    return 1.0 if 1 / ALIKE_SCALES <= factor <= ALIKE_SCALES else factor
+
+
+def at_pixel_size(scene: Scene, metres: float | None) -> Scene:
+    return rescaled(scene, factor_between(scene.pixel_size, metres))
+
+
+class _Hidden(_View):
+    def __init__(self, scene: Scene, boxes: Sequence[Box], white: float | None) -> None:
+        super().__init__(scene)
+        self._boxes, self.dtype = boxes, np.dtype(np.float32)
+        self._white = np.float32(white_of(scene.dtype) or white or 1)
+
+    def _read(self, level: int, box: Box) -> Pixels:
+        pixels = self._scene.read(level, box).astype(np.float32) / self._white
+        for each in self._boxes:
+            top, left, height, width = (side >> level for side in each)
+            top, left = top - box.top, left - box.left
+            pixels[max(0, top) : max(0, top + height), max(0, left) : max(0, left + width)] = np.nan
+        return pixels
+
+
+def hidden(scene: Scene, boxes: Sequence[Box], white: float | None) -> Scene:
+    """The scene as floats, without data in those boxes. `white` is the model's."""
+    view = _Hidden(scene, boxes, white)
+    return view if scene.is_lazy else ArrayScene(view.read())
