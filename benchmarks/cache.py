@@ -9,14 +9,11 @@ import time
 from pathlib import Path
 
 import torch
-from harness import in_a_fresh_process
+from harness import in_a_fresh_process, prepared_from
 
 import nextlook
 from nextlook.data.dataset import evenly_spaced
 from nextlook.data.readers import read_data
-from nextlook.progress import quietly
-from nextlook.training.options import Options
-from nextlook.training.prepare import prepare
 
 
 def private_bytes() -> int:
@@ -33,7 +30,7 @@ def peak_of_training(root: Path) -> int:
             samples.append(private_bytes())
 
     threading.Thread(target=sample, daemon=True).start()
-    nextlook.train(root, epochs=1, config={"batch_size": 64}, progress=False)
+    nextlook.train(root, method="gain", epochs=1, config={"batch_size": 64}, progress=False)
     is_done.set()
     return max(samples)
 
@@ -41,7 +38,7 @@ def peak_of_training(root: Path) -> int:
 def seconds_to_prepare(root: Path, threads: int) -> float:
     torch.set_num_threads(threads)
     began = time.perf_counter()
-    prepare(read_data(root), Options(), quietly)
+    prepared_from(root, method="gain")
     return time.perf_counter() - began
 
 

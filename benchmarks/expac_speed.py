@@ -14,18 +14,17 @@ import torch
 from harness import Work, inference, median_rates, training
 
 from nextlook.data.readers import read_data
-from nextlook.progress import quietly
-from nextlook.training.options import Options
 from nextlook.training.prepare import prepare
+from nextlook.training.request import resolve
 
 BATCH_SIZES = (1, 4, 16, 64)
 TRAINING_IMAGES = 2_000
 
 
 def own_work(data: str) -> tuple[Work, Callable[[int], int]]:
-    options = Options(method="expac", preset="paper", epochs=1000, settings={"classifier_share": 0})
-    prepared = prepare({"train": read_data(data)["train"][:TRAINING_IMAGES]}, options, quietly)
-    train, agent = training(prepared, options)
+    options = {"method": "expac", "preset": "paper", "epochs": 1000, "settings": {"classifier_share": 0}}
+    prepared = prepare({"train": read_data(data)["train"][:TRAINING_IMAGES]}, resolve(options))
+    train, agent = training(prepared)
     by_size = {size: inference(agent, prepared, size) for size in BATCH_SIZES}
     return train, lambda size: by_size[size]()
 

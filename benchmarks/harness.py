@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 import torch
 
+from nextlook.data.readers import read_data
 from nextlook.methods.base import Method
 from nextlook.model.classifier import Case, Classifier
-from nextlook.progress import quietly
-from nextlook.training.options import Options
-from nextlook.training.prepare import Prepared
+from nextlook.recipe import read_config
+from nextlook.training.prepare import Prepared, prepare
+from nextlook.training.request import resolve
 from nextlook.training.trainer import Trainer
 
 MATRIX_SIDE = 1024
@@ -42,9 +43,13 @@ def multiply() -> int:
     return 2 * MATRIX_SIDE**3
 
 
-def training(prepared: Prepared, options: Options) -> tuple[Work, Method]:
+def prepared_from(data: Any, **config: Any) -> Prepared:
+    return prepare(read_data(data), resolve(read_config(config)))
+
+
+def training(prepared: Prepared) -> tuple[Work, Method]:
     """A batch of the method's last stage, and the agent that it trains."""
-    trainer = Trainer(prepared, options, torch.device("cpu"), None, quietly)
+    trainer = Trainer(prepared, torch.device("cpu"))
 
     def train() -> int:
         trainer._train_batch(trainer._stages[-1])

@@ -2,13 +2,10 @@
 
 import argparse
 
-from harness import median_rates, multiply, training
+from harness import median_rates, multiply, prepared_from, training
 
 from nextlook.data.readers import read_data
-from nextlook.progress import quietly
 from nextlook.studies.papers import rbm_mnist
-from nextlook.training.options import Options, read_config
-from nextlook.training.prepare import prepare
 
 REFERENCE_RATE = 200e9
 
@@ -17,9 +14,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="MNIST")
     data = rbm_mnist.read(read_data(parser.parse_args().data))
-    options = Options.parse(read_config({**rbm_mnist.CONFIG, "calibration": False}))
-    prepared = prepare(read_data({name: data[name] for name in ("train", "validation")}), options, quietly)
-    rate, matrix_rate = median_rates([training(prepared, options)[0], multiply], rounds=9)
+    splits = {name: data[name] for name in ("train", "validation")}
+    prepared = prepared_from(splits, **rbm_mnist.CONFIG, calibration=False)
+    rate, matrix_rate = median_rates([training(prepared)[0], multiply], rounds=9)
     seconds = len(prepared.train) / rate
     print(f"Seconds for a pass over {len(prepared.train):,} images:")
     print(f"{seconds:.2f} at the {matrix_rate / 1e9:.0f} GFLOP/s measured beside it")

@@ -9,32 +9,30 @@ import runpy
 import sys
 import time
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from harness import Work, in_a_fresh_process, inference, median_rates, multiply, training
+from harness import Work, in_a_fresh_process, inference, median_rates, multiply, prepared_from, training
 from release import GRID_METHODS
 from torch.utils.flop_counter import FlopCounterMode
 
 import nextlook
 from nextlook.data.readers import read_data
 from nextlook.methods.layout import Survey
-from nextlook.methods.registry import METHODS
-from nextlook.progress import quietly
-from nextlook.training.options import Options
-from nextlook.training.prepare import Prepared, prepare
+from nextlook.training.prepare import Prepared
+from nextlook.training.request import resolve
 
 SAMPLE = 1_500  # images; the growth is measured up to ten times as many
 INFERENCE_BATCH = 256
 PEER_BATCH_SIZES = (1, 4, 16, 64)
 
 Sample = tuple[np.ndarray, np.ndarray]  # images and labels
+Options = dict[str, Any]
 
 
 def prepared_for(sample: Sample, options: Options) -> Prepared:
-    return prepare(
-        read_data({"train": sample, "validation": (sample[0][:8], sample[1][:8])}), options, quietly
-    )
+    return prepared_from({"train": sample, "validation": (sample[0][:8], sample[1][:8])}, **options)
 
 
 def operations_per_image(work: Work) -> float:
@@ -46,22 +44,22 @@ def operations_per_image(work: Work) -> float:
 
 def measure_method(sample: Sample, options: Options, rounds: int) -> str:
     prepared = prepared_for(sample, options)
-    train, agent = training(prepared, options)
+    train, agent = training(prepared)
     works = [train, inference(agent, prepared, INFERENCE_BATCH)]
     *rates, matrix_rate = median_rates([*works, multiply], rounds)
     cells = [
         f"{rate:10,.0f} {rate * operations_per_image(work) / matrix_rate:6.0%}"
         for work, rate in zip(works, rates, strict=True)
     ]
-    return f"{options.method:13}{''.join(cells)} {matrix_rate / 1e9:9.0f}"
+    return f"{prepared.config.method:13}{''.join(cells)} {matrix_rate / 1e9:9.0f}"
 
 
 def train_and_evaluate(sample: Sample, options: Options) -> float:
     """The seconds that an epoch and an evaluation of the sample take."""
     data = {"train": sample, "validation": (sample[0][:8], sample[1][:8])}
-    training(prepared_for((sample[0][:200], sample[1][:200]), options), options)[0]()  # loads what is lazy
+    training(prepared_for((sample[0][:200], sample[1][:200]), options))[0]()  # loads what is lazy
     began = time.perf_counter()
-    model = nextlook.train(data, epochs=1, stride=options.stride, config=options.settings, progress=False)
+    model = nextlook.train(data, epochs=1, config=options, progress=False)
     nextlook.evaluate(model, (255 - sample[0], sample[1]))
     return time.perf_counter() - began
 
@@ -69,8 +67,8 @@ def train_and_evaluate(sample: Sample, options: Options) -> float:
 def report_growth(sample: Sample, options: Options) -> bool:
     """Whether time and memory grow no faster than the images and the positions."""
     few = sample[0][:SAMPLE], sample[1][:SAMPLE]
-    fine = options.model_copy(update={"stride": 1})
-    positions = [each.grid(Survey([few[0].shape[1:3]])).positions for each in (options, fine)]
+    fine = options | {"stride": 1}
+    positions = [resolve(each).layout.grid(Survey([few[0].shape[1:3]])).positions for each in (options, fine)]
     before = in_a_fresh_process(train_and_evaluate, few, options)
     is_linear = True
     for name, factor, job in (
@@ -90,7 +88,7 @@ def report_growth(sample: Sample, options: Options) -> bool:
 
 def report_peer(sample: Sample, options: Options, peer: str, rounds: int) -> None:
     prepared = prepared_for(sample, options)
-    own = inference(training(prepared, options)[1], prepared, INFERENCE_BATCH)
+    own = inference(training(prepared)[1], prepared, INFERENCE_BATCH)
     classify = runpy.run_path(peer)["classify"]
     rate, *others = median_rates([own, *(partial(classify, size) for size in PEER_BATCH_SIZES)], rounds)
     best = max(others)
@@ -111,12 +109,10 @@ def main() -> None:
     few = sample[0][:SAMPLE], sample[1][:SAMPLE]
 
     def sized(method: str) -> Options:
-        options = Options(method=method, minutes=10)
-        layout = METHODS[method].layout(options, Survey([few[0].shape[1:3]]))
-        settings = options.settings_for(
-            METHODS[method], *layout, few[0].shape[3], len(set(sample[1])), len(examples)
-        )
-        return Options(method=method, epochs=1000, settings=settings.model_dump())
+        request, classes = resolve({"method": method, "minutes": 10}), sorted(set(sample[1]))
+        layout = request.method.layout(request.layout, Survey([few[0].shape[1:3]]))
+        settings = request.settings(request.workload(*layout, few[0].shape[3], classes, len(examples)))
+        return {"method": method, "epochs": 1000, "settings": settings.model_dump()}
 
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     print("Images a second, each with its share of the matrix-multiply rate measured beside it")

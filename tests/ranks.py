@@ -23,7 +23,7 @@ from nextlook.methods.base import Loss, Stage
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.training import folder, trainer
 from nextlook.training.gradients import Gradients
-from nextlook.training.prepare import Prepared
+from nextlook.training.images import Images
 
 from toys import TINY, corner_images, train_tiny
 
@@ -97,8 +97,8 @@ def uneven_parts(patch, out):
 
 def images(patch, out):
     trained, scored = [], []
-    watch(patch, Prepared, "training_canvases", lambda _, places, __: trained.extend(places.tolist()))
-    patch.setattr(trainer.Trainer, "_against_random_places", lambda *_: None)
+    watch(patch, Images, "stacked", lambda _, places, *__: trained.extend(places.tolist()))
+    patch.setattr("nextlook.training.validation.Validation._against_random_places", lambda *_: None)
     watch(patch, Scorer, "add", lambda _, batch: scored.extend(case.seed for case in batch))
     # Only rank 0's folder is used, as when the machines share no disk.
     run(patch, SPLIT, method="gain", epochs=1, out=out / "unused" if RANK else out)
@@ -118,7 +118,7 @@ def minutes(patch, out):
 def slow_validation(patch, out):
     """Only rank 1 finds that validation takes too long."""
     scored = []
-    patch.setattr(trainer.Trainer, "_against_random_places", lambda *_: None)
+    patch.setattr("nextlook.training.validation.Validation._against_random_places", lambda *_: None)
     watch(patch, Scorer, "add", lambda _, batch: scored.extend(case.seed for case in batch))
     watch(patch, Scorer, "add", lambda self, _: setattr(self, "seconds", 1e6 * RANK))
     return run(patch, SPLIT, {"enough_epochs": 1}, "gain", minutes=60, out=out) | {"scored": scored}

@@ -16,16 +16,14 @@ from torch import nn
 import nextlook
 from nextlook import NextlookWarning, UsageError
 from nextlook.core.geometry import Grid
-from nextlook.data.readers import read_data
 from nextlook.nn import backbone as backbones
 from nextlook.progress import quietly
 from nextlook.training.batches import FeatureBatch
 from nextlook.training.features import Encoding
 from nextlook.training.folder import last_metrics
-from nextlook.training.options import Options
-from nextlook.training.prepare import prepare
 
 from toys import assert_same_trace, run, same_weights, save_dino, train_tiny
+from toys import prepared as prepare
 
 
 def convolutions(seed=0):
@@ -82,10 +80,9 @@ def test_nothing_unseen_leaks_through_a_backbone(data, method, sensor):
 
 
 def test_cached_features_are_those_of_inference_and_a_subset_is_fair(data, dino, encoded):
-    options = Options(backbone=str(dino), glimpse=4, steps=3, backbone_side=14)
-    prepared = prepare(read_data(data), options, quietly, backbone=backbones.open_backbone(dino))
+    prepared = prepare(data, backbone=dino, glimpse=4, steps=3, backbone_side=14)
     sensor = prepared.config.build(backbone=prepared.backbone).sensor
-    encoding = Encoding(prepared, sensor, 0, quietly)
+    encoding = Encoding(prepared, sensor, quietly)
     with encoding.claimed_store() as store:
         features = encoding.run(store, 150, 5, 5, lambda: len(encoded) / 100)
     assert (len(features), prepared.train.labels[features.images[:20]].sum()) == (24, 10)
@@ -111,7 +108,7 @@ def test_a_position_that_is_not_cached_is_refused():
 
 
 def test_a_second_run_encodes_only_its_validation(data, dino, encoded, monkeypatch):
-    monkeypatch.setattr("nextlook.training.trainer.Trainer._against_random_places", lambda *_: None)
+    monkeypatch.setattr("nextlook.training.validation.Validation._against_random_places", lambda *_: None)
     config = {"backbone_side": 28, "cached_positions": 4}
     first = trained(data, dino, config)
     assert len(encoded) == 2 + 4 * 150 + 3 * 20

@@ -14,16 +14,13 @@ import nextlook
 from nextlook import UsageError
 from nextlook.analysis.scoring import Scorer
 from nextlook.core.seeds import derive
-from nextlook.data.readers import read_data
 from nextlook.distributed import ALONE
 from nextlook.model.classifier import Case
-from nextlook.progress import quietly
 from nextlook.training.batches import VALIDATION
 from nextlook.training.checkpoint import read_checkpoint
-from nextlook.training.prepare import prepare
 
 from ranks import KILLED_AT, KINDS, SPLIT, digest, gradient, scored
-from toys import corner_images, run, same_weights, train_tiny, write_folders
+from toys import corner_images, prepared, run, same_weights, train_tiny, write_folders
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -101,8 +98,8 @@ def test_an_epoch_and_a_validation_each_take_every_image_once(root):
 
 
 def test_validation_totals_are_those_of_one_process(root):
-    options = read_checkpoint(root / "images" / "checkpoint.safetensors").options
-    images, model = prepare(read_data(SPLIT), options, quietly).validation, nextlook.load(root / "images")
+    options = read_checkpoint(root / "images" / "checkpoint.safetensors").recipe.model_dump()
+    images, model = prepared(SPLIT, **options).validation, nextlook.load(root / "images")
     scorer = Scorer(model._classifier)
     labels = enumerate(images.labels.tolist())
     scorer.add([Case(images.canvases[at], label, derive(0, VALIDATION, at)) for at, label in labels])

@@ -16,7 +16,7 @@ from PIL import Image
 
 from nextlook.cli.main import app
 from nextlook.nn import backbone
-from nextlook.training.options import Options
+from nextlook.recipe import Recipe
 
 from simulated import simulated_core
 from toys import corner_images, run, save_dino, spot_scenes, train_tiny, write_folders, write_scenes
@@ -63,7 +63,7 @@ def workspace(tmp_path_factory):
 def reader(workspace, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "reader"))
     monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.setattr(Options, "budget", property(lambda _: (None, 1)))
+    monkeypatch.setattr(Recipe, "budget", property(lambda _: (None, 1)))
     monkeypatch.setattr("nextlook.studies.comparison.report._EXPLORED", 2)
     pretrained = backbone.open_pretrained
     monkeypatch.setattr(backbone, "open_pretrained", lambda *_: pretrained("dino", None))

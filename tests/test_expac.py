@@ -23,9 +23,8 @@ from nextlook.methods.expac.policy import interpolate_gain
 from nextlook.methods.expac.posterior import ActNorm, FlowPosterior, Spline, sampled_divergence
 from nextlook.methods.registry import METHODS
 from nextlook.nn.recurrent import maxima_in, running_maxima
-from nextlook.training.options import Options, read_config
 
-from toys import GEOMETRY, batch, build, corner_images, train_tiny
+from toys import GEOMETRY, batch, build, corner_images, settings_for, train_tiny
 
 
 @pytest.fixture(params=["expac", "expac-pixels"])
@@ -312,8 +311,8 @@ def test_the_joint_stage_has_a_rate_of_its_own(data, tmp_path):
 @pytest.fixture
 def pooling():
     """Untrained, at the `cpu` preset but for its size."""
-    options = Options.parse(read_config({"method": "expac", "features": 6, "encoder_widths": [8]}))
-    settings = options.settings_for(METHODS["expac"], GEOMETRY, 3, channels=2, classes=3, images=100)
+    config = {"method": "expac", "features": 6, "encoder_widths": [8]}
+    settings = settings_for(config, GEOMETRY, 3, channels=2, classes=3, images=100)
     return METHODS["expac"](settings, batch().sensor, 3, 3).eval()
 
 

@@ -10,7 +10,7 @@ from nextlook.studies.comparison.bootstrap import estimate
 from nextlook.studies.comparison.plan import Plan
 from nextlook.studies.papers import expac
 from nextlook.studies.papers.expac_claims import claims
-from nextlook.training.options import Options
+from nextlook.training.request import resolve
 
 from toys import run
 
@@ -27,7 +27,7 @@ def archive(path, seeds):
 @pytest.mark.parametrize("preset", ["cpu", "paper"])
 def test_every_study_has_valid_runs(name, preset):
     plan = Plan(name, "", expac._entrants(expac.STUDIES[name], preset == "paper"), {"preset": preset})
-    options = {each.name: Options.parse(plan.options_of(each, 0)) for each in plan.entrants}
+    options = {each.name: resolve(plan.options_of(each, 0)).recipe for each in plan.entrants}
     assert options["expac-gaussian"].settings["flow_layers"] == 0
     assert {name for name, each in options.items() if each.settings["first"] == "learned"} <= {"gram"}
 

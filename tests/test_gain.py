@@ -14,10 +14,8 @@ from nextlook.core.geometry import Geometry, Grid
 from nextlook.data.generators import bars
 from nextlook.methods.gain.encoder import Encoder
 from nextlook.methods.gain.knots import Knots
-from nextlook.methods.gain.method import Gain
-from nextlook.training.options import Options
 
-from toys import batch_of, corner_images, train_tiny
+from toys import batch_of, corner_images, settings_for, train_tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
 
@@ -120,7 +118,7 @@ def test_the_map_is_the_mutual_information_of_a_tiny_world():
 def test_the_size_follows_the_budget_and_the_data_and_a_setting_wins():
     def settings(images, channels=3, **options):
         geometry = Geometry(height=32, width=32, glimpse=8, stride=4)
-        return Options(**options).settings_for(Gain, geometry, 7, channels, 10, images)
+        return settings_for({"method": "gain", **options}, geometry, 7, channels, 10, images)
 
     short, middling, long = (settings(50_000, minutes=minutes) for minutes in (1, 10, 60))
     assert short.features < middling.features < long.features == settings(50_000, epochs=200).features

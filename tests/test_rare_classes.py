@@ -19,13 +19,10 @@ from nextlook.data.augment import turned
 from nextlook.data.readers import read_data
 from nextlook.deploy.grid_runner import Runner
 from nextlook.parts import FixedPolicy, RandomPolicy
-from nextlook.progress import quietly
-from nextlook.training.batches import PixelBatches
+from nextlook.training.batches import PixelLessons
 from nextlook.training.checkpoint import read_checkpoint
-from nextlook.training.options import Options
-from nextlook.training.prepare import prepare
 
-from toys import corner_images, run, same_weights, simulated, spot_scenes, train_tiny, write_folders
+from toys import corner_images, prepared, run, same_weights, simulated, spot_scenes, train_tiny, write_folders
 
 
 def uneven(count, seed, every=10):
@@ -48,8 +45,8 @@ def wary(trained):
 
 
 def test_an_epoch_repeats_a_rare_class_and_the_probabilities_undo_that(trained, monkeypatch):
-    seen, make = [], PixelBatches._of
-    monkeypatch.setattr(PixelBatches, "_of", lambda *given: seen.append(make(*given)) or seen[-1])
+    seen, make = [], PixelLessons.made
+    monkeypatch.setattr(PixelLessons, "made", lambda *given: seen.append(make(*given)) or seen[-1])
     assert train_tiny(uneven(400, 0), method="gain", epochs=1)._classifier.config.repeats == (1, 4)
     assert torch.cat([batch.labels for batch in seen]).bincount().tolist() == [270, 4 * 30]
     trace = trained.look(uneven(1, 2)[0][0], seed=0)
@@ -71,8 +68,8 @@ def test_without_any_evidence_the_probability_is_the_frequency_and_a_constant_an
 
 def test_the_first_few_validation_images_hold_the_rare_class():
     for seed in range(3):
-        prepared = prepare(read_data(uneven(1500, 0, every=75)), Options(seed=seed, steps=3), quietly)
-        assert prepared.validation.labels[:16].sum() == prepared.validation.labels.sum() == 2
+        labels = prepared(uneven(1500, 0, every=75), seed=seed, steps=3).validation.labels
+        assert labels[:16].sum() == labels.sum() == 2
 
 
 def test_validation_goes_by_balanced_accuracy(tmp_path):

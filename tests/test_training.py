@@ -17,11 +17,11 @@ from nextlook import NextlookError, NextlookWarning, UsageError
 from nextlook.files import claimed
 from nextlook.methods.base import Loss
 from nextlook.methods.expac.losses import ExpacLosses
+from nextlook.recipe import read_config
 from nextlook.training import folder, trainer
 from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.ema import EMA
 from nextlook.training.optimiser import Optimiser
-from nextlook.training.options import read_config
 from nextlook.training.schedule import Plateau, linear_factor
 
 from toys import corner_images, same_weights, train_tiny, write_folders

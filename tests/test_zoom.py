@@ -8,7 +8,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from torch import nn
 
 import nextlook
 from nextlook import Box, NextlookWarning, UsageError
@@ -19,7 +18,6 @@ from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.pyramid import Pyramid
 from nextlook.methods.layout import LayoutOptions, Survey
 from nextlook.methods.zoom.baselines import Downscale
-from nextlook.methods.zoom.method import Zoom
 from nextlook.methods.zoom.networks import Tone
 from nextlook.methods.zoom.observer import Tally
 from nextlook.methods.zoom.proposals import novelty
@@ -28,9 +26,8 @@ from nextlook.methods.zoom.views import Views
 from nextlook.scenes.resample import block_means
 from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.training.batches import SceneBatch
-from nextlook.training.options import Options
 
-from toys import PYRAMIDAL, TINY, assert_same_trace, run, spot_scenes, train_tiny, write_scenes
+from toys import PYRAMIDAL, TINY, assert_same_trace, run, settings_for, spot_scenes, train_tiny, write_scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
 
@@ -81,7 +78,7 @@ def test_it_learns_from_labels_alone():
 
 
 def test_a_model_at_chance_says_what_would_help():
-    with pytest.warns(NextlookWarning, match="found no evidence.*--boxes.*--backbone.*--minutes"):
+    with pytest.warns(NextlookWarning, match="found no evidence.*--epochs.*--boxes"):
         train_tiny((spot_scenes(160, classes=["none"])[0], np.arange(160) % 2), CONFIG, "zoom", epochs=1)
 
 
@@ -213,7 +210,7 @@ def test_what_is_darker_than_anything_in_training_still_shows():
 @pytest.mark.parametrize(("boxes", "share"), [(0, 0.4), (2, 0.4), (20, 0)])
 def test_a_few_boxes_do_not_take_the_cold_start_away(boxes, share):
     survey, pyramid = Survey([(96, 128)], FRESH[2][:boxes]), Pyramid(levels=(2, 0), patch=16)
-    settings = Options(method="zoom").settings_for(Zoom, pyramid, 5, 1, 2, 100, survey=survey)
+    settings = settings_for({"method": "zoom"}, pyramid, 5, 1, 2, 100, survey=survey)
     assert settings.novelty_share == share
 
 
@@ -286,18 +283,6 @@ def test_tiled_files_train_from_disk_and_their_tiles_are_counted(tmp_path, monke
     assert (result.images, result.bytes_fetched) == (4, result.tiles_fetched * 16 * 16 * 4 * 2)
     tiled, whole = (model.look(each, seed=0) for each in (tmp_path / "across" / "0.tif", scenes[0]))
     assert_same_trace(tiled, whole, tolerance=1e-3)
-
-
-def test_mixed_sizes_and_a_backbone_train(tmp_path):
-    (small, labels, _), (large, _, _) = spot_scenes(20, 64, 96), spot_scenes(20, 160, 97, channels=3)
-    torch.manual_seed(0)
-    backbone = nn.Conv2d(3, 5, 3)
-    model = train_tiny(([*small, *large], [*labels] * 2), CONFIG, "zoom", backbone=backbone, out=tmp_path)
-    assert_same_trace(
-        nextlook.load(tmp_path, backbone=backbone).look(SCENE, seed=0), before := model.look(SCENE, seed=0)
-    )
-    backbone.weight.data += torch.randn_like(backbone.weight)
-    assert not np.allclose(model.look(SCENE, seed=0).probabilities[1], before.probabilities[1])
 
 
 def test_a_scene_too_large_for_the_model_is_refused_quickly(zoom):

@@ -12,12 +12,14 @@ import nextlook
 from nextlook.cli.main import app
 from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
-from nextlook.methods.registry import METHODS
+from nextlook.data.readers import read_data
 from nextlook.model.config import ModelConfig
+from nextlook.recipe import read_config
 from nextlook.scenes.images import open_scene
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training.batches import CanvasBatch
-from nextlook.training.options import Options, read_config
+from nextlook.training.prepare import prepare
+from nextlook.training.request import resolve
 
 ROOT = Path(__file__).parents[1]
 SAVED = ROOT / "tests" / "saved"
@@ -166,10 +168,19 @@ _UNITS = {"white": 1, "mean": (0, 0), "deviation": (1, 1)}
 GEOMETRY = Geometry(height=9, width=12, glimpse=4, stride=4)
 
 
+def settings_for(config, space, steps, channels, classes, images, survey=None):
+    request = resolve(read_config(config))
+    names = [str(number) for number in range(classes)]
+    return request.settings(request.workload(space, steps, channels, names, images, survey))
+
+
+def prepared(data, **config):
+    return prepare(read_data(data), resolve(read_config(config)))
+
+
 def build(method, **changes):
     """An agent whose weights and statistics are all away from their first values, and its stages."""
-    options = Options.parse(read_config(TINY[method] | changes))
-    settings = options.settings_for(METHODS[method], GEOMETRY, 3, channels=2, classes=3, images=100)
+    settings = settings_for(TINY[method] | changes, GEOMETRY, 3, channels=2, classes=3, images=100)
     config = ModelConfig(
         method=method,
         classes=("a", "b", "c"),

@@ -29,7 +29,8 @@ from PIL import Image
 import nextlook
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import read_data
-from nextlook.training.options import parse_options, read_config
+from nextlook.recipe import read_config
+from nextlook.training.request import resolve
 
 SECONDS, SPARE_BYTES = 5, 2 << 30
 TOKENS = [
@@ -140,7 +141,7 @@ def targets(root: Path) -> dict[str, Target]:
 
 
 def configure(path: Path) -> object:
-    return parse_options(read_config(path))
+    return resolve(read_config(path))
 
 
 def mutated(content: bytes, draw: random.Random) -> bytes:

@@ -1,7 +1,6 @@
 """A scikit-learn classifier."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +9,9 @@ from numpy.typing import NDArray
 from nextlook.core.seeds import derive
 from nextlook.data.dataset import class_name, fingerprint
 from nextlook.errors import UsageError
-from nextlook.methods.registry import MethodSource
 from nextlook.model.classifier import Case
 from nextlook.model.model import classifier_of
+from nextlook.recipe import Config, takes_recipe
 from nextlook.scenes.images import open_scene
 from nextlook.training.train import train
 
@@ -40,7 +39,7 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Args:
         image_shape: (H, W) or (H, W, C), if the rows of `X` are flattened images. One side may be −1.
-        method, minutes, epochs, glimpse, stride, steps, config, device: As for `nextlook.train`.
+        config, device: As for `nextlook.train`. So are `method`, `minutes`, `epochs` and its other flags.
         random_state: The seed of training. With an image's content, it gives that image's seed.
 
     Attributes:
@@ -52,30 +51,24 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     (5, 2)
     """
 
+    @takes_recipe(but=("seed",))
     def __init__(
         self,
         *,
         image_shape: tuple[int, ...] | None = None,
-        method: MethodSource | None = None,
-        minutes: float | None = None,
-        epochs: int | None = None,
-        glimpse: int | None = None,
-        stride: int | None = None,
-        steps: int | None = None,
-        config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        config: Config = None,
         device: str = "cpu",
         random_state: int | None = None,
+        **options: Any,
     ) -> None:
-        self.image_shape = image_shape
-        self.method = method
-        self.minutes = minutes
-        self.epochs = epochs
-        self.glimpse = glimpse
-        self.stride = stride
-        self.steps = steps
-        self.config = config
-        self.device = device
-        self.random_state = random_state
+        self.image_shape, self.config, self.device, self.random_state = (
+            image_shape,
+            config,
+            device,
+            random_state,
+        )
+        for name, value in options.items():
+            setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -12,40 +12,23 @@ import nextlook
 from nextlook.cli import groups, output, scores
 from nextlook.cli.deploying import calibrate, export
 from nextlook.cli.flags import (
-    METHOD_NAMES,
     AsJson,
-    Backbone,
     BackbonePrecision,
     Boxes,
     Config,
     DataSeed,
     Device,
-    Epochs,
-    Flip,
-    Glimpse,
-    Jitter,
-    Keep,
     Limit,
-    Minutes,
     ModelFolder,
     MovedBackbone,
-    Nodata,
     Overwrite,
     OwnMethod,
-    Preset,
-    Scales,
-    Sensor,
-    Series,
-    Size,
     Split,
-    Steps,
-    Stride,
-    TrainingSeed,
-    Turn,
 )
 from nextlook.cli.predicting import explain, predict
 from nextlook.cli.studies import compare, reproduce
 from nextlook.data.columns import Table
+from nextlook.recipe import FLAGS
 
 
 def demo(
@@ -64,54 +47,26 @@ def demo(
     (run_zoom_demo if zoom else run_demo)(out, minutes, overwrite)
 
 
-@groups.made_by(data=groups.labelled)
-def check(
-    data: Table, keep: Keep = None, series: Series = None, nodata: Nodata = None, as_json: AsJson = False
-) -> None:
+@groups.made_by(data=groups.labelled, reading=groups.options("keep", "series", "nodata"))
+def check(data: Table, reading: dict[str, Any], as_json: AsJson = False) -> None:
     """Report what a data set holds, and every problem in it, before any training."""
-    result = nextlook.check(data, keep=keep or (), series=series, nodata=nodata, progress=True)
+    reading["keep"] = reading["keep"] or ()
+    result = nextlook.check(data, **reading, progress=True)
     print(json.dumps(asdict(result)) if as_json else output.check(result))
 
 
-@groups.made_by(data=groups.labelled)
+@groups.made_by(data=groups.labelled, options=groups.options(*FLAGS))
 def train(
     data: Table,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
-    method: Annotated[
-        str | None, Option(help=f"One of {METHOD_NAMES}, or FILE.py:NAME for your own. [default: gain]")
-    ] = None,
-    preset: Preset = None,
-    minutes: Minutes = None,
-    epochs: Epochs = None,
-    size: Size = None,
-    glimpse: Glimpse = None,
-    stride: Stride = None,
-    scales: Scales = None,
-    sensor: Sensor = None,
-    steps: Steps = None,
-    backbone: Backbone = None,
+    options: dict[str, Any],
     boxes: Boxes = None,
-    keep: Keep = None,
-    series: Series = None,
-    nodata: Nodata = None,
-    first: Annotated[
-        Literal["random", "learned"] | None,
-        Option(help="Who chooses the first glimpse. [default: random; rbm and gram: learned]"),
-    ] = None,
-    flip: Flip = None,
-    turn: Turn = None,
-    jitter: Jitter = None,
     start_from: Annotated[
         Path | None,
         Option("--from", metavar="MODEL", help="Go on from a trained model, with new images or classes."),
     ] = None,
-    seed: TrainingSeed = None,
     config: Config = None,
     device: Device = "cpu",
-    precision: Annotated[
-        Literal["float32", "bfloat16"] | None,
-        Option(help="bfloat16 trains in mixed precision. [default: float32]"),
-    ] = None,
     tensorboard: Annotated[Path | None, Option(metavar="FOLDER", help="Log the metrics there too.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")] = False,
     overwrite: Overwrite = False,
@@ -120,9 +75,10 @@ def train(
     ] = False,
 ) -> None:
     """Train a model. Ctrl-C or SIGTERM keeps the work so far. Under torchrun, the processes share one run."""
-    nextlook.train(**locals())  # each flag is the argument of the same name
     from nextlook.distributed import is_leader
 
+    options |= {"boxes": boxes, "start_from": start_from, "config": config, "tensorboard": tensorboard}
+    nextlook.train(data, out=out, device=device, resume=resume, overwrite=overwrite, strict=strict, **options)
     if is_leader():
         output.say(f"The model is in {out}.")
 

@@ -12,6 +12,7 @@ from typer import Option
 import nextlook
 from nextlook.cli.flags import Data
 from nextlook.errors import UsageError, warn
+from nextlook.recipe import FLAGS
 
 if TYPE_CHECKING:
     from nextlook import Box, EpisodeOptions, Table
@@ -43,6 +44,21 @@ def made_by(**makers: Callable[..., Any]) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+def options(*names: str) -> Callable[..., dict[str, Any]]:
+    """Makes a dict of those flags of the recipe, in which any that is left out is `None`."""
+
+    def parameter(name: str) -> inspect.Parameter:
+        kind, flag = FLAGS[name]
+        text = flag.help + f" [default: {flag.default}]" * bool(flag.default)
+        option = Option(f"--{name.replace('_', '-')}", help=text, metavar=flag.metavar)
+        hint = Annotated[(flag.typed_as or kind) | None, option]  # type: ignore[valid-type]
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+
+    make = functools.partial(dict[str, Any])
+    vars(make)["__signature__"] = inspect.Signature([*map(parameter, names)])
+    return make
 
 
 def _column(what: str) -> Any:
@@ -112,8 +128,14 @@ def episodes(
         bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
     ] = False,
 ) -> Episodes:
-    options = dict(locals())
-    return Episodes({name: value for name, value in options.items() if name != "forbid"}, forbid or [])
+    stopping = {"steps": steps, "stop_at": stop_at, "min_gain": min_gain}
+    choosing = {
+        "read_cost": read_cost,
+        "travel_cost": travel_cost,
+        "first": first,
+        "interpolate": interpolate,
+    }
+    return Episodes(stopping | choosing, forbid or [])
 
 
 def _regions(text: str, image: Path | None) -> "list[Box]":

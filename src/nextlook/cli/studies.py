@@ -1,39 +1,22 @@
 """The commands that train and score many models. Like the others, they import late."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import nextlook
 from nextlook.cli import groups, output
 from nextlook.cli.flags import (
-    METHOD_NAMES,
-    Backbone,
     Boxes,
     Config,
     Device,
-    Epochs,
-    Flip,
-    Glimpse,
-    Jitter,
-    Keep,
     Limit,
-    Minutes,
-    Nodata,
-    Preset,
-    Scales,
     Seeds,
-    Sensor,
-    Series,
-    Size,
-    Steps,
-    Stride,
-    TrainingSeed,
-    Turn,
 )
 from nextlook.data.columns import Table
 from nextlook.errors import UsageError, listed
+from nextlook.recipe import FLAGS, METHOD_NAMES
 
 Experiment = Literal[
     "expac-mnist",
@@ -47,10 +30,11 @@ Experiment = Literal[
 ]
 
 
-@groups.made_by(data=groups.labelled)
+@groups.made_by(data=groups.labelled, options=groups.options(*(name for name in FLAGS if name != "method")))
 def compare(
     data: Table,
     out: Annotated[Path, Option(help="A folder for the models, the results and the report.")],
+    options: dict[str, Any],
     methods: Annotated[
         str, Option(metavar="A,B", help=f"Any of {METHOD_NAMES}, or FILE.py:NAME for your own.")
     ] = "",
@@ -64,44 +48,25 @@ def compare(
             help="One more method of your own. If a --model has it, it only opens that.",
         ),
     ] = None,
-    preset: Preset = None,
-    minutes: Minutes = None,
-    epochs: Epochs = None,
-    size: Size = None,
-    glimpse: Glimpse = None,
-    stride: Stride = None,
-    scales: Scales = None,
-    sensor: Sensor = None,
-    steps: Steps = None,
-    backbone: Backbone = None,
     boxes: Boxes = None,
-    keep: Keep = None,
-    series: Series = None,
-    nodata: Nodata = None,
-    flip: Flip = None,
-    turn: Turn = None,
-    jitter: Jitter = None,
     folds: Annotated[int | None, Option(help="Cross-validate on all the images, by class and group.")] = None,
-    seed: TrainingSeed = None,
     seeds: Seeds = 1,
     limit: Limit = None,
     config: Config = None,
     device: Device = "cpu",
 ) -> None:
     """Train methods with the same split and budget, and write a report. If stopped, it goes on from there."""
-    arguments = dict(locals())
-    arguments.update(models=arguments.pop("model") or (), method=method or ())
-    print(output.comparison(nextlook.compare(**arguments), out))
+    options |= {"methods": methods, "models": model or (), "method": method or (), "boxes": boxes}
+    options |= {"folds": folds, "seeds": seeds, "limit": limit, "config": config, "device": device}
+    print(output.comparison(nextlook.compare(data, out=out, **options), out))
 
 
+@groups.made_by(options=groups.options("preset", "minutes", "epochs", "seed"))
 def reproduce(
     name: Annotated[Experiment, Argument(metavar="NAME")],
     out: Annotated[Path, Option(help="A folder for the models, results.json and the figures.")],
+    options: dict[str, Any],
     data: Annotated[Path | None, Option(help="The data set in the name; FER2013 for rbm-faces.")] = None,
-    epochs: Annotated[int | None, Option(help="In place of each network's own budget.")] = None,
-    seed: Annotated[int, Option(help="That of the first run of each kind.")] = 0,
-    preset: Preset = None,
-    minutes: Annotated[float | None, Option(help="For expac-*: in place of each method's budget.")] = None,
     seeds: Seeds = 1,
     limit: Limit = None,
     models: Annotated[
@@ -113,29 +78,27 @@ def reproduce(
     """Run a paper's experiment. If stopped, it goes on from there.
 
     NAME is expac-mnist, expac-svhn, expac-cifar10, expac-cifar100, expac-cinic10, rbm-mnist, rbm-bars or
-    rbm-faces.
+    rbm-faces. A budget replaces each network's own, and rbm-* takes one only in --epochs.
     """
     from nextlook.studies.papers.expac import STUDIES, reproduce_expac
     from nextlook.studies.papers.reproduce import reproduce
 
+    options["seed"] = options["seed"] or 0
     if name in STUDIES:
-        flags = {"preset": preset, "minutes": minutes, "epochs": epochs, "seed": seed}
         names = methods.replace(",", " ").split()
         results = reproduce_expac(
-            name, out, data, flags, seeds=seeds, limit=limit, models=models, methods=names, device=device
+            name, out, data, options, seeds=seeds, limit=limit, models=models, methods=names, device=device
         )
         print(output.comparison(results, out))
         return
-    others = {
-        "preset": preset,
-        "minutes": minutes,
+    epochs, seed = options.pop("epochs"), options.pop("seed")
+    options |= {
         "limit": limit,
         "models": models,
         "methods": methods or None,
+        "seeds": None if seeds == 1 else seeds,
     }
-    if given := [f"--{flag}" for flag, value in others.items() if value is not None] + ["--seeds"] * (
-        seeds != 1
-    ):
+    if given := [f"--{flag}" for flag, value in options.items() if value is not None]:
         raise UsageError(f"'{name}' follows its paper's protocol. Leave out {listed(given)}.")
     print(output.results(reproduce(name, out, data, epochs, seed, device)))
     output.say(f"The results and their figure are in {out}.")

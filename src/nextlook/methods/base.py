@@ -8,15 +8,17 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from nextlook.core.geometry import Geometry, as_grid
-from nextlook.core.interfaces import Agent, First, Observer, Policy, Sensor
+from nextlook.core.geometry import Geometry
+from nextlook.core.interfaces import Agent, Observer, Policy, Sensor
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.schema import Schema
 from nextlook.core.space import Space
 from nextlook.errors import UsageError
 from nextlook.methods.batch import Batch
 from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Preset, Survey
+from nextlook.methods.lessons import Allowance, Lessons
+from nextlook.nn.backbone import Source
+from nextlook.recipe import NO_BACKBONE, Variation
 from nextlook.sensors.multiscale import MultiScaleSensor
 from nextlook.sensors.patch import PatchSensor, WholeSensor
 from nextlook.sensors.pyramid import PyramidSensor
@@ -24,7 +26,7 @@ from nextlook.sensors.region import RegionSensor
 from nextlook.sensors.retina import RetinaSensor
 
 
-class Settings(Schema):
+class Settings(Variation):
     """What every method's settings hold. docs/training.md describes them.
 
     A subclass adds the method's own. Users set any of them in `config`, and all are saved with the model.
@@ -46,15 +48,10 @@ class Settings(Schema):
     averaging: float = Field(0.0, ge=0, lt=1)  # the decay of the weights' average, each batch; 0 for none
     validate_every: PositiveInt = 1  # epochs
     patience: NonNegativeInt = 0  # epochs without a better validation that end the run; 0 for never
-    shift: float = Field(1 / 32, ge=0, le=0.5)  # of each side
-    flip: bool = False
-    turn: bool = False
     # A rare class's images are repeated, up to this share of the commonest class's. A new run takes a half.
     balance: float = Field(0.0, ge=0, le=1)
-    jitter: float = Field(0.0, ge=0, lt=1)
     feature_dropout: float = Field(0.0, ge=0, lt=1)  # of a backbone's features
     enough_epochs: NonNegativeInt = 0  # after which a budget in minutes is left unspent; 0 for never
-    first: First = "random"
 
 
 @dataclass(frozen=True)
@@ -73,17 +70,16 @@ class Workload:
     images: int  # to train on
     minutes: float | None
     epochs: int | None
-    has_backbone: bool = False
+    has_backbone: bool = False  # whether the user named one
     survey: Survey = field(default_factory=lambda: Survey([]))
     empty_class: int | None = None  # the survey's, by its index
-    given: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # the user's settings, which will override the preset
+    given: Mapping[str, Any] = field(default_factory=dict)  # the user's settings, which override the preset
+    backbone: str | None = None  # as in `LayoutOptions`
 
     @property
     def geometry(self) -> Geometry:
         """The space, for a method on a grid."""
-        return as_grid(self.space, "`Workload.geometry`")
+        return self.space.as_grid("`Workload.geometry`")
 
 
 @dataclass(frozen=True)
@@ -151,7 +147,11 @@ class Method(Agent, ABC):
     takes_scales: ClassVar[bool] = False  # whether its observer takes the glimpses of --scales
     takes_backbone: ClassVar[bool] = False  # and features, so that its losses never ask for whole images
     takes_boxes: ClassVar[bool] = False  # whether its losses use `Batch.boxes`
-    advice: ClassVar[str | None] = None  # what would help, if training finds no evidence
+    takes_any_task: ClassVar[bool] = False  # whether its losses go by `task`, and not by one label a scene
+    owns_backbone: ClassVar[bool] = False  # whether a pretrained network is among its own modules
+    keeps_last: ClassVar[bool] = False  # its last weights, so that it validates only as a stage ends
+    concluding_share: ClassVar[float] = 0.1  # of a budget in minutes, if it has a `conclude`
+    advice: ClassVar[str | None] = None  # in place of `remedies`, if training finds no evidence
 
     def __init__(self, settings: Settings, sensor: Sensor, classes: int, steps: int) -> None:
         super().__init__(sensor)
@@ -171,6 +171,51 @@ class Method(Agent, ABC):
     def stages(self) -> list[Stage]:
         """In order."""
 
+    def load_pretrained(self, backbone: Source | None) -> None:
+        """If it `owns_backbone`, put the pretrained weights into its modules, as a new run begins.
+
+        `backbone` is the user's option, which is `None` if they gave none, and "none" to start from scratch.
+        """
+
+    def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor] | None:
+        """One pass over the training scenes before the stages, which share the budget that it leaves.
+
+        It may set the method's parameters and buffers. It may give tensors (scenes, ...), whose rows each
+        loss then finds in `Batch.notes`. Those are kept in the checkpoint, and not in the model.
+
+        >>> def study(self, lessons, allowance):
+        ...     means = []
+        ...     for index in range(len(lessons)):
+        ...         allowance.show("Measuring brightness", index / len(lessons))
+        ...         means.append(lessons.batch([index]).whole().mean())
+        ...     return {"brightness": torch.stack(means)}
+        """
+        return None
+
+    def conclude(self, validation: Lessons, training: Lessons, allowance: Allowance) -> None:
+        """Last changes to the weights that are kept, such as a temperature. `validation` may be empty."""
+
+    @classmethod
+    def remedies(cls, workload: Workload) -> list[str]:
+        """What a user could do about a weak model, given what they did. Each completes "It may help to"."""
+        survey = workload.survey
+        applies = {
+            "add labelled images": True,
+            "show where the evidence is with --boxes, even for a few images": (
+                cls.takes_boxes and not survey.has_boxes
+            ),
+            "leave out --backbone none": cls.owns_backbone and workload.backbone == NO_BACKBONE,
+            "add a pretrained --backbone": cls.takes_backbone
+            and not (cls.owns_backbone or workload.backbone),
+            "use --method zoom, if the evidence is small": survey.shrinking(workload.space) > 1,
+        }
+        return [remedy for remedy, holds in applies.items() if holds]
+
+    @classmethod
+    def levels_read(cls, space: Space) -> tuple[int, ...] | None:
+        """The levels of a scene that training reads, so that the cache holds no others. By default, any."""
+        return None
+
     @classmethod
     def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:
         """The settings that depart from their class's defaults, for this preset, data and budget."""
@@ -184,11 +229,12 @@ class Method(Agent, ABC):
     @classmethod
     def sensor_for(cls, space: Space, preprocessing: Preprocessing) -> Sensor:
         """By default the one that the space describes."""
-        if isinstance(space, Pyramid):
-            return PyramidSensor(space, preprocessing)
-        if not isinstance(space, Geometry):
-            return RegionSensor(space, preprocessing)
-        if space.whole:
-            return WholeSensor(space, preprocessing)
-        kind = RetinaSensor if space.retina else MultiScaleSensor if space.scales > 1 else PatchSensor
-        return kind(space, preprocessing)
+        match space:
+            case Pyramid():
+                return PyramidSensor(space, preprocessing)
+            case Geometry(whole=True):
+                return WholeSensor(space, preprocessing)
+            case Geometry(retina=retina, scales=scales):
+                kind = RetinaSensor if retina else MultiScaleSensor if scales > 1 else PatchSensor
+                return kind(space, preprocessing)
+        return RegionSensor(space, preprocessing)

@@ -1,7 +1,7 @@
 """What a loss is given, and how it plays episodes on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,6 +29,8 @@ class Batch(ABC):
         box_labels: (batch, n), their classes.
         generator: On the CPU, so that draws are the same on every device.
         progress: The fraction of the stage that is spent.
+        indices: (batch,), each scene's place among the `Lessons`.
+        notes: The scenes' rows (batch, ...) of what `Method.study` gave.
 
     `Method` has an example.
     """
@@ -40,6 +42,8 @@ class Batch(ABC):
     progress: float = 0.0
     boxes: Tensor = field(default_factory=lambda: torch.zeros(0, 0, 4))
     box_labels: Tensor = field(default_factory=lambda: torch.zeros(0, 0, dtype=torch.long))
+    indices: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    notes: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)

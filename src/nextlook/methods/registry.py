@@ -47,7 +47,6 @@ class _BuiltIn(Mapping[str, type[Method]]):
 
 
 METHODS = _BuiltIn()
-DEFAULT_METHOD = "gain"
 
 
 def built_in(name: str) -> type[Method]:

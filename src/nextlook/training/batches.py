@@ -1,29 +1,28 @@
 """Where a loss's glimpses come from: augmented canvases, a backbone's cached features, or whole scenes."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.geometry import Grid
-from nextlook.core.interfaces import Agent
 from nextlook.core.scene import Scene
 from nextlook.core.seeds import derive
+from nextlook.core.space import Ints
 from nextlook.data.augment import augmented, jittered, turned
 from nextlook.data.splitting import shuffled
 from nextlook.distributed import Ranks
 from nextlook.errors import UsageError
-from nextlook.methods.base import Settings
+from nextlook.methods.base import Method
 from nextlook.methods.batch import Batch
+from nextlook.methods.lessons import Lessons
 from nextlook.scenes.resample import resize_batch
-from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.training.features import Features
+from nextlook.training.images import Images
 from nextlook.training.prepare import Prepared
 
 WEIGHTS, ORDER, BATCH, VALIDATION = range(4)  # what a derived seed is for
@@ -71,22 +70,68 @@ class SceneBatch(Batch):
         return torch.stack([self.sensor.read(self.scenes, places, self.sizes) for places in each], dim=1)
 
     def windows(self, positions: Tensor, shape: tuple[int, int]) -> Tensor:
-        if not isinstance(self.sensor, PyramidSensor):
-            return super().windows(positions, shape)
         return self.sensor.windows(self.scenes, positions.cpu().numpy(), shape)
 
 
-class Batches(ABC):
+class PixelLessons(Lessons):
+    """Makes batches of one split's pixels."""
+
+    def __init__(self, images: Images, agent: Method, notes: Mapping[str, Tensor]) -> None:
+        self._images, self._agent, self._notes = images, agent, notes
+        self.labels, self.boxes = images.labels, images.boxes
+        self.sizes = images.canvases.sizes(np.arange(len(images)))
+
+    def batch(self, indices: Sequence[int] | Ints, seed: int = 0) -> Batch:
+        return self.made(
+            np.asarray(indices, np.int64), torch.Generator().manual_seed(seed), 0.0, varies=False
+        )
+
+    def made(self, places: Ints, generator: torch.Generator, progress: float, varies: bool = True) -> Batch:
+        sensor, settings, device = self._agent.sensor, self._agent.settings, self._agent.device
+        fields, seed = self._fields(places, generator, progress), generator.initial_seed() if varies else None
+        if sensor.space.canvas is None:
+            scenes = self._images.scenes(places, seed)
+            fields["sizes"] = np.array([each.shape[:2] for each in scenes])  # a data set may crop afresh
+            return SceneBatch(**fields, scenes=scenes)
+        canvases, boxes = self._images.stacked(places, sensor.preprocessing, seed), fields.pop("boxes").cpu()
+        if varies:
+            canvases = augmented(canvases, settings.shift, settings.flip, generator, boxes)
+            canvases = turned(canvases, generator, boxes) if settings.turn else canvases
+        canvases = jittered(sensor.normalise(canvases.to(device)), settings.jitter * varies, generator)
+        return CanvasBatch(**fields, boxes=boxes.to(device), canvases=canvases)
+
+    def _fields(self, places: Ints, generator: torch.Generator, progress: float) -> dict[str, Any]:
+        """Those that every `Batch` has."""
+        sensor, device = self._agent.sensor, self._agent.device
+        sizes, (boxes, box_labels) = (
+            sensor.space.framed(self.sizes[places]),
+            self._images.padded_boxes(places),
+        )
+        boxes = boxes * torch.from_numpy(sizes / self.sizes[places]).float().repeat(1, 2)[:, None]
+        tensors = {"labels": self.labels[places], "boxes": boxes, "box_labels": box_labels}
+        return {name: tensor.to(device) for name, tensor in tensors.items()} | {
+            "sensor": sensor,
+            "sizes": sizes,
+            "generator": generator,
+            "progress": progress,
+            "indices": places,
+            "notes": {name: rows[places].to(device) for name, rows in self._notes.items()},
+        }
+
+
+class Batches:
     """A batch is a function of the seed and its number alone, which is what makes resuming exact."""
 
-    def __init__(self, data: Prepared, agent: Agent, seed: int, labels: Tensor, settings: Settings) -> None:
-        self._data, self._agent, self._seed, self._settings = data, agent, seed, settings
-        repeats = np.array(data.config.repeats)[labels.numpy()] if data.config.repeats else 1
-        self._places = np.arange(len(labels)).repeat(repeats)
+    def __init__(self, data: Prepared, lessons: PixelLessons, size: int, among: Ints | None = None) -> None:
+        """Of the training images, or of those `among` them."""
+        self._lessons, self._seed = lessons, data.request.recipe.seed
+        places = np.arange(len(lessons)) if among is None else among
+        repeats = np.array(data.config.repeats)[lessons.labels.numpy()[places]] if data.config.repeats else 1
+        self._places = places.repeat(repeats)
         self.images = images = len(self._places)
         # Batches are of nearly equal size, so none is left with a single image.
-        self.per_epoch = min(math.ceil(images / settings.batch_size), images // 2)
-        self._order: tuple[int, list[NDArray[np.int64]]] = (-1, [])
+        self.per_epoch = min(math.ceil(images / size), images // 2)
+        self._order: tuple[int, list[Ints]] = (-1, [])
 
     def check_sharing(self, ranks: Ranks) -> None:
         if (smallest := self.images // self.per_epoch) < 2 * ranks.size:
@@ -104,62 +149,25 @@ class Batches(ABC):
         seed, places = derive(self._seed, BATCH, number), self._order[1][place]
         generator = torch.Generator().manual_seed(seed if ranks.leads else derive(seed, ranks.rank))
         own = places[ranks.rank :: ranks.size].copy()
-        return self._of(own, generator, progress), len(own) / len(places)
-
-    @abstractmethod
-    def _of(self, places: NDArray[np.int64], generator: torch.Generator, progress: float) -> Batch: ...
-
-    def _shared(
-        self, places: NDArray[np.int64], generator: torch.Generator, progress: float
-    ) -> dict[str, Any]:
-        """The fields of `Batch`, for these places among the training images."""
-        train, canvas, device = self._data.train, self._data.space.canvas, self._agent.device
-        sizes, (boxes, box_labels) = train.canvases.sizes(places), train.padded_boxes(places)
-        if canvas is not None:
-            boxes, sizes = (
-                boxes * torch.from_numpy(canvas / sizes).float().repeat(1, 2)[:, None],
-                np.broadcast_to(canvas, sizes.shape),
-            )
-        tensors = {"labels": train.labels[places], "boxes": boxes, "box_labels": box_labels}
-        others = {"sensor": self._agent.sensor, "sizes": sizes, "generator": generator, "progress": progress}
-        return {name: tensor.to(device) for name, tensor in tensors.items()} | others
+        return self._lessons.made(own, generator, progress), len(own) / len(places)
 
 
-class PixelBatches(Batches):
-    def __init__(self, data: Prepared, agent: Agent, seed: int, settings: Settings) -> None:
-        super().__init__(data, agent, seed, data.train.labels, settings)
+class FeatureLessons(PixelLessons):
+    """Makes batches of the images that a backbone has encoded."""
 
-    def _of(self, places: NDArray[np.int64], generator: torch.Generator, progress: float) -> Batch:
-        settings, shared, seed = (
-            self._settings,
-            self._shared(places, generator, progress),
-            generator.initial_seed(),
-        )
-        if self._data.space.canvas is None:
-            scenes = self._data.train.scenes(places, seed)
-            shared["sizes"] = np.array([each.shape[:2] for each in scenes])  # a data set may crop afresh
-            return SceneBatch(**shared, scenes=scenes)
-        canvases, boxes = self._data.training_canvases(places, seed), shared["boxes"].cpu()
-        canvases = augmented(canvases, settings.shift, settings.flip, generator, boxes)
-        canvases = turned(canvases, generator, boxes) if settings.turn else canvases
-        shared["boxes"] = boxes.to(self._agent.device)
-        normalised = self._agent.sensor.normalise(canvases.to(self._agent.device))
-        return CanvasBatch(**shared, canvases=jittered(normalised, settings.jitter, generator))
-
-
-class FeatureBatches(Batches):
     def __init__(
-        self, data: Prepared, agent: Agent, seed: int, settings: Settings, features: Features
+        self, images: Images, agent: Method, notes: Mapping[str, Tensor], features: Features
     ) -> None:
-        super().__init__(data, agent, seed, data.train.labels[features.images], settings)
-        self._features = features
-        self._grid = Grid(agent.sensor.geometry)
+        super().__init__(images, agent, notes)
+        self._features, self._grid = features, Grid(agent.sensor.geometry)
+        self._rows = np.full(len(images), len(features))  # past the end, for one that is not encoded
+        self._rows[features.images] = np.arange(len(features))
 
-    def _of(self, places: NDArray[np.int64], generator: torch.Generator, progress: float) -> Batch:
-        features, device = self._features, self._agent.device
+    def made(self, places: Ints, generator: torch.Generator, progress: float, varies: bool = True) -> Batch:
+        features, rows, device = self._features, self._rows[places], self._agent.device
         return FeatureBatch(
-            **self._shared(features.images[places], generator, progress),
-            positions=self._grid.positions[features.cells[places]].to(device),
-            features=features.sensor.standardise(features.of(places).to(device)),
-            dropout=self._settings.feature_dropout,
+            **self._fields(places, generator, progress),
+            positions=self._grid.positions[features.cells[rows]].to(device),
+            features=features.sensor.standardise(features.of(rows).to(device)),
+            dropout=self._agent.settings.feature_dropout,
         )

@@ -18,7 +18,7 @@ from nextlook.errors import UsageError
 from nextlook.model.config import ModelConfig
 from nextlook.model.storage import check_version
 from nextlook.model.tensors import prefixed, read_tensors, serialised, unprefixed
-from nextlook.training.options import Options
+from nextlook.recipe import Recipe
 from nextlook.training.schedule import Plateau
 
 CHECKPOINT_VERSION = 1
@@ -32,7 +32,9 @@ class RunState(BaseModel):
     earlier_stages_batches: int = 0
     seconds: float = 0.0
     encoded: tuple[int, int] | None = None  # once a backbone is done: the images, and the positions of each
-    encoding_seconds: float = 0.0  # of those, the backbone's
+    encoding_seconds: float = 0.0  # of those, before the stages: a backbone's, and the method's study
+    has_studied: bool = False
+    must_conclude: bool = False  # after the last stage
     plateau: Plateau = Plateau()
     validation_images: int | None = None  # fixed by a stage's first validation, so that its scores compare
     best_score: tuple[float, float] | None = None  # mean balanced accuracy, and minus the mean cross-entropy
@@ -41,10 +43,13 @@ class RunState(BaseModel):
     summed_batches: int = 0
     metrics: list[dict[str, Any]] = Field(default_factory=list)
 
+    def has_finished(self, stages: int) -> bool:
+        return self.stage == stages and not self.must_conclude
+
 
 @dataclass(frozen=True)
 class Checkpoint:
-    options: Options
+    recipe: Recipe
     config: ModelConfig
     data_digest: str
     state: RunState
@@ -52,18 +57,20 @@ class Checkpoint:
     best_weights: dict[str, Tensor]  # empty before the last stage's first validation
     optimiser: dict[str, Tensor]
     averages: dict[str, Tensor]  # of the stage's parameters, if the settings ask for them
+    notes: dict[str, Tensor]  # from the method's study
     origin_splits: SplitRecord  # of the model that the run started from, if any
 
     def to_bytes(self) -> bytes:
         tensors = prefixed("weights", self.weights) | prefixed("best", self.best_weights)
         metadata = {
             "format_version": str(CHECKPOINT_VERSION),
-            "options": json.dumps(self.options.model_dump(mode="json")),
+            "options": json.dumps(self.recipe.model_dump(mode="json")),
             "config": json.dumps(self.config.model_dump(mode="json")),
             "data_digest": self.data_digest,
             "state": self.state.model_dump_json(),
         }
         tensors |= prefixed("optimiser", self.optimiser) | prefixed("average", self.averages)
+        tensors |= prefixed("notes", self.notes)
         tensors |= prefixed("origin", {name: torch.tensor(each) for name, each in self.origin_splits.items()})
         return serialised(tensors, metadata)
 
@@ -78,7 +85,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     check_version(version, CHECKPOINT_VERSION, path)
     try:
         return Checkpoint(
-            options=Options.parse(json.loads(metadata["options"])),
+            recipe=Recipe.parse(json.loads(metadata["options"])),
             config=ModelConfig.parse(json.loads(metadata["config"])),
             data_digest=metadata["data_digest"],
             state=RunState.model_validate_json(metadata["state"]),
@@ -86,6 +93,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             best_weights=unprefixed("best", tensors),
             optimiser=unprefixed("optimiser", tensors),
             averages=unprefixed("average", tensors),
+            notes=unprefixed("notes", tensors),
             origin_splits={name: each.numpy() for name, each in unprefixed("origin", tensors).items()},
         )
     except (KeyError, ValueError):

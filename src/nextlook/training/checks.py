@@ -1,74 +1,75 @@
 """What `train` refuses or warns of in a data set, each as early as it can be known."""
 
-import math
-import os
 from collections import Counter
-from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
-from nextlook.core.geometry import Geometry, as_grid
 from nextlook.core.preprocessing import Preprocessing
-from nextlook.core.pyramid import Pyramid
 from nextlook.core.space import Space
 from nextlook.data.canvases import Stored, dim_type, odd_channels
-from nextlook.data.dataset import Example
-from nextlook.errors import UnreadableImageError, UsageError, listed, warn
-from nextlook.methods.base import Method
+from nextlook.data.dataset import Example, known_by_index
+from nextlook.errors import UsageError, listed, warn
+from nextlook.methods.base import Settings, Workload
 from nextlook.methods.layout import Survey
-from nextlook.model.config import ModelConfig, OwnCode, StopConfig
+from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.model.departures import in_words, scale_of
-from nextlook.nn.backbone import Backbone
-from nextlook.scenes.images import name_of, stored_size
+from nextlook.scenes.images import name_of
 from nextlook.scenes.views import ALIKE_SCALES
-from nextlook.training.options import Options
+from nextlook.training.request import Request
 
 _TINY = 100
 _MOST_SHRINKING = 4
-_MAX_BATCH_VALUES = 1 << 30
 
 
-def check_sizes(
-    method: type[Method],
-    options: Options,
-    earlier: ModelConfig | None,
-    examples: list[Example],
-    survey: Survey,
-) -> None:
-    """By the files' headers, since large scenes take long to decode."""
-    sizes: dict[tuple[int, int], object] = {}
-    every = []
-    for example in examples:
-        if isinstance(example.source, str | os.PathLike):
-            with suppress(UnreadableImageError):  # which is reported when it is read in earnest
-                every.append(stored_size(example.source, example.decoding))
-                sizes[every[-1]] = example.source
-    if every:
-        space = (
-            earlier.parsed_for(method) if earlier else method.layout(options, replace(survey, sizes=every))
-        )[0]
-        for size, source in sizes.items():
-            try:
-                space.check_size(size)
-            except UnreadableImageError as error:
-                raise UsageError(f"{source}: {error}") from error
+def check_layout(request: Request, space: Space, steps: int) -> None:
+    if type(space) is not request.method.space_class:
+        raise UsageError(
+            f"{request.method.__name__}.layout gives a {type(space).__name__}. Set `space_class` to that."
+        )
+    space.check_steps(steps)
+    if request.own.sensor:
+        space.check_own_sensor()
+    if request.recipe.has_backbone and not request.method.owns_backbone:
+        space.backbone_sides()
 
 
-def check_limits(
-    method: type[Method], options: Options, space: Space, steps: int, channels: int, examples: list[Example]
-) -> None:
+def check_limits(request: Request, workload: Workload) -> None:
     """Build the method once, so that what it refuses does not wait for the images."""
-    settings = options.settings_for(method, space, steps, channels, 2, len(examples))
-    check_batch(min(len(examples), settings.batch_size), space.canvas or (1, 1), channels)
+    settings, channels = request.settings(workload), workload.channels
+    workload.space.check_batch(min(workload.images, settings.batch_size), channels)
     ModelConfig(
-        method=options.method,
-        classes=("", "1"),
-        geometry=space.model_dump(mode="json"),
+        method=request.method_name,
+        classes=tuple(map(str, range(workload.classes))),
+        geometry=workload.space.model_dump(mode="json"),
         preprocessing=Preprocessing(white=1, mean=(0,) * channels, deviation=(1,) * channels),
-        stop=StopConfig(steps=steps),
+        stop=StopConfig(steps=workload.steps),
         settings=settings.model_dump(mode="json"),
     ).build()
+
+
+def warn_of_shrinking(request: Request, space: Space, survey: Survey) -> None:
+    if (factor := survey.shrinking(space)) > _MOST_SHRINKING and request.method_name != "downscale":
+        warn(
+            f"'{request.method_name}' shrinks these scenes {factor:.1f} times, so small details are lost. "
+            "If they decide the class, use --method zoom."
+        )
+
+
+def warn_of_idle_boxes(request: Request, survey: Survey) -> None:
+    if survey.has_boxes and not request.method.takes_boxes:
+        warn(
+            f"'{request.method_name}' learns from labels alone, so the boxes are not used. Use --method zoom."
+        )
+    elif survey.has_boxes and not survey.boxes:
+        warn("None of the boxes is on a training image, so training has only the labels.")
+
+
+def warn_of_idle_augmentation(settings: Settings, examples: list[Example]) -> None:
+    """Under a frozen backbone."""
+    if settings.flip or settings.turn or settings.shift or settings.jitter:
+        warn("A backbone encodes each glimpse once, so 'flip', 'turn', 'shift' and 'jitter' have no effect.")
+    if known_by_index(examples):
+        warn("With a backbone, the data set's own augmentation is drawn just once for each image.")
 
 
 def common_pixel_size(images: Stored, space: Space) -> float | None:
@@ -85,43 +86,26 @@ def common_pixel_size(images: Stored, space: Space) -> float | None:
     return float(np.median(scales))
 
 
-def check_layout(
-    method: type[Method], space: Space, steps: int, own: OwnCode, backbone: Backbone | None
-) -> None:
-    if type(space) is not method.space_class:
-        raise UsageError(
-            f"{method.__name__}.layout gives a {type(space).__name__}. Set `space_class` to that."
-        )
-    if isinstance(space, Geometry):
-        space.check_steps(steps)
-        if own.sensor and (space.scales > 1 or space.retina or space.whole):
-            raise UsageError("A sensor of your own reads one square: not scales, a retina or whole images.")
-    elif own.sensor or (backbone and not isinstance(space, Pyramid)):
-        as_grid(space, "A backbone" if backbone else "A sensor of your own")
-
-
-def warn_of_shrinking(options: Options, space: Space, survey: Survey) -> None:
-    height, width = np.median(survey.sizes, axis=0)
-    factor = math.sqrt(height * width / math.prod(space.canvas)) if space.canvas else 1
-    if factor > _MOST_SHRINKING and options.method != "downscale":
-        warn(
-            f"'{options.method}' shrinks these scenes {factor:.1f} times, so small details are lost. "
-            "If they decide the class, use --method zoom."
-        )
-
-
-def common_channels(canvases: Stored, examples: list[Example]) -> int:
-    channels, odd = odd_channels(canvases.rows["channels"])
+def common_units(
+    images: Stored, examples: list[Example], trained: ModelConfig | None
+) -> tuple[int, float | None]:
+    """The channels and the white that all are brought to. A trained model keeps its own."""
+    (channels, odd), white = odd_channels(images.rows["channels"]), images.white
     if len(odd):
-        others = (f"{name_of(examples[at].source, at)} has {canvases.rows['channels'][at]}" for at in odd)
+        others = (f"{name_of(examples[at].source, at)} has {images.rows['channels'][at]}" for at in odd)
         raise UsageError(
             f"The images differ in their number of channels: most have {channels}, but {listed(others, 3)}. "
             "Only grey and RGB mix."
         )
-    return channels
+    if trained:
+        if {channels, takes := trained.preprocessing.channels} not in ({channels}, {1, 3}):
+            raise UsageError(f"The images have {channels} channel(s), and the model in --from takes {takes}.")
+        channels, white = takes, trained.preprocessing.white
+    _warn_of_mixed_units(images, examples, white)
+    return channels, white
 
 
-def warn_of_mixed_units(canvases: Stored, examples: list[Example], white: float | None) -> None:
+def _warn_of_mixed_units(canvases: Stored, examples: list[Example], white: float | None) -> None:
     rows = canvases.rows
     if white is not None and (dim := dim_type(rows["type"].astype(str), rows["peak"] / rows["white"])):
         warn(f"{name_of(examples[dim[1]].source, dim[1])}: {dim[0]}")
@@ -135,22 +119,16 @@ def warn_of_mixed_units(canvases: Stored, examples: list[Example], white: float 
         )
 
 
-def check_batch(images: int, canvas: tuple[int, int], channels: int) -> None:
-    if images * math.prod(canvas) * channels > _MAX_BATCH_VALUES:
-        raise UsageError(
-            f"A batch of {images} images of {canvas[0]}×{canvas[1]}×{channels} is over the limit "
-            f"of {_MAX_BATCH_VALUES:,} values. Lower --size, or 'batch_size' in --config."
-        )
-
-
-def check_amounts(labels: dict[str, list[str]], classes: list[str], *, wants_test: bool) -> None:
+def check_amounts(labels: dict[str, list[str]], classes: list[str], wants_test: bool, advice: str) -> None:
     counts = Counter(labels["train"])
     if len(counts) < 2:
         raise UsageError(
             f"Training needs at least two classes, and found only: {listed(counts)}. Add another."
         )
     if counts.total() < _TINY:
-        warn(f"There are only {counts.total()} training images, so expect the model to be unreliable.")
+        warn(
+            f"There are only {counts.total()} training images, so expect the model to be unreliable. {advice}"
+        )
     if single := [name for name in classes if counts[name] == 1]:
         warn(f"These classes have only one training image: {listed(single)}.")
     if absent := [name for name in classes if counts[name] == 0]:

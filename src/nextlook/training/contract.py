@@ -41,7 +41,7 @@ def check_method(method: MethodSource, data: Any = None, **options: Any) -> None
     with warnings.catch_warnings(action="ignore", category=NextlookWarning):
         model = train(data, **{"progress": False, **budget, **options, "method": method})
     first = next(iter(read_data(data).values()))[0]
-    height, width = classifier_of(model).space.canvas or open_scene(first.source).shape[:2]
+    height, width = classifier_of(model).space.framed(np.array(first.open().size)).tolist()
     sizes = [(height, width), (4 * height - 3, 2 * width + 1), (height - height // 3, width - width // 3)]
     for rule in RULES:
         rule(model, sizes)

@@ -20,6 +20,7 @@ from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.prepare import Prepared
 
 _CHUNK = 24  # glimpses, between two looks at the clock
+_FEWEST_POSITIONS = 12  # of every image, before any gets more
 _KEEP_SECONDS = 20.0
 _STATISTICS_IMAGES = 1_000
 
@@ -53,15 +54,20 @@ class Features:
 class Encoding:
     """The images come in an order in which any first few are a fair sample, and so do each one's cells."""
 
-    def __init__(self, data: Prepared, sensor: BackboneSensor, seed: int, show: Show) -> None:
+    def __init__(self, data: Prepared, sensor: BackboneSensor, show: Show) -> None:
         self._data, self._sensor, self._show = data, sensor, show
         self._grid = Grid(sensor.geometry).to(sensor.centre.device)
-        self._order = _by_class_in_turns(data.train.labels.numpy(), seed)
+        self._order = _by_class_in_turns(data.train.labels.numpy(), data.request.recipe.seed)
         self._fingerprints = data.splits["train"][self._order]
         self._kept_at = time.monotonic()
 
     def claimed_store(self) -> AbstractContextManager[store.ArrayStore]:
         return store.claimed_store(self._store_name(), [])
+
+    def positions(self, asked: int | None, is_timed: bool) -> tuple[int, int]:
+        """The fewest and the most to encode of each image."""
+        fewest = min(len(self._grid), asked or max(_FEWEST_POSITIONS, self._data.config.stop.steps))
+        return fewest, min(len(self._grid), 5 * fewest) if is_timed and not asked else fewest
 
     def run(
         self, kept: store.ArrayStore, images: int, fewest: int, most: int, spent: Callable[[], float]
@@ -104,7 +110,8 @@ class Encoding:
         keys: NDArray[np.int64],
     ) -> None:
         sensor = self._sensor
-        canvases = sensor.normalise(self._data.training_canvases(self._order[rows]).to(sensor.centre.device))
+        canvases = self._data.train.stacked(self._order[rows], sensor.preprocessing)
+        canvases = sensor.normalise(canvases.to(sensor.centre.device))
         features = sensor.encode(sensor.inner.cut(canvases, self._grid.positions[cells][:, None])[:, 0])
         if not features.isfinite().all():
             raise UsageError("The backbone gives NaN or infinity on these images. Choose another.")

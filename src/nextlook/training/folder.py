@@ -41,7 +41,7 @@ def has_finished(out: Path, method: type[Method]) -> bool:
     if not storage.holds_model(out) or not (out / CHECKPOINT).exists():
         return storage.holds_model(out)
     checkpoint = read_checkpoint(out / CHECKPOINT)
-    return checkpoint.state.stage == len(checkpoint.config.build(OwnCode(method)).stages())
+    return checkpoint.state.has_finished(len(checkpoint.config.build(OwnCode(method)).stages()))
 
 
 def last_metrics(out: Path) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def last_metrics(out: Path) -> dict[str, Any]:
 
 def seed_of_run(out: Path) -> int:
     """That which a model was trained with, or 0 if its checkpoint is gone."""
-    return read_checkpoint(out / CHECKPOINT).options.seed if (out / CHECKPOINT).exists() else 0
+    return read_checkpoint(out / CHECKPOINT).recipe.seed if (out / CHECKPOINT).exists() else 0
 
 
 def write_run(out: Path, checkpoint: Checkpoint, splits: SplitRecord) -> None:

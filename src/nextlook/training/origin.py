@@ -1,4 +1,4 @@
-"""A trained model that a run starts from."""
+"""The earlier model of a run: one that it starts from, or its own, if it is resumed."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nextlook.core.geometry import Geometry
 from nextlook.data.splitting import SplitRecord
 from nextlook.errors import UsageError, listed
 from nextlook.methods.base import Method
@@ -16,34 +15,57 @@ from nextlook.methods.registry import find_method
 from nextlook.model.config import ModelConfig, OwnCode
 from nextlook.model.storage import model_folder, read_model
 from nextlook.nn.backbone import Backbone
-from nextlook.training.options import merged
-
-_LAYOUT = ("size", "glimpse", "stride", "scales", "sensor", "fovea", "hexagons", "periphery", "steps")
+from nextlook.recipe import GridOptions, Recipe, merged
+from nextlook.training.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A new run has none of these. One that is resumed has its own config, and no weights."""
+    """A new run has none of these. One that is resumed has its own config and checkpoint, and no weights."""
 
     config: ModelConfig | None = None
     weights: dict[str, Tensor] = field(default_factory=dict)
     splits: SplitRecord = field(default_factory=dict)  # of the trained model
+    checkpoint: Checkpoint | None = None
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> "Origin":
         return cls(*read_model(model_folder(folder)))
 
-    def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Those `given`, over the trained model's method, layout, backbone and settings."""
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Origin":
+        return cls(checkpoint.config, {}, checkpoint.origin_splits, checkpoint)
+
+    @property
+    def trained(self) -> ModelConfig | None:
+        """The config whose classes and pixel units the run keeps, because it began from trained weights."""
+        return self.config if self.splits else None
+
+    def options(self, given: Mapping[str, Any], own: OwnCode) -> dict[str, Any]:
+        """Those `given`, over the earlier model's. What it has fixed may be left out or repeated."""
         if (config := self.config) is None:
             return dict(given)
+        if config.sensor != own.sensor_name:
+            began_with = config.sensor or "a built-in sensor"
+            raise UsageError(f"The earlier run began with {began_with}. Pass the same `sensor` to go on.")
         method = config.method_class(find_method(given["method"]) if "method" in given else None)
-        space, settings = config.parsed_for(method)
-        layout = {"steps": config.stop.steps, "size": space.canvas, "glimpse": getattr(space, "patch", None)}
-        if isinstance(space, Geometry):
-            sensor = "patch" if space.retina is None else "retina" if space.retina.hexagons else "fovea"
-            layout |= {**dict(space), **dict(space.retina or ()), "sensor": sensor}
-        asked = {name: given[name] for name in _LAYOUT if name in given}
+        (space, settings), given = config.parsed_for(method), {**given, "method": config.method}
+        layout = {"steps": config.stop.steps, **space.as_options()}
+        layout = {name: value for name, value in layout.items() if value}
+        if self.checkpoint is not None:
+            options = self.checkpoint.recipe.model_dump(exclude_none=True)
+            was = merged(layout | options, {"settings": settings.model_dump()})
+            if config.backbone and given.get("backbone"):  # it may have moved, so its digest is the judge
+                was["backbone"] = given["backbone"]
+            if changes := _changes(was, given, method):
+                told = "; ".join(f"{name} was {old}, not {new}" for name, (old, new) in changes.items())
+                raise UsageError(
+                    f"Cannot resume with changed settings: {told}. Undo that, or start a new run."
+                )
+            return options | {"method": method}
+        asked = {
+            name: given[name] for name in (*GridOptions.model_fields, "glimpse", "steps") if name in given
+        }
         asked |= {"size": tuple(asked["size"])} if "size" in asked else {}
         if changed := [f"--{name}" for name, value in asked.items() if value != layout.get(name)]:
             raise UsageError(
@@ -52,7 +74,17 @@ class Origin:
         inherited: dict[str, Any] = {"settings": settings.model_dump(mode="json", exclude={"balance"})}
         if config.backbone:
             inherited |= {"backbone": config.backbone.name, "backbone_side": config.backbone.side}
-        return {**merged(inherited, given), "method": method, "steps": config.stop.steps}
+        return merged(inherited, given) | {"method": method, "steps": config.stop.steps}
+
+
+def _changes(was: Mapping[str, Any], given: Mapping[str, Any], method: type[Method]) -> dict[str, Any]:
+    """By name, the old and the new value of each option and setting that `given` would change."""
+    old, new = (
+        Recipe.parse(options).model_dump(mode="json", exclude={"settings"})
+        | method.settings_class.parse(options["settings"]).model_dump(mode="json")
+        for options in (was, merged(was, given))
+    )
+    return {name: (old[name], new[name]) for name in old if old[name] != new[name]}
 
 
 @torch.no_grad()

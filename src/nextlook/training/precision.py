@@ -6,14 +6,12 @@ bits, and `SmallConvolution` magnifies rounding error several hundred times.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from nextlook.errors import UsageError
-
-Precision = Literal["float32", "bfloat16"]
+from nextlook.recipe import Precision
 
 _PRODUCTS = (nn.Linear, nn.Conv2d)
 

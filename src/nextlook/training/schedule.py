@@ -21,13 +21,15 @@ class Budget:
 
     seconds: float | None
     batches: int | None
+    reserved: float = 0.0  # the share of the seconds that is kept for after the stages
 
     def spent(self, seconds: float, batches: int, start: float = 0.0) -> float:
         """The fraction used of what was left at `start`. It reaches 1 in time for the last validation."""
         by_time = 0.0
         if self.seconds is not None:
-            # A slow backbone can overrun, and what follows it still needs its time.
-            left = self.seconds * (1 - VALIDATION_SHARE) - min(start, self.seconds * ENCODING_SHARE)
+            # What comes before the stages can overrun, and they still need their time.
+            whole = self.seconds * (1 - self.reserved)
+            left = whole * (1 - VALIDATION_SHARE) - min(start, whole * ENCODING_SHARE)
             by_time = (seconds - start) / left
         return max(by_time, 0.0 if self.batches is None else batches / self.batches)
 

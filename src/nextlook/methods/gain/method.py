@@ -16,7 +16,7 @@ from nextlook.methods.layout import Preset
 
 class Gain(Method):
     settings_class = GainSettings
-    takes_scales = takes_backbone = True
+    takes_scales = takes_backbone = takes_any_task = True
 
     settings: GainSettings
     observer: PoolingObserver

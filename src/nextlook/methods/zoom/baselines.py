@@ -18,7 +18,7 @@ from nextlook.methods.base import Loss, Method, Settings, Stage, Workload
 from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.layout import LayoutOptions, Preset, Survey
 from nextlook.methods.zoom.losses import SearchLoss
-from nextlook.methods.zoom.method import NATS_RATE, Zoom
+from nextlook.methods.zoom.method import NATS_RATE
 from nextlook.methods.zoom.observer import VotingObserver
 from nextlook.methods.zoom.policy import Descent
 from nextlook.methods.zoom.proposals import best_apart
@@ -75,8 +75,7 @@ class Scan(Method):
 
     settings_class = ZoomSettings
     space_class = Scanned
-    takes_backbone = takes_boxes = True
-    advice = Zoom.advice
+    owns_backbone = takes_boxes = True
 
     settings: ZoomSettings
     sensor: PyramidSensor

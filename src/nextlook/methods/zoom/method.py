@@ -20,11 +20,7 @@ NATS_RATE = 7.5  # a multiple of the learning rate, for a short stage with few p
 class Zoom(Method):
     settings_class = ZoomSettings
     space_class = Pyramid
-    takes_backbone = takes_boxes = True
-    advice = (
-        "It would help to show where the evidence is with --boxes, even for a few images, to add "
-        "--backbone microsoft/resnet-18, or to raise --minutes."
-    )
+    owns_backbone = takes_boxes = True
 
     settings: ZoomSettings
     sensor: PyramidSensor

@@ -11,7 +11,6 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from nextlook.core.geometry import Geometry
 from nextlook.data.dataset import Splits
 from nextlook.data.readers import refuse_inside_data
 from nextlook.devices import find_device
@@ -20,9 +19,11 @@ from nextlook.methods.base import Method
 from nextlook.methods.registry import MethodSource, find_method, is_own, method_name
 from nextlook.model.model import classifier_of, load
 from nextlook.model.storage import CHECKPOINT, read_model
+from nextlook.recipe import Config, takes_recipe
 from nextlook.scenes.conversions import USUAL
 from nextlook.studies.comparison import conditions
 from nextlook.studies.comparison.corpus import Corpus
+from nextlook.studies.comparison.crossing import takes_glimpses
 from nextlook.studies.comparison.evidence import Evidence
 from nextlook.studies.comparison.measuring import Contender, Measurer
 from nextlook.studies.comparison.outcomes import ScoreCache, digest
@@ -31,7 +32,7 @@ from nextlook.studies.comparison.report import REPORT_FILES, write_report
 from nextlook.studies.comparison.results import Comparison
 from nextlook.studies.driver import Claim, Study, differing, read_results, run_study
 from nextlook.training.folder import has_finished, seed_of_run
-from nextlook.training.options import Config, Options, decoding_of
+from nextlook.training.request import decoding_of
 from nextlook.training.train import train
 
 MODELS = "models"
@@ -39,6 +40,7 @@ MODELS = "models"
 _SCORES = "scores"
 
 
+@takes_recipe(but=("method",))
 def compare(
     data: Any,
     *,
@@ -46,30 +48,14 @@ def compare(
     methods: str | Sequence[MethodSource] = (),
     models: Sequence[str | os.PathLike[str]] = (),
     method: MethodSource | Sequence[MethodSource] = (),
-    preset: str | None = None,
-    minutes: float | None = None,
-    epochs: int | None = None,
-    size: tuple[int, int] | None = None,
-    glimpse: int | None = None,
-    stride: int | None = None,
-    scales: int | None = None,
-    sensor: str | None = None,
-    steps: int | None = None,
-    backbone: str | None = None,
     boxes: str | os.PathLike[str] | None = None,
-    keep: str | Sequence[str] | None = None,
-    series: int | None = None,
-    nodata: float | None = None,
-    flip: bool | None = None,
-    turn: bool | None = None,
-    jitter: float | None = None,
     folds: int | None = None,
-    seed: int | None = None,
     seeds: int = 1,
     limit: int | None = None,
     config: Config = None,
     device: str = "cpu",
     progress: bool = True,
+    **options: Any,
 ) -> Comparison:
     """Train methods with the same split and budget, and write a report. If stopped, it goes on from there.
 
@@ -83,19 +69,14 @@ def compare(
         folds: Cross-validate on all the images, in this many folds by class and group.
         limit: Score only this many test images, evenly spaced.
         config: As for `train`. A table in it holds the options of one name in `methods`.
-
-    The other arguments are as for `train`.
+        boxes, device, progress: As for `train`.
+        **options: `minutes`, `epochs` and the other flags of `train`, for all the methods.
 
     >>> found = nextlook.compare((images, labels), methods=["cnn"], epochs=1, out="runs/cnn", progress=False)
     >>> [(each.name, each.area) for each in found.methods], Path("runs/cnn/report.html").exists()
     ([('cnn', [1.0])], True)
     """
-    flags = {
-        name: value
-        for name, value in locals().items()
-        if name in (*Options.model_fields, "flip", "turn", "jitter") and name != "method"
-    }
-    shared, tables = shared_and_tables(config, flags)
+    shared, tables = shared_and_tables(config, options)
     sources = (
         list(filter(None, map(str.strip, methods.split(","))))
         if isinstance(methods, str)
@@ -198,13 +179,7 @@ class _Comparing(Study[Comparison]):
         judge = next((each for each in self._contenders if each.model.config.method == "cnn"), None)
         for entrant in self._plan.entrants:
             for each in evidence.contenders[entrant.name]:
-                if (
-                    judge
-                    and not self._folds
-                    and entrant.is_analysed
-                    and isinstance(each.model.space, Geometry)
-                    and not each.model.reads_whole
-                ):
+                if judge and entrant.is_analysed and takes_glimpses(each.model) and not self._folds:
                     self._measurer.occlude(each, judge)
         analysed = [
             evidence.contenders[each.name]

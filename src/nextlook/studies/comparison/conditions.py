@@ -4,12 +4,13 @@ from nextlook.analysis.cases import Selection
 from nextlook.data.dataset import known_by_index
 from nextlook.data.splitting import INHERITED
 from nextlook.errors import warn
+from nextlook.recipe import Variation
 from nextlook.studies.comparison.bootstrap import REPLICATES
 from nextlook.studies.comparison.corpus import Corpus
 from nextlook.studies.comparison.measuring import Contender
 from nextlook.studies.comparison.plan import Plan
 from nextlook.training.folder import last_metrics
-from nextlook.training.options import parse_options
+from nextlook.training.request import resolve
 
 
 def protocol(plan: Plan, test: Selection, contenders: list[Contender]) -> list[str]:
@@ -31,14 +32,16 @@ def protocol(plan: Plan, test: Selection, contenders: list[Contender]) -> list[s
     if (reference := _reference(contenders)) is not None:
         lines.append(f"An episode is {reference.model.reads}.")
     if trained := [entrant for entrant in plan.entrants if not entrant.folders]:
-        options = parse_options(plan.options_of(trained[0], plan.seed))[0]
+        options = resolve(plan.options_of(trained[0], plan.seed)).recipe
         budget = " or ".join(
             f"{value:g} {unit}"
             for value, unit in zip(options.budget, ("minute(s)", "epoch(s)"), strict=True)
             if value
         )
         augmentations = {
-            tuple(each.model.config.settings.get(name, 0) for name in ("shift", "flip", "turn", "jitter"))
+            tuple(
+                each.model.config.settings.get(name, 0) for name in Variation.model_fields.keys() - {"first"}
+            )
             for each in contenders
             if each.name in (entrant.name for entrant in trained)
         }

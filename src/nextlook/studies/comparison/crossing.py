@@ -5,18 +5,17 @@ import torch
 
 from nextlook.analysis.cases import Selection
 from nextlook.core.calibration import at_true_frequencies
-from nextlook.core.geometry import Geometry
 from nextlook.model.classifier import Classifier
 from nextlook.studies.comparison.outcomes import Outcomes
 
 
+def takes_glimpses(model: Classifier) -> bool:
+    """Whether it reads parts of a canvas, which can be covered, or shown to another model."""
+    return model.space.canvas is not None and not model.reads_whole
+
+
 def can_cross(first: Classifier, second: Classifier) -> bool:
-    space = first.space
-    return (
-        isinstance(space, Geometry)
-        and not space.whole
-        and (space, first.steps) == (second.space, second.steps)
-    )
+    return takes_glimpses(first) and (first.space, first.steps) == (second.space, second.steps)
 
 
 @torch.no_grad()

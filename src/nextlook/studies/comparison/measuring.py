@@ -16,7 +16,6 @@ from nextlook.analysis.estimates import MOST_RANKED, log_odds, numbered
 from nextlook.analysis.evaluation import led_by_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import has_found
-from nextlook.core.geometry import as_grid
 from nextlook.core.trace import Trace
 from nextlook.methods.expac.method import Expac
 from nextlook.model import storage
@@ -89,7 +88,7 @@ class Measurer:
 
     def occlude(self, contender: Contender, judge: Contender) -> None:
         """The views "occluded" and "occluded-interpolated": the judge's answers with the glimpses covered."""
-        few, geometry = self.test.thinned(ANALYSED), as_grid(contender.model.space, "Occlusion")
+        few, geometry = self.test.thinned(ANALYSED), contender.model.agent.sensor.geometry
         for view, name in (("own", "occluded"), ("interpolated", "occluded-interpolated")):
             if (episodes := contender.views.get(view)) is not None:
                 key = contender.digest, judge.digest, name, self.corpus.identity(few)

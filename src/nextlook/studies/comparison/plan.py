@@ -10,16 +10,17 @@ from typing import Any
 
 from nextlook.analysis.cases import check_limit
 from nextlook.errors import UsageError, listed
-from nextlook.methods.base import Method, Settings
+from nextlook.methods.base import Method
 from nextlook.methods.registry import METHODS, MethodSource, find_method, method_name
 from nextlook.model.storage import read_model
-from nextlook.training.options import Config, Options, merged, parse_options, read_config
+from nextlook.recipe import NO_BACKBONE, Budget, Config, Reading, Sampling, Variation, merged, read_config
+from nextlook.training.request import resolve
 
 MOST_SEEDS = MOST_FOLDS = 100
 
 # Presets would differ in these, so a comparison gives every method the same.
-_PINNED = {name: Settings.model_fields[name].default for name in ("shift", "flip", "turn", "jitter", "first")}
-_NEVER_PER_METHOD = ("minutes", "epochs", "seed", "split_seed", "calibration", "keep", "series", "nodata")
+_PINNED = dict(Variation())
+_NEVER_PER_METHOD = [name for group in (Budget, Sampling, Reading) for name in group.model_fields]
 
 
 @dataclass(frozen=True)
@@ -66,17 +67,17 @@ class Plan:
     @property
     def seed(self) -> int:
         """That of the split, of the test episodes, and of the first run of each method."""
-        return Options.parse({"seed": self.shared.get("seed", 0)}).seed
+        return Sampling.parse({"seed": self.shared.get("seed", 0)}).seed
 
     def options_of(self, entrant: Entrant, seed: int) -> dict[str, Any]:
-        has_backbone = "backbone" in {**self.shared, **entrant.options}
+        has_backbone = {**self.shared, **entrant.options}.get("backbone", NO_BACKBONE) != NO_BACKBONE
         pinned = {"split_seed": self.seed, "settings": _PINNED | ({"shift": 0} if has_backbone else {})}
         pinned |= {"calibration": False} if self.folds else {}
         return {**merged(merged(pinned, self.shared), entrant.options), "seed": seed}
 
     def _check(self, entrant: Entrant) -> None:
         try:
-            parse_options(self.options_of(entrant, self.seed))
+            resolve(self.options_of(entrant, self.seed))
         except UsageError as error:
             raise UsageError(f"For '{entrant.name}': {error}") from None
 
@@ -89,9 +90,7 @@ def shared_and_tables(config: Config, flags: Mapping[str, Any]) -> tuple[dict[st
     for name, table in tables.items():
         if unfair := [key for key in _NEVER_PER_METHOD if key in table]:
             raise UsageError(f"All methods share {listed(unfair)}. Move that out of the config's [{name}].")
-    return merged(
-        given, read_config({name: value for name, value in flags.items() if value is not None})
-    ), tables
+    return merged(given, read_config(None, **flags)), tables
 
 
 def name_of_path(path: Path) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 
 from nextlook.data.readers import read_data
 from nextlook.errors import UsageError, listed
+from nextlook.recipe import merged, read_config
 from nextlook.studies.comparison.compare import model_folder, run_comparison
 from nextlook.studies.comparison.plan import Entrant, Plan
 from nextlook.studies.comparison.results import Comparison
 from nextlook.studies.driver import read_results
 from nextlook.studies.papers.expac_claims import claims
-from nextlook.training.options import merged, read_config
 
 _ALL = ("gain", "expac", "ram", "gram", "random", "cnn", "soft-attention")
 _ABLATIONS: dict[str, dict[str, Any]] = {

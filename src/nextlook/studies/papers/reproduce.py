@@ -10,6 +10,7 @@ from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.devices import find_device
 from nextlook.errors import UsageError
 from nextlook.files import atomic_write
+from nextlook.recipe import Recipe
 from nextlook.studies.driver import Study, differing, run_study
 from nextlook.studies.papers.base import Bench, Data, Experiment, Job
 from nextlook.studies.papers.figure import results_figure
@@ -17,7 +18,6 @@ from nextlook.studies.papers.rbm_bars import RBM_BARS
 from nextlook.studies.papers.rbm_faces import RBM_FACES
 from nextlook.studies.papers.rbm_mnist import RBM_MNIST
 from nextlook.studies.papers.results import Results, Run
-from nextlook.training.options import Options
 
 EXPERIMENTS = {"rbm-mnist": RBM_MNIST, "rbm-bars": RBM_BARS, "rbm-faces": RBM_FACES}
 FIGURE = "results.png"
@@ -25,7 +25,7 @@ FIGURE = "results.png"
 
 def reproduce(name: str, out: Path, path: Path | None, epochs: int | None, seed: int, device: str) -> Results:
     experiment = EXPERIMENTS[name]
-    Options.parse({"epochs": epochs, "seed": seed})
+    Recipe.parse({"epochs": epochs, "seed": seed})
     find_device(device)
     if experiment.has_svms and find_spec("sklearn") is None:
         raise UsageError("The baselines need scikit-learn. Run: pip install scikit-learn")

@@ -1,0 +1,159 @@
+"""What a user asked for, checked and resolved before any data is read."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from nextlook.core.space import Space
+from nextlook.data.dataset import class_name
+from nextlook.errors import UsageError
+from nextlook.methods.base import Method, Settings, Workload
+from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Survey
+from nextlook.methods.registry import METHODS, find_method, method_name
+from nextlook.model.config import OwnCode
+from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
+from nextlook.recipe import Encoding, GridOptions, Reading, Recipe
+from nextlook.scenes.conversions import USUAL, Decoding
+from nextlook.training.origin import Origin
+
+_FOR_SMALL, _FOR_LARGE = "gain", "zoom"
+_MOST_SHRINKING = 2  # of a side, beyond which a canvas loses real detail
+_BALANCE = 0.5
+
+
+@dataclass(frozen=True)
+class Request:
+    """A recipe, with the code and the earlier model that it names."""
+
+    recipe: Recipe
+    method: type[Method]
+    own: OwnCode
+    backbone: Source | None  # as it was given
+    origin: Origin
+    for_large: "Request | None" = None  # in place of this one, if the scenes turn out to be large
+    reason: str = ""  # for the method, if the user named none
+
+    @property
+    def method_name(self) -> str:
+        return method_name(self.method)
+
+    @property
+    def layout(self) -> LayoutOptions:
+        return LayoutOptions.model_construct(**self.recipe.model_dump(include={*LayoutOptions.model_fields}))
+
+    @property
+    def decoding(self) -> Decoding:
+        return decoding_of(dict(self.recipe), self.origin.config.decoding if self.origin.config else USUAL)
+
+    def for_scenes(self, sizes: Sequence[tuple[int, int]]) -> "Request":
+        """With the method that suits those heights and widths, if the choice was open."""
+        if self.for_large is None:
+            return self
+        height, width = np.median(sizes, axis=0)
+        is_large = height * width > _MOST_SHRINKING**2 * np.prod(self.layout.canvas(Survey(sizes)))
+        reason = f"the images are {'large' if is_large else 'small'}, at about {height:.0f}×{width:.0f}"
+        return replace(self.for_large if is_large else self, for_large=None, reason=reason)
+
+    def frozen_backbone(self) -> Backbone | None:
+        """The network behind the sensor. A method that owns its backbone has none there."""
+        if self.method.owns_backbone:
+            return None
+        source = self.backbone if self.recipe.has_backbone else None
+        if self.origin.config is not None:
+            return needed_backbone(self.origin.config.backbone, source)
+        return None if source is None else open_backbone(source)
+
+    def workload(
+        self,
+        space: Space,
+        steps: int,
+        channels: int,
+        classes: Sequence[str],
+        images: int,
+        survey: Survey | None = None,
+    ) -> Workload:
+        recipe, survey, given = self.recipe, survey or Survey([]), self.recipe.settings
+        empty = classes.index(survey.empty_class) if survey.empty_class in classes else None
+        return Workload(
+            space,
+            steps,
+            channels,
+            len(classes),
+            images,
+            *recipe.budget,
+            recipe.has_backbone,
+            survey,
+            empty,
+            given if recipe.empty is None or empty is None else {**given, "empty_class": empty},
+            recipe.backbone,
+        )
+
+    def settings(self, workload: Workload) -> Settings:
+        preset = self.method.preset(self.recipe.preset, workload)
+        return self.method.settings_class.parse({"balance": _BALANCE, **preset, **workload.given})
+
+
+def resolve(given: Mapping[str, Any], origin: Origin | None = None) -> Request:
+    """From options as `read_config` gives them. Whatever their method would refuse is refused now."""
+    origin, options = origin or Origin(), {name: each for name, each in given.items() if each is not None}
+    sensor = None if isinstance(options.get("sensor", ""), str) else options.pop("sensor")
+    own, backbone = OwnCode(sensor=sensor), options.get("backbone")
+    if backbone is not None:
+        options["backbone"] = _name_of(backbone)
+    if "empty" in options:
+        options["empty"] = class_name(options["empty"])
+    options = origin.options(options, own)
+
+    def under(method: type[Method]) -> Request:
+        recipe = Recipe.parse({**options, "method": method_name(method)})
+        return _checked(Request(recipe, method, replace(own, method=method), backbone, origin))
+
+    if "method" in options:
+        return under(find_method(options["method"]))
+    needs_grid = sensor or options.keys() & GridOptions.model_fields.keys() or isinstance(backbone, nn.Module)
+    able, faults = [], []
+    for name in (_FOR_SMALL,) if needs_grid else (_FOR_SMALL, _FOR_LARGE):
+        try:
+            able.append(under(METHODS[name]))
+        except UsageError as fault:
+            faults.append(fault)
+    if not able:
+        raise faults["empty" in options and -1]
+    return replace(able[0], for_large=able[1] if able[1:] else None, reason="the options are for it")
+
+
+def decoding_of(given: Mapping[str, Any], trained: Decoding = USUAL) -> Decoding:
+    """A trained model's, but for what is given."""
+    asked = {name: given[name] for name in Reading.model_fields if given.get(name) not in (None, ())}
+    return Decoding.parse(dict(trained) | asked)
+
+
+def _checked(request: Request) -> Request:
+    recipe, method, name = request.recipe, request.method, request.recipe.method
+    if recipe.scales > 1 and not method.takes_scales:
+        raise UsageError(f"'{name}' reads a single scale. Leave out --scales, or change the method.")
+    if recipe.has_backbone and not (method.takes_backbone or method.owns_backbone):
+        able = " or ".join(
+            name for name, each in METHODS.items() if each.takes_backbone or each.owns_backbone
+        )
+        raise UsageError(f"'{name}' takes no backbone. Leave out --backbone, or use {able}.")
+    if any(getattr(recipe, each) for each in Encoding.model_fields):
+        if method.owns_backbone or not recipe.has_backbone:
+            mend = f"'{name}' has none." if method.owns_backbone else "Add --backbone."
+            raise UsageError(f"'backbone_side' and 'cached_positions' describe a frozen backbone. {mend}")
+        if (recipe.cached_positions or np.inf) < (steps := recipe.steps or GRID_STEPS):
+            raise UsageError(f"An episode of {steps} steps needs as many 'cached_positions'. Raise them.")
+    if recipe.empty is not None and "empty_class" not in method.settings_class.model_fields:
+        raise UsageError(f"'{name}' treats all classes alike. Leave out --empty, or use --method zoom.")
+    decoding_of(dict(recipe))
+    space, steps = method.layout(LayoutOptions(), Survey([(1024, 1024)]))
+    request.settings(request.workload(space, steps, channels=1, classes=["0", "1"], images=2))
+    return request
+
+
+def _name_of(backbone: Source) -> str:
+    return os.fspath(backbone) if isinstance(backbone, str | os.PathLike) else type(backbone).__name__

@@ -1,0 +1,82 @@
+"""Scoring a model on the validation images, and what to tell the user about its worth."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from scipy.special import bdtrc, entr
+
+from nextlook.analysis import doubts
+from nextlook.analysis.scoring import Scorer
+from nextlook.core.options import EpisodeOptions
+from nextlook.core.seeds import derive
+from nextlook.distributed import ALONE, Ranks
+from nextlook.model.classifier import Case, Classifier
+from nextlook.training.batches import VALIDATION
+from nextlook.training.prepare import Prepared
+
+_BATCH = 128
+_SLOW_BATCH, _SLOW_IMAGES = 8, 256  # with a backbone, or off a grid
+_BEYOND_LUCK = 0.01  # the chance that guessing does as well on a handful of images
+
+
+@dataclass(frozen=True)
+class Validation:
+    data: Prepared
+
+    def scored(
+        self,
+        classifier: Classifier,
+        images: int | None,
+        seconds: float = math.inf,
+        fewest: int = 0,
+        ranks: Ranks = ALONE,
+    ) -> Scorer:
+        """The first `images`, or else as many as those seconds allow, but no fewer than `fewest`."""
+        scorer, scored, is_slow = Scorer(classifier), 0, classifier.is_slow
+        cases = self._cases(images or (_SLOW_IMAGES if is_slow else None))
+        # The ranks share out each batch, so wherever they stop, they have scored the first few images once.
+        for batch in classifier.batches(cases, ranks.size * (_SLOW_BATCH if is_slow else _BATCH)):
+            if own := batch[ranks.rank :: ranks.size]:
+                scorer.add(own)
+            scored += len(batch)
+            after_next = ranks.largest(scorer.seconds)[0] * (1 + len(batch) / scored)
+            if after_next > seconds and scored >= fewest and not images:
+                break
+        scorer.pool(ranks.gathered(scorer.totals))
+        return scorer
+
+    def doubt(self, classifier: Classifier, scorer: Scorer | None) -> str | None:
+        """A warning, unless that score shows that the model and its policy both beat chance."""
+        advice = self.data.advice
+        if scorer is None:
+            return f"No image was left to validate the model, so it may be no better than chance. {advice}"
+        (right, counts), images = scorer.by_class, scorer.images
+        if images < doubts.FEWEST_JUDGED or counts.max() == images:
+            if bdtrc(right.sum() - 1, images, counts.max() / images) < _BEYOND_LUCK:
+                return None
+            return (
+                f"The model may be no better than chance: it gets {right.sum()} of {images} validation "
+                f"images right, and they are too few, or too much alike, to tell. {advice}"
+            )
+        if doubt := doubts.of_answers(right, counts, [*classifier.classes], "validation images"):
+            if scorer.cross_entropy[-1] < 0.8 * entr(counts / images).sum():
+                return (
+                    f"{doubt} Its probabilities do tell the classes apart, "
+                    "which `calibrate --recall` can use."
+                )
+            return f"Training found no evidence. {doubt} {advice}"
+        return scorer.collapse or self._against_random_places(classifier, images)
+
+    def _against_random_places(self, classifier: Classifier, images: int) -> str | None:
+        race = doubts.Race(classifier)
+        for batch in classifier.batches(self._cases(min(race.wanted, images))):
+            own = classifier.play(batch, EpisodeOptions(stop_early=False))
+            for case, *pair in zip(batch, own, race.play(batch), strict=True):
+                race.count(case.label, *pair)
+        return race.doubt
+
+    def _cases(self, most: int | None) -> Iterator[Case]:
+        images, seed = self.data.validation, self.data.request.recipe.seed
+        for index, label in enumerate(images.labels[:most].tolist()):
+            yield Case(images.canvases[index], label, derive(seed, VALIDATION, index))
