@@ -13,9 +13,9 @@ import torch
 from harness import median_rates
 from PIL import Image
 
-from nextlook.data.cache import ImageCache
+from nextlook.data.catalog import Catalog
 from nextlook.data.dataset import Example
-from nextlook.progress import quietly
+from nextlook.data.stored import Form
 from nextlook.scenes.resample import resize
 
 
@@ -39,7 +39,7 @@ def seconds_to_fill(paths: list[Path], canvas: tuple[int, int] | None, threads: 
     torch.set_num_threads(threads)
     with tempfile.TemporaryDirectory() as os.environ["NEXTLOOK_CACHE"]:
         began = time.perf_counter()
-        ImageCache([Example(path, "any") for path in paths]).decoded(canvas, quietly)
+        Catalog([Example(path, "any") for path in paths]).keep(Form(canvas, (0,) if canvas else (3, 0)))
         return time.perf_counter() - began
 
 

@@ -11,9 +11,7 @@ from nextlook import Box, UsageError
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.pyramid import Pyramid
 from nextlook.data.augment import augmented
-from nextlook.data.cache import ImageCache
-from nextlook.data.dataset import Example, fingerprint
-from nextlook.progress import quietly
+from nextlook.data.dataset import fingerprint
 from nextlook.scenes.images import open_scene
 from nextlook.scenes.resample import block_means
 from nextlook.sensors.pyramid import PyramidSensor
@@ -81,20 +79,6 @@ def test_a_tiled_file_gives_its_levels_from_few_tiles_and_keeps_its_fingerprint(
     assert tiled.fetched[0] == 3
     assert tiled.read(2, Box(0, 0, *means(scene, 2).shape[:2])).shape == means(scene, 2).shape
     assert fingerprint(tiled) == fingerprint(open_scene(scene))
-
-
-@pytest.mark.parametrize(
-    ("dtype", "channels"), [(np.uint8, 3), (np.uint8, 1), (np.uint16, 5), (np.float64, 2)]
-)
-def test_the_cache_keeps_each_level(dtype, channels):
-    scenes = [noise(150, 261, channels, dtype), noise(70, 33, channels, dtype)]
-    stored = ImageCache([Example(scene, "a") for scene in scenes]).decoded(None, quietly).canvases
-    np.testing.assert_array_equal(stored[1].read(), scenes[1])
-    for level in range(5):
-        window = Box(0, 0, 150 >> level, 261 >> level)
-        np.testing.assert_allclose(
-            stored[0].read(level, window), means(scenes[0], level)[window.slices], atol=1.5
-        )
 
 
 def test_boxes_move_with_their_canvases():

@@ -269,7 +269,7 @@ def test_found_means_centred_in_a_box_or_covering_half_of_it(model):
 
 
 def test_tiled_files_train_from_disk_and_their_tiles_are_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr("nextlook.data.pyramids._LARGEST_COPIED", 1_000)
+    monkeypatch.setattr("nextlook.data.stored._LARGEST_COPIED", 1_000)
     scenes, labels, _ = spot_scenes(24, channels=4)
     for index, (scene, label) in enumerate(zip(scenes.astype(np.uint16) * 257, labels, strict=True)):
         (tmp_path / label).mkdir(exist_ok=True)

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from nextlook.analysis import guarantees
 from nextlook.analysis.cases import select, warn_if_overlap_is_unknown
-from nextlook.data.cache import UNKNOWN, ImageCache
+from nextlook.data.catalog import UNKNOWN, Catalog
 from nextlook.data.dataset import Example, Splits, class_name
 from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, INHERITED, SplitRecord, known_groups, shuffled
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
-from nextlook.progress import quietly
 
 _FEWEST_FOR_TEMPERATURES = 30
 _MOST_FOR_SETS_BESIDE_RECALL = 1_000
@@ -91,7 +90,7 @@ def find_pool(
         example for examples in splits.values() for example in examples if id(example) not in is_offered
     ]
     examples = offered + others
-    found = ImageCache(examples).fingerprints(quietly)
+    found = Catalog(examples).fingerprints()
     index_of = {image: index for index, image in reversed(list(enumerate(found.tolist())))}
     parts = ["train", "validation", INHERITED] + ["test"] * (split is None)
     used = np.concatenate([record[name] for name in parts if name in record])

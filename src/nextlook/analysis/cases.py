@@ -14,7 +14,7 @@ from torch import Tensor
 from nextlook.core import seeds
 from nextlook.core.geometry import as_grid
 from nextlook.core.scene import Scene
-from nextlook.data.cache import UNKNOWN, ImageCache
+from nextlook.data.catalog import UNKNOWN, Catalog
 from nextlook.data.dataset import (
     UNSPLIT,
     Example,
@@ -31,7 +31,7 @@ from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord, 
 from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
-from nextlook.progress import quietly, tell
+from nextlook.progress import tell
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import name_of
@@ -143,7 +143,7 @@ def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tup
         return name, splits[name]
     if name not in SPLITS:
         raise UsageError(f"There is no split '{asked}'. Choose from: {', '.join((*SPLITS, UNSPLIT))}.")
-    found = dict(enumerate(ImageCache(everything).fingerprints(quietly).tolist()))
+    found = dict(enumerate(Catalog(everything).fingerprints().tolist()))
     recorded = set(record[name].tolist())
     in_part = [everything[index] for index, image in found.items() if image in recorded]
     own = np.concatenate([record[each] for each in SPLITS if each in record])
@@ -207,13 +207,13 @@ class _Opener:
             _warn_of_overlap(self._model, self._selection, overlap)
 
     @cached_property
-    def _cache(self) -> ImageCache:
-        return ImageCache(self._selection.examples)
+    def _catalog(self) -> Catalog:
+        return Catalog(self._selection.examples)
 
     def _part(self, index: int, scene: Scene) -> str | None:
         """That of the model's own data which holds the image, or a converted copy of it."""
         if scene.is_lazy:  # its fingerprint takes every tile, so it is kept in the cache
-            part = self._part_of.get(int(self._cache.survey([index], quietly)[0]["fingerprint"][0]))
+            part = self._part_of.get(int(self._catalog.survey([index]).fingerprints[0]))
         else:
             units = self._model.config.preprocessing
             types = self._model.config.types or _USUAL_TYPES.get(units.white, _USUAL_TYPES[None])

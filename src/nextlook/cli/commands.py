@@ -205,7 +205,7 @@ def generate(
 
 def cache(clear: Annotated[bool, Option("--clear", help="Delete all that no run is using.")] = False) -> None:
     """Show where the decoded images and features are kept, and how much room they take."""
-    from nextlook.data.store import cache_folder, cache_size, clear_cache
+    from nextlook.data.store import cache_folder, cache_size, clear_cache, limit_for
 
     stores, size = cache_size()
     if clear:
@@ -213,6 +213,7 @@ def cache(clear: Annotated[bool, Option("--clear", help="Delete all that no run 
         before, (stores, size) = size, cache_size()
         output.say(f"Freed {(before - size) / 1e6:,.1f} MB.")
     output.say(f"{cache_folder()} holds {size / 1e6:,.1f} MB in {stores:,} store(s).")
+    output.say(f"Its limit is {limit_for() / 1e9:,.1f} GB. NEXTLOOK_CACHE_GB sets another.")
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

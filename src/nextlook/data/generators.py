@@ -15,7 +15,7 @@ from nextlook.data.problems import UNREADABLE, Problem, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.splitting import set_aside
 from nextlook.errors import UnreadableImageError, UsageError
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.progress import Show, quietly
 from nextlook.scenes.images import name_of, open_scene
 
@@ -40,39 +40,35 @@ def generate(
     show: Show = quietly,
 ) -> dict[str, int]:
     """Write the task's data set, and return the size of each split."""
-    if task in LARGE_TASKS:
-        if out.exists() or out.suffix == ".npz" or copies != 1:
-            raise UsageError(
-                f"'{task}' is a folder of images. Give a new folder as --out, and leave out --copies."
-            )
-        if source is None:
-            raise UsageError(f"'{task}' is made from digits. Give MNIST's folder as --source.")
-        refuse_inside_data(out, source)
-        return write_scenes(
-            task, out, grey_digits(source, seed := seeds.given_or_drawn(seed)), scenes, seed, show
+    is_large, seed = task in LARGE_TASKS, seeds.given_or_drawn(seed)
+    if is_large and (out.exists() or out.suffix == ".npz" or copies != 1):
+        raise UsageError(
+            f"'{task}' is a folder of images. Give a new folder as --out, and leave out --copies."
         )
-    if scenes is not None:
+    if not is_large and scenes is not None:
         raise UsageError(f"--scenes is for {' and '.join(LARGE_TASKS)}. Use --copies.")
-    if out.suffix != ".npz" or out.exists():
+    if not is_large and (out.suffix != ".npz" or out.exists()):
         raise UsageError(f"Cannot write {out}. Give a new file name that ends in .npz.")
     if not 1 <= copies <= MAX_COPIES:
         raise UsageError(f"The number of copies must be from 1 to {MAX_COPIES}, not {copies}.")
     if task == "bars":
         if source is not None or copies > 1:
             raise UsageError("The bar task is always the same 48 images. Leave out --source and --copies.")
-        splits = dict.fromkeys(_SPLITS, bars())
-    elif source is None:
+        return _written(out, dict.fromkeys(_SPLITS, bars()))
+    if source is None:
         raise UsageError(f"'{task}' is made from digits. Give MNIST's folder as --source.")
-    else:
-        refuse_inside_data(out, source)
-        splits = _scenes(source, _PIECES_OF_CLUTTER[task], copies, seeds.given_or_drawn(seed))
+    refuse_inside_data(out, source)
+    if is_large:
+        return write_scenes(task, out, grey_digits(source, seed), scenes, seed, show)
+    return _written(out, _scenes(source, _PIECES_OF_CLUTTER[task], copies, seed))
+
+
+def _written(out: Path, splits: dict[str, Labelled]) -> dict[str, int]:
     arrays: dict[str, Any] = {}
     for name, (images, labels) in splits.items():
         arrays |= {f"{name}_images": images, f"{name}_labels": labels}
-    file = io.BytesIO()
-    np.savez_compressed(file, **arrays)
-    make_folder(out.parent)
-    atomic_write(out, file.getvalue())
+    np.savez_compressed(file := io.BytesIO(), **arrays)
+    save(out, file.getvalue())
     return {name: len(labels) for name, (_, labels) in splits.items()}
 
 

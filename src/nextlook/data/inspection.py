@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from nextlook.core.preprocessing import white_of
-from nextlook.core.progress import progress_bar
-from nextlook.data.canvases import dim_type, odd_channels
 from nextlook.data.dataset import (
     Example,
     check_classes,
@@ -22,7 +20,9 @@ from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
 from nextlook.data.readers import read_data
 from nextlook.data.splitting import straddling_groups
+from nextlook.data.units import dim_type, odd_channels
 from nextlook.errors import UnreadableImageError
+from nextlook.progress import progress_bar
 from nextlook.scenes.conversions import Decoding, Tally
 from nextlook.scenes.images import name_of
 

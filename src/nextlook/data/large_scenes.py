@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from nextlook.core.boxes import Box, overlap
-from nextlook.core.files import make_folder, partial_beside
-from nextlook.core.progress import Show
 from nextlook.data.parallel import in_parallel
 from nextlook.errors import UsageError
+from nextlook.files import make_folder, partial_beside
+from nextlook.progress import Show
 from nextlook.scenes.resample import block_means
+from nextlook.scenes.tiff import OWN_SOFTWARE
 
 Digits = tuple[NDArray[np.uint8], NDArray[np.str_]]  # (n, height, width) and their labels
 Drawn = tuple[str, list[Box]]  # a scene's label, and where its evidence is
@@ -189,5 +190,6 @@ def _write_pyramid(path: Path, corners: NDArray[np.int64], squares: list[NDArray
                 tile=(_TILE, _TILE),
                 compression="zlib",
                 maxworkers=1,
+                software=OWN_SOFTWARE,
                 **role,
             )

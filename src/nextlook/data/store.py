@@ -2,6 +2,7 @@
 
 A store is a file that only grows, and an index that is replaced whole once what it names is on disk. So a
 killed run leaves nothing half-made, and a run that has mapped the file is not disturbed by the next.
+To stay within its limit, the cache drops the stores that were least recently used.
 """
 
 import io
@@ -13,25 +14,27 @@ import time
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nextlook.data.packing import aligned
 from nextlook.errors import NextlookError, UsageError, warn
 from nextlook.files import atomic_write, locked
 from nextlook.progress import tell
 
 VARIABLE = "NEXTLOOK_CACHE"
+LIMIT = "NEXTLOOK_CACHE_GB"
 
-_VERSION = 3  # part of every name, so raise it with any change to how images are decoded or kept
+_VERSION = 4  # part of every name, so raise it with any change to how images are decoded or kept
 _ARRAYS, _INDEX = ".shelf", ".shelf-index"
 _UNUSED_SECONDS = 30 * 24 * 3600
-_TOLERATED_WASTE = 1 << 28  # bytes
-_ALIGNMENT = 8
+_LEAST_LIMIT = 2e9  # bytes
+_SHARE_OF_DISK = 0.9  # of what is free
 
 Index = NDArray[np.void]  # a row for each array: its "key", "start" and "end" in bytes, "crc", and any facts
 Fields = list[tuple[str, str]]  # of those facts
@@ -50,14 +53,23 @@ def cache_folder() -> Path:
     return Path(os.environ.get(VARIABLE) or user_cache_path("nextlook")).expanduser()
 
 
+def limit_for(source_bytes: float = 0) -> float:
+    """In bytes: the user's, or else twice the files of the largest data set in the cache, or 2 GB."""
+    if given := os.environ.get(LIMIT):
+        with suppress(ValueError):
+            if float(given) >= 0:
+                return 1e9 * float(given)
+        raise UsageError(f"{LIMIT} must be a number of gigabytes, such as 10, not '{given}'.")
+    others = (_saved(path, "source_bytes") for path in _files(_INDEX))
+    return max(_LEAST_LIMIT, 2 * source_bytes, *(2 * float(each) for each in others if each is not None))
+
+
 def index_of(name: object, fields: Fields) -> Index:
     """That of a store, which is empty if the store is missing or damaged. It needs no claim."""
     row, stem = np.dtype([("key", "i8"), ("start", "i8"), ("end", "i8"), ("crc", "u4"), *fields]), _stem(name)
-    with suppress(OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        with zipfile.ZipFile(stem.with_suffix(_INDEX)) as archive:  # which has a checksum of its own
-            index = np.load(io.BytesIO(archive.read("index.npy")), allow_pickle=False)
-        if index.dtype == row and index["end"].max() <= stem.with_suffix(_ARRAYS).stat().st_size:
-            return index
+    index = _saved(stem.with_suffix(_INDEX), "index")
+    if index is not None and index.dtype == row and index["end"].max() <= _size(stem.with_suffix(_ARRAYS)):
+        return index
     return np.zeros(0, row)
 
 
@@ -77,28 +89,41 @@ def gathered(content: NDArray[np.uint8], starts: NDArray[np.int64], dtype: Any, 
 
 
 class ArrayStore:
-    def __init__(self, file: IO[bytes], index: Index, index_path: Path | None) -> None:
-        self._file, self._index_path = file, index_path
-        self._index, self._count = index, len(index)
-        self._kept = len(index)
+    """Without a `stem`, it is a temporary file."""
+
+    def __init__(self, stem: Path | None, index: Index, source_bytes: int) -> None:
+        self._stem, self._source_bytes = stem, source_bytes
+        self._open(index)
+        free = shutil.disk_usage(stem.parent if stem else tempfile.gettempdir()).free
+        self._others = cache_size()[1] - self._size if stem else 0  # bytes that could be dropped
+        self.limit = min(limit_for(source_bytes), self._size + self._others + _SHARE_OF_DISK * free)
+
+    def _open(self, index: Index) -> None:
+        self._index: Index = index
+        self._count = self._kept = len(index)
         self._end = int(index["end"].max(initial=0))
-        file.truncate(self._end)  # of what a killed run left
+        if self._stem and not len(index):
+            _remove(self._stem)  # and not truncated, since a run may have it mapped
+        self._file = self._stem.with_suffix(_ARRAYS).open("a+b") if self._stem else tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.truncate(self._end)  # of what a killed run left
 
     @property
     def index(self) -> Index:
         return self._index[: self._count]
 
-    def require_room(self, size: int) -> None:
-        folder = tempfile.gettempdir() if self._index_path is None else self._index_path.parent
-        if size > (free := shutil.disk_usage(folder).free):
-            raise UsageError(
-                f"The cache needs at least {size / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f}. "
-                f"Lower --size, or set {'TMPDIR' if self._index_path is None else VARIABLE} to a larger disk."
-            )
+    @property
+    def room(self) -> float:
+        """The bytes that it may still take, if every other store gives way."""
+        return self.limit - self._size
 
-    def add(self, key: int, array: NDArray[Any], *facts: object) -> None:
-        content = array.tobytes()
-        content += bytes(-len(content) % _ALIGNMENT)
+    def room_beside(self, rows: int) -> float:
+        """`room`, less what the index of that many more arrays takes."""
+        return self.room - 2 * rows * self._index.itemsize
+
+    def add(self, key: int, array: NDArray[Any] | bytes, *facts: object) -> None:
+        content = aligned(array if isinstance(array, bytes) else array.tobytes())
+        if content and self._others > max(0, self.room - len(content)):
+            self._others = _drop_oldest(self._others + len(content) - self.room, self._stem)
         self._file.write(content)
         if self._count == len(self._index):
             self._index = np.concatenate([self._index, np.zeros(self._count // 2 + 64, self._index.dtype)])
@@ -108,10 +133,10 @@ class ArrayStore:
     def keep(self) -> None:
         """Make what was added last beyond this run."""
         self._file.flush()
-        if self._index_path is not None and self._count > self._kept:
+        if self._stem and self._count > self._kept:
             os.fsync(self._file.fileno())
-            np.savez(saved := io.BytesIO(), index=self.index)
-            atomic_write(self._index_path, saved.getvalue())
+            np.savez(saved := io.BytesIO(), index=self.index, source_bytes=self._source_bytes)
+            atomic_write(self._stem.with_suffix(_INDEX), saved.getvalue())
             self._kept = self._count
 
     def mapped(self) -> NDArray[np.uint8]:
@@ -119,32 +144,51 @@ class ArrayStore:
         self.keep()
         return np.asarray(np.memmap(self._file, mode="r")) if self._end else np.zeros(0, np.uint8)
 
+    def empty(self) -> None:
+        self._kept = 0
+        self.close()
+        self._open(self._index[:0])
+
+    def close(self) -> None:
+        """What was not kept is dropped, so that a failed run leaves the disk as it was."""
+        with suppress(OSError):  # of what a full disk has no room for
+            self._file.close()
+        if self._stem and self._kept:
+            os.truncate(self._stem.with_suffix(_ARRAYS), int(self._index["end"][self._kept - 1]))
+        elif self._stem:
+            _remove(self._stem)
+
+    @property
+    def _size(self) -> int:
+        """With its index, and as much again for the facts that a catalog keeps beside it."""
+        return self._end + 2 * (self._count * self._index.itemsize + 1024)
+
 
 @contextmanager
 def claimed_store(
-    name: object, fields: Fields, in_use: NDArray[np.int64] | None = None, verifies: bool = True
+    name: object,
+    fields: Fields,
+    in_use: NDArray[np.int64] | None = None,
+    verifies: bool = True,
+    source_bytes: int = 0,
 ) -> Iterator[ArrayStore]:
     """The store of that name, for this run alone, or with `None` a temporary one.
 
-    It is emptied first if it is damaged, or if most of it is not among the keys `in_use`.
+    It is emptied first if it is damaged, or if much of the limit is taken by other keys than those `in_use`.
     """
     try:
         with ExitStack() as stack:
-            if name is None or not _claim(_stem(name), stack):
-                file = stack.enter_context(tempfile.TemporaryFile())
-                yield ArrayStore(file, index_of(None, fields), None)
-                return
-            stem, index = _stem(name), index_of(name, fields)
-            if not _is_sound(stem, index, in_use if verifies else index["key"][:0]) or (
-                in_use is not None and _is_mostly_waste(index, in_use)
-            ):
+            stem = _stem(name) if name is not None and _claim(_stem(name), stack) else None
+            index = index_of(stem and name, fields)
+            if stem and not _is_sound(stem, index, in_use if verifies else index["key"][:0]):
                 index = index[:0]
-                _remove(stem)
-            store = ArrayStore(
-                stack.enter_context(stem.with_suffix(_ARRAYS).open("a+b")), index, stem.with_suffix(_INDEX)
-            )
-            os.utime(stem.with_suffix(_ARRAYS))
-            clear_cache(_UNUSED_SECONDS)
+            store = stack.enter_context(closing(ArrayStore(stem, index, source_bytes)))
+            unused = index[:0] if in_use is None else index[~np.isin(index["key"], in_use)]
+            if store.room < 0 or (unused["end"] - unused["start"]).sum() > store.limit / 4:
+                store.empty()
+            if stem:
+                os.utime(stem.with_suffix(_ARRAYS))
+                clear_cache(_UNUSED_SECONDS)
             try:
                 yield store
             except KeyboardInterrupt:
@@ -152,23 +196,64 @@ def claimed_store(
                 raise
     except OSError as error:
         raise NextlookError(
-            f"Could not write the cache: {error.strerror}. Make room, or set {VARIABLE} to another folder."
+            f"Could not write the cache in {cache_folder() if name else tempfile.gettempdir()}: "
+            f"{error.strerror}. Make room, or set {VARIABLE if name else 'TMPDIR'} to another folder."
         ) from error
 
 
 def cache_size() -> tuple[int, int]:
     """How many stores there are, and their bytes."""
     files = [path for suffix in (_ARRAYS, _INDEX) for path in _files(suffix)]
-    return len({path.stem for path in files}), sum(path.stat().st_size for path in files)
+    return len({path.stem for path in files}), sum(map(_size, files))
 
 
 def clear_cache(unused_seconds: float = -math.inf) -> None:
     """It touches only its own files, and none that a run has claimed."""
+    for used, path in _by_last_use():
+        if time.time() - used > unused_seconds:
+            _drop(path)
+
+
+def _drop_oldest(size: float, spared: Path | None) -> int:
+    """Free that many bytes. It gives those that could still be dropped."""
+    left = 0
+    for _, path in _by_last_use():
+        if path.with_suffix("") != spared:
+            own = _size(path) + _size(path.with_suffix(_INDEX))
+            if size <= 0:
+                left += own
+            elif _drop(path):
+                size -= own
+    return left
+
+
+def _drop(path: Path) -> bool:
+    with suppress(OSError), ExitStack() as stack:  # which includes a store that is claimed
+        stack.callback(locked(path.with_suffix(".lock")).release)
+        _remove(path)
+        return True
+    return False
+
+
+def _by_last_use() -> list[tuple[float, Path]]:
+    found = []
     for path in _files(_ARRAYS):
-        with suppress(OSError), ExitStack() as stack:  # which includes a store that is claimed
-            if time.time() - path.stat().st_mtime > unused_seconds:
-                stack.callback(locked(path.with_suffix(".lock")).release)
-                _remove(path)
+        with suppress(OSError):  # another run has just dropped it
+            found.append((path.stat().st_mtime, path))
+    return sorted(found)
+
+
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
+
+
+def _saved(path: Path, name: str) -> NDArray[Any] | None:
+    faults = OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error
+    with suppress(*faults), zipfile.ZipFile(path) as archive:  # which has a checksum of its own
+        return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+    return None
 
 
 def _files(suffix: str) -> list[Path]:
@@ -210,12 +295,6 @@ def _is_sound(stem: Path, index: Index, in_use: NDArray[np.int64] | None) -> boo
     if not is_sound:
         warn(f"The cache {stem.with_suffix(_ARRAYS)} is damaged, so it is made again from the images.")
     return is_sound
-
-
-def _is_mostly_waste(index: Index, in_use: NDArray[np.int64]) -> bool:
-    sizes = index["end"] - index["start"]
-    waste = sizes[~np.isin(index["key"], in_use)].sum()
-    return bool(waste > max(_TOLERATED_WASTE, sizes.sum() / 2))
 
 
 def _remove(stem: Path) -> None:

@@ -212,9 +212,9 @@ class Method(Agent, ABC):
         return [remedy for remedy, holds in applies.items() if holds]
 
     @classmethod
-    def levels_read(cls, space: Space) -> tuple[int, ...] | None:
-        """The levels of a scene that training reads, so that the cache holds no others. By default, any."""
-        return None
+    def levels_read(cls, space: Space) -> tuple[int, ...]:
+        """Off a grid, the levels that the cache keeps for training. Others can be read, but slowly."""
+        return space.levels if isinstance(space, Pyramid) else (0,)
 
     @classmethod
     def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:

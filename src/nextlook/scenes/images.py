@@ -71,17 +71,18 @@ def as_pixels(array: Any, decoding: Decoding = USUAL, notes: Notes | None = None
     return _marked(array, decoding.nodata)
 
 
-def stored_size(path: str | os.PathLike[str], decoding: Decoding) -> tuple[int, int]:
-    """From the file's header, so not always upright."""
-    with faults_explained():
-        if Path(path).is_dir() or Path(path).suffix.lower() in slides.SUFFIXES:
-            return _decode(path, Notes(), decoding).shape[:2]
-        with Path(path).open("rb") as file:
-            if file.read(4) not in _TIFF_SIGNATURES:
-                return pillow.size_of(file)
+def header_of(source: Any, decoding: Decoding) -> tuple[tuple[int, int], float | None]:
+    """A scene's size as it is stored, so not always upright, and its pixel size. A file is not decoded."""
+    is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
+    if not is_file or Path(source).suffix.lower() in slides.SUFFIXES:
+        return (scene := open_scene(source, decoding)).size, scene.pixel_size
+    with faults_explained(), Path(source).open("rb") as file:
+        if file.read(4) not in _TIFF_SIGNATURES:
+            return pillow.size_of(file), None
         from nextlook.scenes.tiff import Tiff
 
-        return Tiff(Path(path).open("rb"), decoding).levels[0].size
+        (picture := Tiff(file, decoding)).describe(notes := Notes())
+        return picture.levels[0].size, notes.pixel_size
 
 
 def name_of(source: Any, index: int) -> str:

@@ -23,12 +23,9 @@ from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
 from nextlook.scenes.placement import georeference_of, pixel_size_of
 from nextlook.scenes.tiles import Level, TiledScene
 
-_ONE_SCAN = (
-    "svs",
-    "ndpi",
-    "philips",
-    "qpi",
-)  # whose other series are the label, and photographs of the slide
+OWN_SOFTWARE = "nextlook"  # whose generated files leave out just the tiles that are black
+
+_ONE_SCAN = ("svs", "ndpi", "philips", "qpi")  # whose other series are the label, and photographs of it
 _GIVE_RGB = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_YCBC)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
@@ -217,7 +214,9 @@ class Tiff:
             conversions.FIRST_ONLY: not self._is_array
             and (len(self._series) > len(finest.pages) or finest.key.imagedepth > 1),
             conversions.ONE_SERIES: self._has_others,
-            conversions.ABSENT_TILES: finest.nodata is None and finest.lacks_tiles,
+            conversions.ABSENT_TILES: finest.nodata is None
+            and finest.key.software != OWN_SOFTWARE
+            and finest.lacks_tiles,
             conversions.LUT_APPLIED if finest.applies_palette else conversions.LUT_IGNORED: has_palette,
         }
         notes.update(name for name, is_so in applies.items() if is_so)

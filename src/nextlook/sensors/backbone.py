@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from numpy.typing import NDArray
@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from nextlook.core.interfaces import Sensor
+from nextlook.core.retina import cell_map
 from nextlook.core.scene import Crop
 from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.sensors.pyramid import PyramidSensor
-from nextlook.sensors.retina import cell_map
 
 
 class BackboneSensor(Sensor):
@@ -30,6 +30,10 @@ class BackboneSensor(Sensor):
         self.features = config.features * inner.geometry.scales
         self.register_buffer("centre", torch.zeros(self.features))
         self.register_buffer("spread", torch.ones(self.features))
+
+    @property
+    def plain(self) -> Sensor:
+        return self.inner
 
     @property
     def working_bytes(self) -> int:
@@ -71,8 +75,9 @@ class BackboneSensor(Sensor):
 
 def with_backbone(sensor: Sensor, config: BackboneConfig, backbone: Backbone | None) -> Sensor:
     """On a grid, glimpses become features. A pyramid's stay pixels, for its maps, and it offers `encode`."""
-    if not isinstance(sensor, PyramidSensor):
+    if sensor.space.canvas:
         return BackboneSensor(sensor, config, backbone)
+    sensor = cast(PyramidSensor, sensor)  # any other space has refused a backbone
     sensor.backbone_features, sensor.encode = config.features, partial(encoded, sensor, config, backbone)
     sensor._networks = (backbone.network,) if backbone else ()
     return sensor

@@ -6,8 +6,9 @@ import numpy as np
 
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.space import Space
-from nextlook.data.canvases import Stored, dim_type, odd_channels
 from nextlook.data.dataset import Example, known_by_index
+from nextlook.data.stored import Stored
+from nextlook.data.units import dim_type, odd_channels
 from nextlook.errors import UsageError, listed, warn
 from nextlook.methods.base import Settings, Workload
 from nextlook.methods.layout import Survey
@@ -90,9 +91,9 @@ def common_units(
     images: Stored, examples: list[Example], trained: ModelConfig | None
 ) -> tuple[int, float | None]:
     """The channels and the white that all are brought to. A trained model keeps its own."""
-    (channels, odd), white = odd_channels(images.rows["channels"]), images.white
+    (channels, odd), white = odd_channels(images.rows["bands"]), images.white
     if len(odd):
-        others = (f"{name_of(examples[at].source, at)} has {images.rows['channels'][at]}" for at in odd)
+        others = (f"{name_of(examples[at].source, at)} has {images.rows['bands'][at]}" for at in odd)
         raise UsageError(
             f"The images differ in their number of channels: most have {channels}, but {listed(others, 3)}. "
             "Only grey and RGB mix."

@@ -10,9 +10,9 @@ from torch import Tensor
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Scene
 from nextlook.core.space import Ints
-from nextlook.data.canvases import Canvases, Stored, to_canvas
 from nextlook.data.dataset import Example
 from nextlook.data.formats.torch_dataset import Item
+from nextlook.data.stored import Stored, to_canvas
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ class Images:
     def stacked(self, places: Ints, units: Preprocessing, seed: int | None = None) -> Tensor:
         """Canvases (places, height, width, channels) in those units. The seed is as for `scenes`."""
         stored = self.canvases
-        assert isinstance(stored, Canvases)
+        assert stored.form.canvas
         if seed is None or not self.fresh:
             stacked = stored.stacked(places, units.channels, units.white)
             return torch.from_numpy(units.filled(stacked.numpy())) if stacked.is_floating_point() else stacked
-        fresh = (to_canvas(scene, *stored.size) for scene in self.scenes(places, seed))
+        fresh = (to_canvas(scene, *stored.form.canvas) for scene in self.scenes(places, seed))
         return torch.from_numpy(
             np.stack([units.conform(each.astype(np.float32), each.dtype) for each in fresh])
         )

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from nextlook.core.space import Ints
-from nextlook.data.cache import UNKNOWN
+from nextlook.data.catalog import UNKNOWN
 from nextlook.data.dataset import UNSPLIT, Example, Splits, strangers
 from nextlook.data.splitting import (
     GROUPS,

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from itertools import islice
+from statistics import median_low
 
 import numpy as np
 
 from nextlook.core.space import Ints, Space
-from nextlook.data.cache import UNKNOWN, ImageCache, conversions_in
-from nextlook.data.canvases import Stored, odd_channels
+from nextlook.data.catalog import UNKNOWN, Catalog, Facts
 from nextlook.data.columns import Columns
 from nextlook.data.dataset import (
     Splits,
@@ -20,6 +21,8 @@ from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, SPLITS, SplitRecord
+from nextlook.data.stored import Form, Stored
+from nextlook.data.units import odd_channels
 from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import UnreadableImageError, UsageError, listed
 from nextlook.methods.base import Workload
@@ -28,7 +31,6 @@ from nextlook.methods.registry import is_own
 from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.nn.backbone import Backbone
 from nextlook.progress import Show, quietly
-from nextlook.scenes.images import name_of
 from nextlook.training import checks
 from nextlook.training.images import Images
 from nextlook.training.partition import Partition, given_splits
@@ -56,6 +58,7 @@ class Prepared:
 class _Outline:
     """What a sample of the scenes decides."""
 
+    catalog: Catalog
     request: Request
     survey: Survey
     space: Space
@@ -78,43 +81,34 @@ def prepare(
         given = given_splits(splits)
         examples = [example for some in given.values() for example in some]
         check_classes(len({example.label for example in examples}))
-        cache = ImageCache(examples)
-        outline = _outlined(given, cache, request, show)
+        outline = _outlined(given, Catalog(examples), request, show)
+    catalog, space = outline.catalog, outline.space
+    form = Form(space.canvas, outline.request.method.levels_read(space))
+    needed = range(len(examples) - len(given.get("test", ())))  # of the test images, only the fingerprints
     if ranks.size > 1:
-        cache.fill(outline.space.canvas, ranks, show)
+        catalog.share(form, needed, ranks, show)
     with ranks.together(patient=True):
-        decoded = cache.decoded(outline.space.canvas, show)
-        report(UNREADABLE, decoded.problems)
-        (conversions := conversions_in(decoded.canvases.rows, examples)).warn_of_losses()
-        sizes = decoded.canvases.rows[["height", "width"]].tolist()
-        for size, place in {sizes[at]: at for at in np.flatnonzero(decoded.fingerprints != UNKNOWN)}.items():
-            try:
-                outline.space.check_size(size)
-            except UnreadableImageError as error:
-                raise UsageError(f"{name_of(examples[place].source, int(place))}: {error}") from error
-        partition = Partition.of(given, decoded.fingerprints, request.recipe, request.origin.splits)
-        prepared = _assembled(outline, partition, decoded.canvases, columns or {})
-    sources = {"Labels": origin_of(splits), "Converted": conversions.harmless}
+        stored, facts = catalog.keep(form, needed, show)
+        report(UNREADABLE, facts.problems)
+        facts.conversions.warn_of_losses()
+        _check_sizes(space, catalog, facts.sizes)
+        scaled = iter(catalog.examples)  # whose boxes are at the model's pixel size
+        given = {name: list(islice(scaled, len(some))) for name, some in given.items()}
+        partition = Partition.of(given, facts.fingerprints, request.recipe, request.origin.splits)
+        prepared = _assembled(outline, partition, stored, columns or {})
+    sources = {"Labels": origin_of(splits), "Converted": facts.conversions.harmless}
     told = [f"{what}: {text}." for what, text in sources.items() if text]
     return replace(prepared, summary=[*told, *_summary(prepared, partition, ranks)])
 
 
-def _outlined(given: Splits, cache: ImageCache, request: Request, show: Show) -> _Outline:
+def _outlined(given: Splits, catalog: Catalog, request: Request, show: Show) -> _Outline:
     """It decodes only a sample, and refuses what is past a limit."""
     training, empty = given["train"], request.recipe.empty
     if empty is not None and empty not in (labels := sorted_classes(each.label for each in training)):
         raise UsageError(
             f"No training image is of the class '{empty}'. Choose --empty from: {listed(labels)}."
         )
-    rows, problems = cache.survey(evenly_spaced(len(training), _SIZE_SAMPLE), show)
-    if not len(rows := rows[rows["fingerprint"] != UNKNOWN]):
-        raise UsageError(f"The training images cannot be read: {listed(problems, 3)}")
-    survey = Survey(
-        rows[["height", "width"]].tolist(),
-        [box for example in training for box, _ in example.boxes],
-        empty_class(training) if empty is None else empty,
-        any(example.boxes for some in given.values() for example in some),
-    )
+    sample, survey = _surveyed(catalog, len(training), empty, show)
     request = request.for_scenes(survey.sizes)
     method, earlier = request.method, request.origin.config
     if earlier is None:
@@ -122,14 +116,46 @@ def _outlined(given: Splits, cache: ImageCache, request: Request, show: Show) ->
         checks.warn_of_shrinking(request, space, survey)
     else:  # it keeps its layout, since even renaming a file can change the sample of sizes
         space, steps = earlier.parsed_for(method)[0], earlier.stop.steps
+    if space.canvas is None:  # so the scenes keep their own pixels
+        if len(stated := sample.pixel_sizes[sample.pixel_sizes > 0]):
+            catalog = catalog.at_pixel_size((earlier and earlier.pixel_size) or median_low(stated.tolist()))
+            survey = _surveyed(catalog, len(training), empty, show)[1]
+            space, steps = (space, steps) if earlier else method.layout(request.layout, survey)
+        _check_sizes(space, catalog, catalog.sizes())  # by their headers, since large scenes decode slowly
     checks.check_layout(request, space, steps)
     checks.warn_of_idle_boxes(request, survey)
-    outline = _Outline(request, survey, space, steps, request.frozen_backbone())
+    outline = _Outline(catalog, request, survey, space, steps, request.frozen_backbone())
     if not (earlier or outline.backbone or is_own(method)):
         checks.check_limits(
-            request, outline.workload(odd_channels(rows["bands"])[0], ["", "1"], len(training))
+            request,
+            outline.workload(odd_channels(sample.bands[sample.bands > 0])[0], ["", "1"], len(training)),
         )
     return outline
+
+
+def _surveyed(catalog: Catalog, training: int, empty: str | None, show: Show) -> tuple[Facts, Survey]:
+    """From a sample of the first examples, which are for training."""
+    sample, examples = (
+        catalog.survey(evenly_spaced(training, _SIZE_SAMPLE), show),
+        catalog.examples[:training],
+    )
+    if not len(sizes := sample.sizes[sample.fingerprints != UNKNOWN]):
+        raise UsageError(f"The training images cannot be read: {listed(sample.problems, 3)}")
+    return sample, Survey(
+        [(height, width) for height, width in sizes.tolist()],
+        [box for example in examples for box, _ in example.boxes],
+        empty_class(list(examples)) if empty is None else empty,
+        any(example.boxes for example in catalog.examples),
+    )
+
+
+def _check_sizes(space: Space, catalog: Catalog, sizes: Ints) -> None:
+    for place in np.unique(sizes, axis=0, return_index=True)[1].tolist():
+        try:
+            if sizes[place].all():  # or it is unreadable
+                space.check_size(tuple(sizes[place].tolist()))
+        except UnreadableImageError as error:
+            raise UsageError(f"{catalog.name(place)}: {error}") from error
 
 
 def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns: Columns) -> Prepared:
@@ -173,7 +199,7 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
         repeats=_repeats(train.labels.bincount(minlength=len(classes)).tolist(), settings.balance),
         decoding=partition.examples[0].decoding,
         columns=columns,
-        pixel_size=checks.common_pixel_size(in_use, space),
+        pixel_size=outline.catalog.pixel_size or checks.common_pixel_size(in_use, space),
     )
     validation = images(partition.validation_order(request.recipe.seed, rare_first=bool(config.repeats)))
     if request.origin.checkpoint:  # it goes on as it began, though its backbone may have moved

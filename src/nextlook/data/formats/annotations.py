@@ -13,11 +13,11 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.files import read_text
 from nextlook.core.scene import Georeference
 from nextlook.data.formats.sheets import MAX_TABLE_BYTES
 from nextlook.data.listing import is_image_file, visible_entries
 from nextlook.errors import UsageError, first_line
+from nextlook.files import read_text
 from nextlook.scenes.conversions import Decoding
 from nextlook.scenes.images import open_scene
 

@@ -14,8 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from nextlook.core.boxes import Box
-from nextlook.core.progress import quietly
-from nextlook.data.cache import ImageCache
+from nextlook.data.catalog import Catalog
 from nextlook.data.dataset import Example, Splits, class_name
 from nextlook.data.formats.annotations import GEOJSON, Outline, in_pixels, outlines_in, without_ending
 from nextlook.data.formats.finder import Finder
@@ -53,8 +52,8 @@ def with_boxes(splits: Splits, table: str | os.PathLike[str] | None) -> Splits:
     is_table = path.is_file() and path.suffix.lower() not in (*GEOJSON, ".xml") and not is_image_file(path)
     rows = list((_table_rows if is_table else _annotation_rows)(path, finder, by_file))
     files = list(dict.fromkeys(file for _, file, _ in rows))
-    surveyed, _ = ImageCache([by_file[file] for file in files]).survey(range(len(files)), quietly)
-    sizes = dict(zip(files, surveyed[["height", "width"]].tolist(), strict=True))
+    surveyed = Catalog([by_file[file] for file in files]).survey().sizes.tolist()
+    sizes = {file: (height, width) for file, (height, width) in zip(files, surveyed, strict=True)}
     turned = [file for file in files if _is_turned(file)]
     boxes: dict[int, list[tuple[Box, str]]] = {}
     for outline, file, label in rows:

@@ -297,23 +297,10 @@ def _columns(
     # A bare "valid" or "test" is as often about something else.
     splits = [at for at, found in values.items() if found and all(map(split_name, found))]
     splits += [at for at in marked if not split_name(_plain(header[at]))]
-    if "split" not in columns and len(splits) > 1:
-        names = [_cell(header, column) or f"column {column + 1}" for column in splits]
-        raise UsageError(
-            f"In {path}, any of {listed(names)} may give the splits. Name one with --split-column."
-        )
     if "split" not in columns and splits:
-        columns["split"] = splits[0]
+        columns["split"] = _only_split_column(path, header, splits)
     if "label" not in columns:
-        labels = [
-            at for at, found in values.items() if 0 < len(found) <= max(2, len(rows) / 2) and at not in splits
-        ]
-        labels = labels or [at for at in values if not header and all(map(str.isdecimal, values[at]))]
-        if len(labels) != 1:
-            marks = _why_not_one_hot(rows, [*values])
-            kind = SeveralLabelsError if labels else NoLabelsError
-            raise kind(f"{_has(path, header)}{marks} Name the column of classes with --label-column.")
-        columns["label"] = labels[0]
+        columns["label"] = _only_label_column(path, header, rows, values, splits)
     rivals = {role: headed(header, role) for role in ("label", "split", "group")}
     rivals["split"] += marked
     if _ONE_HOT in header:
@@ -327,6 +314,26 @@ def _columns(
     if sites := [column for column in headed(header, "site") if column not in columns.values()]:
         columns["site"] = sites[0]
     return {role: columns[role] for role in (*FLAGS, "site") if role in columns}
+
+
+def _only_split_column(path: Path, header: list[str], splits: list[int]) -> int:
+    if len(splits) > 1:
+        names = listed(_cell(header, column) or f"column {column + 1}" for column in splits)
+        raise UsageError(f"In {path}, any of {names} may give the splits. Name one with --split-column.")
+    return splits[0]
+
+
+def _only_label_column(
+    path: Path, header: list[str], rows: list[Row], values: dict[int, set[str]], splits: list[int]
+) -> int:
+    """The one whose values repeat, among the columns that have no role yet."""
+    most = max(2, len(rows) / 2)
+    labels = [at for at, found in values.items() if 0 < len(found) <= most and at not in splits]
+    labels = labels or [at for at in values if not header and all(map(str.isdecimal, values[at]))]
+    if len(labels) != 1:
+        marks, kind = _why_not_one_hot(rows, [*values]), SeveralLabelsError if labels else NoLabelsError
+        raise kind(f"{_has(path, header)}{marks} Name the column of classes with --label-column.")
+    return labels[0]
 
 
 def _warn_of_rivals(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nextlook.analysis.cases import Selection, select
-from nextlook.data.cache import ImageCache
+from nextlook.data.catalog import Catalog
 from nextlook.data.dataset import UNSPLIT, Example
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.formats.tables import origin_of
@@ -48,7 +48,7 @@ class Corpus:
         ]
         self._roots = [path if path.is_dir() else path.parent for path in paths]
         with progress_bar(progress) as show:
-            found = ImageCache(self._examples).fingerprints(show).tolist()
+            found = Catalog(self._examples).fingerprints(show).tolist()
         self._fingerprints = dict(zip(map(id, self._examples), found, strict=True))
 
     @cached_property

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import struct
-from collections import Counter
 
 import numpy as np
 import pyarrow
@@ -16,10 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nextlook import NextlookWarning, UsageError
-from nextlook.data.augment import augmented, jittered
 from nextlook.data.dataset import sorted_classes
 from nextlook.data.readers import read_data
-from nextlook.data.splitting import set_aside
 
 from toys import corner_images, read_image, write_folders
 
@@ -140,43 +137,3 @@ def test_bad_data_is_refused(data, message):
 
 def test_numbered_classes_sort_by_value():
     assert sorted_classes(["10", "cat", "9", "9"]) == ["9", "10", "cat"]
-
-
-@given(st.lists(st.integers(1, 120), min_size=2, max_size=5), st.integers(0, 2**64 - 1), st.randoms())
-def test_a_split_is_a_stratified_partition_that_ignores_order(counts, seed, random):
-    labels = np.repeat([str(label) for label in range(len(counts))], counts)
-    images = np.arange(len(labels))
-    parts = set_aside(images, labels, ("validation", "test"), seed)
-    assert sorted(np.concatenate(list(parts.values()))) == images.tolist()
-    in_train, in_test = (Counter(labels[parts[name]]) for name in ("train", "test"))
-    for label, count in Counter(labels).items():
-        assert in_train[label] >= min(count, 2)
-        assert abs(in_test[label] - 0.15 * count) <= 1
-    with_copies = np.array(random.sample([*images, *images[:2]], len(images) + 2))
-    again = set_aside(with_copies, labels[with_copies], ("validation", "test"), seed)
-    assert all(np.array_equal(again[name], parts[name]) for name in parts)
-
-
-def test_the_seed_changes_the_split():
-    first, second = (set_aside(np.arange(100), ["a"] * 100, ["test"], seed)["test"] for seed in (0, 1))
-    assert set(first) != set(second)
-
-
-@pytest.mark.parametrize("flip", [False, True])
-def test_augmentation_gives_every_shift_and_nothing_else(flip):
-    padded = np.pad(IMAGES[3], [(1, 1), (2, 2), (0, 0)], mode="edge")
-    allowed = [padded[top : top + 12, left : left + 16] for top in range(3) for left in range(5)]
-    allowed += [image[:, ::-1] for image in allowed] if flip else []
-    generator = torch.Generator().manual_seed(0)
-    results = augmented(torch.from_numpy(IMAGES[[3] * 500]), 0.1, flip, generator).numpy()
-    assert {image.tobytes() for image in results} == {image.tobytes() for image in allowed}
-
-
-def test_jitter_gives_each_image_one_contrast_and_each_channel_one_offset():
-    image = torch.randn(5, 4, 3, generator=torch.Generator().manual_seed(0))
-    results = jittered(image.repeat(300, 1, 1, 1), 0.25, torch.Generator().manual_seed(0))
-    contrasts = results.std(dim=(1, 2))[:, :1] / image[..., 0].std()
-    offsets = results - contrasts[..., None, None] * image
-    assert offsets.std(dim=(1, 2)).max() < 1e-5
-    assert [contrasts.min(), contrasts.max()] == pytest.approx([0.75, 1.25], abs=0.01)
-    assert 0.3 < offsets.abs().max() <= 0.35

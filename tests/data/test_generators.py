@@ -127,6 +127,7 @@ def test_in_a_nested_scene_only_the_next_level_tells_a_cue_from_its_decoys(tmp_p
     example = large_scenes("nested-mnist", tmp_path / "out")[0]
     scene, ((box, _),) = open_scene(example.source), example.boxes
     assert min(scene.shape[:2]) >= 16_384
+    assert not scene.notes
     overview = scene.read(6, Box(0, 0, 272, 272))
     assert (np.unique(overview).tolist(), np.count_nonzero(overview)) == ([0, 88], 4 * 8 * 8)
     around = scene.read(4, Box(*(max(0, (each >> 4) - 32) for each in box[:2]), 64, 64))

@@ -16,6 +16,7 @@ from nextlook.data.dataset import fingerprint
 from nextlook.data.readers import read_data
 from nextlook.data.splitting import set_aside
 from nextlook.files import read_text
+from nextlook.scenes.images import open_scene
 
 from toys import corner_images, train_tiny, write_folders
 
@@ -173,7 +174,9 @@ def test_training_keeps_groups_whole_and_refuses_a_straddling_one(data, photos, 
     rows = [f"{photos}/{label}/{at:03}.png,{label},slide {at // 10}" for at, label in enumerate(data[1])]
     (table := tmp_path / "labels.csv").write_text("\n".join(["file,label,slide", *rows]))
     for part in train_tiny(table, method="random", epochs=1)._classifier.splits.values():
-        assert set(np.isin(list(map(fingerprint, data[0])), part).reshape(20, 10).sum(axis=1)) <= {0, 10}
+        assert set(
+            np.isin(list(map(fingerprint, map(open_scene, data[0]))), part).reshape(20, 10).sum(axis=1)
+        ) <= {0, 10}
     table.write_text(
         "\n".join(["file,label,slide,split", f"{rows[0]},test", *(f"{row},train" for row in rows[1:])])
     )

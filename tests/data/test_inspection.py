@@ -120,4 +120,4 @@ def test_resuming_keeps_the_canvas_when_a_stray_file_would_change_it(tmp_path, m
     monkeypatch.setattr(training, "prepare", lambda *given: prepared.append(prepare(*given)) or prepared[0])
     with pytest.warns(nextlook.NextlookWarning):
         nextlook.train(root, out=tmp_path / "run", resume=True)
-    assert prepared[0].train.canvases.size[0] == 24
+    assert prepared[0].train.canvases.form.canvas[0] == 24

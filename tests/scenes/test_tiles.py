@@ -1,5 +1,8 @@
 """Tiled and pyramidal TIFF."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import pytest
 import tifffile
@@ -7,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nextlook
+from nextlook.core.boxes import Box
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes import limits, tiff, tiles
 from nextlook.scenes.images import open_scene
@@ -126,3 +130,16 @@ def test_slides_past_the_limit_are_checked_trained_on_and_explained(tmp_path, mo
         model = train_tiny(tmp_path / "slides", method="gain", size=(12, 16))
     assert nextlook.evaluate(model, tmp_path / "slides").images == 2
     assert nextlook.explain(model, path, out=tmp_path / "why.html")[0].size == (48, 64)
+
+
+def test_many_threads_read_one_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tiles, "_RECENT_VALUES", 3 * 16 * 16)
+    draw = np.random.default_rng(0).integers
+    tifffile.imwrite(tmp_path / "a.tif", pixels := draw(0, 256, (160, 160, 3), np.uint8), tile=(16, 16))
+    scene, boxes = (
+        open_scene(tmp_path / "a.tif"),
+        [Box(*at, 40, 40) for at in draw(120, size=(400, 2)).tolist()],
+    )
+    with ThreadPoolExecutor(8) as pool:
+        for box, read in zip(boxes, pool.map(partial(scene.read, 0), boxes), strict=True):
+            np.testing.assert_array_equal(read, pixels[box.slices])
