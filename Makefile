@@ -6,13 +6,17 @@ INSTALLED := .venv/installed
 # Compiling every installed file takes a minute, so Python compiles those that are used, and must keep them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo zoom-demo test lint docs lowest seeds install format
+.PHONY: demo zoom-demo quick test lint docs lowest seeds install format
 
 demo: install
 	$(BIN)/nextlook demo
 
 zoom-demo: install
 	$(BIN)/nextlook demo --zoom
+
+quick: install
+	$(BIN)/ruff check .
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL) -m "not slow and not learns"
 
 test: lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL)

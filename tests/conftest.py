@@ -24,7 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that two workers end together."""
-    slow = "test_distributed", "test_zoom", "test_docs", "test_compare", "test_training"
+    slow = "test_distributed", "test_zoom", "test_docs", "test_compare", "test_trainer"
     items.sort(key=lambda item: item.path.stem not in slow)
 
 

@@ -33,6 +33,7 @@ KINDS = {method: (method, {}) for method in TINY} | {
     "gain-with-unused-weights": ("gain", {"thumbnail_weight": 0}),
     "expac-with-convolutions": ("expac", {"encoder": "conv", "decoder": "conv", "objective": "both"}),
     "rbm-with-two-stages": ("rbm", {"preprocessing": 6, "pretraining_share": 0.3, "averaging": 0.9}),
+    "with-study-and-conclusion": ("scholar:Scholar", {"steps": 3, "batch_size": 32}),
     "gain-in-bfloat16": ("gain", {"precision": "bfloat16"}),
 }
 KILLED_AT = 13  # the batch, of 20, in EXPAC's joint stage

@@ -1,4 +1,4 @@
-"""The public surface as plain data.
+"""What a release's manual shows of the public surface, as plain data.
 
 To pin a release: python tests/surface.py > tests/saved/surface-COMMIT.json
 """
@@ -6,6 +6,7 @@ To pin a release: python tests/surface.py > tests/saved/surface-COMMIT.json
 import dataclasses
 import inspect
 import json
+import re
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -17,40 +18,65 @@ import typer
 from nextlook.cli.commands import COMMANDS
 from nextlook.cli.main import app
 
-from toys import TINY, corner_images, run, tiny_tables, write_folders
+from toys import ROOT, TINY, corner_images, run, tiny_tables, write_folders
 
 MODULES = ("nextlook", "nextlook.gymnasium", "nextlook.microscope", "nextlook.parts", "nextlook.sklearn")
 
 
-def parameters(function):
-    """Each one's name, kind and default."""
-    return [
-        [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
-        for each in inspect.signature(function).parameters.values()
-    ]
+def public_names():
+    return {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in map(import_module, MODULES)
+        for name in module.__all__
+    }
 
 
 def members(kind):
-    """The public names that nextlook's own classes give it: a function's parameters, or else `None`."""
+    """The public names that nextlook's own classes give it. A field has no value."""
     own = [base for base in kind.__mro__ if base.__module__.startswith("nextlook")]
     names = {name for base in own for name in (*vars(base), *vars(base).get("__annotations__", ()))}
-    found = {}
-    for name in sorted(names):
-        value = getattr(kind, name, None)
-        if not name.startswith(("_", "model_")) or (name == "__init__" and inspect.isfunction(value)):
-            found[name] = parameters(value) if inspect.isfunction(value) or inspect.ismethod(value) else None
-    return found
+    return {name: getattr(kind, name, None) for name in sorted(names) if not name.startswith(("_", "model_"))}
 
 
 def python_names():
-    names = {}
-    for module in map(import_module, MODULES):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            names[path] = parameters(value) if inspect.isfunction(value) else None
-            if inspect.isclass(value):
-                names |= {f"{path}.{member}": found for member, found in members(value).items()}
-    return names
+    names = public_names()
+    classes = {path: value for path, value in names.items() if inspect.isclass(value)}
+    return names | {
+        f"{path}.{name}": each for path, kind in classes.items() for name, each in members(kind).items()
+    }
+
+
+def arguments_of(value):
+    """Their names, in order."""
+    is_own = callable(value) and getattr(value, "__module__", "").startswith("nextlook")
+    if not is_own or (inspect.isclass(value) and issubclass(value, BaseException)):
+        return []
+    names = getattr(value, "model_fields", None) or inspect.signature(value).parameters
+    return [name for name in names if name != "self"]
+
+
+def shown_words():
+    """Those of the manual's code, and of the code and the argument lists in the public docstrings."""
+    pages = [page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))]
+    docstrings = [docstring_of(value) for value in python_names().values()]
+    code = re.findall(
+        r"(?s:```.*?```)|`[^`\n]+`|(?:>>>|\.\.\.) .*|^ +[\w, ]+:", "\n".join(pages + docstrings), re.M
+    )
+    return set(re.findall(r"\w+", " ".join(code)))
+
+
+def docstring_of(value):
+    has_one = inspect.isroutine(value) or inspect.isclass(value) or isinstance(value, property)
+    return (value.__doc__ or "") if has_one else ""
+
+
+def shown_names(words):
+    """Each with those of its arguments that are shown."""
+    return {
+        path: [name for name in arguments_of(value) if name in words]
+        for path, value in python_names().items()
+        if path in public_names() or path.rpartition(".")[2] in words or docstring_of(value)
+    }
 
 
 def abstract_methods():
@@ -67,12 +93,7 @@ def abstract_methods():
 def commands():
     def described(flag, hint):
         choices = [each for each in (hint, *get_args(hint)) if get_origin(each) is Literal]
-        return {
-            "required": flag.required,
-            "default": repr(flag.default),
-            "values": flag.nargs,
-            "choices": [value for each in choices for value in get_args(each)],
-        }
+        return {"required": flag.required, "choices": [value for each in choices for value in get_args(each)]}
 
     return {
         name: {
@@ -120,11 +141,15 @@ def json_keys(root):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
+        words, printed = shown_words(), json_keys(Path(folder))
         parts = {
-            "python": python_names(),
+            "python": shown_names(words),
             "abstract": abstract_methods(),
             "commands": commands(),
-            "json": json_keys(Path(folder)),
+            "json": {
+                name: [key for key in keys if {*re.findall(r"\w+", key)} <= words]
+                for name, keys in printed.items()
+            },
         }
     lines = (
         f'"{part}": {{\n' + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in each.items()) + "\n}"

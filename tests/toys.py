@@ -12,6 +12,7 @@ import nextlook
 from nextlook.cli.main import app
 from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
+from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import read_data
 from nextlook.model.config import ModelConfig
 from nextlook.recipe import read_config
@@ -174,8 +175,8 @@ def settings_for(config, space, steps, channels, classes, images, survey=None):
     return request.settings(request.workload(space, steps, channels, names, images, survey))
 
 
-def prepared(data, **config):
-    return prepare(read_data(data), resolve(read_config(config)))
+def prepared(data, boxes=None, **config):
+    return prepare(with_boxes(read_data(data), boxes), resolve(read_config(config)))
 
 
 def build(method, **changes):

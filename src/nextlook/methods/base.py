@@ -201,13 +201,13 @@ class Method(Agent, ABC):
         survey = workload.survey
         applies = {
             "add labelled images": True,
-            "show where the evidence is with --boxes, even for a few images": (
+            "show where the evidence is in a few images with --boxes": (
                 cls.takes_boxes and not survey.has_boxes
             ),
             "leave out --backbone none": cls.owns_backbone and workload.backbone == NO_BACKBONE,
             "add a pretrained --backbone": cls.takes_backbone
             and not (cls.owns_backbone or workload.backbone),
-            "use --method zoom, if the evidence is small": survey.shrinking(workload.space) > 1,
+            "search for small evidence with --method zoom": survey.shrinking(workload.space) > 1,
         }
         return [remedy for remedy, holds in applies.items() if holds]
 

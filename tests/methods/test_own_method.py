@@ -16,11 +16,11 @@ from torch import nn
 import nextlook
 from nextlook import Box, EpisodeOptions, NextlookError, NextlookWarning, UsageError, parts
 
-from toys import assert_same_trace, corner_images, run, same_weights
+from toys import ROOT, assert_same_trace, corner_images, run, same_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "own_method.py"
+EXAMPLE = ROOT / "examples" / "own_method.py"
 SPEC = f"{EXAMPLE}:OwnMethod"
 OwnMethod = runpy.run_path(EXAMPLE)["OwnMethod"]
 SMALL = {"glimpse": 4, "stride": 4, "steps": 3, "batch_size": 32, "learning_rate": 0.02}

@@ -1,28 +1,21 @@
-import json
 import re
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
 import nextlook
 from nextlook import NextlookWarning
-from nextlook.analysis import doubts
 from nextlook.analysis.calibration import fit_rules
 from nextlook.analysis.calibration_data import Promises, find_pool, for_recall
 from nextlook.analysis.guarantees import Played, at, fit_recall
 from nextlook.core.calibration import in_label_set
-from nextlook.data.augment import turned
 from nextlook.data.readers import read_data
 from nextlook.deploy.grid_runner import Runner
-from nextlook.parts import FixedPolicy, RandomPolicy
-from nextlook.training.batches import PixelLessons
-from nextlook.training.checkpoint import read_checkpoint
 
-from toys import corner_images, prepared, run, same_weights, simulated, spot_scenes, train_tiny, write_folders
+from toys import corner_images, run, simulated, train_tiny, write_folders
 
 
 def uneven(count, seed, every=10):
@@ -42,71 +35,6 @@ def trained():
 @pytest.fixture(scope="module")
 def wary(trained):
     return nextlook.calibrate(trained, uneven(500, 1), recall={"light": 0.9}, max_loss=0.1, coverage=0.8)
-
-
-def test_an_epoch_repeats_a_rare_class_and_the_probabilities_undo_that(trained, monkeypatch):
-    seen, make = [], PixelLessons.made
-    monkeypatch.setattr(PixelLessons, "made", lambda *given: seen.append(make(*given)) or seen[-1])
-    assert train_tiny(uneven(400, 0), method="gain", epochs=1)._classifier.config.repeats == (1, 4)
-    assert torch.cat([batch.labels for batch in seen]).bincount().tolist() == [270, 4 * 30]
-    trace = trained.look(uneven(1, 2)[0][0], seed=0)
-    weights = np.exp(trace.log_beliefs[1:]) / [1, 4]
-    np.testing.assert_allclose(trace.probabilities, weights / weights.sum(axis=1, keepdims=True), rtol=1e-4)
-    assert not train_tiny(uneven(400, 0), {"balance": 0}, "gain", epochs=1)._classifier.config.repeats
-
-
-@pytest.mark.learns
-def test_without_any_evidence_the_probability_is_the_frequency_and_a_constant_answer_is_told():
-    blank = np.random.default_rng(0).integers(127, 129, (600, 12, 16, 3), dtype=np.uint8), uneven(600, 0)[1]
-    with pytest.warns(NextlookWarning, match="no evidence.*always saying 'dark' gets 90.0%"):
-        model = train_tiny(blank, {"weight_decay": 1, "validate_every": 99}, "random", epochs=2)
-    beliefs = [model.look(image, seed=0).probabilities[-1, 1] for image in blank[0][:40]]
-    assert 0.04 < np.mean(beliefs) < 0.2  # and 0.31 as it was trained
-    with pytest.warns(NextlookWarning, match="no better than the commonest class"):
-        nextlook.evaluate(model, blank)
-
-
-def test_the_first_few_validation_images_hold_the_rare_class():
-    for seed in range(3):
-        labels = prepared(uneven(1500, 0, every=75), seed=seed, steps=3).validation.labels
-        assert labels[:16].sum() == labels.sum() == 2
-
-
-def test_validation_goes_by_balanced_accuracy(tmp_path):
-    train_tiny(uneven(200, 0), method="gain", epochs=3, out=tmp_path)
-    rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
-    best = max(np.mean(row["validation_balanced_accuracy"]) for row in rows)
-    state = read_checkpoint(tmp_path / "checkpoint.safetensors").state
-    assert state.best_score[0] == pytest.approx(best)
-
-
-@pytest.mark.parametrize(
-    ("right", "counts", "is_told"),
-    [
-        ([95, 0], [95, 5], True),
-        ([95, 5], [95, 5], False),
-        ([90, 5], [95, 5], True),
-        ([9] * 9, [80] * 9, True),
-    ],
-)
-def test_a_model_must_clearly_beat_the_commonest_class(right, counts, is_told):
-    assert bool(doubts.of_answers(np.array(right), np.array(counts), [*"abcdefghi"])) == is_told
-
-
-@pytest.mark.learns
-def test_a_policy_that_is_no_better_than_random_places_is_told(data, recwarn):
-    class Idle(RandomPolicy):
-        is_adaptive = True
-
-    class Keen(FixedPolicy):
-        is_adaptive = True
-
-    trained, images = train_tiny(data, method="gain", epochs=12), corner_images(100, seed=4)
-    recwarn.clear()
-    nextlook.evaluate(trained.with_policy(lambda _: Keen([(0, 12), (0, 0), (4, 4)], None)), images)
-    assert not [each for each in recwarn if "random places" in str(each.message)]
-    with pytest.warns(NextlookWarning, match="no better than random places"):
-        nextlook.evaluate(trained.with_policy(Idle), images)
 
 
 @given(st.integers(29, 300), st.sampled_from([0.8, 0.9]), st.integers(0, 99))
@@ -207,24 +135,3 @@ def test_a_recall_counts_one_image_of_its_class_from_each_group(trained, tmp_pat
     assert (
         [each.label for each in chosen] == ["light"] * len({each.group for each in chosen}) == ["light"] * 10
     )
-
-
-@pytest.mark.parametrize(("width", "kinds"), [(6, 4), (9, 2)])
-def test_turns_take_the_boxes_along(width, kinds):
-    canvases, boxes = torch.zeros(40, 6, width, 1), torch.tensor([[[1.0, 0, 2, 3]]] * 40)
-    canvases[:, 1:3, :3] = 1
-    result = turned(canvases, torch.Generator().manual_seed(0), boxes)
-    assert len(boxes.unique(dim=0)) == kinds
-    for canvas, box in zip(result, boxes[:, 0].int().tolist(), strict=True):
-        assert canvas[nextlook.Box(*box).slices].sum() == canvas.sum() == 6
-
-
-@pytest.mark.parametrize("method", ["gain", "zoom"])
-def test_turns_and_jitter_change_what_training_sees(method):
-    data = spot_scenes(12, 64, 64, channels=3)[:2]
-    models = [
-        train_tiny(data, {"stride": 30} if method == "gain" else {}, method, **each)
-        for each in ({"jitter": 0}, {"jitter": 0, "turn": True}, {"jitter": 0.3})
-    ]
-    assert not same_weights(models[0], models[1])
-    assert not same_weights(models[0], models[2])

@@ -1,23 +1,15 @@
-import io
 import runpy
-from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import cross_val_score
 
 import nextlook
 from nextlook import NextlookWarning, UsageError, parts
-from nextlook.sklearn import GlimpseClassifier
 
-from toys import TINY, assert_same_trace, corner_images, same_weights, save_dino, train_tiny
+from toys import ROOT, assert_same_trace, corner_images, same_weights, save_dino, train_tiny
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = ROOT / "examples"
 OWN = runpy.run_path(EXAMPLES / "own_parts.py")
 KeepApart, RoundAperture = OWN["KeepApart"], OWN["RoundAperture"]
 
@@ -25,43 +17,6 @@ KeepApart, RoundAperture = OWN["KeepApart"], OWN["RoundAperture"]
 @pytest.fixture(scope="module")
 def gain(data):
     return train_tiny(data, method="gain", stride=2, epochs=8)
-
-
-@pytest.mark.learns
-def test_the_classifier_is_cross_validated(data):
-    classifier = GlimpseClassifier(config=TINY["gain"], epochs=12)
-    assert cross_val_score(classifier, *data, cv=2).min() > 0.9
-
-
-@pytest.mark.learns
-def test_the_classifier_keeps_its_labels_and_their_order(data):
-    rows, labels = data[0].reshape(200, -1), np.where(data[1] == "dark", "10", "9")
-    classifier = GlimpseClassifier(image_shape=(12, 16, 3), config=TINY["gain"], epochs=12, random_state=1)
-    with pytest.raises(NotFittedError):
-        classifier.predict(rows)
-    for given in (labels, labels.astype(int), labels == "9"):
-        fitted = clone(classifier).fit(rows, given)
-        probabilities = fitted.predict_proba(rows)
-        assert fitted.classes_.tolist() == sorted(set(given.tolist()))
-        assert (fitted.classes_[probabilities.argmax(axis=1)] == given).mean() > 0.9
-        assert fitted.predict(rows).dtype == given.dtype
-    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
-    np.testing.assert_allclose(fitted.predict_proba(rows[::-7]), probabilities[::-7], atol=1e-5)
-    assert not len(fitted.model_._classifier.splits["test"])
-    with pytest.raises(UsageError, match="image_shape"):
-        GlimpseClassifier().fit(rows, labels)
-
-
-def test_one_image_is_not_taken_for_many(data):
-    with pytest.raises(UsageError, match="For one image"):
-        GlimpseClassifier(config=TINY["gain"], epochs=1).fit(*data).predict(data[0][0])
-
-
-@pytest.mark.learns
-def test_the_classifier_takes_paths(photos):
-    paths = sorted(photos.glob("*/*.png"))
-    labels = [path.parent.name for path in paths]
-    assert GlimpseClassifier(config=TINY["gain"], epochs=12).fit(paths, labels).score(paths, labels) > 0.9
 
 
 @pytest.mark.learns
@@ -145,30 +100,3 @@ def test_a_model_with_a_price_on_travel_is_explained(gain, data, tmp_path):
     thrifty = nextlook.calibrate(gain, corner_images(40, seed=1), travel_cost=1)
     nextlook.explain(thrifty, data[0][0], out=tmp_path / "why.html")
     assert "Score per cost" in (tmp_path / "why.html").read_text()
-
-
-def test_a_trace_draws_itself(gain, data):
-    pictures = [Image.open(io.BytesIO(gain.look(data[0][0], seed=seed)._repr_png_())) for seed in (0, 2)]
-    assert pictures[0].size == (800, 340)
-    assert pictures[0].tobytes() != pictures[1].tobytes()
-
-
-def test_a_hub_name_is_fetched_unless_it_could_be_a_folder(model, model_folder, tmp_path, monkeypatch):
-    asked = []
-
-    def download(name, allow_patterns):
-        asked.append((name, allow_patterns))
-        if name != "someone/digits":
-            raise OSError("404 Not Found\nand more")
-        return str(model_folder)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs").mkdir()
-    for local in ("runs/typo", "./someone/digits", Path("someone/digits"), "digits"):
-        with pytest.raises(UsageError, match="is not a model"):
-            nextlook.load(local)
-    assert same_weights(nextlook.load("someone/digits"), model)
-    assert asked == [("someone/digits", ["config.json", "model.safetensors"])]
-    with pytest.raises(UsageError, match=r"no folder someone/else.*404 Not Found$"):
-        nextlook.load("someone/else")

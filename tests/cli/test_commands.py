@@ -9,8 +9,9 @@ import time
 import pytest
 
 import nextlook
+from nextlook.errors import printable
 
-from toys import TINY, run, same_weights
+from toys import TINY, corner_images, run, same_weights, train_tiny, write_folders
 
 
 @pytest.fixture
@@ -165,3 +166,48 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
     for out in ("broken", "unbroken"):
         assert run(*command(out)[3:]).exit_code == 0
     assert same_weights(nextlook.load(tmp_path / "broken"), nextlook.load(tmp_path / "unbroken"))
+
+
+@pytest.fixture(scope="module")
+def finished(data, tmp_path_factory):
+    train_tiny(data, method="gain", epochs=1, out=(folder := tmp_path_factory.mktemp("finished")))
+    return folder
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def test_control_codes_in_names_stay_text(tmp_path):
+    images, labels = corner_images(60)
+    names = [f"{label}\x1b]0;title\x07\x9b\n\u202e" for label in labels]
+    photos, out = write_folders(tmp_path / "photos\x1b[2J", images, names), tmp_path / "run\x1b[31m"
+    (photos / names[0] / "broken\x1b[5m.png").write_text("no picture")
+    (config := tmp_path / "tiny.json").write_text(json.dumps(TINY["gain"]))
+    for command in [
+        ("check", photos),
+        ("train", photos, "--out", out, "--config", config, "--epochs", 1),
+        (
+            "calibrate",
+            out,
+            write_folders(tmp_path / "new", corner_images(60, seed=1)[0], names),
+            "--recall",
+            f"{names[0]}=0.5",
+        ),
+        ("eval", out, photos, "--split", "all"),
+        ("predict", out, photos),
+        ("eval", out, photos / "none\x1b"),
+    ]:
+        said = run(*command).output
+        assert "\\x1b" in said
+        assert printable(said.replace("\n", "")) == said.replace("\n", "")
+
+
+def test_a_files_answer_depends_on_neither_the_run_nor_the_other_files(finished, photos):
+    def answers(*arguments):
+        return run("predict", finished, *arguments, "--json").stdout.splitlines()
+
+    file = photos / "dark" / "004.png"
+    assert answers(file) == answers(file, "--seed", 0) == answers(photos / "light" / "001.png", file)[1:]
+    assert len({nextlook.load(finished).look(file).seed for _ in range(3)}) == 3
