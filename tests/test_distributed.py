@@ -78,7 +78,8 @@ def validation_seeds(images):
 def test_the_ranks_hold_the_same_weights_after_every_batch_and_as_saved(root, kind):
     run = agreed(root, kind)
     assert len({weights for _, weights in run["batches"]}) == 10
-    assert run["weights"] == digest(nextlook.load(root / kind)._classifier.agent.state_dict().values())
+    model = nextlook.load(root / kind, method=KINDS[kind][0])
+    assert run["weights"] == digest(model._classifier.agent.state_dict().values())
     assert {row["world_size"] for row in metrics(root / kind)} == {2}
 
 
