@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import Image
 import nextlook
 from nextlook.core.boxes import Box
 from nextlook.data import store
-from nextlook.data.catalog import Catalog
+from nextlook.data.catalog import UNKNOWN, Catalog
 from nextlook.data.dataset import Example, fingerprint
 from nextlook.data.readers import read_data
 from nextlook.data.stored import Form
@@ -220,7 +221,8 @@ def test_the_cache_stays_within_its_limit(
     limit_to(share * images.nbytes, monkeypatch)
     stored = Catalog(examples).keep(form)[0]
     assert 0 < store.cache_size()[1] <= share * images.nbytes
-    assert (store.cache_size()[1] > images.nbytes) == is_plain
+    assert (stored.rows["plain"] == len(form.levels)).all() == is_plain
+    assert (stored.rows["plain"] == len(form.levels)).any() == fits
     assert any("decoded again" in str(each.message) for each in recwarn) != fits
     decodes.clear()
     np.testing.assert_array_equal([stored[place].read() for place in range(6)], images)
@@ -330,3 +332,31 @@ def test_scenes_and_their_boxes_are_brought_to_one_pixel_size(tmp_path):
     np.testing.assert_array_equal([stored[0].read(), stored[1].read()], [image] * 2)
     assert [each.boxes[0][0] for each in scaled.examples] == [(5, 10, 5, 5), (11, 20, 8, 10)]
     assert facts.fingerprints.tolist() == [fingerprint(open_scene(each.source)) for each in examples]
+
+
+def test_a_file_whose_pixels_turn_out_unfit_is_reported_though_it_was_surveyed(tmp_path):
+    (path := tmp_path / "scans" / "a.tif").parent.mkdir()
+    tifffile.imwrite(path, np.full((32, 32), np.inf, np.float32), tile=(16, 16))
+    scenes = Catalog([Example(path, "a")])
+    assert scenes.fingerprints()[0] != UNKNOWN
+    _, facts = scenes.keep(Form(None))
+    assert (facts.fingerprints[0], "infinity" in facts.problems[0].reason) == (UNKNOWN, True)
+
+
+def test_training_takes_scenes_of_mixed_pixel_sizes_at_one(tmp_path, monkeypatch):
+    for number, image in enumerate(pictures(12, size=(64, 96))):
+        (folder := tmp_path / "scans" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        times = 2 if number < 4 else 1
+        pixels, resolution = image.repeat(times, 0).repeat(times, 1), (5e3 * times,) * 2
+        tifffile.imwrite(folder / f"{number}.tif", pixels, resolution=resolution, resolutionunit=3)
+    sizes, keep = set(), Catalog.keep
+
+    def spied(*given):
+        stored, facts = keep(*given)
+        sizes.update(scene.size for scene in map(stored.__getitem__, range(len(stored))))
+        return stored, facts
+
+    monkeypatch.setattr(Catalog, "keep", spied)
+    with warnings.catch_warnings(action="ignore"):
+        model = nextlook.train(tmp_path / "scans", method="scan", backbone="none", epochs=1, progress=False)
+    assert (sizes, model._classifier.config.pixel_size) == ({(64, 96)}, pytest.approx(2e-6))

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
@@ -20,8 +19,9 @@ from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Pixels, Scene
-from nextlook.data import packing, store, stored
+from nextlook.data import store, stored
 from nextlook.data.dataset import Example
+from nextlook.data.packing import Packed, Packer
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
 from nextlook.data.stored import Form, Stored
@@ -43,6 +43,7 @@ _OPEN_FILES = 32
 _RECENT_BYTES = 1 << 29  # of the copies that the cache had no room for, in memory
 
 Places = Sequence[int] | NDArray[np.int64]
+_Copy = tuple[Packed, tuple[Any, ...]]  # with `_FACTS`, and `stored.FIELDS` up to `finest`
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,6 @@ class Facts:
     pixel_sizes: NDArray[np.float64]  # as their files state them, or 0
     conversions: Tally
     problems: list[Problem]
-
-
-@dataclass(frozen=True)
-class _Copy:
-    levels: list[bytes]  # from the coarsest
-    plain: int  # how many of those are not compressed
-    facts: tuple[Any, ...]  # `_FACTS`, and `stored.FIELDS` up to `finest`
 
 
 class Catalog:
@@ -112,20 +106,19 @@ class Catalog:
 
     def keep(self, form: Form, places: Places | None = None, show: Show = quietly) -> tuple[Stored, Facts]:
         """Copy the scenes at `places` into the cache. Both results list every example."""
-        places, problems = self._listed(places), dict[int, Problem]()
+        places, problems, packer = self._listed(places), dict[int, Problem](), Packer()
         known = _rows(store.index_of(self._home, _FACTS), self._keys)
         with self._claimed(form, self._keys[places]) as kept:
             lacking = store.rows_of(kept.index, self._keys[places]) < 0
             missing = np.array(places, np.int64)[lacking].tolist()
-            work = partial(
-                self._tried, partial(self._copy, form, kept.room_beside(len(missing)) / (len(missing) or 1))
-            )
+            allowed = kept.room_beside(len(missing)) / (len(missing) or 1)
+            work = partial(self._tried, partial(self._copy, form, allowed))
             outcomes = in_parallel(work, missing, are_large=form.canvas is None)
             for done, (place, outcome) in enumerate(zip(missing, outcomes, strict=True)):
                 if isinstance(outcome, Problem):
                     problems[place] = outcome
                 else:
-                    _add(kept, self._keys[place], outcome, len(missing) - done - 1)
+                    _add(kept, packer, self._keys[place], outcome, len(missing) - done - 1)
                 show(_READING, done / len(missing))
             rows, content, limit = _rows(kept.index, self._keys), kept.mapped(), kept.limit
         if short := _short(form, rows[places]):
@@ -134,7 +127,7 @@ class Catalog:
                 f"training needs them, which is slow. To allow more, set {store.LIMIT} or free some disk."
             )
         for name, _ in _FACTS:
-            known[name] = np.where(rows["fingerprint"] == UNKNOWN, known[name], rows[name])
+            known[name][places] = rows[name][places]
         facts = self._completed(known, self._listed(None), problems, show)
         rows["height"], rows["width"] = facts.sizes.T
         recopy = cached(LRUCache(_RECENT_BYTES, _bytes_of), lock=Lock())(partial(self._recopy, form))
@@ -149,12 +142,11 @@ class Catalog:
         if len(set(counts)) > 1 or None in names:  # different data is refused later
             return
         missing = np.unique(np.concatenate(lacks)).tolist()
-        work = partial(
-            self._tried, partial(self._copy, form, 0.9 * store.limit_for(self._bytes) / len(places))
-        )
+        packer, allowed = Packer(), 0.9 * store.limit_for(self._bytes) / len(places)
+        work = partial(self._tried, partial(self._copy, form, allowed))
         each = ranks.size * (max(1, _SHARED_PIXELS // math.prod(form.canvas)) if form.canvas else 2)
         for start in range(0, len(missing), each):
-            own = missing[start : start + each][ranks.rank :: ranks.size]
+            own, to_come = missing[start : start + each][ranks.rank :: ranks.size], len(missing) - start
             with ranks.together(patient=True):
                 made = dict(zip(own, in_parallel(work, own), strict=True))
             made = {place: entry for share in ranks.gathered(made) for place, entry in share.items()}
@@ -163,8 +155,9 @@ class Catalog:
                     with self._claimed(form, None) as kept:
                         are_new = store.rows_of(kept.index, self._keys[[*made]]) < 0
                         for (place, entry), is_new in zip(made.items(), are_new, strict=True):
+                            to_come -= 1
                             if is_new and not isinstance(entry, Problem):
-                                _add(kept, int(self._keys[place]), entry, len(missing) - start - len(made))
+                                _add(kept, packer, int(self._keys[place]), entry, to_come)
                         kept.keep()
             show(_READING, start / len(missing))
 
@@ -235,21 +228,11 @@ class Catalog:
             yield kept
 
     def _copy(self, form: Form, allowed: float, place: int) -> _Copy:
-        """Plain if that takes no more than the bytes `allowed`. Otherwise only the small levels are."""
         scene = self.examples[place].open(loaded=form.canvas is not None)
         copies = form.copies(at_pixel_size(scene, self.pixel_size), scene.is_lazy)
-        totals, finest = [*accumulate(each.nbytes for each in copies.values())], min(copies)
-        plain = (
-            len(totals)
-            if totals[-1] <= allowed - 8 * len(totals)
-            else sum(total <= allowed / 4 for total in totals)
-        )
-        levels = [
-            packing.aligned(each.tobytes()) if number < plain else packing.compressed(each)
-            for number, each in enumerate(copies.values())
-        ]
-        units = copies[finest].dtype.char, *white_and_peak(copies[finest])
-        return _Copy(levels, plain, (*self._facts(place, scene), *units, finest))
+        finest = min(copies)
+        facts = *self._facts(place, scene), copies[finest].dtype.char, *white_and_peak(copies[finest]), finest
+        return Packed.of([*copies.values()], allowed), facts
 
     def _recopy(self, form: Form, place: int) -> dict[int, Pixels]:
         with self._watched(place):
@@ -284,11 +267,9 @@ class Catalog:
             )
 
 
-def _add(kept: store.ArrayStore, key: int, made: _Copy, to_come: int) -> None:
-    """As many of its levels as fit, while leaving room for the coarser ones of the scenes to come."""
-    totals, room = [0, *accumulate(map(len, made.levels))], kept.room_beside(to_come + 1)
-    count = sum(total + to_come * coarser <= room for coarser, total in pairwise(totals))
-    kept.add(key, b"".join(made.levels[:count]), *made.facts, count, made.plain)
+def _add(kept: store.ArrayStore, packer: Packer, key: int, made: _Copy, to_come: int) -> None:
+    content, count, plain = packer.fitted(made[0], kept.room_beside(to_come + 1), to_come)
+    kept.add(key, content, *made[1], count, plain)
 
 
 def _short(form: Form, rows: store.Index) -> int:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from dataclasses import dataclass
+from itertools import accumulate, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,40 @@ def compressed(pixels: Pixels) -> bytes:
         frames += [compress(tile.tobytes()) for tile in np.split(strip, strip.shape[1] // _TILE, axis=1)]
     starts = np.cumsum([8 * (len(frames) + 1), *map(len, frames)], dtype=np.int64)
     return aligned(b"".join([starts.tobytes(), *frames]))
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A scene's levels, from the coarsest, in two ways."""
+
+    plain: list[bytes]
+    small: list[bytes]
+    shared: int  # how many of the small ones are plain too
+
+    @classmethod
+    def of(cls, levels: list[Pixels], allowed: float) -> "Packed":
+        """Nothing is compressed if the bytes `allowed` suffice, nor are levels that take little of them."""
+        plain = [aligned(each.tobytes()) for each in levels]
+        totals = [*accumulate(map(len, plain))]
+        shared = len(plain) if totals[-1] <= allowed else sum(total <= allowed / 4 for total in totals)
+        return cls(plain, [*plain[:shared], *map(compressed, levels[shared:])], shared)
+
+
+class Packer:
+    """Fits scenes, one after another, into a limited room. Plain levels are three times as quick to read."""
+
+    def __init__(self) -> None:
+        self._largest = 0  # of the scenes so far, in bytes when small
+
+    def fitted(self, scene: Packed, room: float, to_come: int) -> tuple[bytes, int, int]:
+        """The bytes to keep, how many levels they hold, and how many of those are plain."""
+        totals = [0, *accumulate(map(len, scene.small))]
+        self._largest = max(self._largest, totals[-1])
+        if sum(map(len, scene.plain)) + to_come * self._largest <= room:
+            return b"".join(scene.plain), len(scene.plain), len(scene.plain)
+        # A level is kept only if that leaves room for the coarser ones of the scenes to come.
+        count = sum(total + to_come * coarser <= room for coarser, total in pairwise(totals))
+        return b"".join(scene.small[:count]), count, scene.shared
 
 
 class Plain:

@@ -1,5 +1,6 @@
 """The sensor of a pyramid."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +11,13 @@ from torch import Tensor, nn
 
 from nextlook.core.boxes import Box
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.scene import Crop, Pixels
+from nextlook.core.scene import Crop, Pixels, Scene
 from nextlook.errors import UsageError
 from nextlook.scenes.arrays import as_scene
 from nextlook.scenes.resample import block_means
 from nextlook.sensors.region import RegionSensor
+
+_CHUNK_VALUES = 1 << 18  # normalised at a time, while they are still in the processor's cache
 
 
 class PyramidSensor(RegionSensor):
@@ -57,21 +60,14 @@ class PyramidSensor(RegionSensor):
 
     def windows(self, scenes: Sequence[Crop], positions: NDArray[Any], shape: tuple[int, int]) -> Tensor:
         """Normalised pixels (batch, n, *shape, channels) from positions (batch, n, 3), at any level."""
-        windows, white = self._blank(*positions.shape[:2], *shape), self.preprocessing.white
-        for scene, its_positions, its_windows in zip(
-            map(as_scene, scenes), positions.tolist(), windows, strict=True
-        ):
-            is_as_trained = scene.dtype == np.uint8 and (scene.shape[2], white) == (self.channels, 255)
-            reads, places = [], []
-            for (level, top, left), window in zip(its_positions, its_windows, strict=True):
-                (height, width), first, start = scene.size_at(level), max(top, 0), max(left, 0)
-                rows, columns = min(top + shape[0], height) - first, min(left + shape[1], width) - start
-                if rows > 0 and columns > 0:
-                    reads.append((level, Box(first, start, rows, columns)))
-                    places.append(window[Box(first - top, start - left, rows, columns).slices])
-            for place, pixels in zip(places, scene.read_many(reads), strict=True):
-                place[...] = pixels if is_as_trained else self._conformed(pixels, scene)
-        return self._normalised(windows)
+        windows = self.mean.new_empty(*positions.shape[:2], *shape, self.channels)
+        step = max(1, _CHUNK_VALUES // max(1, math.prod(windows.shape[1:])))
+        for start in range(0, len(scenes), step):
+            chunk, blanks = slice(start, start + step), self._blank(*windows[start : start + step].shape[:-1])
+            for scene, its_positions, its_blanks in zip(scenes[chunk], positions[chunk], blanks, strict=True):
+                self._fill(its_blanks, as_scene(scene), its_positions.tolist())
+            windows[chunk] = self._normalised(blanks)
+        return windows
 
     def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
         """With a pixel to spare, since a file's or a sensor's own shrinking may blur a little."""
@@ -83,6 +79,23 @@ class PyramidSensor(RegionSensor):
             )
             concealed[:, rows, columns] = 0
         return concealed
+
+    def _fill(self, windows: NDArray[np.float32], scene: Scene, positions: list[list[int]]) -> None:
+        """Each of the windows (n, height, width, channels), as far as it lies in the scene."""
+        reads, places = [], []
+        for (level, top, left), window in zip(positions, windows, strict=True):
+            (height, width), first, start = scene.size_at(level), max(top, 0), max(left, 0)
+            rows, columns = min(top + len(window), height) - first, min(left + window.shape[1], width) - start
+            if rows > 0 and columns > 0:
+                reads.append((level, Box(first, start, rows, columns)))
+                places.append(window[Box(first - top, start - left, rows, columns).slices])
+        is_as_trained = (scene.dtype, scene.shape[2], self.preprocessing.white) == (
+            np.uint8,
+            self.channels,
+            255,
+        )
+        for place, pixels in zip(places, scene.read_many(reads), strict=True):
+            place[...] = pixels if is_as_trained else self._conformed(pixels, scene)
 
     def _shape(self, positions: NDArray[Any], sizes: NDArray[Any]) -> tuple[int, int]:
         is_overview = self.space.is_overview(positions)
