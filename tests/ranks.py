@@ -17,7 +17,7 @@ from torch import nn
 
 import nextlook
 from nextlook.analysis.scoring import Scorer
-from nextlook.data import cache
+from nextlook.data.dataset import Example
 from nextlook.distributed import joined
 from nextlook.methods.base import Loss, Stage
 from nextlook.methods.expac.losses import ExpacLosses
@@ -136,8 +136,8 @@ def backbone(patch, out):
 
 def many_scenes(patch, out):
     """Of the files and the model that the test has left."""
-    files, decoded, read = out.with_name("files"), [], cache.Example.open
-    patch.setattr(cache.Example, "open", lambda *given, **how: decoded.append(1) or read(*given, **how))
+    files, decoded, read = out.with_name("files"), [], Example.open
+    patch.setattr(Example, "open", lambda *given, **how: decoded.append(1) or read(*given, **how))
     run(patch, files, method="gain", epochs=1)
     return {"decoded": len(decoded)} | scored(out.with_name("model"), files, distributed=True)
 

@@ -18,7 +18,7 @@ from nextlook.data.dataset import UNSPLIT, evenly_spaced, fingerprint
 from nextlook.data.generators import grey_digits
 from nextlook.data.large_scenes import write_scenes
 from nextlook.data.readers import read_data
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.model.model import classifier_of
 from nextlook.progress import progress_bar
 from nextlook.training.folder import earlier_run
@@ -54,9 +54,8 @@ def run_zoom_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
         config = {"method": "zoom", "novel_places": 8}  # there are just five digits, and time is short
         model = nextlook.train(scenes, out=out, config=config, minutes=minutes, overwrite=overwrite)
         result = nextlook.evaluate(model, scenes, progress=True)
-        make_folder(out / "scenes")
         for name in ("test-00000.png", "test-00001.png"):
-            atomic_write(out / "scenes" / name, (scenes / "images" / name).read_bytes())
+            save(out / "scenes" / name, (scenes / "images" / name).read_bytes())
     print(f"\nEach {_SIDE}×{_SIDE} scene holds five digits among scribbles. Three of them are its class.")
     print(
         f"On {result.images:,} scenes of digits that training never saw (MNIST: LeCun, Cortes and Burges): "
@@ -84,11 +83,10 @@ def _write_test_digits(model: nextlook.Model, folder: Path) -> list[Path]:
     """A few digits that the model was not trained on, picked without regard to its answers."""
     test = set(classifier_of(model).splits["test"].tolist())
     unseen = [e for e in read_data(SAMPLE)[UNSPLIT] if fingerprint(e.open()) in test]
-    make_folder(folder)
     paths = []
     for index in evenly_spaced(len(unseen), _EXPLAINED + 1)[1:]:
         file = io.BytesIO()
         Image.fromarray(unseen[index].source).save(file, "PNG")
         paths.append(folder / f"digit-{unseen[index].label}.png")
-        atomic_write(paths[-1], file.getvalue())
+        save(paths[-1], file.getvalue())
     return paths

@@ -1,9 +1,10 @@
 """The one driver of studies. It keeps each finished run in a folder, so a study that is stopped can go on."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -39,50 +40,46 @@ class Record(BaseModel):
 RecordT = TypeVar("RecordT", bound=Record)
 
 
-class Study(ABC, Generic[RecordT]):
-    results: RecordT  # so far
-    files: Sequence[str]  # that `report` writes
+@dataclass(frozen=True)
+class Study:
+    """Writes the results after each run."""
 
-    @abstractmethod
-    def resume(self, earlier: RecordT) -> list[str]:
-        """Take in what an earlier start recorded, and name whatever has changed that must not."""
+    out: Path
+    results: Record  # so far
+    recorded: set[tuple[str, int]]  # the names and seeds of the runs that an earlier start finished
+    progress: bool
 
-    @abstractmethod
-    def runs(self) -> Iterable[tuple[str, int, Callable[[bool], None]]]:
-        """Each one's name, its seed, and what adds it to the results, given whether it is on record."""
+    @contextmanager
+    def run(self, name: str, seed: int) -> Iterator[bool]:
+        """Around what adds a run to the results. It gives whether that run is still to do."""
+        is_new = (name, seed) not in self.recorded
+        if is_new and self.progress:
+            tell(f"Run '{name}', seed {seed}")
+        yield is_new
+        if is_new:
+            self.write()
 
-    @abstractmethod
-    def conclude(self) -> None:
-        """Add what needs every run."""
-
-    @abstractmethod
-    def report(self) -> None: ...
+    def write(self) -> None:
+        atomic_write(self.out / RESULTS, f"{self.results.model_dump_json(indent=2)}\n".encode())
 
 
-def run_study(study: Study[RecordT], out: Path, progress: bool = True) -> RecordT:
-    """Do what `out` does not hold yet. The results are written after each run, and the report at the end."""
-
-    def write() -> None:
-        atomic_write(out / RESULTS, f"{study.results.model_dump_json(indent=2)}\n".encode())
-
+@contextmanager
+def studying(
+    out: Path,
+    results: RecordT,
+    files: Sequence[str],
+    resume: Callable[[RecordT], list[str]],
+    progress: bool = True,
+) -> Iterator[Study]:
+    """`resume` takes in what an earlier start recorded, and names whatever has changed that must not."""
     with claimed(out):
-        earlier = read_results(out, type(study.results), study.results.experiment, study.files)
-        if earlier is not None and (changed := study.resume(earlier)):
+        earlier = read_results(out, type(results), results.experiment, files)
+        if earlier is not None and (changed := resume(earlier)):
             raise UsageError(f"The runs in {out} differ in: {listed(changed)}. Undo that, or change --out.")
-        if not (recorded := {(run.name, run.seed) for run in earlier.runs} if earlier else set()):
-            write()
-        for name, seed, run in study.runs():
-            if (name, seed) in recorded:
-                run(True)
-                continue
-            if progress:
-                tell(f"Run '{name}', seed {seed}")
-            run(False)
-            write()
-        study.conclude()
-        write()
-        study.report()
-    return study.results
+        study = Study(out, results, {(run.name, run.seed) for run in (earlier or results).runs}, progress)
+        if not study.recorded:
+            study.write()
+        yield study
 
 
 def read_results(

@@ -6,15 +6,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from nextlook.errors import UsageError
+from nextlook.progress import quietly
 
-Callback = Callable[
-    [Mapping[str, Any]], object
-]  # gets a row of the metrics, and may give True to end the stage
+# It gets a row of the metrics, and may give True to end the stage.
+Callback = Callable[[Mapping[str, Any]], object]
 
 
 @contextmanager
-def tensorboard_log(folder: str | os.PathLike[str]) -> Iterator[Callback]:
+def tensorboard_log(folder: str | os.PathLike[str] | None) -> Iterator[Callback]:
     """Each figure against the batches so far. A list has a curve for each glimpse."""
+    if folder is None:
+        yield quietly
+        return
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError:

@@ -16,7 +16,6 @@ from nextlook.methods.registry import MethodSource
 from nextlook.model.classifier import Case
 from nextlook.model.model import Model, classifier_of, load
 from nextlook.scenes.images import open_scene
-from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.train import train
 
 Sizes = Sequence[tuple[int, int]]
@@ -112,7 +111,7 @@ def the_batch_changes_nothing(model: Model, sizes: Sizes) -> None:
 
 def a_reloaded_model_gives_the_same_trace(model: Model, sizes: Sizes) -> None:
     method, scene = classifier_of(model).method, _scenes(model, sizes)[0]
-    sensor = method.sensor.inner if isinstance(method.sensor, BackboneSensor) else method.sensor
+    sensor = method.sensor.plain
     own: dict[str, Any] = {"sensor": type(sensor)} if classifier_of(model).config.sensor else {}
     with tempfile.TemporaryDirectory() as folder:
         model.save(folder)

@@ -1,6 +1,8 @@
 """A run's folder: the model, its checkpoint and its metrics."""
 
 import json
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +10,52 @@ from torch import Tensor
 
 from nextlook.data.splitting import SplitRecord
 from nextlook.errors import UsageError, warn
-from nextlook.files import atomic_write
+from nextlook.files import atomic_write, claimed
 from nextlook.methods.base import Method
 from nextlook.model import storage
 from nextlook.model.config import OwnCode
 from nextlook.model.storage import CHECKPOINT
 from nextlook.model.tensors import serialised
 from nextlook.training.checkpoint import Checkpoint, read_checkpoint
+from nextlook.training.origin import Origin
 
 METRICS = "metrics.jsonl"
+
+
+@dataclass
+class RunFolder:
+    """Where a run writes, if anywhere. It is the only writer there until `held` closes."""
+
+    out: Path | None
+    resume: bool
+    overwrite: bool
+    held: ExitStack = field(default_factory=ExitStack)
+    _is_claimed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.resume and (self.overwrite or self.out is None):
+            raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
+
+    def origin(self, start_from: Path | None) -> Origin:
+        """A folder that is not there yet is left for `claim`, so that no mistake in the options makes one."""
+        if self.out and start_from and start_from.resolve() == self.out.resolve():
+            raise UsageError(
+                "The new run would replace the model in --from as it begins. Choose another --out."
+            )
+        if self.out and self.out.is_dir() and (earlier := self.claim(self.resume)):
+            return Origin.of(earlier)
+        return Origin.read(start_from) if start_from else Origin()
+
+    def claim(self, resume: bool = False) -> Checkpoint | None:
+        if self.out is None or self._is_claimed:
+            return None
+        self.held.enter_context(claimed(self.out))
+        self._is_claimed = True
+        return earlier_run(self.out, resume=resume, overwrite=self.overwrite)
+
+    def save(self, splits: SplitRecord, checkpoint: Checkpoint) -> None:
+        if self.out is not None:
+            write_run(self.out, checkpoint, splits)
 
 
 def earlier_run(out: Path, *, resume: bool, overwrite: bool) -> Checkpoint | None:

@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
-from torch.optim.lr_scheduler import ReduceLROnPlateau
-
 from nextlook.core.schema import Schema
 
 VALIDATION_SHARE = 0.02  # of a budget in minutes: the most that one validation takes
@@ -47,13 +44,8 @@ class Plateau(Schema):
     waited: int = 0
 
     def after(self, accuracy: float) -> "Plateau":
-        # torch's scheduler wants an optimiser. This one only carries the factor, which a checkpoint can save.
-        carrier = torch.optim.SGD([torch.zeros(1)], lr=self.factor)
-        scheduler = ReduceLROnPlateau(
-            carrier, "max", patience=_PATIENCE - 1, threshold=0, min_lr=_LEAST_PLATEAU_FACTOR
-        )
-        scheduler.best, scheduler.num_bad_epochs = self.best, self.waited
-        scheduler.step(accuracy)
-        return Plateau(
-            factor=carrier.param_groups[0]["lr"], best=scheduler.best, waited=scheduler.num_bad_epochs
-        )
+        if accuracy > self.best:
+            return Plateau(factor=self.factor, best=accuracy)
+        if self.waited + 1 < _PATIENCE:
+            return Plateau(factor=self.factor, best=self.best, waited=self.waited + 1)
+        return Plateau(factor=max(_LEAST_PLATEAU_FACTOR, 0.1 * self.factor), best=self.best)

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from nextlook.data.columns import columns_of
 from nextlook.data.formats.boxes import with_boxes
@@ -12,18 +14,15 @@ from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.distributed import Ranks, joined
 from nextlook.errors import Terminated, UsageError, listed, warn
-from nextlook.files import claimed
 from nextlook.model.model import Model
 from nextlook.progress import progress_bar, quietly, tell
 from nextlook.recipe import Config, read_config, takes_recipe
-from nextlook.training import folder
 from nextlook.training.callbacks import Callback, tensorboard_log
-from nextlook.training.checkpoint import Checkpoint
+from nextlook.training.folder import RunFolder
 from nextlook.training.interrupts import Interrupt, deferred_interrupt
-from nextlook.training.origin import Origin
 from nextlook.training.precision import check_precision
 from nextlook.training.prepare import Prepared, prepare
-from nextlook.training.request import resolve
+from nextlook.training.request import Request, resolve
 from nextlook.training.trainer import Trainer
 
 Place = str | os.PathLike[str] | None
@@ -73,68 +72,56 @@ def train(
     >>> nextlook.train((images, labels), method="ram", glimpse=4, steps=3, epochs=1, progress=False)
     Model(method='ram', classes=2, steps=3)
     """
-    out, report = None if out is None else Path(out), refuse if strict else warn_of
-    _check_arguments(data, out, start_from, callbacks, tensorboard, resume, overwrite)
-    with joined(device) as (ranks, torch_device), ExitStack() as held:
-        # Only rank 0 touches the folders, which the others' machines need not have.
-        own_folder, progress = out if ranks.leads else None, progress and ranks.leads
-        origin, is_claimed = Origin(), own_folder is not None and own_folder.is_dir()
+    folder = RunFolder(None if out is None else Path(out), resume, overwrite)
+    report = refuse if strict else warn_of
+    _check_arguments(data, out, tensorboard, callbacks)
+    with joined(device) as (ranks, torch_device), folder.held:
+        request = _requested(config, options, start_from, folder, ranks)
         with ranks.together(patient=True):
-            if earlier := _claim(own_folder if is_claimed else None, held, resume, overwrite):
-                origin = Origin.of(earlier)
-            elif start_from is not None and ranks.leads:
-                origin = Origin.read(start_from)
-        origin = ranks.from_leader(origin)
-        with ranks.together(patient=True):
-            request = resolve(read_config(config, **options), origin)
             check_precision(request.recipe.precision, torch_device)
-            if tensorboard is not None and ranks.leads:
-                callbacks = [*callbacks, held.enter_context(tensorboard_log(tensorboard))]
             splits = with_boxes(read_data(data, report, request.decoding), boxes)
-            _claim(None if is_claimed else own_folder, held, False, overwrite)  # no mistake leaves a folder
-        with progress_bar(progress) as show:
+            if ranks.leads:  # the others' machines need not have the folders
+                callbacks = [*callbacks, folder.held.enter_context(tensorboard_log(tensorboard))]
+                folder.claim()
+        with progress_bar(progress := progress and ranks.leads) as show:
             prepared = prepare(splits, request, show, report, ranks, columns_of(data))
-        _refuse_another_run(prepared, ranks, out)
-        say: Callable[..., None] = tell if progress else quietly
-        say(*prepared.summary)
-
-        def save(checkpoint: Checkpoint) -> None:
-            if out is not None:
-                folder.write_run(out, checkpoint, prepared.splits)
-
-        with deferred_interrupt() as interrupted, progress_bar(progress) as show:
-            trainer = Trainer(prepared, torch_device, save, ranks, callbacks if ranks.leads else (), say)
-            model = trainer.run(show, interrupted)
-    _end(trainer, interrupted, out, ranks)
-    return model
+        return _trained(prepared, torch_device, ranks, folder, callbacks if ranks.leads else (), progress)
 
 
-def _check_arguments(
-    data: Any,
-    out: Path | None,
-    start_from: Place,
-    callbacks: object,
-    tensorboard: Place,
-    resume: bool,
-    overwrite: bool,
-) -> None:
-    if out is not None and start_from is not None and Path(start_from).resolve() == out.resolve():
-        raise UsageError("The new run would replace the model in --from as it begins. Choose another --out.")
+def _check_arguments(data: Any, out: Place, tensorboard: Place, callbacks: object) -> None:
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise UsageError("`callbacks` is a list of functions, each of which takes a row of the metrics.")
-    if resume and (overwrite or out is None):
-        raise UsageError("To resume, give the run's folder as --out, and leave out --overwrite.")
     for flag, place in (("--out", out), ("--tensorboard", tensorboard)):
         if place is not None:
             refuse_inside_data(Path(place), data, flag)
 
 
-def _claim(out: Path | None, held: ExitStack, resume: bool, overwrite: bool) -> Checkpoint | None:
-    """Become the folder's only writer, and give the checkpoint to go on from."""
-    if out is None:
-        return None
-    held.enter_context(claimed(out))
-    return folder.earlier_run(out, resume=resume, overwrite=overwrite)
+def _requested(
+    config: Config, options: dict[str, Any], start_from: Place, folder: RunFolder, ranks: Ranks
+) -> Request:
+    with ranks.together(patient=True):
+        origin = folder.origin(None if start_from is None else Path(start_from)) if ranks.leads else None
+    origin = ranks.from_leader(origin)
+    with ranks.together(patient=True):
+        return resolve(read_config(config, **options), origin)
+
+
+def _trained(
+    prepared: Prepared,
+    device: torch.device,
+    ranks: Ranks,
+    folder: RunFolder,
+    callbacks: Sequence[Callback],
+    progress: bool,
+) -> Model:
+    _refuse_another_run(prepared, ranks, folder.out)
+    say: Callable[..., None] = tell if progress else quietly
+    say(*prepared.summary)
+    with deferred_interrupt() as interrupted, progress_bar(progress) as show:
+        trainer = Trainer(prepared, device, partial(folder.save, prepared.splits), ranks, callbacks, say)
+        model = trainer.run(show, interrupted)
+    _end(trainer, interrupted, folder.out)
+    return model
 
 
 def _refuse_another_run(prepared: Prepared, ranks: Ranks, out: Path | None) -> None:
@@ -154,7 +141,7 @@ def _refuse_another_run(prepared: Prepared, ranks: Ranks, out: Path | None) -> N
         )
 
 
-def _end(trainer: Trainer, interrupted: Interrupt, out: Path | None, ranks: Ranks) -> None:
+def _end(trainer: Trainer, interrupted: Interrupt, out: Path | None) -> None:
     """Pass on any signal now that all is saved, and say what the model is worth."""
     interrupted.pass_on()
     stop = Terminated if interrupted.terminates else KeyboardInterrupt
@@ -163,8 +150,7 @@ def _end(trainer: Trainer, interrupted: Interrupt, out: Path | None, ranks: Rank
             raise stop(f"Nothing is trained yet.{' Add --resume to go on.' * (out is not None)}")
         if out is not None:
             raise stop(f"The model so far is in {out}. Add --resume to go on.")
-        if ranks.leads:
-            warn("Training was interrupted, so the model is only partly trained.")
+        warn("Training was interrupted, so the model is only partly trained.")
     for warning in trainer.warnings:
         warn(warning)
     if interrupted.terminates:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import matplotlib.style
 import numpy as np
@@ -18,6 +19,64 @@ _COLOURS = (
     "#7f7f7f", "#8c5fd3", "#a0522d", "#9aa800", "#e0457b", "#00a6a6",
 )  # fmt: skip
 _GLIMPSES, _ACCURACY, _POINTS = "Glimpses", "Accuracy (%)", "Difference in accuracy (points)"
+
+# By the name of its file: each chart's title, its caption, and the labels of its axes.
+_WORDS = {
+    "accuracy": (
+        "Accuracy by glimpse",
+        "On test images. A dashed level is a model that sees everything.",
+        _GLIMPSES,
+        _ACCURACY,
+    ),
+    "area": (
+        "Accuracy by area seen",
+        "Every read counts, and overlaps count once.",
+        "Area seen (%)",
+        _ACCURACY,
+    ),
+    "against-fixed": (
+        "Does adapting help?",
+        "Each model's own policy, minus the same model on its best fixed order of positions.",
+        _GLIMPSES,
+        _POINTS,
+    ),
+    "against-random": (
+        "Does choosing help?",
+        "Each model's own policy, minus the same model on random glimpses.",
+        _GLIMPSES,
+        _POINTS,
+    ),
+    "training": (
+        "Accuracy on training images",
+        "A curve well above its test curve means overfitting.",
+        _GLIMPSES,
+        _ACCURACY,
+    ),
+    "occlusion": (
+        "A CNN with the attended regions covered",
+        "The faster its accuracy falls, the more the CNN needs the places that a policy chose.",
+        "Area covered (%)",
+        "The CNN's accuracy (%)",
+    ),
+    "samples": (
+        "Accuracy by the number of samples",
+        "The mean over glimpses, at each P of EXPAC.",
+        "Samples (P)",
+        _ACCURACY,
+    ),
+    "interpolation": (
+        "EXPAC against iEXPAC",
+        "Choosing on the grid, minus choosing on the interpolated map.",
+        _GLIMPSES,
+        _POINTS,
+    ),
+    "gain": (
+        "The gain that was expected",
+        "The greatest value of each gain map, averaged over images.",
+        _GLIMPSES,
+        "Nats",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -49,97 +108,21 @@ def charts_of(results: Comparison) -> list[Chart]:
     """Those that the results have anything for."""
     lines, methods = _Lines(colours_of(results)), results.methods
     steps = [*map(float, range(1, 1 + max(len(each.accuracy) for each in methods)))]
-    ticks = steps[:: 1 + len(steps) // 16]
-    glimpsers = [each for each in methods if not each.reads_whole]
-    charts = [
-        Chart(
-            "accuracy",
-            "Accuracy by glimpse",
-            "On test images. A dashed level is a model that sees everything.",
-            _GLIMPSES,
-            _ACCURACY,
-            [lines.by_step(each, each) for each in methods],
-            ticks,
-        ),
-        Chart(
-            "area",
-            "Accuracy by area seen",
-            "Every read counts, and overlaps count once.",
-            "Area seen (%)",
-            _ACCURACY,
-            [line for each in methods for line in lines.by_area(each, each, each.views.get("interpolated"))],
-        ),
-        Chart(
-            "against-fixed",
-            "Does adapting help?",
-            "Each model's own policy, minus the same model on its best fixed order of positions.",
-            _GLIMPSES,
-            _POINTS,
-            lines.advantages(methods, "fixed"),
-            ticks,
-        ),
-        Chart(
-            "against-random",
-            "Does choosing help?",
-            "Each model's own policy, minus the same model on random glimpses.",
-            _GLIMPSES,
-            _POINTS,
-            lines.advantages(methods, "random"),
-            ticks,
-        ),
-        Chart(
-            "training",
-            "Accuracy on training images",
-            "A curve well above its test curve means overfitting.",
-            _GLIMPSES,
-            _ACCURACY,
-            [lines.by_step(each, each.views["train"]) for each in methods if "train" in each.views],
-            ticks,
-        ),
-        Chart(
-            "occlusion",
-            "A CNN with the attended regions covered",
-            "The faster its accuracy falls, the more the CNN needs the places that a policy chose.",
-            "Area covered (%)",
-            "The CNN's accuracy (%)",
-            [
-                line
-                for each in glimpsers
-                if "occluded" in each.views
-                for line in lines.by_area(
-                    each, each.views["occluded"], each.views.get("occluded-interpolated")
-                )
-            ],
-        ),
-        Chart(
-            "samples",
-            "Accuracy by the number of samples",
-            "The mean over glimpses, at each P of EXPAC.",
-            "Samples (P)",
-            _ACCURACY,
-            lines.by_samples(methods),
-            [*map(float, SAMPLES)],
-        ),
-        Chart(
-            "interpolation",
-            "EXPAC against iEXPAC",
-            "Choosing on the grid, minus choosing on the interpolated map.",
-            _GLIMPSES,
-            _POINTS,
-            lines.advantages(methods, "interpolated"),
-            ticks,
-        ),
-        Chart(
-            "gain",
-            "The gain that was expected",
-            "The greatest value of each gain map, averaged over images.",
-            _GLIMPSES,
-            "Nats",
-            lines.gain_peaks(methods),
-            ticks,
-        ),
+    ticks = {_GLIMPSES: steps[:: 1 + len(steps) // 16], "Samples (P)": [*map(float, SAMPLES)]}
+    drawn = {
+        "accuracy": [lines.by_step(each, each) for each in methods],
+        "area": lines.by_area(methods, "own", "interpolated"),
+        "against-fixed": lines.advantages(methods, "fixed"),
+        "against-random": lines.advantages(methods, "random"),
+        "training": [lines.by_step(each, each.views["train"]) for each in methods if "train" in each.views],
+        "occlusion": lines.by_area(methods, "occluded", "occluded-interpolated"),
+        "samples": lines.by_samples(methods),
+        "interpolation": lines.advantages(methods, "interpolated"),
+        "gain": lines.gain_peaks(methods),
+    }
+    return [
+        Chart(name, *words, drawn[name], ticks.get(words[2])) for name, words in _WORDS.items() if drawn[name]
     ]
-    return [chart for chart in charts if chart.lines]
 
 
 def figures_of(chart: Chart, title: str) -> dict[str, bytes]:
@@ -183,12 +166,12 @@ class _Lines:
         steps = [] if method.reads_whole else range(1, 1 + len(curve.accuracy))
         return self._percentages(method, steps, curve.accuracy, curve.interval)
 
-    def by_area(self, method: Summary, curve: Curve, interpolated: Curve | None) -> list[Line]:
+    def by_area(self, methods: list[Summary], view: str, interpolated: str) -> list[Line]:
         lines = []
-        for each, suffix in ((curve, ""), (interpolated, ", interpolated")):
-            if each is not None:
-                areas = [] if method.reads_whole else [100 * area for area in each.area]
-                lines.append(self._percentages(method, areas, each.accuracy, each.interval, suffix))
+        for method, (name, suffix) in product(methods, [(view, ""), (interpolated, ", interpolated")]):
+            if curve := method if name == "own" else method.views.get(name):
+                areas = [] if method.reads_whole else [100 * area for area in curve.area]
+                lines.append(self._percentages(method, areas, curve.accuracy, curve.interval, suffix))
         return lines
 
     def advantages(self, methods: list[Summary], view: str) -> list[Line]:

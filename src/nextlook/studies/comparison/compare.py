@@ -2,10 +2,10 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import cycle, permutations
+from functools import cached_property
+from itertools import chain, cycle, permutations
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from nextlook.studies.comparison.outcomes import ScoreCache, digest
 from nextlook.studies.comparison.plan import Entrant, Plan, entrants_of, name_of_path, shared_and_tables
 from nextlook.studies.comparison.report import REPORT_FILES, write_report
 from nextlook.studies.comparison.results import Comparison
-from nextlook.studies.driver import Claim, Study, differing, read_results, run_study
+from nextlook.studies.driver import Claim, differing, read_results, studying
 from nextlook.training.folder import has_finished, seed_of_run
 from nextlook.training.request import decoding_of
 from nextlook.training.train import train
@@ -103,9 +103,7 @@ def run_comparison(
 ) -> Comparison:
     find_device(device)
     refuse_inside_data(out, data)
-    read_results(
-        out, Comparison, plan.name, REPORT_FILES
-    )  # a foreign folder is refused before the data is read
+    read_results(out, Comparison, plan.name, REPORT_FILES)  # refuses a foreign folder before the data is read
     trained = (read_model(folder)[0].decoding for entrant in plan.entrants for folder in entrant.folders)
     corpus = Corpus(
         data, progress, plan.boxes, plan.folds is not None, decoding_of(plan.shared, next(trained, USUAL))
@@ -114,20 +112,16 @@ def run_comparison(
         for folder in entrant.folders:
             model = classifier_of(load(folder, method=entrant.method))
             corpus.test_images(model, plan.seed, plan.skips_known_images).cases(model)
-    return run_study(_Comparing(plan, corpus, out, device, claims), out, progress)
+    return _Comparing(plan, corpus, out, device).run(claims)
 
 
 def model_folder(out: Path, name: str, seed: int) -> Path:
     return out / MODELS / f"{name}-seed-{seed}"
 
 
-class _Comparing(Study[Comparison]):
-    files = REPORT_FILES
-
-    def __init__(
-        self, plan: Plan, corpus: Corpus, out: Path, device: str, claims: Callable[[Evidence], list[Claim]]
-    ) -> None:
-        self._plan, self._corpus, self._out, self._device, self._claims = plan, corpus, out, device, claims
+class _Comparing:
+    def __init__(self, plan: Plan, corpus: Corpus, out: Path, device: str) -> None:
+        self._plan, self._corpus, self._out, self._device = plan, corpus, out, device
         self._evidence, self._contenders = Evidence(), list[Contender]()
         shared = {name: value for name, value in plan.shared.items() if name != "settings"}
         shared = {"data": corpus.digest, **shared, "seed": plan.seed, **plan.shared.get("settings", {})}
@@ -144,7 +138,27 @@ class _Comparing(Study[Comparison]):
             sources={name: _source_digest(kind) for name, kind in kinds.items() if is_own(kind)},
         )
 
-    def resume(self, earlier: Comparison) -> list[str]:
+    def run(self, claims: Callable[[Evidence], list[Claim]]) -> Comparison:
+        plan, results, out = self._plan, self.results, self._out
+        with studying(out, results, REPORT_FILES, self._resume, self._corpus.progress) as study:
+            for entrant in plan.entrants:
+                seeds = range(plan.seed, plan.seed + plan.seeds)
+                given = [(seed_of_run(folder), folder) for folder in entrant.folders]
+                for seed, folder in given or [
+                    (seed, model_folder(out, entrant.name, seed)) for seed in seeds
+                ]:
+                    with study.run(entrant.name, seed) as is_new:
+                        self._run(entrant, seed, folder, not is_new)
+            if not self._folds:
+                self._set_against_each_other()
+            self._sum_up()
+            results.protocol = conditions.protocol(plan, self._measurer.test, self._contenders)
+            results.claims = claims(self._evidence)
+            study.write()
+            write_report(out, results, self._evidence, self._corpus, self._measurer.test)
+        return results
+
+    def _resume(self, earlier: Comparison) -> list[str]:
         """Once anything has been trained, the recipe may only grow, by more methods."""
         if not any((self._out / MODELS).glob(f"*/{CHECKPOINT}")):
             return []
@@ -163,51 +177,28 @@ class _Comparing(Study[Comparison]):
         ]
         return differing(was["shared"], now["shared"]) + changed
 
-    def runs(self) -> Iterator[tuple[str, int, Callable[[bool], None]]]:
-        plan = self._plan
-        for entrant in plan.entrants:
-            given = [(seed_of_run(folder), folder) for folder in entrant.folders]
-            seeds = range(plan.seed, plan.seed + plan.seeds)
-            for seed, folder in given or [
-                (seed, model_folder(self._out, entrant.name, seed)) for seed in seeds
-            ]:
-                yield entrant.name, seed, partial(self._run, entrant, seed, folder)
-
-    def conclude(self) -> None:
+    def _set_against_each_other(self) -> None:
         """The first CNN, if there is one, judges what covering the others' glimpses does."""
-        evidence = self._evidence
         judge = next((each for each in self._contenders if each.model.config.method == "cnn"), None)
-        for entrant in self._plan.entrants:
-            for each in evidence.contenders[entrant.name]:
-                if judge and entrant.is_analysed and takes_glimpses(each.model) and not self._folds:
-                    self._measurer.occlude(each, judge)
-        analysed = [
-            evidence.contenders[each.name]
-            for each in self._plan.entrants
-            if each.is_analysed and not self._folds
-        ]
+        analysed = [self._evidence.contenders[each.name] for each in self._plan.entrants if each.is_analysed]
+        for contender in chain(*analysed):
+            if judge and takes_glimpses(contender.model):
+                self._measurer.occlude(contender, judge)
         for observers, leaders in permutations(analysed, 2):
             for contender, leader in zip(observers, cycle(leaders)):  # seed by seed
                 self._measurer.cross(contender, leader)
-        self._sum_up()
-        self.results.protocol = conditions.protocol(self._plan, self._measurer.test, self._contenders)
-        self.results.claims = self._claims(evidence)
-
-    def report(self) -> None:
-        write_report(self._out, self.results, self._evidence, self._corpus, self._measurer.test)
 
     @cached_property
     def _measurer(self) -> Measurer:
         """Every model is scored on the first one's test images, or on all the folds'."""
+        plan, corpus = self._plan, self._corpus
         if self._folds:
             indices = sorted(index for _, fold in self._folds for index in fold.indices)
-            return Measurer(
-                self._corpus, replace(self._folds[0][1], indices=indices), ScoreCache(self._out / _SCORES)
-            )
-        test = self._corpus.test_images(
-            self._contenders[0].model, self._plan.seed, self._plan.skips_known_images
-        )
-        return Measurer(self._corpus, test.thinned(self._plan.limit), ScoreCache(self._out / _SCORES))
+            test = replace(self._folds[0][1], indices=indices)
+        else:
+            test = corpus.test_images(self._contenders[0].model, plan.seed, plan.skips_known_images)
+            test = test.thinned(plan.limit)
+        return Measurer(corpus, test, ScoreCache(self._out / _SCORES))
 
     def _run(self, entrant: Entrant, seed: int, folder: Path, is_recorded: bool) -> None:
         earlier, limit = [*self._contenders], self._plan.limit

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 
 _VERSION = 3  # part of every key, so a release that changes the record measures again
 
@@ -80,6 +80,5 @@ class ScoreCache:
             pass
         outcomes, file = measure(), io.BytesIO()
         np.savez_compressed(file, **vars(outcomes))
-        make_folder(self.folder)
-        atomic_write(path, file.getvalue())
+        save(path, file.getvalue())
         return outcomes

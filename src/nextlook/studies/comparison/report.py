@@ -13,7 +13,7 @@ import numpy as np
 from nextlook.analysis.cases import Selection
 from nextlook.data.dataset import evenly_spaced
 from nextlook.data.spreadsheets import Row, as_csv
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.model.model import model_of
 from nextlook.plots import layout, page
 from nextlook.plots.explorer import explorer_data
@@ -51,9 +51,8 @@ def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Cor
             ):
                 few = [each[index] for index in evenly_spaced(len(each), _IMAGES_ON_A_SHEET)]
                 figures[f"episodes-{name}.png"] = layout.sheet(few)
-    make_folder(out / FIGURES)
     for name, content in figures.items():
-        atomic_write(out / FIGURES / name, content)
+        save(out / FIGURES / name, content)
     rows = (
         tables.summary_rows(results),
         tables.curve_rows(results),
@@ -61,7 +60,7 @@ def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Cor
         _prediction_rows(evidence, corpus, test),
     )
     for name, table in zip(REPORT_FILES[2:], rows, strict=True):
-        atomic_write(out / name, as_csv(table))
+        save(out / name, as_csv(table))
     labels = [explored.examples[index].label for index in explored.indices]
     data = {
         "charts": [asdict(chart) | {"files": _addresses(files[chart.name])} for chart in drawn],
@@ -80,7 +79,7 @@ def write_report(out: Path, results: Comparison, evidence: Evidence, corpus: Cor
         crossing=_crossing(results),
         behind=_against_the_best(results, evidence),
     )
-    atomic_write(out / PAGE, content)
+    save(out / PAGE, content)
 
 
 def _explored(contenders: list[Contender]) -> list[int]:

@@ -1,40 +1,20 @@
 """A comparison's CSV files."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from nextlook.data.spreadsheets import Row
 from nextlook.studies.comparison.results import Comparison, Curve
 
 
 def summary_rows(results: Comparison) -> Iterator[Row]:
-    yield (
-        "name",
-        "seeds",
-        "accuracy",
-        "low",
-        "high",
-        "area",
-        "images_per_second",
-        "training_seconds",
-        "epochs",
-        "pixels_read",
-        "found",
-        "balanced_accuracy",
-        "auc",
-    )
+    costs = "images_per_second", "training_seconds", "epochs"
+    others = "found", "balanced_accuracy", "auc"
+    yield "name", "seeds", "accuracy", "low", "high", "area", *costs, "pixels_read", *others
     for each in results.methods:
-        figures = each.accuracy[-1], *each.interval[-1], each.area[-1], each.images_per_second
-        yield (
-            each.name,
-            len(each.seeds),
-            *figures,
-            each.training_seconds,
-            each.epochs,
-            each.pixels_read[-1],
-            each.found,
-            each.balanced_accuracy,
-            each.auc,
-        )
+        last = each.accuracy[-1], *each.interval[-1], each.area[-1]
+        figures = *attrgetter(*costs)(each), each.pixels_read[-1], *attrgetter(*others)(each)
+        yield each.name, len(each.seeds), *last, *figures
 
 
 def curve_rows(results: Comparison) -> Iterator[Row]:

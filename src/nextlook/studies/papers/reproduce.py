@@ -1,7 +1,5 @@
 """`nextlook reproduce`."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
 from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,8 +9,8 @@ from nextlook.devices import find_device
 from nextlook.errors import UsageError
 from nextlook.files import atomic_write
 from nextlook.recipe import Recipe
-from nextlook.studies.driver import Study, differing, run_study
-from nextlook.studies.papers.base import Bench, Data, Experiment, Job
+from nextlook.studies.driver import differing, studying
+from nextlook.studies.papers.base import Bench, Data, Experiment
 from nextlook.studies.papers.figure import results_figure
 from nextlook.studies.papers.rbm_bars import RBM_BARS
 from nextlook.studies.papers.rbm_faces import RBM_FACES
@@ -30,38 +28,25 @@ def reproduce(name: str, out: Path, path: Path | None, epochs: int | None, seed:
     if experiment.has_svms and find_spec("sklearn") is None:
         raise UsageError("The baselines need scikit-learn. Run: pip install scikit-learn")
     refuse_inside_data(out, path)
-    return run_study(
-        _Reproduction(name, Bench(_read(name, experiment, path), out, epochs, seed, device)), out
-    )
+    bench = Bench(_read(name, experiment, path), out, epochs, seed, device)
+    results = Results(experiment=name, recipe={"epochs": epochs, "seed": seed, "data": _digest(bench.data)})
 
+    def resume(earlier: Results) -> list[str]:
+        results.runs = earlier.runs
+        return [f"--{name}" for name in differing(earlier.recipe, results.recipe)]
 
-class _Reproduction(Study[Results]):
-    files = (FIGURE,)
-
-    def __init__(self, name: str, bench: Bench) -> None:
-        self._experiment, self._bench = EXPERIMENTS[name], bench
-        recipe = {"epochs": bench.epochs, "seed": bench.seed, "data": _digest(bench.data)}
-        self.results = Results(experiment=name, recipe=recipe)
-
-    def resume(self, earlier: Results) -> list[str]:
-        self.results.runs = earlier.runs
-        return [f"--{name}" for name in differing(earlier.recipe, self.results.recipe)]
-
-    def runs(self) -> Iterable[tuple[str, int, Callable[[bool], None]]]:
-        return [(job.name, job.seed, partial(self._run, job)) for job in self._experiment.jobs(self._bench)]
-
-    def conclude(self) -> None:
-        self.results.claims = self._experiment.claims(self.results.runs)
-
-    def report(self) -> None:
-        atomic_write(self._bench.out / FIGURE, results_figure(self.results, self._experiment.title))
-
-    def _run(self, job: Job, is_recorded: bool) -> None:
-        if not is_recorded:
-            images = len(self._bench.data["test"].labels)
-            self.results.runs.append(
-                Run(name=job.name, seed=job.seed, images=images, paper=job.paper, **vars(job.run()))
-            )
+    with studying(out, results, [FIGURE], resume) as study:
+        for job in experiment.jobs(bench):
+            with study.run(job.name, job.seed) as is_new:
+                if is_new:
+                    found, images = vars(job.run()), len(bench.data["test"].labels)
+                    results.runs.append(
+                        Run(name=job.name, seed=job.seed, images=images, paper=job.paper, **found)
+                    )
+        results.claims = experiment.claims(results.runs)
+        study.write()
+        atomic_write(out / FIGURE, results_figure(results, experiment.title))
+    return results
 
 
 def _read(name: str, experiment: Experiment, path: Path | None) -> Data:
