@@ -26,6 +26,7 @@ from nextlook.training.gradients import Gradients
 from nextlook.training.images import Images
 
 from toys import TINY, corner_images, train_tiny
+from toys import run as command
 
 DATA = corner_images(200)
 SPLIT = {"train": DATA, "validation": corner_images(301, seed=1)}  # its last batch is uneven
@@ -149,6 +150,12 @@ def scored(folder, files, **how):
     return json.loads(json.dumps({"figures": figures, "rule": model._classifier.calibration.thresholds}))
 
 
+def predict(patch, out):
+    arguments = out.with_name("model"), out.with_name("broken.png"), out.with_name("files") / "dark"
+    result = command("predict", *arguments, "--csv", out.with_suffix(".csv"))
+    return {"printed": result.stdout, "status": result.exit_code}
+
+
 def interrupt(patch, out):
     on_rank_one(patch, 7, lambda: signal.raise_signal(signal.SIGINT))
     return run(patch, epochs=4, out=out)
@@ -195,6 +202,7 @@ _LONGER = (
     slow_validation,
     backbone,
     many_scenes,
+    predict,
     interrupt,
     nan,
     full_disk,

@@ -22,7 +22,7 @@ from nextlook.training.checkpoint import read_checkpoint
 from ranks import KILLED_AT, KINDS, SPLIT, digest, gradient, scored
 from toys import corner_images, prepared, run, same_weights, train_tiny, write_folders
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")]
 
 
 def torchrun(*arguments):
@@ -47,6 +47,7 @@ def root(tmp_path_factory, model):
     root = tmp_path_factory.mktemp("ranks")
     write_folders(root / "files", *corner_images(600, seed=3))
     model.save(root / "model")
+    (root / "broken.png").write_text("no image")
     result = torchrun(Path(__file__).with_name("ranks.py"), root)
     assert (root / "kill.0.json").exists(), result.stderr  # the last scene
     return root
@@ -179,14 +180,12 @@ def test_decoding_is_shared_and_scoring_and_calibration_are_those_of_one_process
 
 
 def test_predict_prints_and_writes_what_one_process_does(root, tmp_path):
-    (broken := tmp_path / "broken.png").write_text("no image")
-    command = "predict", root / "model", broken, root / "files" / "dark", "--csv"
-    shared, alone = (
-        torchrun("-m", "nextlook", *command, tmp_path / "two.csv"),
-        run(*command, tmp_path / "one.csv"),
+    alone = run(
+        "predict", root / "model", root / "broken.png", root / "files/dark", "--csv", tmp_path / "a.csv"
     )
-    assert (shared.stdout, shared.returncode) == (alone.stdout, 1)
-    assert (tmp_path / "two.csv").read_bytes() == (tmp_path / "one.csv").read_bytes()
+    first, second = seen(root, "predict")
+    assert (first["printed"], first["status"], second["printed"]) == (alone.stdout, 1, "")
+    assert (root / "predict.csv").read_bytes() == (tmp_path / "a.csv").read_bytes()
     assert len(alone.stdout.splitlines()) == 300
 
 

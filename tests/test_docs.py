@@ -21,7 +21,7 @@ from nextlook.recipe import Recipe
 from simulated import simulated_core
 from toys import corner_images, run, save_dino, spot_scenes, train_tiny, write_folders, write_scenes
 
-pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")]
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)

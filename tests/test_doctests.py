@@ -15,7 +15,7 @@ from nextlook import parts
 from surface import MODULES
 from toys import corner_images, train_tiny
 
-pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")]
 
 NAMES = [
     each.name for each in pkgutil.walk_packages(nextlook.__path__, "nextlook.") if "__main__" not in each.name

@@ -4,9 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 from toys import corner_images, run, save_dino
+
+pytestmark = pytest.mark.slow
 
 TUTORIAL = Path(__file__).parents[1] / "docs" / "tutorial.md"
 

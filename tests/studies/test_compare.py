@@ -19,9 +19,12 @@ from nextlook.studies.comparison import compare as driver
 from nextlook.studies.comparison import measuring
 from nextlook.studies.comparison.bootstrap import estimate
 from nextlook.studies.comparison.occlusion import occluded
+from nextlook.studies.comparison.plan import Entrant, Plan
 from nextlook.training.trainer import Trainer
 
 from toys import COMPARED, corner_images, run, tiny_tables, train_tiny
+
+pytestmark = pytest.mark.slow
 
 
 def results_in(out):
@@ -292,3 +295,10 @@ def test_occlusion_equals_painting_the_boxes_in_the_mean_colour(model, data):
         assert answers.tolist() == expected
     assert covered.is_right[:, 0].mean() > covered.is_right[:, -1].mean()
     assert covered.area.tolist() == pytest.approx([0, 1 / 12, 2 / 12, 3 / 12])
+
+
+def test_the_empty_class_goes_only_to_the_methods_that_take_it():
+    plan = Plan(
+        "compare", "", [Entrant(name, {"method": name}) for name in ("zoom", "gain")], {"empty": "ok"}
+    )
+    assert [plan.options_of(each, 0).get("empty") for each in plan.entrants] == ["ok", None]

@@ -8,6 +8,8 @@ from nextlook.training.contract import RULES
 
 from toys import PYRAMIDAL, assert_same_trace, corner_images, train_tiny
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"canvas": (14, 18), "larger": (53, 37), "smaller": (9, 11), "mixed": (7, 90)}
 WHOLE = ("cnn", "soft-attention", *PYRAMIDAL)  # their first read covers everything
 RETINA = {"sensor": "retina", "hexagons": 6, "periphery": 1}

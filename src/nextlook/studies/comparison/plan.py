@@ -73,7 +73,10 @@ class Plan:
         has_backbone = {**self.shared, **entrant.options}.get("backbone", NO_BACKBONE) != NO_BACKBONE
         pinned = {"split_seed": self.seed, "settings": _PINNED | ({"shift": 0} if has_backbone else {})}
         pinned |= {"calibration": False} if self.folds else {}
-        return {**merged(merged(pinned, self.shared), entrant.options), "seed": seed}
+        shared = dict(self.shared)
+        if "empty_class" not in find_method(entrant.options["method"]).settings_class.model_fields:
+            shared["empty"] = None
+        return {**merged(merged(pinned, shared), entrant.options), "seed": seed}
 
     def _check(self, entrant: Entrant) -> None:
         try:
