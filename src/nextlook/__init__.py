@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from nextlook.data.regions import read_regions
     from nextlook.deploy.export import export
     from nextlook.model.model import Model, load
+    from nextlook.model.prediction import Prediction
     from nextlook.studies.comparison.compare import compare
     from nextlook.studies.comparison.results import Comparison
     from nextlook.training.train import train
@@ -34,6 +35,7 @@ __all__ = [
     "Model",
     "NextlookError",
     "NextlookWarning",
+    "Prediction",
     "Table",
     "Trace",
     "UsageError",
@@ -59,6 +61,7 @@ _HOMES = {
     "EpisodeOptions": "core.options",
     "Evaluation": "analysis.evaluation",
     "Model": "model.model",
+    "Prediction": "model.prediction",
     "Table": "data.columns",
     "Trace": "core.trace",
     "audit": "analysis.audit",

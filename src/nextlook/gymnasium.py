@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nextlook.analysis.cases import read_for, select
 from nextlook.core.boxes import box_centres
-from nextlook.core.geometry import Grid, as_grid
+from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import random_start
 from nextlook.errors import UnreadableImageError, UsageError
@@ -59,7 +59,8 @@ class GlimpseEnv(Env[Observation, int]):
         travel_cost: float = 0.0,
     ) -> None:
         self._model = classifier = classifier_of(model)
-        self._grid = Grid(as_grid(classifier.space, "`GlimpseEnv`")).to(classifier.method.device)
+        self._grid = Grid(classifier.space.as_grid("`GlimpseEnv`")).to(classifier.method.device)
+        classifier.task.check_one_label("`GlimpseEnv`")
         if classifier.steps < 2:
             raise UsageError(
                 "This model reads just once, so an agent has nothing to choose. Train one with more steps."
@@ -69,7 +70,7 @@ class GlimpseEnv(Env[Observation, int]):
             self._selection = select(classifier, splits, split or "train", None, 0)
         except UsageError:
             self._selection = select(classifier, splits, split or "all", None, 0)
-        self._selection.cases(classifier)  # which refuses classes that the model lacks
+        classifier.task.check_labels(self._selection.examples)
         self._costs = read_cost, travel_cost
         self._history: Tensor | None = None
         self.positions = self._grid.positions.cpu().numpy()

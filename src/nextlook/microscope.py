@@ -98,7 +98,12 @@ class Microscope:
 
     def _objective_for(self, wanted: float) -> float:
         """Turns to it, and gives its pixel size."""
-        sizes = self.objectives or {"": self.core.getPixelSizeUm() or self.pixel_size}
+        sizes = self.objectives or {"": self.core.getPixelSizeUm()}
+        if not min(sizes.values()) > 0:
+            raise UsageError(
+                "Micro-Manager knows no pixel size for this objective. Calibrate one in it, or give `turret` "
+                "and `objectives`."
+            )
         if not (fine := {label: size for label, size in sizes.items() if size <= 1.05 * wanted}):
             raise UsageError(
                 f"The model wants {wanted:.3g} µm a pixel, and the finest objective gives "

@@ -11,17 +11,20 @@ from nextlook.core.policies import (
     random_start,
 )
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.seeds import seeded_normal, splitmix
+from nextlook.core.seeds import seeded_normal
 from nextlook.core.space import Space
 from nextlook.methods.base import Loss, Method, Settings, Stage, Workload
 from nextlook.methods.batch import Batch, Rollout, rollout
 from nextlook.methods.layout import LayoutOptions, Preset, Survey
+from nextlook.methods.lessons import Allowance, Lessons
+from nextlook.portable.grid import splitmix
 from nextlook.sensors.patch import PatchSensor
 from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.sensors.region import RegionSensor
 from nextlook.training.contract import check_method
 
 __all__ = [
+    "Allowance",
     "Batch",
     "Choice",
     "First",
@@ -29,6 +32,7 @@ __all__ = [
     "Geometry",
     "Grid",
     "LayoutOptions",
+    "Lessons",
     "Loss",
     "Method",
     "Observer",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nextlook.deploy.grid_runner import Runner
 from scipy.stats import binom
 
 import nextlook
@@ -11,9 +12,8 @@ from nextlook import NextlookWarning
 from nextlook.analysis.calibration import fit_rules
 from nextlook.analysis.calibration_data import Promises, find_pool, for_recall
 from nextlook.analysis.guarantees import Played, at, fit_recall
-from nextlook.core.calibration import in_label_set
 from nextlook.data.readers import read_data
-from nextlook.deploy.grid_runner import Runner
+from nextlook.portable.promises import in_label_set
 
 from toys import corner_images, run, simulated, train_tiny, write_folders
 

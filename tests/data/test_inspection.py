@@ -73,7 +73,7 @@ def test_training_skips_what_is_unreadable_unless_strict(messy, tmp_path):
 
 
 def test_too_many_classes_are_refused(monkeypatch):
-    monkeypatch.setattr("nextlook.data.dataset.MAX_CLASSES", 7)
+    monkeypatch.setattr("nextlook.core.task.MAX_CLASSES", 7)
     for command in (nextlook.check, nextlook.train):
         with pytest.raises(nextlook.UsageError, match="8 classes, and the limit is 7"):
             command((IMAGES, np.arange(8)))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nextlook import NextlookWarning, UsageError
-from nextlook.data.dataset import sorted_classes
+from nextlook.core.task import sorted_classes
 from nextlook.data.readers import read_data
 
 from toys import corner_images, read_image, write_folders

@@ -16,6 +16,7 @@ from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.loop import Loop
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import information_gain
+from nextlook.core.recorder import Terms
 from nextlook.methods.expac import policy as policy_module
 from nextlook.methods.expac.content import FeatureContent, PixelContent, Seen, masked_log_likelihood
 from nextlook.methods.expac.decoders import ConvDecoder
@@ -109,7 +110,7 @@ def test_training_episodes_follow_the_policy_that_inference_runs(method):
     agent, stages = build(method)
     losses, images = stages["joint"].loss.__self__, batch().canvases
     guided = agent.with_policy(agent.policy.variant(samples=1))
-    loop = Loop(guided, 3, ["a", "b", "c"], [(9, 12)] * 6, batch().seeds(), EpisodeOptions())
+    loop = Loop(guided, Terms(agent.task, 3), [(9, 12)] * 6, batch().seeds(), EpisodeOptions())
     expected = [[[box.top, box.left] for box in trace.boxes] for trace in loop.run(images.numpy())]
     assert losses._own_positions(batch()).tolist() == expected
 

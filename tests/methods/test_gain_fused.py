@@ -7,6 +7,7 @@ import torch
 from nextlook.core.geometry import Geometry
 from nextlook.core.loop import Loop
 from nextlook.core.options import EpisodeOptions
+from nextlook.core.recorder import Terms
 from nextlook.methods.gain.encoder import Encoder
 from nextlook.model.classifier import Case
 from nextlook.scenes.images import open_scene
@@ -28,7 +29,7 @@ def test_the_fused_step_plays_as_the_modules_do(data, config, options):
     model = train_tiny(data, config, "gain", epochs=1)._classifier
     scenes = list(corner_images(9, seed=1)[0])
     agent = model.method.with_policy(model.method.policy.variant(interpolate=options.interpolate))
-    plain = Loop(agent, 3, model.classes, [(12, 16)] * 9, range(9), options).run(
+    plain = Loop(agent, Terms(model.task, 3), [(12, 16)] * 9, range(9), options).run(
         [each.astype(np.int16) for each in scenes]
     )
     cases = [Case(open_scene(scene), 0, seed) for seed, scene in enumerate(scenes)]

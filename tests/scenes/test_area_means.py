@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from nextlook.scenes.resample import area_weights, resize
+from nextlook.portable.grid import area_weights
+from nextlook.scenes.resample import resize
 
 
 @example(60, 90, 20, 45)  # whole blocks

@@ -97,11 +97,10 @@ def test_in_a_colour_only_all_bands_at_nodata_are_missing_and_old_models_see_the
     np.testing.assert_array_equal(opened(tmp_path / "a.tif", as_first_release=True)[0], pixels)
 
 
-def test_values_far_from_trainings_get_a_warning(model, data):
+def test_values_far_from_trainings_are_held(model, data):
     image = data[0][0]
     for other in (image.astype(np.uint16) * 16, image.astype(np.uint16), image.astype(np.int16) * 16):
-        with pytest.warns(NextlookWarning, match="far from those"):
-            model.look(other)
+        assert "another bit depth" in model.look(other).held
     assert model.look(image.astype(np.uint16) * 257, seed=0).boxes == model.look(image, seed=0).boxes
 
 

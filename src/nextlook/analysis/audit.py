@@ -16,14 +16,14 @@ from nextlook.analysis.faithfulness import Faithfulness, Hiding
 from nextlook.core.boxes import box_centres
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, PreliminaryRead, Sensor, Situation
-from nextlook.core.options import EpisodeOptions, options_among
+from nextlook.core.options import USUAL_OPTIONS, EpisodeOptions, takes_options
 from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.space import Space
 from nextlook.core.stopping import budget_of
-from nextlook.core.trace import Trace
+from nextlook.core.trace import Trace, as_read
 from nextlook.data.readers import output_path
 from nextlook.errors import UsageError
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots.audit import audit_plot
@@ -73,6 +73,7 @@ class Audit:
 
 
 def measure_gains(model: Classifier, selection: Selection, options: EpisodeOptions, show: Show) -> Audit:
+    model.task.check_one_label("`audit`")
     own = chosen_variant(model.agent.policy, first=options.first, interpolate=options.interpolate)
     if own.unit != "nats":
         raise UsageError(
@@ -96,7 +97,7 @@ def measure_gains(model: Classifier, selection: Selection, options: EpisodeOptio
     for batch in runs[0][0].batches(selection.cases(model)):
         for led, its_options, tally in runs:
             for case, trace in zip(batch, led.play(batch, its_options), strict=True):
-                tally.add(gains_of(trace, case.label, prior, led.agent.score_space))
+                tally.add(gains_of(as_read(trace), case.label, prior, led.agent.score_space))
         hiding.add(batch)
         images += len(batch)
         show("Scoring", images / selection.count)
@@ -193,6 +194,7 @@ def _means(sums: NDArray[np.float64]) -> MeanGain:
     )
 
 
+@takes_options
 def audit(
     model: Model,
     data: Any,
@@ -214,7 +216,7 @@ def audit(
     >>> nextlook.audit(model, (images, labels)).chosen.overall.glimpses  # of 30 images, after a random first
     60
     """
-    options, classifier, out = options_among(locals()), classifier_of(model), output_path(out, data, "--out")
+    options, classifier, out = options or USUAL_OPTIONS, classifier_of(model), output_path(out, data, "--out")
     with progress_bar(progress) as show:
         result = measure_gains(
             classifier,
@@ -227,9 +229,7 @@ def audit(
             "At the chosen positions": _drawn(result.chosen),
             "At random positions": _drawn(result.random),
         }
-        content = audit_plot(f"{result.images:,} images ({result.split})", panels, out.suffix)
-        make_folder(out.parent)
-        atomic_write(out, content)
+        save(out, audit_plot(f"{result.images:,} images ({result.split})", panels, out.suffix))
     return result
 
 

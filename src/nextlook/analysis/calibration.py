@@ -14,18 +14,20 @@ from nextlook.analysis.calibration_data import Images, Pool, Promises, find_pool
 from nextlook.analysis.cases import Selection, read_for
 from nextlook.analysis.estimates import numbered
 from nextlook.analysis.guarantees import Played, Probabilities
-from nextlook.core.calibration import Calibration, Recall, tempered
-from nextlook.core.options import Costs, EpisodeOptions, costs_of, options_among
+from nextlook.core.calibration import Calibration, Recall
+from nextlook.core.options import USUAL_OPTIONS, EpisodeOptions, costs_of, takes_options
 from nextlook.core.seeds import COMMAND_SEED, given_or_drawn
+from nextlook.core.trace import as_read
 from nextlook.data.dataset import UNSPLIT, Splits
 from nextlook.data.readers import output_path
 from nextlook.data.splitting import CALIBRATED
 from nextlook.distributed import ALONE, Ranks, joined
 from nextlook.errors import UsageError, listed, warn
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of, model_of
 from nextlook.plots.reliability import reliability_plot
+from nextlook.portable.promises import has_promises, tempered
 from nextlook.progress import Show, progress_bar
 
 _MOST_FOR_FAMILIARITY = 10_000
@@ -82,25 +84,20 @@ def fit_model(
     splits: Splits,
     split: str | None,
     promises: Promises,
-    costs: Costs,
+    options: EpisodeOptions,
     seed: int,
     show: Show,
     ranks: Ranks = ALONE,
 ) -> tuple[Classifier, Record, list[int]]:
     """With the rows of the record that the temperatures did not see, or else those that they did."""
-    if promises.max_loss is not None and model.steps == 1:
-        raise UsageError("This model reads just once, so it cannot stop earlier. Leave out --max-loss.")
-    if promises.watched is not None and promises.watched not in model.classes:
-        raise UsageError(
-            f"--recall names '{promises.watched}', and the classes are: {listed(model.classes, 12)}."
-        )
+    _check_promises(model, promises)
     pool = find_pool(model, splits, split, given_or_drawn(seed), promises.watched)
-    record = play(model, pool, promises, costs, seed, show, ranks)
+    record = play(model, pool, promises, options, seed, show, ranks)
     # The model may have refused some images, so only now is it known how many there are.
     pool = pool.among(record.images)
     first, for_rule, for_sets = share_out(pool.validation, pool.fresh, promises, pool.advice)
     if len(first) != record.for_temperatures:
-        record = play(model, pool, promises, costs, seed, show, ranks)
+        record = play(model, pool, promises, options, seed, show, ranks)
     row_of, played = {image: row for row, image in enumerate(record.images.tolist())}, record.played
     of_class = for_recall(pool, for_rule, promises)
     rows = [
@@ -123,8 +120,8 @@ def fit_model(
         images=(len(first), 0 if promises.max_loss is None else len(for_rule), len(for_sets)),
         policy=model.identity.text if model.identity else None,
         precision=model.precision,
-        read_cost=costs.read,
-        travel_cost=costs.travel,
+        read_cost=costs_of(options).read,
+        travel_cost=costs_of(options).travel,
         smallest=record.sizes.min(axis=0).tolist(),
         largest=record.sizes.max(axis=0).tolist(),
     )
@@ -139,7 +136,7 @@ def play(
     model: Classifier,
     pool: Pool,
     promises: Promises,
-    costs: Costs,
+    options: EpisodeOptions,
     seed: int,
     show: Show,
     ranks: Ranks = ALONE,
@@ -149,7 +146,7 @@ def play(
     for_recall(pool, for_rule, promises)  # too few are refused before any is played
     is_validated = len(np.intersect1d(for_temperatures, pool.validation)) > 0
     order = [*pool.validation.tolist() * is_validated, *pool.fresh.tolist(), *pool.watched.values()]
-    episodes = _episodes(model, pool, [*dict.fromkeys(order)], costs, seed, show, ranks)
+    episodes = _episodes(model, pool, [*dict.fromkeys(order)], options, seed, show, ranks)
     if not (first := list(islice(episodes, len(for_temperatures)))):
         share_out(pool.fresh[:0], pool.fresh[:0], promises, pool.advice)  # which says how many it needs
     beliefs, labels = (
@@ -174,7 +171,7 @@ def _episodes(
     model: Classifier,
     pool: Pool,
     images: list[int],
-    costs: Costs,
+    options: EpisodeOptions,
     seed: int,
     show: Show,
     ranks: Ranks = ALONE,
@@ -186,7 +183,7 @@ def _episodes(
     image_at, validation = {pool.index_of[image]: image for image in images}, set(pool.validation.tolist())
     model, options = (
         replace(model.with_calibration(None), describes=True),
-        EpisodeOptions(read_cost=costs.read, travel_cost=costs.travel, stop_early=False),
+        replace(options, stop_early=False),
     )
 
     def runs(batch: list[Case]) -> list[Episodes]:
@@ -197,7 +194,7 @@ def _episodes(
             Episodes(
                 image_at[case.index],
                 case.label,
-                traces[0].size,
+                as_read(traces[0]).size,
                 *(
                     np.array([getattr(each, name) for each in traces])
                     for name in ("probabilities", "appearance")
@@ -217,10 +214,19 @@ def _episodes(
         warn(f"{copies:,} image(s) are left out: they are the model's own, saved again in another type.")
 
 
+def _check_promises(model: Classifier, promises: Promises) -> None:
+    model.task.check_one_label("`calibrate`")
+    if promises.max_loss is not None and model.steps == 1:
+        raise UsageError("This model reads just once, so it cannot stop earlier. Leave out --max-loss.")
+    if promises.watched is not None and promises.watched not in model.classes:
+        raise UsageError(
+            f"--recall names '{promises.watched}', and the classes are: {listed(model.classes, 12)}."
+        )
+
+
 def _check_labels(model: Classifier, everything: Played, for_promises: Played, promises: Promises) -> None:
-    has_promises = (promises.max_loss, promises.coverage, promises.recall) != (None, None, None)
-    present = np.unique((for_promises if has_promises else everything).labels).tolist()
-    if len(present) == 1 and has_promises:
+    present = np.unique((for_promises if has_promises(promises) else everything).labels).tolist()
+    if len(present) == 1 and has_promises(promises):
         raise UsageError(
             f"All these images are of one class, '{model.classes[present[0]]}', so no promise would hold for "
             "the others. Give a fair sample of the scenes that the model will meet."
@@ -229,7 +235,7 @@ def _check_labels(model: Classifier, everything: Played, for_promises: Played, p
         warn(
             f"These classes have no calibration image, so it says nothing of their scenes: {listed(absent)}."
         )
-    if doubt := doubts.of_labels(everything.labels, everything.answers[:, 0, -1], model.classes):
+    if doubt := doubts.of_labels(everything.labels, everything.answers[:, 0, -1], model.task):
         warn(doubt)
 
 
@@ -241,13 +247,14 @@ def _warn_of_weak_promises(model: Classifier, calibration: Calibration) -> None:
             f"That recall makes the label '{model.classes[recall.label]}' for {recall.false_alarms:.0%} of "
             "the other scenes too. Train a better model, add images of that class, or promise less."
         )
-    if calibration.has_promises and model.identity and not model.identity.is_sure:
+    if has_promises(calibration) and model.identity and not model.identity.is_sure:
         warn(
             f"{type(model.leader).__name__} holds something, such as a lambda, that cannot be told from "
             "another of its kind, so no episode is guaranteed. Keep its data in numbers, arrays or tensors."
         )
 
 
+@takes_options
 def calibrate(
     model: Model,
     data: Any,
@@ -280,7 +287,8 @@ def calibrate(
         plot: A `.png`, `.svg` or `.pdf` file for the reliability plot.
         seed: Shares out the images, and gives each its seed.
         progress: Show a progress bar on standard error.
-        options: Its costs stand in for those. Anything else would void the promises, and is refused.
+        options: Its costs stand in for those, and it may have a `pixel_size`. Anything else would void the
+            promises, and is refused.
         distributed: As for `evaluate`.
 
     >>> careful = nextlook.calibrate(model, (new_images, new_labels), coverage=0.9)
@@ -288,11 +296,9 @@ def calibrate(
     True
     """
     promises = Promises.of(max_loss, confidence, coverage, recall)
-    given = {"read_cost": None if read_cost == 1 else read_cost, "travel_cost": travel_cost or None}
-    options, usual = options_among({**given, "options": options}), vars(EpisodeOptions())
-    if others := [
-        name for name, value in vars(options).items() if value != usual[name] and name not in given
-    ]:
+    options = options or USUAL_OPTIONS
+    fixed = vars(replace(options, read_cost=None, travel_cost=None, pixel_size=None))
+    if others := [name for name, value in fixed.items() if value != getattr(USUAL_OPTIONS, name)]:
         raise UsageError(
             f"A calibration holds for the model's own episodes, at any costs. Leave out {listed(others)}."
         )
@@ -300,14 +306,9 @@ def calibrate(
     with joined("cpu", distributed) as (ranks, _), progress_bar(progress and ranks.leads) as show:
         with ranks.together(patient=True):
             splits = read_for(classifier := classifier_of(model), data, progress and ranks.leads)
-        fitted, record, rows = fit_model(
-            classifier, splits, split, promises, costs_of(options), seed, show, ranks
-        )
+        fitted, record, rows = fit_model(classifier, splits, split, promises, options, seed, show, ranks)
     if plot is not None and ranks.leads:
         shown = record.played[rows]
         before, after = record.raw_sureness[rows], shown.sureness[:, 0]
-        make_folder(plot.parent)
-        atomic_write(
-            plot, reliability_plot(before, after, shown.is_right[:, 0], record.temperatures, plot.suffix)
-        )
+        save(plot, reliability_plot(before, after, shown.is_right[:, 0], record.temperatures, plot.suffix))
     return model_of(fitted)

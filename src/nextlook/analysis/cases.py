@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from nextlook.core import seeds
-from nextlook.core.geometry import as_grid
 from nextlook.core.scene import Scene
 from nextlook.data.catalog import UNKNOWN, Catalog
 from nextlook.data.dataset import (
@@ -36,14 +35,8 @@ from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import name_of
 from nextlook.scenes.resample import resize
+from nextlook.scenes.views import scaled_size
 
-# By white, for a model that has no record of its images' types.
-_USUAL_TYPES: dict[float | None, list[str]] = {
-    255: ["uint8"],
-    65535: ["uint16"],
-    None: ["float32", "float64", "int16", "int32"],
-}
-_SLOW_BATCH = 32  # so that several processes share a few hundred large scenes evenly
 _NO_SCENE = ArrayScene(np.zeros((0, 0, 0), np.uint8))
 
 Outcome = TypeVar("Outcome")
@@ -88,7 +81,10 @@ class Selection:
 
         The ranks take turns at the very batches that one process would have, and all get every outcome.
         """
-        opener, size = _Opener(model, self), min(batch_size, _SLOW_BATCH) if model.is_slow else batch_size
+        opener, size = (
+            _Opener(model, self),
+            min(batch_size, model.batch_size) if model.is_slow else batch_size,
+        )
 
         def outcomes(indices: list[int]) -> list[tuple[Case, Outcome]]:
             return [
@@ -121,7 +117,7 @@ def select(model: Classifier, splits: Splits, split: str | None, limit: int | No
 
 def canvases_of(model: Classifier, cases: Iterable[Case]) -> Tensor:
     """Whole scenes (cases, height, width, channels) as training has them: resized and normalised."""
-    geometry, conform = as_grid(model.space, "A canvas"), model.config.preprocessing.conform
+    geometry, conform = model.agent.sensor.geometry, model.config.preprocessing.conform
     resized = [
         conform(resize(case.scene, geometry.height, geometry.width), case.scene.dtype) for case in cases
     ]
@@ -161,13 +157,9 @@ class _Opener:
     """Turns a selection's images into cases, and keeps count of what a user should hear of."""
 
     def __init__(self, model: Classifier, selection: Selection) -> None:
-        if unknown := {example.label for example in selection.examples} - set(model.classes):
-            raise UsageError(
-                f"The data has classes that the model lacks: {listed(sorted(unknown))}. "
-                f"Leave those out, or name them as the model does: {listed(model.classes, 12)}."
-            )
+        model.task.check_labels(selection.examples)
         self._model, self._selection = model, selection
-        self._class_index = {name: index for index, name in enumerate(model.classes)}
+        self._targets = model.task.targets(selection.examples)
         known = [*[CALIBRATED] * (model.calibration is not None), "validation", "train", INHERITED]
         self._part_of = {
             image: part for part in known for image in model.splits.get(part, np.zeros(0)).tolist()
@@ -181,16 +173,18 @@ class _Opener:
         for index in indices:
             example, name = examples[index], name_of(examples[index].source, index)
             try:
-                scene = replace(example, decoding=config.decoding).open(model.space.canvas is not None)
+                scene = replace(example, decoding=config.decoding).open(loaded=not model.is_slow)
                 config.preprocessing.conform(np.zeros((1, 1, scene.shape[2]), np.float32), scene.dtype)
-                model.space.check_size(scene.shape[:2])
+                model.space.check_size(
+                    scaled_size(scene.size, model.magnified(scene.size, scene.pixel_size)[0])
+                )
                 self._remarks.note(name, model.remarks(scene))
             except UnreadableImageError as error:
                 self._skipped.append(Problem(name, str(error)))
                 continue
             self._overlap[part := self._part(index, scene)] += 1
             seed, boxes = seeds.derive(self._selection.seed, index), [box for box, _ in example.boxes]
-            yield Case(scene, self._class_index[example.label], seed, index, boxes, part)
+            yield Case(scene, self._targets[index], seed, index, boxes, part)
 
     def conclude(self, ranks: Ranks, expects_overlap: bool) -> None:
         overlap, skipped, remarks = Counter[str | None](), list[Problem](), Tally()
@@ -216,8 +210,7 @@ class _Opener:
             part = self._part_of.get(int(self._catalog.survey([index]).fingerprints[0]))
         else:
             units = self._model.config.preprocessing
-            types = self._model.config.types or _USUAL_TYPES.get(units.white, _USUAL_TYPES[None])
-            copies = other_fingerprints(scene.read(), types, units.white, units.channels)
+            copies = other_fingerprints(scene.read(), self._model.config.types, units.white, units.channels)
             images = chain([self._selection.examples[index].identity(scene)], copies)
             part = next(filter(None, map(self._part_of.get, images)), None)
         return "train" if part == INHERITED else part

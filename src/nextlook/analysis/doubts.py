@@ -7,45 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from nextlook.analysis.estimates import confusion_of
-from nextlook.analysis.scoring import Scorer
+from nextlook.analysis.scoring import FEWEST_JUDGED, Scorer, beside_commonest
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import RandomPolicy
+from nextlook.core.task import Task
 from nextlook.core.trace import Trace
 from nextlook.errors import listed
 from nextlook.model.classifier import Case, Classifier
 
-FEWEST_JUDGED = 20  # images
-
-_MOST_MATCHED = 1_000  # classes
 _MOST_RACED, _MOST_RACED_SLOWLY = 1_000, 200  # images
 
 
-def of_answers(
-    right: NDArray[Any],
-    counts: NDArray[Any],
-    classes: list[str],
-    what: str = "images",
-    fewest: int = FEWEST_JUDGED,
-) -> str | None:
-    """If the model does not clearly beat naming the commonest class. Both arrays are counts (classes,)."""
-    commonest, images = int(counts.argmax()), int(counts.sum())
-    won, lost = right.sum() - right[commonest], counts[commonest] - right[commonest]
-    # A model that is only as good wins as often as it loses, so the difference has a variance of twice that.
-    if images < fewest or counts[commonest] == images or won - lost > 2 * math.sqrt(2 * lost):
-        return None
-    return (
-        f"The model is no better than the commonest class, within chance: it gets {right.sum() / images:.1%} "
-        f"of {images:,} {what} right, and always saying '{classes[commonest]}' gets "
-        f"{counts[commonest] / images:.1%}."
-    )
-
-
-def of_labels(labels: NDArray[Any], answers: NDArray[Any], classes: list[str]) -> str | None:
+def of_labels(labels: NDArray[Any], answers: NDArray[Any], task: Task) -> str | None:
     """If the labels (images,) fit the answers far better under other names, or not at all."""
-    count, right = len(classes), np.bincount(labels[labels == answers], minlength=len(classes))
-    if count <= _MOST_MATCHED:
-        confusion = confusion_of(labels, answers, count)
+    classes, count = list(task.classes), len(task.classes)
+    right = np.bincount(labels[labels == answers], minlength=count)
+    if (confusion := task.confusion(answers, labels)) is not None:
         rows, columns = linear_sum_assignment(confusion, maximize=True)
         best = confusion[rows, columns].sum()
         if best - right.sum() > max(0.02 * len(labels), 3 * math.sqrt(best - right[rows == columns].sum())):
@@ -55,7 +32,7 @@ def of_labels(labels: NDArray[Any], answers: NDArray[Any], classes: list[str]) -
                 f"these images right, and would get {best / len(labels):.1%} by reading {listed(moved, 3)}. "
                 "Check the classes' names."
             )
-    doubt = of_answers(right, np.bincount(labels, minlength=count), classes)
+    doubt = beside_commonest(right, np.bincount(labels, minlength=count), classes)
     return doubt and f"{doubt} Check that the labels belong to these images."
 
 
@@ -66,24 +43,26 @@ class Race:
         runs = model.agent.policy.is_adaptive and model.steps > 1 and not (options and options.travel_cost)
         self._random = Scorer(model.led_by(RandomPolicy(model.space)), options) if runs else None
         self.wanted = runs * (_MOST_RACED_SLOWLY if model.is_slow else _MOST_RACED)
-        self._rows: list[tuple[int, float, float]] = []
+        self._task = model.task
+        self._rows: list[tuple[str, float, float]] = []
 
     def play(self, batch: list[Case]) -> list[Trace]:
         """At random places."""
         return self._random.play(batch) if self._random and batch else []
 
-    def count(self, label: int, *pair: Trace) -> None:
+    def count(self, target: Any, *pair: Trace) -> None:
         """The policy's episode, and the random one."""
         assert self._random is not None
-        own, random = (self._random.by_step(each.probabilities.argmax(axis=1) == label) for each in pair)
-        self._rows.append((label, own.mean(), random.mean()))
+        own, random = (self._random.by_step(self._random.hits(target, each)) for each in pair)
+        self._rows.append((self._task.label(target), own.mean(), random.mean()))
 
     @property
     def doubt(self) -> str | None:
         if len(self._rows) < FEWEST_JUDGED:
             return None
         labels, own, random = map(np.array, zip(*self._rows, strict=True))
-        weights = 1 / np.bincount(labels)[labels] / len(set(labels.tolist()))
+        _, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        weights = 1 / counts[kinds] / len(counts)
         lead = weights @ (own - random)
         if lead > 1.5 * np.linalg.norm(weights * (own - random - lead)):
             return None

@@ -5,6 +5,7 @@ independent trials it is worth, and the interval is the exact binomial one for t
 1998). Unlike a bootstrap's, it does not shrink to a point when a small test has no mistake.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,11 +31,6 @@ def numbered(groups: list[Any]) -> Ints:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
-def confusion_of(labels: Ints, answers: Ints, classes: int) -> Ints:
-    """Counts (classes, classes), with a row for each true class."""
-    return np.bincount(labels * classes + answers, minlength=classes**2).reshape(classes, classes)
-
-
 def mean(values: NDArray[Any], groups: Ints) -> Figure | None:
     """Of amounts (images,), with Student's interval, if there are several groups."""
     value, sums = float(values.mean()), np.bincount(groups, values - values.mean()) / len(values)
@@ -49,39 +45,47 @@ def share(values: NDArray[Any], groups: Ints) -> Figure | None:
     return balanced_share(values, np.zeros(len(values), np.int64), groups) if len(values) else None
 
 
-def balanced_share(values: NDArray[Any], labels: Ints, groups: Ints) -> Figure:
+def balanced_share(values: NDArray[Any], labels: NDArray[Any], groups: Ints) -> Figure:
     """The mean of the classes' means."""
-    _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    counts = np.bincount(labels := _kinds(labels))
     means = np.bincount(labels, values) / counts
     terms = (values - means[labels]) / counts[labels] / len(counts)
     return _figure(means.mean(), terms, labels, groups)
 
 
-def log_odds(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Of each class (..., classes) against the rest. They still differ where probabilities round to 1."""
-    exact = probabilities.astype(np.float64)
-    rest = exact.sum(axis=-1, keepdims=True) - exact
-    return (np.log(exact + 1e-45) - np.log(rest + 1e-45)).astype(np.float32)
-
-
-def auc(scores: NDArray[np.float32], labels: Ints, groups: Ints, only: int | None = None) -> Figure | None:
+def auc(
+    scores: NDArray[np.float32],
+    labels: NDArray[Any],
+    groups: Ints,
+    only: int | None = None,
+    holds: Callable[[Any, int], NDArray[np.bool_]] = np.equal,
+) -> Figure | None:
     """The area under the ROC curve of one class against the rest, or its mean over those that occur.
 
     Scores are (images, classes). An image's term is its placement among the others (DeLong et al. 1988).
+    `holds` is that of the labels' task.
     """
-    present = np.unique(labels).tolist()
-    if len(present) < 2 or only not in (None, *present) or not scores.shape[1]:
+    asked = range(scores.shape[1]) if only is None or not scores.shape[1] else [only]
+    if not (present := [label for label in asked if 0 < holds(labels, label).sum() < len(labels)]):
         return None
     areas, terms = [], np.zeros(len(labels))
-    for label in present if only is None else [only]:
-        is_own, column = labels == label, scores[:, label]
+    for label in present:
+        is_own, column = holds(labels, label), scores[:, label]
         own, others = _below(column[is_own], column[~is_own]), 1 - _below(column[~is_own], column[is_own])
         areas.append(own.mean())
         terms[is_own] += (own - areas[-1]) / len(own)
         terms[~is_own] += (others - areas[-1]) / len(others)
     return _figure(
-        float(np.mean(areas)), terms / len(areas), labels if only is None else labels == only, groups
+        float(np.mean(areas)),
+        terms / len(areas),
+        _kinds(labels) if only is None else holds(labels, only),
+        groups,
     )
+
+
+def _kinds(labels: NDArray[Any]) -> Ints:
+    """A number (images,) for each distinct label (images, ...)."""
+    return np.unique(labels, return_inverse=True, axis=0 if labels.ndim > 1 else None)[1].ravel()
 
 
 def _below(values: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """Score a model on a data set."""
 
 import os
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 from itertools import starmap, zip_longest
 from pathlib import Path
@@ -11,12 +11,12 @@ import numpy as np
 
 from nextlook.analysis import doubts, tallies
 from nextlook.analysis.cases import Selection, read_for, select
-from nextlook.analysis.estimates import MOST_RANKED, Interval, log_odds, mean, numbered, share
+from nextlook.analysis.estimates import MOST_RANKED, Interval, mean, numbered, share
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Subset, has_found, reported
 from nextlook.core.interfaces import First
-from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule, options_among
+from nextlook.core.options import USUAL_OPTIONS, Costs, EpisodeOptions, costs_of, has_stop_rule, takes_options
 from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.seeds import derive
 from nextlook.core.trace import Trace
@@ -26,7 +26,7 @@ from nextlook.data.readers import output_path
 from nextlook.data.spreadsheets import as_csv
 from nextlook.distributed import Ranks, joined
 from nextlook.errors import UsageError, warn
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots.curves import curves_plot, operating_points
@@ -57,6 +57,9 @@ class Evaluation:
     and `mistakes` go by the label that the model gives, under any stop rule or promised recall. The surest
     mistake comes first.
 
+    `held` is the share of the images that got no label. They count as wrong at every step, and are not in
+    `confusion`. `auc` ranks them with the rest. `metrics` has any figures of the model's task.
+
     >>> nextlook.evaluate(model, (images, labels)).per_class['dark'].images
     15
     """
@@ -80,8 +83,11 @@ class Evaluation:
     per_group: dict[str, Subset] = field(default_factory=dict, repr=False)
     per_site: dict[str, Subset] = field(default_factory=dict, repr=False)
     mistakes: list[Mistake] = field(default_factory=list, repr=False)
+    held: float = 0.0
+    metrics: dict[str, float] = field(default_factory=dict)
 
 
+@takes_options
 def evaluate(
     model: Model,
     data: Any,
@@ -91,6 +97,7 @@ def evaluate(
     first: First | None = None,
     samples: int | None = None,
     interpolate: bool = False,
+    pixel_size: float | None = None,
     boxes: str | os.PathLike[str] | None = None,
     plot: str | os.PathLike[str] | None = None,
     mistakes: str | os.PathLike[str] | None = None,
@@ -112,6 +119,7 @@ def evaluate(
         first: "random" or "learned": who chooses the first glimpse. By default as in training.
         samples: EXPAC's P, in place of the model's own.
         interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
+        pixel_size: As in `EpisodeOptions`.
         boxes: Where the evidence is, as for `train`.
         plot: A `.png`, `.svg` or `.pdf` file for the ROC and precision-recall curves.
         mistakes: A `.csv` file for the mistakes, with a row for each image.
@@ -126,39 +134,33 @@ def evaluate(
     >>> result.split, result.images, len(result.accuracy)
     ('test', 30, 3)
     """
-    options, classifier = options_among(locals()), classifier_of(model)
+    options, classifier = options or USUAL_OPTIONS, classifier_of(model)
+    plot, mistakes = _checked_outputs(plot, mistakes, data, len(model.classes))
     if batch_size < 1:
         raise UsageError(f"'batch_size' must be at least 1, not {batch_size}.")
-    plot, mistakes = output_path(plot, data, "--plot"), output_path(mistakes, data, "--mistakes", (".csv",))
-    if plot is not None and len(model.classes) > MOST_RANKED:
-        raise UsageError(f"Curves are drawn for at most {MOST_RANKED} classes. Leave out --plot.")
-    if (
-        mistakes is not None
-        and mistakes.exists()
-        and not mistakes.read_bytes().startswith(_mistakes_table([]))
-    ):
-        raise UsageError(f"{mistakes} exists, and is not a table of mistakes. Choose another file.")
     with joined("cpu", distributed) as (ranks, _):
         with ranks.together(patient=True):
             splits = with_boxes(read_for(classifier, data, progress and ranks.leads), boxes)
             selection = select(classifier, splits, split, limit, seed)
-            led = led_by_policy(
-                classifier,
-                splits,
-                seed,
-                policy,
-                options.first,
-                samples=samples,
-                interpolate=options.interpolate,
-            )
+            variant = {"samples": samples, "interpolate": options.interpolate}
+            led = led_by_policy(classifier, splits, seed, policy, options.first, **variant)
         options = replace(options, first=None, interpolate=False)  # the leading policy now has them
         with progress_bar(progress and ranks.leads) as show:
             result, whole = _measured(led, selection, options, ranks, batch_size, show)
     if mistakes is not None and ranks.leads:
-        _write(mistakes, _mistakes_table(result.mistakes))
+        save(mistakes, _mistakes_table(result.mistakes))
     if plot is not None and ranks.leads:
-        _write(plot, _curves(result, whole, plot))
+        save(plot, _curves(result, whole, plot))
     return result
+
+
+def _checked_outputs(plot: Any, mistakes: Any, data: Any, classes: int) -> tuple[Path | None, Path | None]:
+    plot, mistakes = output_path(plot, data, "--plot"), output_path(mistakes, data, "--mistakes", (".csv",))
+    if plot is not None and classes > MOST_RANKED:
+        raise UsageError(f"Curves are drawn for at most {MOST_RANKED} classes. Leave out --plot.")
+    if mistakes and mistakes.exists() and not mistakes.read_bytes().startswith(_mistakes_table([])):
+        raise UsageError(f"{mistakes} exists, and is not a table of mistakes. Choose another file.")
+    return plot, mistakes
 
 
 class _Played(NamedTuple):
@@ -170,10 +172,26 @@ class _Played(NamedTuple):
     fetched: tuple[int, int] | None
 
 
-def _measured(
-    led: Classifier, selection: Selection, options: EpisodeOptions, ranks: Ranks, batch_size: int, show: Show
-) -> tuple[Evaluation, Answers]:
-    scorer, race, classes = Scorer(led, options), doubts.Race(led, options), led.classes
+class _Row(NamedTuple):
+    """The few numbers that are kept of one image."""
+
+    place: int  # in its split
+    target: Any
+    verdict: tuple[Any, bool, float]
+    scores: Any
+    found: int  # −1 without boxes
+    area: float
+    pixels_read: float
+    fetched: tuple[int, int] | None
+    stopped: tuple[Any, bool, float] | None
+    ending: dict[str, float]
+
+
+def _rows(
+    led: Classifier, scorer: Scorer, selection: Selection, options: EpisodeOptions, ranks: Ranks, size: int
+) -> Iterator[_Row]:
+    """Plays the images in batches of that size, and ends by warning of any doubt."""
+    race, task = doubts.Race(led, options), led.task
     raced = set(selection.indices[: race.wanted])
     may_stop = led.calibration or has_stop_rule(options) or (led.agent.policy.may_stop and options.stop_early)
 
@@ -186,39 +204,51 @@ def _measured(
             runs = tuple([replace(each, scores=[]) for each in run] for run in runs)  # type: ignore[assignment]
         return list(starmap(_Played, zip_longest(*runs, fetched)))
 
-    rows, fetched, ends = [], [], defaultdict[str, list[float]](list)
-    for case, played in selection.played(led, play, ranks, batch_size):
-        trace = played.whole
-        met = has_found(trace, case.boxes, led.space) if case.boxes else -1
-        belief, reads = trace.probabilities[-1], (scorer.count(case.label, trace), trace.pixels_read[-1])
-        scores = log_odds(belief) if len(classes) <= MOST_RANKED else ()
-        rows.append((case.index, case.label, belief.argmax(), belief.max(), scores, met, *reads))
-        fetched += [played.fetched] if played.fetched else []
-        for name, value in (tallies.ending(played.stopped, case.label) if played.stopped else {}).items():
-            ends[name].append(value)
-        if played.at_random:
-            race.count(case.label, trace, played.at_random)
-        show("Scoring", scorer.images / selection.count)
-    for doubt in filter(None, [doubts.of_answers(*scorer.by_class, classes), race.doubt, scorer.collapse]):
+    for case, (trace, stopped, at_random, fetched) in selection.played(led, play, ranks, size):
+        if at_random:
+            race.count(case.label, trace, at_random)
+        yield _Row(
+            case.index,
+            case.label,
+            tallies.verdict(trace),
+            task.scores(trace.probabilities[-1]) if len(task.classes) <= MOST_RANKED else (),
+            has_found(trace, case.boxes, led.space) if case.boxes else -1,
+            scorer.count(case.label, trace),
+            trace.pixels_read[-1],
+            fetched,
+            tallies.verdict(stopped) if stopped else None,
+            tallies.ending(stopped, task.label(case.label)) if stopped else {},
+        )
+    for doubt in filter(None, [scorer.doubt(), race.doubt, scorer.collapse]):
         warn(doubt)
 
-    indices, labels, answers, sureness, scores, found, areas, read = map(np.array, zip(*rows, strict=True))
-    examples, endings = (
-        [selection.examples[index] for index in indices],
-        {k: np.array(v) for k, v in ends.items()},
-    )
+
+def _measured(
+    led: Classifier, selection: Selection, options: EpisodeOptions, ranks: Ranks, batch_size: int, show: Show
+) -> tuple[Evaluation, Answers]:
+    scorer, rows = Scorer(led, options), []
+    for row in _rows(led, scorer, selection, options, ranks, batch_size):
+        rows.append(row)
+        show("Scoring", scorer.images / selection.count)
+    places, targets, verdicts, scores, found, areas, read, fetched, stops, endings = zip(*rows, strict=True)
+    examples, met = [selection.examples[place] for place in places], np.array(found)
     groups = numbered([example.group for example in examples])
-    whole = Answers(labels, answers, scores, groups)
-    given = replace(whole, answers=endings["answer"].astype(np.int64)) if endings else whole
-    sureness = endings.get("probability", sureness)
+
+    def answers(some: Any) -> Answers:
+        given, is_held, sureness = map(np.array, zip(*some, strict=True))
+        return Answers(led.task, np.array(targets), given, is_held, sureness, np.array(scores), groups)
+
+    whole = answers(verdicts)
+    given = answers(stops) if stops[0] else whole
     figures = reported(
         **whole.headline(),
-        found=share(found[found >= 0], groups[found >= 0]),
-        area=mean(areas, groups),
-        pixels_read=mean(read, groups),
+        held=share(whole.is_held, groups),
+        found=share(met[met >= 0], groups[met >= 0]),
+        area=mean(np.array(areas), groups),
+        pixels_read=mean(np.array(read), groups),
     )
-    tiles, stored = np.mean(np.array(fetched), axis=0).tolist() if fetched else (None, None)
-    recall = led.calibration.recall if led.calibration else None
+    tiled = [each for each in fetched if each]
+    tiles, stored = np.mean(tiled, axis=0).tolist() if tiled else (None, None)
     result = Evaluation(
         split=selection.split,
         images=scorer.images,
@@ -227,29 +257,32 @@ def _measured(
         area=scorer.area,
         images_per_second=scorer.images / ranks.largest(scorer.seconds)[0],
         balanced_accuracy=scorer.balanced_accuracy,
-        per_class=whole.per_class(classes),
-        confusion=whole.confusion(len(classes)),
-        stopped=tallies.stopped(endings, given, recall) if endings else None,
+        per_class=whole.per_class(),
+        stopped=tallies.stopped(endings, given, led.calibration) if stops[0] else None,
         pixels_read=scorer.pixels_read,
         tiles_fetched=tiles,
         bytes_fetched=stored,
-        **{name: figures[name] for name in ("found", "auc", "intervals")},
+        **whole.of_the_task(),
+        **{name: figures[name] for name in ("held", "found", "auc", "intervals")},
         per_group=given.by([example.group for example in examples], np.arange(len(examples))),
         per_site=given.by([example.site for example in examples], groups),
-        mistakes=[
-            Mistake(
-                image=name_of(examples[row].source, int(indices[row])),
-                label=examples[row].label,
-                answer=classes[given.answers[row]],
-                probability=float(sureness[row]),
-                group=examples[row].group,
-                site=examples[row].site,
-                seed=derive(selection.seed, int(indices[row])),
-            )
-            for row in sorted(np.flatnonzero(given.answers != labels), key=lambda row: -sureness[row])
-        ],
+        mistakes=[*_mistakes(given, selection, places)],
     )
     return result, whole
+
+
+def _mistakes(given: Answers, selection: Selection, places: Sequence[int]) -> Iterator[Mistake]:
+    for row in sorted(np.flatnonzero(~given.is_right).tolist(), key=lambda row: -given.sureness[row]):
+        example = selection.examples[place := places[row]]
+        yield Mistake(
+            image=name_of(example.source, place),
+            label=example.label,
+            answer=None if given.is_held[row] else given.task.label(given.answers[row]),
+            probability=float(given.sureness[row]),
+            group=example.group,
+            site=example.site,
+            seed=derive(selection.seed, place),
+        )
 
 
 def _mistakes_table(mistakes: list[Mistake]) -> bytes:
@@ -265,17 +298,15 @@ def _curves(result: Evaluation, answers: Answers, path: Path) -> bytes:
     drawn = [min(drawn, key=lambda each: each[1])] if len(areas) == 2 else drawn
     note = f", the {_MOST_CURVES} weakest classes" * (len(drawn) > _MOST_CURVES)
     curves = {
-        name: (operating_points(answers.scores[:, index], answers.labels == index), area or 0)
+        name: (
+            operating_points(answers.scores[:, index], answers.task.holds(answers.targets, index)),
+            area or 0,
+        )
         for area, _, index, name in drawn[:_MOST_CURVES]
     }
     return curves_plot(
         f"{result.images:,} images ({result.split}), after the last glimpse{note}", curves, path.suffix
     )
-
-
-def _write(path: Path, content: bytes) -> None:
-    make_folder(path.parent)
-    atomic_write(path, content)
 
 
 def led_by_policy(

@@ -9,12 +9,12 @@ from typing import Any
 import matplotlib.style
 
 from nextlook.core.interfaces import First
-from nextlook.core.options import EpisodeOptions, options_among
+from nextlook.core.options import USUAL_OPTIONS, EpisodeOptions, takes_options
 from nextlook.core.seeds import given_or_drawn
 from nextlook.core.stopping import budget_of
-from nextlook.core.trace import Trace
+from nextlook.core.trace import Trace, as_read
 from nextlook.errors import UnreadableImageError, UsageError
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots import layout, page
 from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of
@@ -30,6 +30,7 @@ _WRITERS: dict[str, Callable[[Sequence[Explained]], bytes]] = {
 }
 
 
+@takes_options
 def explain(
     model: Model,
     *images: Any,
@@ -38,6 +39,7 @@ def explain(
     stop_at: float | None = None,
     first: First | None = None,
     interpolate: bool = False,
+    pixel_size: float | None = None,
     options: EpisodeOptions | None = None,
 ) -> list[Trace]:
     """Draw each step of an episode on each image, and return the traces.
@@ -46,33 +48,33 @@ def explain(
         model: A trained model.
         images: Anything that `Model.look` takes.
         out: A `.png`, `.svg` or `.pdf` sheet, a `.gif` animation, or an `.html` page to step through.
-        seed, stop_at, first, interpolate, options: As for `Model.look`. All images get the same seed.
+        seed, stop_at, first, interpolate, pixel_size, options: As for `Model.look`, for all the images.
 
     >>> traces = nextlook.explain(model, images[0], images[1], out="why.png")
     >>> len(traces), Path("why.png").exists()
     (2, True)
     """
-    options, classifier, out = options_among(locals()), classifier_of(model), Path(out)
+    options, classifier, out = options or USUAL_OPTIONS, classifier_of(model), Path(out)
     _check_request(budget_of(options, model.steps), images, out)
     seed = given_or_drawn(seed)
-    explanations = []
+    explanations, traces = [], []
     for number, image in enumerate(images, start=1):
         name = name_of(image, number)
         try:
             scene = open_scene(image, classifier.config.decoding)
-            trace, remarks = classifier.look(scene, seed, options, COMPLETIONS)
+            traces.append(classifier.look(scene, seed, options, COMPLETIONS))
+            trace = as_read(traces[-1])
             picture, patches = picture_of(scene), patches_of(scene, trace, classifier.space)
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None
-        Tally().note(name, remarks, at_once=True)
+        Tally().note(name, classifier.remarks(scene, options), at_once=True)
         explanations.append(
             Explained(name, trace, picture, classifier.space, classifier.config.preprocessing.white, patches)
         )
     with matplotlib.style.context("default"):  # a user's own style could hide text, or send names to TeX
         content = _WRITERS[out.suffix.lower()](explanations)
-    make_folder(out.parent)
-    atomic_write(out, content)
-    return [explained.trace for explained in explanations]
+    save(out, content)
+    return traces
 
 
 def _check_request(steps: int, images: tuple[Any, ...], out: Path) -> None:

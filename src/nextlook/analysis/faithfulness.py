@@ -1,6 +1,7 @@
 """Whether an answer rests on the places that were chosen: hide them, and look again."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +9,7 @@ from numpy.typing import NDArray
 from nextlook.analysis.estimates import Interval, mean
 from nextlook.core.boxes import Box
 from nextlook.core.options import EpisodeOptions, without_stopping
-from nextlook.core.policies import RandomPolicy
-from nextlook.core.pyramid import Pyramid
-from nextlook.core.trace import Trace
+from nextlook.core.trace import Trace, as_read
 from nextlook.model.classifier import Case, Classifier
 from nextlook.scenes.views import hidden
 
@@ -32,22 +31,15 @@ class Hiding:
 
     def __init__(self, model: Classifier, options: EpisodeOptions) -> None:
         self._model, self._options = model, without_stopping(options)
-        self._random, self._falls = model.led_by(RandomPolicy(model.space)), list[NDArray[np.float32]]()
+        self._falls = list[NDArray[np.float32]]()
 
     def add(self, batch: list[Case]) -> None:
         model, options = self._model, self._options
-        can_hide = [case for case in batch if isinstance(model.space, Pyramid) or not case.scene.is_lazy]
-        if not (batch := can_hide[: (_MOST_SLOW if model.is_slow else _MOST) - len(self._falls)]):
+        if not (batch := batch[: (_MOST_SLOW if model.is_slow else _MOST) - len(self._falls)]):
             return
         own = model.play(batch, options)
         chosen = list(map(self._chosen, own))
-        if isinstance(model.space, Pyramid):  # a random descent seldom reaches the finest level
-            random = list(map(_moved_at_random, chosen, batch))
-        else:
-            others = self._random.play(batch, replace(options, travel_cost=0))
-            random = [
-                each.boxes[len(each.boxes) - len(boxes) :] for each, boxes in zip(others, chosen, strict=True)
-            ]
+        random = list(map(_moved_at_random, chosen, batch))
         runs = (model.play(list(map(self._hidden, batch, boxes)), options) for boxes in (chosen, random))
         for before, *after in zip(own, *runs, strict=True):
             answer = before.probabilities[-1].argmax()
@@ -70,15 +62,11 @@ class Hiding:
         )
 
     def _chosen(self, trace: Trace) -> list[Box]:
-        """Less a random first one and, in a pyramid, the coarser ones, which cover far more than was seen."""
-        boxes, space = trace.boxes[-trace.steps :], self._model.space
-        if isinstance(space, Pyramid):
-            return [
-                box
-                for box, level in zip(boxes, trace.positions[:, 0], strict=True)
-                if level == space.levels[-1]
-            ]
-        return boxes[trace.starts_at_random :]
+        """The sharpest reads, less an overview or a random first one."""
+        space, positions = self._model.space, trace.positions
+        is_chosen = space.is_sharpest(positions, as_read(trace).size) & ~space.is_overview(positions)
+        is_chosen[0] &= not trace.starts_at_random
+        return list(compress(trace.boxes[-trace.steps :], is_chosen))
 
     def _hidden(self, case: Case, boxes: list[Box]) -> Case:
         return replace(case, scene=hidden(case.scene, boxes, self._model.config.preprocessing.white))

@@ -26,6 +26,7 @@ _BATCH = 256
 
 
 def best_fixed_policy(model: Classifier, splits: Splits, first: First, seed: int) -> FixedPolicy:
+    model.task.check_one_label("A fixed order")
     agent, canvas = model.agent, model.space.canvas
     fitting = max(1, _MOST_VALUES // (math.prod(canvas or [1]) * model.config.preprocessing.channels))
     try:

@@ -12,8 +12,9 @@ from scipy.optimize import minimize_scalar
 from scipy.special import bdtr, expit, log_softmax
 from scipy.stats import binom
 
-from nextlook.core.calibration import Recall, leads
-from nextlook.core.familiarity import Familiarity, angles
+from nextlook.core.calibration import Familiarity, Recall
+from nextlook.portable.familiarity import angles, distances
+from nextlook.portable.promises import leads
 
 Probabilities = NDArray[np.float32]
 Labels = NDArray[np.int64]
@@ -67,7 +68,7 @@ class Played:
         return self.answers == self.labels[:, None, None]
 
     def stops(self, thresholds: Probabilities | None, recall: Recall | None = None) -> Labels:
-        """The step (images, runs), from 0, at which each stops, as in `StopWhenCalibrated`."""
+        """The step (images, runs), from 0, at which each stops, as in `promises.may_stop`."""
         stops = self.lead >= (math.inf if thresholds is None else thresholds)
         if recall is not None:
             stops &= (self.answers == recall.label) | (self.watched < np.array(recall.floors, np.float32))
@@ -75,7 +76,7 @@ class Played:
         return stops.argmax(axis=-1)
 
     def named(self, stops: Labels, recall: Recall | None) -> NDArray[np.int32]:
-        """The label (images, runs) that each gets there, as in `Calibration.answer`."""
+        """The label (images, runs) that each gets there, as in `promises.promised_answer`."""
         answers = at(self.answers, stops)
         if recall is None:
             return answers
@@ -215,7 +216,7 @@ def fit_familiarity(counts: NDArray[np.float32], groups: Labels) -> Familiarity:
         centre = values.mean(axis=0).round(6).tolist()
         return Familiarity(centre=centre, whitening=whitening, limit=limit, false_alarms=false_alarms)
 
-    distances = [fitted(counts[folds != fold]).distances(counts[folds == fold]) for fold in np.unique(folds)]
+    apart = [distances(counts[folds == fold], fitted(counts[folds != fold])) for fold in np.unique(folds)]
     rank = max(1, math.floor(round((images + 1) * _FALSE_ALARMS, 6)))
     # Where all scenes look the same, rounding alone must not make one unfamiliar.
-    return fitted(counts, max(1.0, np.sort(np.concatenate(distances), axis=0)[-rank].max()))
+    return fitted(counts, max(1.0, np.sort(np.concatenate(apart), axis=0)[-rank].max()))

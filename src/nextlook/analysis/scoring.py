@@ -1,6 +1,8 @@
 """Play episodes on a stream of labelled scenes, and keep only running totals."""
 
+import math
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +13,12 @@ from numpy.typing import NDArray
 from nextlook.core.options import EpisodeOptions, without_stopping
 from nextlook.core.space import Space
 from nextlook.core.stopping import budget_of
+from nextlook.core.task import sorted_classes
 from nextlook.core.trace import Trace
 from nextlook.model.classifier import Case, Classifier
 
 _MOST_KEPT = 50_000  # episodes whose positions are kept, to judge a collapse
-_FEWEST_JUDGED = 20
+FEWEST_JUDGED = 20  # images
 _COLLAPSED = 0.95  # the share of glimpses at their step's usual position
 _SAME_PLACE = 0.25  # of a glimpse's side
 
@@ -26,19 +29,19 @@ class Totals:
 
     images: int
     sums: NDArray[np.float64]  # (4, steps)
-    by_class: NDArray[np.int64]  # (classes, 1 + steps)
+    by_label: dict[str, NDArray[np.int64]]  # (1 + steps,): the images, and the hits
     positions: list[NDArray[np.int64]]  # each (steps, axes)
 
 
 class Scorer:
-    """Means (steps,) after each glimpse. It ignores calibration and stop rules."""
+    """Means (steps,) after each glimpse. It ignores calibration and stop rules. A held scene is wrong."""
 
     def __init__(self, classifier: Classifier, options: EpisodeOptions | None = None) -> None:
         self._classifier = classifier.with_calibration(None)
         self._options = without_stopping(options or EpisodeOptions())
         self.steps = budget_of(self._options, classifier.steps)
         self._totals = np.zeros((4, self.steps))
-        self._by_class = np.zeros((len(classifier.classes), 1 + self.steps), np.int64)  # images, and hits
+        self._by_label: dict[str, Any] = defaultdict(int)  # as in `Totals`
         self._positions: list[NDArray[np.int64]] = []
         self.images = 0
         self.seconds = 0.0  # in the loop
@@ -49,13 +52,18 @@ class Scorer:
 
     @property
     def balanced_accuracy(self) -> list[float]:
-        occurring = self._by_class[self._by_class[:, 0] > 0]
+        occurring = np.array([counts for _, counts in sorted(self._by_label.items())])
         return (occurring[:, 1:] / occurring[:, :1]).mean(axis=0).tolist()
 
     @property
     def by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """For each class, the images that were right at the end, and all its images."""
-        return self._by_class[:, -1], self._by_class[:, 0]
+        """For each label that occurs, the images that were right at the end, and all its images."""
+        counts = np.array([self._by_label[label] for label in sorted_classes(self._by_label)])
+        return counts[:, -1], counts[:, 0]
+
+    def doubt(self, what: str = "images") -> str | None:
+        """A warning, if the last answers do not clearly beat the commonest label."""
+        return beside_commonest(*self.by_class, sorted_classes(self._by_label), what)
 
     @property
     def cross_entropy(self) -> list[float]:
@@ -86,13 +94,15 @@ class Scorer:
 
     @property
     def totals(self) -> Totals:
-        return Totals(self.images, self._totals, self._by_class, self._positions)
+        return Totals(self.images, self._totals, dict(self._by_label), self._positions)
 
     def pool(self, parts: list[Totals]) -> None:
         """Replace the totals with the sum of `parts`, in their order, so that all who pool them agree."""
         self.images = sum(part.images for part in parts)
         self._totals = np.sum([part.sums for part in parts], axis=0)
-        self._by_class = np.sum([part.by_class for part in parts], axis=0)
+        self._by_label.clear()
+        for label, counts in (pair for part in parts for pair in part.by_label.items()):
+            self._by_label[label] = self._by_label[label] + counts
         self._positions = [positions for part in parts for positions in part.positions]
 
     def play(self, batch: list[Case]) -> list[Trace]:
@@ -101,18 +111,23 @@ class Scorer:
         self.seconds += time.perf_counter() - began
         return traces
 
-    def count(self, label: int, trace: Trace) -> float:
+    def count(self, target: Any, trace: Trace) -> float:
         """Gives the area that the episode saw."""
         if self.images < _MOST_KEPT and trace.steps == self.steps:
             self._positions.append(trace.positions)
         self.images += 1
-        truth = trace.probabilities[:, label].clip(min=np.finfo(np.float32).tiny)
-        figures = np.array(
-            [trace.probabilities.argmax(axis=1) == label, -np.log(truth), trace.area, trace.pixels_read]
-        )
+        task = self._classifier.task
+        truth = task.chance(trace.probabilities, target).clip(min=np.finfo(np.float32).tiny)
+        figures = np.array([self.hits(target, trace), -np.log(truth), trace.area, trace.pixels_read])
         self._totals += (figures := self.by_step(figures.T).T)
-        self._by_class[label] += np.append(1, figures[0]).astype(np.int64)
+        label = task.label(target)
+        self._by_label[label] = self._by_label[label] + np.append(1, figures[0]).astype(np.int64)
         return float(figures[2, -1])
+
+    def hits(self, target: Any, trace: Trace) -> NDArray[np.bool_]:
+        """Whether the answer is right after each of an episode's glimpses."""
+        task = self._classifier.task
+        return task.is_right(task.decide(trace.probabilities), np.asarray(target)[None]) & (not trace.held)
 
     def add(self, batch: list[Case]) -> list[Trace]:
         traces = self.play(batch)
@@ -129,6 +144,22 @@ class Scorer:
         return values[np.arange(self.steps).clip(max=len(values) - 1)]
 
 
+def beside_commonest(
+    right: NDArray[Any], counts: NDArray[Any], classes: list[str], what: str = "images"
+) -> str | None:
+    """If the model does not clearly beat naming the commonest class. Both arrays are counts (classes,)."""
+    commonest, images = int(counts.argmax()), int(counts.sum())
+    won, lost = right.sum() - right[commonest], counts[commonest] - right[commonest]
+    # A model that is only as good wins as often as it loses, so the difference has a variance of twice that.
+    if images < FEWEST_JUDGED or counts[commonest] == images or won - lost > 2 * math.sqrt(2 * lost):
+        return None
+    return (
+        f"The model is no better than the commonest class, within chance: it gets {right.sum() / images:.1%} "
+        f"of {images:,} {what} right, and always saying '{classes[commonest]}' gets "
+        f"{counts[commonest] / images:.1%}."
+    )
+
+
 def sameness(positions: NDArray[np.int64], starts_at_random: bool, space: Space) -> float | None:
     """The share of chosen positions (images, steps, axes) near their step's median, if there are enough."""
     chosen = positions[:, int(starts_at_random) :]
@@ -137,6 +168,6 @@ def sameness(positions: NDArray[np.int64], starts_at_random: bool, space: Space)
     usual = np.median(chosen, axis=0)
     if starts_at_random:  # a ban on revisits shifts the order of an image that began at one of those places
         chosen = chosen[(space.distances(positions[:, :1], usual) > _SAME_PLACE).all(axis=-1)]
-    if len(chosen) < _FEWEST_JUDGED:
+    if len(chosen) < FEWEST_JUDGED:
         return None
     return float((space.distances(chosen, usual) <= _SAME_PLACE).mean())

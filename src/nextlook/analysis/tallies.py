@@ -1,20 +1,19 @@
 """From each image's answer to `evaluate`'s figures: by class, by group, and under stop rules."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.analysis.estimates import Figure, Interval, auc, balanced_share, confusion_of, mean, share
+from nextlook.analysis.estimates import Figure, Interval, auc, balanced_share, mean, share
 from nextlook.core.boxes import Box, box_centres, overlap
-from nextlook.core.calibration import Recall
+from nextlook.core.calibration import Calibration
 from nextlook.core.space import Ints, Space
-from nextlook.core.trace import Trace, label_index
-
-MOST_CONFUSED = 1_000  # classes; with more, the matrix is left out
+from nextlook.core.task import Task
+from nextlook.core.trace import Trace, answer_of, as_read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +42,7 @@ class Subset:
 class Mistake:
     image: str
     label: str
-    answer: str
+    answer: str | None  # `None` if the scene was held
     probability: float  # of the answer
     group: str | None
     site: str | None
@@ -76,90 +75,108 @@ def reported(**figures: Figure | None) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Answers:
-    labels: Ints
-    answers: Ints
-    scores: NDArray[np.float32]  # (images, classes), log-odds after the whole budget; or (images, 0)
+    """Each array has a row for each image. A held one counts as wrong, and is named as no class."""
+
+    task: Task
+    targets: NDArray[Any]
+    answers: NDArray[Any]
+    is_held: NDArray[np.bool_]
+    sureness: NDArray[np.float64]  # the answer's probability
+    scores: NDArray[np.float32]  # (images, classes), after the whole budget; or (images, 0)
     groups: Ints
 
+    def __getitem__(self, rows: Any) -> "Answers":
+        return replace(self, **{name: each[rows] for name, each in vars(self).items() if name != "task"})
+
+    @property
+    def is_right(self) -> NDArray[np.bool_]:
+        return self.task.is_right(self.answers, self.targets) & ~self.is_held
+
+    def names(self, index: int) -> NDArray[np.bool_]:
+        return self.task.holds(self.answers, index) & ~self.is_held
+
     def headline(self) -> dict[str, Figure | None]:
-        is_right = self.labels == self.answers
         return {
-            "accuracy": share(is_right, self.groups),
-            "balanced_accuracy": balanced_share(is_right, self.labels, self.groups),
-            "auc": auc(self.scores, self.labels, self.groups),
+            "accuracy": share(self.is_right, self.groups),
+            "balanced_accuracy": balanced_share(self.is_right, self.targets, self.groups),
+            "auc": auc(self.scores, self.targets, self.groups, holds=self.task.holds),
         }
 
-    def per_class(self, classes: list[str]) -> dict[str, ClassResult]:
-        is_right, results = self.labels == self.answers, {}
-        for index, name in enumerate(classes):
-            own, named = self.labels == index, self.answers == index
+    def per_class(self) -> dict[str, ClassResult]:
+        results = {}
+        for index, name in enumerate(self.task.classes):
+            own, named = self.task.holds(self.targets, index), self.names(index)
             figures = reported(
-                accuracy=share(is_right[own], self.groups[own]),
-                precision=share(is_right[named], self.groups[named]),
-                auc=auc(self.scores, self.labels, self.groups, index) if self.scores.shape[1] else None,
+                accuracy=share(named[own], self.groups[own]),
+                precision=share(own[named], self.groups[named]),
+                auc=auc(self.scores, self.targets, self.groups, index, self.task.holds),
             )
             results[name] = ClassResult(images=int(own.sum()), **figures)
         return results
 
-    def confusion(self, count: int) -> list[list[int]] | None:
-        if count > MOST_CONFUSED:
-            return None
-        return confusion_of(self.labels, self.answers, count).tolist()
+    def of_the_task(self) -> dict[str, Any]:
+        """Its `confusion` and its `metrics`, of the images that were not held."""
+        judged = self.answers[~self.is_held], self.targets[~self.is_held]
+        confusion = self.task.confusion(*judged)
+        metrics = {} if self.is_held.all() else self.task.metrics(*judged)
+        return {"confusion": None if confusion is None else confusion.tolist(), "metrics": metrics}
 
     def by(self, names: Sequence[str | None], groups: Ints) -> dict[str, Subset]:
         rows_of: dict[str, list[int]] = {}
         for row, name in enumerate(names):
             if name:
                 rows_of.setdefault(name, []).append(row)
-        parts = {
-            name: Answers(self.labels[rows], self.answers[rows], self.scores[rows], groups[rows])
+        grouped = replace(self, groups=groups)
+        return {
+            name: Subset(images=len(rows), **reported(**grouped[rows].headline()))
             for name, rows in sorted(rows_of.items())
         }
-        return {
-            name: Subset(images=len(part.labels), **reported(**part.headline()))
-            for name, part in parts.items()
-        }
 
 
-def ending(trace: Trace, label: int) -> dict[str, float]:
+def verdict(trace: Trace) -> tuple[NDArray[Any], bool, float]:
+    """What `Answers` needs of an episode."""
+    return answer_of(trace), trace.held is not None, trace.probability
+
+
+def ending(trace: Trace, label: str) -> dict[str, float]:
     """What `stopped` needs of an episode."""
+    sets = trace.label_set
     values = {
-        "answer": label_index(trace),
-        "probability": trace.probability,
         "mean_glimpses": trace.steps,
         "cost": trace.cost,
         "pixels_read": float(trace.pixels_read[-1]),
         "undecided": trace.undecided,
         "guaranteed": trace.guaranteed,
-        "unfamiliar": trace.unfamiliar,
-        "coverage": trace.label_set and trace.classes[label] in trace.label_set,
-        "set_size": trace.label_set and len(trace.label_set),
+        "unfamiliar": bool(trace.unfamiliar),
+        "coverage": label in (sets or ()),
+        "set_size": len(sets or ()),
     }
-    return {name: float(value) for name, value in values.items() if isinstance(value, int | float)}
+    return {name: float(value) for name, value in values.items()}
 
 
-def stopped(endings: Mapping[str, NDArray[Any]], given: Answers, recall: Recall | None) -> Stopped:
-    is_own, groups = given.labels == (recall.label if recall else -1), given.groups
-    is_named = given.answers == (recall.label if recall else -1)
+def stopped(endings: Sequence[Mapping[str, float]], given: Answers, fitted: Calibration | None) -> Stopped:
+    ends, groups = {name: np.array([each[name] for each in endings]) for name in endings[0]}, given.groups
+    has_sets, recall, alarms = fitted and fitted.set_floor is not None, None, None
+    if fitted and fitted.recall:
+        is_own, is_named = given.targets == fitted.recall.label, given.names(fitted.recall.label)
+        recall, alarms = (share(is_named[rows], groups[rows]) for rows in (is_own, ~is_own))
     figures = reported(
-        accuracy=share(given.labels == given.answers, groups),
-        recall=share(is_named[is_own], groups[is_own]),
-        false_alarms=share(is_named[~is_own], groups[~is_own]) if recall else None,
-        **{
-            name: share(endings[name], groups) if name in endings else None
-            for name in ("coverage", "unfamiliar")
-        },
+        accuracy=share(given.is_right, groups),
+        recall=recall,
+        false_alarms=alarms,
+        coverage=share(ends["coverage"], groups) if has_sets else None,
+        unfamiliar=share(ends["unfamiliar"], groups) if fitted and fitted.familiarity else None,
     )
-    if spent := mean(endings["mean_glimpses"], groups):
+    if spent := mean(ends["mean_glimpses"], groups):
         figures["intervals"]["mean_glimpses"] = spent.interval
-    plain = ("mean_glimpses", "set_size", "undecided", "guaranteed", "cost", "pixels_read")
-    means: dict[str, Any] = {name: float(endings[name].mean()) if name in endings else None for name in plain}
-    return Stopped(**figures, **means)
+    for name in ("mean_glimpses", "undecided", "guaranteed", "cost", "pixels_read"):
+        figures[name] = float(ends[name].mean())
+    return Stopped(**figures, set_size=float(ends["set_size"].mean()) if has_sets else None)
 
 
 def has_found(trace: Trace, truths: Sequence[Box], space: Space) -> bool:
     """Whether a read at the finest level used has its centre in a true box, or covers half of one."""
-    boxes = compress(trace.boxes[-trace.steps :], space.is_sharpest(trace.positions, trace.size))
+    boxes = compress(trace.boxes[-trace.steps :], space.is_sharpest(trace.positions, as_read(trace).size))
     return any(
         2 * overlap(box, truth) >= truth.height * truth.width
         or (abs(box_centres(box) - box_centres(truth)) <= np.array(truth[2:]) / 2).all()

@@ -1,7 +1,6 @@
 """What the commands print."""
 
 import io
-import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,8 +11,8 @@ from nextlook.errors import listed, printable
 if TYPE_CHECKING:
     from nextlook.analysis.audit import MeanGain
     from nextlook.core.calibration import Calibration
-    from nextlook.core.trace import Trace
     from nextlook.data.inspection import Check
+    from nextlook.model.prediction import Prediction
     from nextlook.studies.comparison.results import Comparison, Summary
     from nextlook.studies.driver import Claim
     from nextlook.studies.papers.results import Results, Run
@@ -163,29 +162,12 @@ def _each(values: Sequence[float], form: str) -> str:
     return listed((format(value, form) for value in values), 12)
 
 
-def prediction(path: Path, trace: "Trace", as_json: bool) -> str:
-    if not as_json:
-        notes = [f"{trace.label} ({trace.probability:.1%}) after {trace.steps} glimpse(s)"]
-        notes += ["undecided"] * (trace.calibrated and trace.undecided)
-        notes += [f"one of {listed(trace.label_set or ())}"] if len(trace.label_set or ()) > 1 else []
-        notes += ["unfamiliar, so no guarantee"] * bool(trace.unfamiliar)
-        notes += [f"no guarantee ({listed(trace.lapsed)})"] if trace.lapsed else []
-        return printable(f"{path}: {'; '.join(notes)}")
-    promises = {
-        name: getattr(trace, name)
-        for name in ("undecided", "label_set", "guaranteed", "lapsed", "unfamiliar")
-    }
-    return json.dumps(
-        {
-            "path": str(path),
-            "label": trace.label,
-            "probability": trace.probability,
-            "boxes": [box._asdict() for box in trace.boxes],
-            "kinds": trace.kinds,
-            "evidence": [box._asdict() for box in trace.evidence],
-            "pixels_read": trace.pixels_read.tolist(),
-            "stop_reason": trace.stop_reason,
-            "seed": trace.seed,
-            **(promises if trace.calibrated else {}),
-        }
-    )
+def prediction(answer: "Prediction") -> str:
+    if answer.held:
+        return printable(f"{answer.path}: held, with no label: {answer.held}")
+    notes = [f"{answer.label} ({answer.probability:.1%}) after {answer.steps} glimpse(s)"]
+    notes += ["undecided"] * (answer.calibrated and answer.undecided)
+    notes += [f"one of {listed(answer.label_set or ())}"] if len(answer.label_set or ()) > 1 else []
+    notes += ["unfamiliar, so no guarantee"] * bool(answer.unfamiliar)
+    notes += [f"no guarantee ({listed(answer.lapsed)})"] if answer.lapsed else []
+    return printable(f"{answer.path}: {'; '.join(notes)}")

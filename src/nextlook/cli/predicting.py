@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -23,25 +23,15 @@ from nextlook.cli.flags import (
     OwnMethod,
 )
 from nextlook.data.spreadsheets import Row, as_csv
-from nextlook.errors import UnreadableImageError, UsageError, warn
+from nextlook.errors import UsageError, warn
 from nextlook.progress import tell
 
 if TYPE_CHECKING:
-    from nextlook import Trace
+    from nextlook import Model, Prediction
 
 _COLUMNS = ("path", "label", "probability", "reads", "pixels_read", "cost", "stop_reason", "guaranteed")
-_LAST_COLUMNS = ("unfamiliar", "label_set", "boxes", "remarks", "error")
+_LAST_COLUMNS = ("unfamiliar", "label_set", "boxes", "remarks", "error", "held")
 _ROUND = 16  # images that each of several processes takes between two exchanges
-
-
-@dataclass(frozen=True)
-class _Answer:
-    path: Path
-    line: str | None
-    row: Row
-    remarks: set[str] = field(default_factory=set)
-    error: str | None = None
-    geojson: Any = None
 
 
 @groups.made_by(episodes=groups.episodes)
@@ -65,38 +55,24 @@ def predict(
     precision: BackbonePrecision = "float32",
     as_json: AsJson = False,
 ) -> None:
-    """Classify images. An unreadable one is reported, and gives exit status 1 at the end."""
+    """Classify images. A held one gets no label. An unreadable one gives exit status 1 at the end."""
     from nextlook.distributed import joined
-    from nextlook.files import atomic_file, atomic_write, make_folder
+    from nextlook.files import atomic_file, save
     from nextlook.model.model import classifier_of
     from nextlook.scenes.conversions import Tally
-    from nextlook.scenes.images import open_scene
-
-    def answer(path: Path) -> _Answer:
-        try:
-            scene = open_scene(path, classifier.config.decoding)
-            options = usual or _on(episodes, path)
-            trace, remarks = classifier.look(scene, first_seed, options)
-        except UnreadableImageError as error:
-            line = json.dumps({"path": str(path), "error": str(error)}) if as_json else None
-            return _Answer(path, line, [str(path), *[None] * (len(header) - 2), str(error)], error=str(error))
-        row = _row(path, trace, remarks) if csv else []
-        return _Answer(
-            path, output.prediction(path, trace, as_json), row, remarks, None, geojson and trace.geojson
-        )
 
     with joined(device) as (ranks, place), ExitStack() as stack:
         with ranks.together():
-            classifier = classifier_of(
-                nextlook.load(model, device=str(place), backbone=backbone, method=method, precision=precision)
+            loaded = nextlook.load(
+                model, device=str(place), backbone=backbone, method=method, precision=precision
             )
-            files, first_seed = _image_paths(images), _episode_seed(seed)
+            files, classes = _image_paths(images), loaded.classes
             usual = None if episodes.depend_on_the_image else episodes.on()
-            header = [*_COLUMNS, *(f"p({name})" for name in classifier.classes), *_LAST_COLUMNS]
+            answer = partial(_prediction, loaded, _episode_seed(seed), usual or episodes)
             _check_outputs(csv, geojson, images)
             if table := csv and ranks.leads and stack.enter_context(atomic_file(csv)):
-                table.write(as_csv([header]))
-        if (fitted := classifier.calibration) and not fitted.familiarity:
+                table.write(as_csv([[*_COLUMNS, *(f"p({name})" for name in classes), *_LAST_COLUMNS]]))
+        if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
             warn(
                 "An earlier release calibrated this model, so it cannot tell an unfamiliar scene. Calibrate "
                 "it again."
@@ -108,15 +84,12 @@ def predict(
                 if not ranks.leads:
                     continue
                 remarks.note(str(each.path), each.remarks, at_once=True)
-                if each.line is None:
-                    tell(f"Error: {each.path}: {each.error}")
-                else:
-                    print(each.line, flush=True)
+                _show(each, as_json)
                 if table:
-                    table.write(as_csv([each.row], starts_file=False))
-                if geojson and each.geojson:
-                    make_folder((file := geojson / _geojson_name(each.path, images)).parent)
-                    atomic_write(file, json.dumps(each.geojson).encode())
+                    table.write(as_csv([_row(each, len(classes))], starts_file=False))
+                if geojson and each.error is None:
+                    name = _geojson_name(Path(str(each.path)), images)
+                    save(geojson / name, json.dumps(each.geojson).encode())
         except KeyboardInterrupt:
             stack.close()  # which keeps the rows so far
             raise
@@ -148,30 +121,43 @@ def explain(
         raise UsageError("These images differ in their forbidden regions. Explain one at a time.")
     traces = nextlook.explain(loaded, *files, out=out, seed=_episode_seed(seed), options=options)
     for path, trace in zip(files, traces, strict=True):
-        print(output.prediction(path, trace, as_json=False))
+        print(output.prediction(nextlook.Prediction.of(trace, str(path))))
         for number, reason in enumerate(trace.reasons, start=1):
             output.say(f"  {number}. {reason}")
     output.say(f"The explanation is in {out}.")
 
 
-def _on(episodes: groups.Episodes, image: Path) -> "nextlook.EpisodeOptions":
-    """Regions that do not fit one image cost only its row."""
+def _prediction(
+    model: "Model", seed: int, options: "nextlook.EpisodeOptions | groups.Episodes", image: Path
+) -> "Prediction":
     try:
-        return episodes.on(image)
-    except UsageError as error:
-        raise UnreadableImageError(str(error)) from None
+        options = options.on(image) if isinstance(options, groups.Episodes) else options
+    except UsageError as error:  # regions that do not fit one image cost only its row
+        return nextlook.Prediction(path=str(image), error=str(error))
+    return model.predict(image, seed=seed, options=options)
 
 
-def _row(path: Path, trace: "Trace", remarks: set[str]) -> Row:
-    figures = trace.probability, len(trace.boxes), float(trace.pixels_read[-1]), trace.cost
+def _show(prediction: "Prediction", as_json: bool) -> None:
+    if as_json or prediction.error is None:
+        print(json.dumps(prediction.as_printed()) if as_json else output.prediction(prediction), flush=True)
+    else:
+        tell(f"Error: {prediction.path}: {prediction.error}")
+
+
+def _row(answer: "Prediction", classes: int) -> Row:
+    if answer.error is not None:
+        return [answer.path, *[None] * (len(_COLUMNS) + classes + len(_LAST_COLUMNS) - 3), answer.error, None]
+    figures = answer.probability, len(answer.boxes), answer.pixels_read[-1], answer.cost
+    chances: Row = [float(f"{each:.7g}") for each in answer.probabilities]
     return [
-        *(str(path), trace.label, *figures, trace.stop_reason, trace.guaranteed),
-        *(float(f"{each:.7g}") for each in trace.probabilities[-1]),
-        trace.unfamiliar,
-        " | ".join(trace.label_set or ()),
-        json.dumps(trace.boxes),
-        "; ".join(sorted(remarks)),
+        *(answer.path, answer.label, *figures, answer.stop_reason, answer.guaranteed),
+        *(chances or [None] * classes),
+        answer.unfamiliar,
+        " | ".join(answer.label_set or ()),
+        json.dumps(answer.boxes),
+        "; ".join(answer.remarks),
         None,
+        answer.held,
     ]
 
 

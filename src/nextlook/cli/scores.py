@@ -49,6 +49,8 @@ def _headline(result: "Evaluation") -> str:
         ("Accuracy", _shown(result, "accuracy")),
         ("Balanced accuracy", _shown(result, "balanced_accuracy")),
         ("AUC", _shown(result, "auc", ".3f")),
+        *((name, f"{value:.3g}") for name, value in result.metrics.items()),
+        ("Held, and so counted as wrong", _shown(result, "held") if result.held else ""),
         ("Evidence found, where there are boxes", _shown(result, "found")),
     ]
     heading = "95% interval, allowing for groups" if result.per_group else "95% interval"
@@ -112,7 +114,12 @@ def _subsets(heading: str, subsets: Mapping[str, "Subset"]) -> str:
 
 def _mistakes(mistakes: "list[Mistake]") -> str:
     rows = (
-        [each.image, each.label, each.answer, f"{each.probability:.1%}"] for each in mistakes[:_MOST_MISTAKES]
+        [
+            each.image,
+            each.label,
+            *(("(held)", "") if each.answer is None else (each.answer, f"{each.probability:.1%}")),
+        ]
+        for each in mistakes[:_MOST_MISTAKES]
     )
     rest = f"\nThose are the surest of {len(mistakes):,}. --mistakes FILE.csv writes them all."
     text = table(["Mistake", "Label", "Answer", "Probability"], rows) + rest * (

@@ -55,6 +55,18 @@ def covered(box: ArrayLike, size: tuple[int, int], shape: tuple[int, ...]) -> tu
     return slice(start[0], end[0]), slice(start[1], end[1])
 
 
+def rescaled_box(box: Box, size: tuple[int, int], other: tuple[int, int]) -> Box:
+    """A box in a scene of this size, in the pixels of the same scene at another, rounded outwards."""
+    if size == other:
+        return box
+    (top, bottom), (left, right) = ((int(each.start), int(each.stop)) for each in covered(box, size, other))
+    return Box(top, left, bottom - top, right - left)
+
+
+def widened(box: Box, reach: int) -> Box:
+    return Box(box.top - reach, box.left - reach, box.height + 2 * reach, box.width + 2 * reach)
+
+
 def overlap(one: Box, other: Box) -> int:
     """The number of pixels in both."""
     height = min(one.top + one.height, other.top + other.height) - max(one.top, other.top)

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from nextlook.core import misreads
-from nextlook.core.boxes import Box, as_box, overlap
+from nextlook.core.boxes import Box, as_box, overlap, rescaled_box
 from nextlook.core.loop import Loop
 from nextlook.core.scene import Pixels
-from nextlook.core.trace import Trace
+from nextlook.core.space import Ints
+from nextlook.core.trace import Trace, at_size
 from nextlook.errors import UsageError, warn
 
 
@@ -22,11 +23,13 @@ from nextlook.errors import UsageError, warn
 class Read:
     """All that an episode keeps of one read. Its reads, replayed, restore it."""
 
-    box: Box
+    box: Box  # in the scene at the model's pixel size
     position: tuple[int, ...]
     glimpse: Tensor | None  # `None` if it failed
     departures: tuple[str, ...] = ()
     lacks_data: bool = False
+    form: tuple[str, int] | None = None  # the type and the channels that it came in
+    plain: Tensor | None = None  # its pixels, where the glimpse is a backbone's features
 
 
 class Episode:
@@ -46,11 +49,12 @@ class Episode:
         self,
         loop: Loop,
         size: tuple[int, int],
+        read_size: tuple[int, int],
         as_pixels: Callable[[Any], Pixels],
         write: Callable[[Path, list[Read]], None],
     ) -> None:
         self._loop = loop
-        self._size = size
+        self._size, self._read_size = size, read_size  # the caller's pixels, and the model's
         self._as_pixels = as_pixels
         self._write = write
         self._reads: list[Read] = []
@@ -69,7 +73,7 @@ class Episode:
     def shape(self) -> tuple[int, int]:
         """The height and width at which the box from `next` is wanted. Finer pixels are taken too."""
         box, position = self._proposed(), self._loop.positions[0].cpu().numpy()
-        height, width = self._loop.sensor.space.shapes(position, np.array(self._size)).tolist()
+        height, width = self._loop.sensor.space.shapes(position, np.array(self._read_size)).tolist()
         return min(height, box.height), min(width, box.width)
 
     @torch.no_grad()
@@ -88,28 +92,29 @@ class Episode:
             raise UsageError(
                 f"Every pixel of {box} is NaN or nodata. Report a read that gave nothing with `fail`."
             )
-        sensor, position, wanted = self._loop.sensor, self._loop.positions[0].cpu().numpy(), self.shape
-        space, is_as_wanted = sensor.space, box == asked and crop.shape[:2] == wanted
         misreads.check_inside(box, size)
-        if not resample and not is_as_wanted:
-            misreads.check_shape(box, crop, np.diff(space.pixel_edges(position, size)[0])[0], size)
-        frame = tuple(space.framed(np.array(size)).tolist())
-        is_rescaled = crop.shape[:2] != (box.height, box.width)
-        holds_asked = overlap(box, asked) == asked.height * asked.width
-        departs = is_rescaled and space.is_other_resolution(
+        sensor, position, wanted = self._loop.sensor, self._loop.positions[0].cpu().numpy(), self.shape
+        if not resample and (box, crop.shape[:2]) != (asked, wanted):
+            pitch = np.diff(sensor.space.pixel_edges(position, self._read_size)[0])[0]
+            misreads.check_shape(box, crop, pitch * size[0] / self._read_size[0], size)
+        departs = crop.shape[:2] != (box.height, box.width) and sensor.space.is_other_resolution(
             crop.shape[0] * asked.height, wanted[0] * box.height
         )
-        if holds_asked and not is_rescaled:
-            crop = crop[asked._replace(top=asked.top - box.top, left=asked.left - box.left).slices]
-        elif not is_as_wanted or frame != size:
-            position = misreads.position_of(box, asked, position, space, size)
-            crop = misreads.resampled(crop, box, space.pixel_edges(position, size))
-            size = frame  # the crop is now in those pixels
-        glimpse = sensor.sense([crop], position[None], np.array([size]))[0]
+        holds_asked, form = (
+            overlap(box, asked) == asked.height * asked.width,
+            (crop.dtype.name, crop.shape[2]),
+        )
         departures = ("resolution",) * departs + ("another box",) * (not holds_asked)
+        read = self._loop.propose()[0] if box == asked else rescaled_box(box, size, self._read_size)
+        crop, position, frame = self._fitted(crop, box, read, position, holds_asked)
+        where = [crop], position[None], np.array([frame])
+        glimpse, plain = (
+            sensor.sense(*where)[0],
+            None if sensor.plain is sensor else sensor.plain.sense(*where)[0],
+        )
         if gaps:
             warn("A read holds NaN or nodata. The model sees the training images' mean there.")
-        self._replay(Read(box, tuple(position.tolist()), glimpse, departures, bool(gaps > 0.5)))
+        self._replay(Read(read, tuple(position.tolist()), glimpse, departures, bool(gaps > 0.5), form, plain))
 
     def fail(self, box: Box) -> None:
         """Report that the box that `next` gave could not be read. It is paid for, but uses no step.
@@ -119,15 +124,16 @@ class Episode:
         asked = self._proposed()
         if as_box(box) != asked:
             raise UsageError(f"The episode asked for {asked}, not {box}. Report the box that `next` gives.")
-        self._replay(Read(asked, tuple(self._loop.positions[0].tolist()), None, ("failed read",)))
+        self._replay(
+            Read(self._loop.propose()[0], tuple(self._loop.positions[0].tolist()), None, ("failed read",))
+        )
 
     @property
     def trace(self) -> Trace:
         """The trace so far."""
         if self._loop.has_stepped:
-            return replace(
-                self._loop.traces()[0], without_data=[read.box for read in self._reads if read.lacks_data]
-            )
+            blank = [read.box for read in self._reads if read.lacks_data]
+            return at_size(replace(self._loop.traces()[0], without_data=blank), self._size)
         if self.done:
             raise UsageError("There is no trace: the reads failed before the first glimpse.")
         raise UsageError("There is no trace before the first glimpse. Go on with `next` and `observe`.")
@@ -139,7 +145,29 @@ class Episode:
     def _proposed(self) -> Box:
         if self.done:
             raise UsageError("The episode is over. Check `episode.done`, and read `episode.trace`.")
-        return self._loop.propose()[0]
+        return rescaled_box(self._loop.propose()[0], self._read_size, self._size)
+
+    def _fitted(
+        self, crop: Pixels, box: Box, read: Box, position: Ints, holds_asked: bool
+    ) -> tuple[Pixels, Ints, tuple[int, int]]:
+        """The crop as the sensor takes it, its position, and the size of the scene that it is then from.
+
+        `box` is where the crop lies in the caller's pixels, and `read` is that in the model's.
+        """
+        space, size, asked = self._loop.sensor.space, self._read_size, self._loop.propose()[0]
+        frame = tuple(space.framed(np.array(size)).tolist())
+        if self._size == size and holds_asked and crop.shape[:2] == (box.height, box.width):
+            return (
+                crop[asked._replace(top=asked.top - box.top, left=asked.left - box.left).slices],
+                position,
+                size,
+            )
+        if self._size == size == frame and (box, crop.shape[:2]) == (asked, self.shape):
+            return crop, position, size
+        position = misreads.position_of(read, asked, position, space, size)
+        rows, columns = space.pixel_edges(position, size)
+        edges = rows * self._size[0] / size[0], columns * self._size[1] / size[1]
+        return misreads.resampled(crop, box, edges), position, frame
 
     def _replay(self, read: Read) -> None:
         loop = self._loop
@@ -147,7 +175,17 @@ class Episode:
         if read.glimpse is None:
             loop.fail(positions, [read.box])
         else:
-            loop.take(read.glimpse[None].to(positions.device), positions, [read.box])
+            glimpses = read.glimpse[None].to(positions.device)
+            plain = (
+                glimpses
+                if loop.sensor.plain is loop.sensor
+                else None
+                if read.plain is None
+                else read.plain[None]
+            )
+            if read.form:
+                loop.note_forms([read.form])
+            loop.take(glimpses, plain if read.form else None, positions, [read.box])
         loop.depart(*read.departures)
         self._reads.append(read)
         self._has_asked = False

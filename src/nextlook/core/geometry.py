@@ -14,9 +14,10 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from nextlook.core.boxes import Box, box_centres
-from nextlook.core.retina import Retina, paint_retinas
+from nextlook.core.retina import UNSEEN, Retina, cell_map, paint_retinas
 from nextlook.core.space import Floats, Ints, Picture, Resize, Space
 from nextlook.errors import UsageError, warn
+from nextlook.portable.grid import stretched, windows_at
 
 MAX_POSITIONS = 65_536
 MAX_SCALES = 6
@@ -130,20 +131,13 @@ class Geometry(Space):
         side = self.footprint if scale is None else self.glimpse * 2**scale
         if side == self.glimpse:  # which lies on the canvas
             return np.concatenate([positions, np.full_like(positions, side)], axis=-1)
-        corner = positions - (side - self.glimpse) // 2
-        start = corner.clip(min=0)
-        end = np.minimum(corner + side, (self.height, self.width))
-        return np.concatenate([start, end - start], axis=-1)
+        return windows_at(positions, self.glimpse, side, self.canvas)
 
     def boxes(
         self, positions: NDArray[np.int64], sizes: NDArray[np.int64], scale: int | None = None
     ) -> NDArray[np.int64]:
         """Those windows (..., 4), rounded outwards, in scenes of sizes (..., 2)."""
-        canvas, windows = np.array(self.canvas), self.windows(positions, scale)
-        corner, extent = windows[..., :2], windows[..., 2:]
-        start = corner * sizes // canvas
-        end = -(-(corner + extent) * sizes // canvas)
-        return np.concatenate([start, end - start], axis=-1)
+        return stretched(self.windows(positions, scale), self.canvas, sizes)
 
     def candidates(self, history: Ints, sizes: Ints) -> Ints:
         return _cells(self)[None]
@@ -202,6 +196,16 @@ class Geometry(Space):
         if self.retina:
             return glimpses[:, None, : self.retina.fovea]
         return glimpses[:, 0] if self.scales > 1 else glimpses
+
+    def sharp_pixels(self) -> Ints:
+        """Which pixels (height, width) of a footprint, counted row by row, its `sharp_part` is."""
+        if self.retina:
+            cells = cell_map(self.retina, self.glimpse).ravel()
+            return np.where(cells == UNSEEN, len(cells), cells).argsort(kind="stable")[
+                None, : self.retina.fovea
+            ]
+        lines = self.margin(self.scales - 1) + np.arange(self.glimpse)
+        return lines[:, None] * self.footprint + lines
 
     def reads_whole(self, steps: int) -> bool:
         return self.whole
@@ -326,12 +330,3 @@ class Grid(nn.Module):
     def centres(self, height: int, width: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Where the rows and the columns of glimpses are centred in a scene of this size."""
         return self.geometry.map_centres((height, width))
-
-
-def as_grid(space: Space, what: str) -> Geometry:
-    """For `what`, which works on a grid alone."""
-    if not isinstance(space, Geometry):
-        raise UsageError(
-            f"{what} needs a model that looks at a grid, and this one has a {type(space).__name__}."
-        )
-    return space

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from nextlook.core.boxes import Box
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.preprocessing import Preprocessing
-from nextlook.core.scene import Scene
-from nextlook.core.seeds import Seeds, splitmix
+from nextlook.core.scene import Crop, Scene
+from nextlook.core.seeds import Seeds
 from nextlook.core.space import Ints, Space
+from nextlook.core.task import Task
 from nextlook.errors import UsageError
+from nextlook.portable.grid import splitmix
 
 First = Literal["random", "learned"]  # who chooses the first glimpse
 Beliefs = NDArray[np.float32]  # (batch, classes), probabilities
@@ -53,7 +55,7 @@ class Sensor(nn.Module, ABC):
         return self.space.boxes(positions, sizes)
 
     @abstractmethod
-    def sense(self, crops: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
+    def sense(self, crops: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         """Glimpses (batch, ...) from the pixels of those boxes, and from nothing else."""
 
     def read(self, scenes: Sequence[Scene], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
@@ -71,6 +73,13 @@ class Sensor(nn.Module, ABC):
     def windows(self, scenes: Sequence[Scene], positions: NDArray[Any], shape: tuple[int, int]) -> Tensor:
         """In a pyramid, normalised pixels (batch, n, *shape, channels) from positions (batch, n, 3)."""
         raise UsageError("This loss asks for the windows of a pyramid, and its method has another space.")
+
+    def pixels_in(self, glimpses: Tensor) -> NDArray[np.float32]:
+        """The sharp pixels (batch, height, width, channels) in its glimpses (batch, ...)."""
+        pixels = self.space.sharp_part(glimpses.cpu().numpy())
+        if pixels.ndim == 4 and pixels.shape[-1] == self.channels:
+            return pixels
+        return pixels.reshape(len(pixels), 1, -1, 1).repeat(self.channels, axis=-1)  # a user's own form
 
     def conceal(self, overviews: Tensor, regions: Sequence[Box]) -> Tensor:
         """Overviews (batch, ...) with nothing of those regions left in them, in a space that has any."""
@@ -246,6 +255,7 @@ class Agent(nn.Module):
 
     observer: Observer
     policy: Policy
+    task: Task  # of a method, once it is built
 
     def __init__(self, sensor: Sensor, device: torch.device | None = None) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """The one glimpse loop. Evaluation, `look` and live episodes all step it."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import starmap
 
 import numpy as np
@@ -8,18 +9,21 @@ import torch
 from torch import Tensor
 
 from nextlook.core.boxes import Box
-from nextlook.core.calibration import Calibration, at_true_frequencies, tempered
+from nextlook.core.calibration import at_true_frequencies
 from nextlook.core.constraints import Constraints
-from nextlook.core.familiarity import appearance
 from nextlook.core.interfaces import Agent, Beliefs, Choice, Sensor, Situation
 from nextlook.core.options import EpisodeOptions, has_stop_rule
 from nextlook.core.policies import check_choice
-from nextlook.core.recorder import Recorder, shared_box
+from nextlook.core.recorder import Recorder, Terms, shared_box
 from nextlook.core.scene import Scene
 from nextlook.core.space import Ints
-from nextlook.core.stopping import budget_of, stop_rules
+from nextlook.core.stopping import budget_of, stop_rule
 from nextlook.core.trace import Trace
 from nextlook.errors import UnreadableImageError, UsageError
+from nextlook.portable.familiarity import appearance
+from nextlook.portable.promises import tempered
+
+_name_of = cache(lambda dtype: dtype.name)  # which NumPy works out afresh, slowly
 
 
 class Loop:
@@ -31,36 +35,33 @@ class Loop:
     def __init__(
         self,
         agent: Agent,
-        budget: int,
-        classes: list[str],
+        terms: Terms,
         sizes: Sequence[tuple[int, int]],
         seeds: Sequence[int],
         options: EpisodeOptions,
-        calibration: Calibration | None = None,
         completions: int = 0,
-        repeats: Sequence[int] = (),
-        describes: bool = False,
     ) -> None:
-        self._repeats = repeats
-        self._describes = describes or bool(calibration and calibration.familiarity)
-        self._agent = agent
+        self._agent, self._terms, calibration = agent, terms, terms.calibration
         self._observer, self._policy, self._sensor = agent.observer, agent.policy, agent.sensor
-        self._rules, self._budget = stop_rules(options, calibration), budget_of(options, budget)
+        self._rule, self._budget = (
+            stop_rule(options, terms.task, calibration),
+            budget_of(options, terms.budget),
+        )
+        self._inspects = terms.inspector is not None
         self._may_settle = (
             agent.policy.may_stop and options.stop_early and not (has_stop_rule(options) or calibration)
         )
-        self._may_stop_early = bool(self._rules) or options.min_gain is not None or self._may_settle
+        self._may_stop_early = bool(self._rule) or options.min_gain is not None or self._may_settle
         self._forbidden = options.forbidden
         for size in set(sizes):
             agent.sensor.space.check_size(size)
         self._sizes = np.array(sizes, dtype=np.int64)
         self._seeds = np.array(seeds, dtype=np.uint64)
         self._completions = completions
-        self._calibration = calibration
         with torch.no_grad():
             self._state = agent.observer.start(len(sizes))
             log_prior = agent.observer.log_belief(self._state[:1])[0].cpu().numpy()
-        self._recorder = Recorder(agent, classes, self._sizes, seeds, options, calibration, log_prior)
+        self._recorder = Recorder(agent, terms, self._sizes, seeds, options, log_prior)
         self._constraints = Constraints(agent, options, self._sizes)
         self._pending: Choice | None = None
         self._preliminary = agent.policy.preliminary  # until it is read
@@ -108,9 +109,16 @@ class Loop:
         return list(starmap(shared_box, boxes.tolist()))
 
     @torch.no_grad()
-    def take(self, glimpses: Tensor, positions: Tensor, boxes: list[Box]) -> None:
-        """Take in glimpses (running, ...), which may come from other positions than the proposed ones."""
-        self._take(glimpses, positions, positions.cpu().numpy(), np.array(boxes))
+    def take(self, glimpses: Tensor, plain: Tensor | None, positions: Tensor, boxes: list[Box]) -> None:
+        """Take in glimpses (running, ...), which may come from other positions than the proposed ones.
+
+        `plain` are the same reads by `Sensor.plain`, if they are known.
+        """
+        self._take(glimpses, plain, positions, positions.cpu().numpy(), np.array(boxes))
+
+    def note_forms(self, forms: list[tuple[str, int]]) -> None:
+        """The type and the number of channels in which each scene's pixels come."""
+        self._recorder.forms = forms
 
     def fail(self, positions: Tensor, boxes: list[Box]) -> None:
         """These reads gave nothing. They are paid for, and no box centred in one is asked for again."""
@@ -132,18 +140,30 @@ class Loop:
     @torch.no_grad()
     def run(self, scenes: Sequence[Scene]) -> list[Trace]:
         """Step to the end on scenes that are at hand."""
+        self.note_forms([(_name_of(scene.dtype), scene.shape[2]) for scene in scenes])
         sensor = None
         while not self.done:
             if sensor is not self.sensor:
                 read = (sensor := self.sensor)._reader(scenes, self._sizes)
+                read_plain = None if sensor.plain is sensor else sensor.plain._reader(scenes, self._sizes)
             places = (positions := self.positions).cpu().numpy()
-            self._take(read(self.running, places), positions, places, None)
+            glimpses = read(self.running, places)
+            self._take(
+                glimpses, read_plain(self.running, places) if read_plain else glimpses, positions, places
+            )
         return self.traces()
 
     def traces(self) -> list[Trace]:
         return self._recorder.traces(self._constraints.unit, self._may_stop_early)
 
-    def _take(self, glimpses: Tensor, positions: Tensor, places: Ints, boxes: Ints | None) -> None:
+    def _take(
+        self,
+        glimpses: Tensor,
+        plain: Tensor | None,
+        positions: Tensor,
+        places: Ints,
+        boxes: Ints | None = None,
+    ) -> None:
         """`places` are the positions as an array."""
         choice, running, observer, sensor = self._decide(), self.running, self._observer, self.sensor
         self._pending = None
@@ -156,19 +176,21 @@ class Loop:
             return
         if positions is not choice.positions:
             for row in (positions != choice.positions).any(dim=1).nonzero()[:, 0].tolist():
-                self._constraints.ban(
-                    int(running[row]), choice.positions[row]
-                )  # or it would be asked for again
+                self._constraints.ban(int(running[row]), choice.positions[row])  # lest it be asked again
         if self._forbidden and sensor.space.is_overview(places).any():
-            glimpses = sensor.conceal(glimpses, self._forbidden)
+            plain = glimpses = sensor.conceal(glimpses, self._forbidden)
+        if self._inspects and plain is not None:
+            self._recorder.add_pixels(running, sensor.pixels_in(plain))
+            # An overview is judged alone, since it does not depend on the policy.
+            self._inspects = self.has_stepped or not sensor.space.is_overview(places)[0]
         self._memory, self._glimpses = choice.memory, glimpses
         self._state = observer.update(self._state, glimpses, positions)
         history = np.concatenate([self._history.cpu().numpy(), places[:, None]], axis=1)  # torch's is slower
         self._history = torch.from_numpy(history).to(positions.device)
         self._log_belief = observer.log_belief(self._state)
         log_belief = self._log_belief.cpu()
-        belief = self._calibrated(np.exp(at_true_frequencies(log_belief, self._repeats).numpy()))
-        looks = appearance(glimpses.cpu().numpy(), sensor.preprocessing) if self._describes else None
+        belief = self._probabilities(log_belief)
+        looks = appearance(glimpses.cpu().numpy(), sensor.preprocessing) if self._terms.describes else None
         self._recorder.add_step(running, places, choice, belief, log_belief, looks)
         self._drop_stopped(belief)
         self._drop_stuck()
@@ -197,20 +219,21 @@ class Loop:
             check_choice(choice, self._agent, situation)
         return choice
 
-    def _calibrated(self, belief: Beliefs) -> Beliefs:
-        """Probabilities (running, classes). Policies go by the state, so calibration moves no glimpse."""
-        if self._calibration is None:
+    def _probabilities(self, log_belief: Tensor) -> Beliefs:
+        """(running, classes). Policies go by the state, so calibration moves no glimpse."""
+        terms = self._terms
+        belief = terms.task.probabilities(at_true_frequencies(log_belief, terms.repeats).numpy())
+        if terms.calibration is None:
             return belief
-        return tempered(belief, self._calibration.temperatures[self._recorder.steps])
+        return tempered(belief, terms.calibration.temperatures[self._recorder.steps])
 
     def _drop_stopped(self, belief: Beliefs) -> None:
-        reasons: list[str | None] = ["budget" if self._recorder.steps >= self._budget else None] * len(
-            self.running
-        )
-        for rule in self._rules:
-            for row in np.flatnonzero(rule.stops(belief, self._recorder.steps)).tolist():
-                reasons[row] = rule.reason
-        self._drop(reasons)
+        steps, rule = self._recorder.steps, self._rule
+        reason = "budget" if steps >= self._budget else None
+        if rule:
+            self._drop([rule.reason if stops else reason for stops in rule.stops(belief, steps).tolist()])
+        elif reason:
+            self._drop([reason] * len(self.running))
 
     def _drop_stuck(self) -> None:
         """Constrain the next choice now: whether an episode is over depends on what is left to choose."""

@@ -1,10 +1,12 @@
 """What a user may set for one episode."""
 
+import functools
+import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from nextlook.core.interfaces import First
 from nextlook.errors import UsageError
 
 MAX_FORBIDDEN = 10_000
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +35,8 @@ class EpisodeOptions:
         travel_cost: What one pixel between two boxes' centres costs. By default 0, or as in calibration.
             A policy with a score map then chooses by score per cost.
         forbidden: Boxes that no read may touch.
+        pixel_size: The metres across one of the scene's pixels, where its file does not say. A scene with
+            another pixel size than the training scenes' is read at theirs.
 
     >>> options = EpisodeOptions(steps=2, forbidden=[Box(0, 0, 12, 8)])
     >>> [box.left >= 8 for box in model.look(images[0], options=options).boxes]
@@ -47,11 +54,13 @@ class EpisodeOptions:
     read_cost: float | None = None
     travel_cost: float | None = None
     forbidden: Sequence[Box] = ()
+    pixel_size: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "forbidden", _as_regions(self.forbidden))
         _check_amount("'read_cost'", self.read_cost, may_be_zero=False)
         _check_amount("'travel_cost'", self.travel_cost)
+        _check_amount("'pixel_size'", self.pixel_size, may_be_zero=False)
         _check_amount("'min_gain'", self.min_gain)
         if self.first not in (None, *get_args(First)):
             raise UsageError(f"The first glimpse is 'random' or 'learned', not {self.first!r}.")
@@ -83,16 +92,21 @@ def without_stopping(options: EpisodeOptions) -> EpisodeOptions:
     return replace(options, stop_at=None, min_gain=None, stop_early=False)
 
 
-def options_among(arguments: Mapping[str, Any]) -> EpisodeOptions:
-    """A call's `options`, overridden by each argument that names an option and is not its default."""
-    options = arguments["options"]
-    if not isinstance(options, EpisodeOptions | None):
-        raise UsageError(f"`options` must be a `nextlook.EpisodeOptions`, not {type(options).__name__}.")
-    usual = vars(_USUAL)
-    if all(arguments.get(name, value) is value for name, value in usual.items()):
-        return options or _USUAL
-    given = vars(EpisodeOptions(**{name: arguments[name] for name in usual if name in arguments}))
-    return replace(options or _USUAL, **{name: given[name] for name in usual if given[name] != usual[name]})
+def takes_options(verb: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The verb gets just `options`, overridden by each keyword that was given and names one of its fields."""
+    names = inspect.signature(verb).parameters.keys() & vars(USUAL_OPTIONS).keys()
+
+    @functools.wraps(verb)
+    def call(*arguments: Any, **keywords: Any) -> Result:
+        if not isinstance(options := keywords.get("options"), EpisodeOptions | None):
+            raise UsageError(f"`options` must be a `nextlook.EpisodeOptions`, not {type(options).__name__}.")
+        if given := {
+            name: value for name in names & keywords.keys() if (value := keywords.pop(name)) is not None
+        }:
+            keywords["options"] = replace(options or USUAL_OPTIONS, **given)
+        return verb(*arguments, **keywords)
+
+    return call
 
 
 def _as_regions(regions: Any) -> tuple[Box, ...]:
@@ -114,4 +128,4 @@ def _check_amount(name: str, value: Any, may_be_zero: bool = True) -> None:
         raise UsageError(f"{name} must be {'0 or more' if may_be_zero else 'above 0'}, not {value!r}.")
 
 
-_USUAL = EpisodeOptions()
+USUAL_OPTIONS = EpisodeOptions()

@@ -11,8 +11,9 @@ from torch import Tensor
 from nextlook.core import seeds
 from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Agent, Choice, First, Observer, Policy, Sensor, Situation
-from nextlook.core.space import Space
+from nextlook.core.space import Ints, Space
 from nextlook.errors import UsageError
+from nextlook.portable.grid import splitmix
 
 
 def random_start(grid: Grid, situation: Situation) -> Choice:
@@ -92,13 +93,21 @@ class RandomPolicy(Policy):
         self.space = space
 
     def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
-        candidates, is_open = self.space.open_candidates(situation.history.cpu().numpy(), situation.sizes)
-        if situation.step == 0:
-            rank = seeds.first_cells(situation.seeds, is_open.sum(axis=1)).numpy()
-            chosen = (is_open.cumsum(axis=1) <= rank[:, None]).sum(axis=1)
-        else:
-            chosen = (is_open * seeds.uniform(situation.step_seeds, is_open.shape[1]).numpy()).argmax(axis=1)
-        return Choice(situation.history.new_tensor(candidates[np.arange(len(chosen)), chosen]))
+        history = situation.history
+        chosen = random_candidates(self.space, history.cpu().numpy(), situation.sizes, situation.seeds)
+        return Choice(history.new_tensor(chosen))
+
+
+def random_candidates(space: Space, history: Ints, sizes: Ints, episodes: seeds.Seeds) -> Ints:
+    """An unread position (batch, axes) for each episode, by its seed."""
+    candidates, is_open = space.open_candidates(history, sizes)
+    if step := history.shape[1]:
+        lots = seeds.uniform(splitmix(episodes, step + 1), is_open.shape[1]).numpy()
+        chosen = (is_open * lots).argmax(axis=1)
+    else:
+        rank = seeds.first_cells(episodes, is_open.sum(axis=1)).numpy()
+        chosen = (is_open.cumsum(axis=1) <= rank[:, None]).sum(axis=1)
+    return candidates[np.arange(len(chosen)), chosen]
 
 
 class FixedPolicy(Policy):

@@ -151,6 +151,10 @@ class Pyramid(Space):
     def reads_whole(self, steps: int) -> bool:
         return steps == 1
 
+    @property
+    def levels_read(self) -> tuple[int, ...]:
+        return self.levels
+
     def as_options(self) -> dict[str, Any]:
         return {"glimpse": self.patch}
 

@@ -1,6 +1,7 @@
 """What the loop writes down, and the traces made from it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -10,13 +11,36 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.boxes import Box
-from nextlook.core.calibration import Calibration, in_label_set
+from nextlook.core.calibration import Calibration
 from nextlook.core.interfaces import Agent, Beliefs, Choice, Sensor
 from nextlook.core.options import EpisodeOptions, costs_of
 from nextlook.core.space import Ints
+from nextlook.core.task import Task
 from nextlook.core.trace import Trace
+from nextlook.portable import familiarity, promises
+from nextlook.portable.held import Inspector
 
 shared_box = lru_cache(4096)(Box)  # a batch reads the same few again and again, and making one is slow
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a model brings to each of its episodes, beside its agent."""
+
+    task: Task
+    budget: int
+    calibration: Calibration | None = None
+    repeats: Sequence[int] = ()  # see `at_true_frequencies`
+    inspector: Inspector | None = None  # without one, no scene is held
+    describes: bool = False  # whether traces have an `appearance`
+    draw: Callable[[Trace], bytes] | None = None  # a trace's picture, for notebooks
+
+
+class _Pixels(NamedTuple):
+    """Those (episodes, height, width, channels) of one step, that the inspector will see."""
+
+    episodes: Ints
+    pixels: NDArray[np.float32]
 
 
 class _Reads(NamedTuple):
@@ -50,17 +74,18 @@ class Recorder:
     def __init__(
         self,
         agent: Agent,
-        classes: list[str],
+        terms: Terms,
         sizes: Ints,
         seeds: Sequence[int],
         options: EpisodeOptions,
-        calibration: Calibration | None,
         log_prior: NDArray[np.float32],
     ) -> None:
-        self._agent, self._classes, self._options, self._calibration = agent, classes, options, calibration
+        self._agent, self._terms, self._options = agent, terms, options
         self._sizes, self._seeds, self._log_prior = sizes, seeds, log_prior
         self._reads: list[_Reads] = []
         self._steps: list[_Step] = []
+        self._pixels: list[_Pixels] = []
+        self.forms: list[tuple[str, int]] = []  # each scene's type and channels, as they came
         self.departures: list[str] = []  # from the episodes of calibration, beyond what the options show
         self.stop_reasons: dict[int, str] = {}
 
@@ -92,100 +117,129 @@ class Recorder:
         others = (None if each is None else each.cpu().numpy() for each in (choice.scores, imagined))
         self._steps.append(_Step(running, positions, belief, log_belief.numpy(), appearance, *others))
 
+    def add_pixels(self, running: Ints, pixels: NDArray[np.float32]) -> None:
+        """Where reads differ in shape, those like the first stand for all."""
+        if not self._pixels or pixels.shape[1:] == self._pixels[0].pixels.shape[1:]:
+            self._pixels.append(_Pixels(running, pixels))
+
     def traces(self, score_unit: str | None, may_stop_early: bool) -> list[Trace]:
-        agent, calibration, reads, steps = self._agent, self._calibration, self._reads, self._steps
-        policy, costs, sizes = agent.policy, costs_of(self._options), list(map(tuple, self._sizes.tolist()))
-        gist = None if policy.preliminary is None else policy.preliminary.gist
-        has_maps = policy.score_grid is not None or policy.unit is not None
-        centres = {size: agent.score_space.map_centres(size) for size in set(sizes) if has_maps}
-        lapsed = {
-            size: [*dict.fromkeys(self.departures + calibration.lapses(self._options, size))]
-            if calibration
-            else []
-            for size in set(sizes)
-        }
-        read_counts, step_counts = (
-            np.bincount(np.concatenate([each.episodes for each in record]), minlength=len(sizes)).tolist()
-            for record in (reads, steps)
-        )
+        reads, steps, sizes = self._reads, self._steps, list(map(tuple, self._sizes.tolist()))
+        shared, by_size = self._shared(score_unit), {size: self._by_size(size) for size in set(sizes)}
         places, kinds = self._table(reads, "positions"), [read.kind for read in reads]
         routes, pixels, paid = self._boxes_pixels_and_costs(places)
         failed, preliminary = (
             [at for at, each in enumerate(kinds) if each == kind] for kind in ("failed", "preliminary")
         )
+        preliminary = [] if shared["gist_size"] else preliminary
         positions, beliefs, log_beliefs = (
             self._table(steps, name) for name in ("positions", "belief", "log_belief")
         )
         looks = None if steps[0].appearance is None else self._table(steps, "appearance").cumsum(axis=1)
         scores, completions = self._columns("scores"), self._columns("completions")
-        unfamiliar: list[Any] = [None] * len(sizes)
-        if calibration and (familiar := calibration.familiarity) and looks is not None:
-            unfamiliar = (familiar.distances(looks[:, -1]) > familiar.limit).tolist()
-        shared: dict[str, Any] = {
-            "classes": self._classes,
-            "gist_size": None if gist is None else gist.space.canvas,
-            "score_unit": score_unit,
-            "_score_space": agent.score_space,
-            "read_cost": costs.read,
-            "travel_cost": costs.travel,
-            "calibrated": calibration is not None,
-            "starts_at_random": policy.first == "random",
-        }
+        read_counts, step_counts = self._counts(reads), self._counts(steps)
+        held, unfamiliar = self._held(), self._unfamiliar(looks)
+
+        def made(values: list[Any]) -> list[Any]:
+            return [each for at, each in enumerate(values) if at not in failed] if failed else values[:]
 
         def trace(episode: int) -> Trace:
             count, taken, size = read_counts[episode], step_counts[episode], sizes[episode]
             route, reason = routes[episode][:count], self.stop_reasons.get(episode)
-            probabilities, is_unfamiliar = (
-                beliefs[episode, :taken].copy(),
-                unfamiliar[episode] if reason else None,
-            )
-
-            def made(values: list[Any]) -> list[Any]:
-                return (
-                    [each for at, each in enumerate(values[:count]) if at not in failed]
-                    if failed
-                    else values[:count]
-                )
-
+            probabilities, (centres, lapsed) = beliefs[episode, :taken].copy(), by_size[size]
             return Trace(
                 **shared,
+                **self._promised(probabilities[-1], bool(reason), lapsed, unfamiliar[episode], held[episode]),
                 size=size,
                 seed=int(self._seeds[episode]),
                 boxes=made(route),
-                preliminary_positions=[tuple(places[episode, at].tolist()) for at in preliminary if not gist],
+                preliminary_positions=[tuple(places[episode, at].tolist()) for at in preliminary],
                 positions=positions[episode, :taken].copy(),
                 probabilities=probabilities,
                 log_beliefs=[self._log_prior, *log_beliefs[episode, :taken]],
-                pixels=made(pixels[episode]),
+                pixels=made(pixels[episode][:count]),
                 scores=list(scores[episode][:taken]),
-                score_centres=centres.get(size),
+                score_centres=centres,
                 completions=list(completions[episode][:taken]),
                 stop_reason=reason,
+                held=held[episode],
                 undecided=reason == "blocked" or (reason == "budget" and may_stop_early),
                 route=route,
                 failed=[route[at] for at in failed if at < count],
                 reads=paid[episode][count - 1],
-                label_set=self._label_set(probabilities[-1]) if reason and calibration else None,
-                lapsed=[*lapsed[size]],
-                guaranteed=bool(
-                    reason
-                    and calibration
-                    and calibration.has_promises
-                    and not (lapsed[size] or is_unfamiliar)
-                ),
-                unfamiliar=is_unfamiliar,
-                answer=None if calibration is None else calibration.answer(probabilities[-1]),
                 appearance=None if looks is None else looks[episode, :taken],
             )
 
         return list(map(trace, range(len(sizes))))
 
-    def _table(self, record: Sequence[_Reads | _Step], name: str) -> NDArray[Any]:
+    def _shared(self, score_unit: str | None) -> dict[str, Any]:
+        """The fields that all the traces have in common."""
+        policy, costs, terms = self._agent.policy, costs_of(self._options), self._terms
+        gist = None if policy.preliminary is None else policy.preliminary.gist
+        return {
+            "classes": list(terms.task.classes),
+            "gist_size": None if gist is None else gist.space.canvas,
+            "score_unit": score_unit,
+            "read_cost": costs.read,
+            "travel_cost": costs.travel,
+            "starts_at_random": policy.first == "random",
+            "_task": terms.task,
+            "_score_space": self._agent.score_space,
+            "_draw": terms.draw,
+        }
+
+    def _by_size(self, size: tuple[int, int]) -> tuple[Any, list[str]]:
+        """The centres of the maps' cells, and what has lapsed."""
+        agent, fitted = self._agent, self._terms.calibration
+        has_maps = agent.policy.score_grid is not None or agent.policy.unit is not None
+        return (
+            agent.score_space.map_centres(size) if has_maps else None,
+            [*dict.fromkeys(self.departures + fitted.lapses(self._options, size))] if fitted else [],
+        )
+
+    def _promised(
+        self, belief: Beliefs, has_ended: bool, lapsed: list[str], unfamiliar: bool | None, held: str | None
+    ) -> dict[str, Any]:
+        """The fields of a trace that a calibration fills."""
+        if (fitted := self._terms.calibration) is None:
+            return {}
+        has_set = has_ended and not held
+        return {
+            "calibrated": True,
+            "answer": promises.promised_answer(belief, fitted),
+            "label_set": promises.label_set(belief, fitted, self._terms.task.classes) if has_set else None,
+            "lapsed": [*lapsed],
+            "unfamiliar": unfamiliar if has_ended else None,
+            "guaranteed": has_ended and promises.is_guaranteed(fitted, bool(lapsed), unfamiliar, held),
+        }
+
+    def _held(self) -> Sequence[str | None]:
+        if (inspector := self._terms.inspector) is None or not self._pixels:
+            return [None] * len(self._sizes)
+        table = self._table(self._pixels, "pixels")  # whose zeros are no data
+        tallies = inspector.tally(table.reshape(len(table), -1, *table.shape[3:])).T.tolist()
+        facts = zip(tallies, self._counts(self._pixels), self.forms, strict=True)
+        return [inspector.why_held(tally, reads, *form) for tally, reads, form in facts]
+
+    def _unfamiliar(self, looks: NDArray[np.float32] | None) -> Sequence[bool | None]:
+        fitted = self._terms.calibration
+        if looks is None or not (fitted and (familiar := fitted.familiarity)):
+            return [None] * len(self._sizes)
+        return (familiarity.distances(looks[:, -1], familiar) > familiar.limit).tolist()
+
+    def _counts(self, record: Sequence[_Reads | _Step | _Pixels]) -> list[int]:
+        """How many entries each episode has."""
+        if len(record[-1].episodes) == len(self._sizes):
+            return [len(record)] * len(self._sizes)
+        return np.bincount(np.concatenate([each.episodes for each in record])).tolist()
+
+    def _table(self, record: Sequence[_Reads | _Step | _Pixels], name: str) -> NDArray[Any]:
         """(episodes, entries, ...), with zeros after an episode's end."""
         arrays = [getattr(each, name) for each in record]
+        if len(arrays[-1]) == len(self._sizes):
+            return np.array(arrays).swapaxes(0, 1)
         table = np.zeros((len(self._sizes), len(arrays), *arrays[0].shape[1:]), arrays[0].dtype)
         for at, (each, array) in enumerate(zip(record, arrays, strict=True)):
-            table[each.episodes if len(array) < len(table) else slice(None), at] = array
+            table[each.episodes, at] = array
         return table
 
     def _columns(self, name: str) -> list[tuple[Any, ...]]:
@@ -237,10 +291,3 @@ class Recorder:
             np.minimum(pixels, boxes[..., 2] * boxes[..., 3]).tolist(),
             costs.cumsum(axis=1).tolist(),
         )
-
-    def _label_set(self, belief: NDArray[np.float32]) -> list[str] | None:
-        if self._calibration is None or self._calibration.set_floor is None:
-            return None
-        is_member = in_label_set(belief, self._calibration.set_floor)
-        is_member[self._calibration.answer(belief)] = True
-        return [self._classes[index] for index in np.argsort(-belief, kind="stable") if is_member[index]]

@@ -13,23 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from nextlook.errors import UsageError
+from nextlook.portable.grid import splitmix
 
 Seeds = NDArray[np.uint64]
 
 COMMAND_SEED = 0  # of the episodes of `predict` and `explain`, unless they are given another
-
-
-def splitmix(seeds: ArrayLike, index: ArrayLike) -> Seeds:
-    """Output number `index`, from 0, of SplitMix64 started at `seeds`. The two broadcast.
-
-    >>> hex(splitmix(0, 0)[0])
-    '0xe220a8397b1dcdaf'
-    """
-    steps = np.atleast_1d(np.asarray(index, dtype=np.uint64)) + np.uint64(1)
-    z = np.asarray(seeds, dtype=np.uint64) + steps * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
 
 
 def derive(seed: int, *path: int) -> int:

@@ -1,7 +1,7 @@
 """The space: all that is known of what a position means."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -135,9 +135,21 @@ class Space(Schema):
         """The size over which every scene is stretched, or `None` if scenes keep their own pixels."""
         return None
 
+    @property
+    def levels_read(self) -> tuple[int, ...]:
+        """Those of a scene that its reads come from."""
+        return (0,)
+
     def framed(self, sizes: Ints) -> Ints:
-        """The sizes (..., 2) at which a model sees scenes. Those of one such size can share a batch."""
+        """The sizes (..., 2) at which a model sees scenes."""
         return sizes
+
+    def alike(self, sizes: Sequence[tuple[int, int]]) -> list[list[int]]:
+        """The indices of scenes of those sizes, in the groups that can share a batch."""
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for index, frame in enumerate(self.framed(np.array(sizes)).tolist()):
+            groups.setdefault(tuple(frame), []).append(index)
+        return [*groups.values()]
 
     # Checks
 

@@ -6,17 +6,20 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.calibration import Calibration, leads
+from nextlook.core.calibration import Calibration
 from nextlook.core.interfaces import Beliefs, StopRule
 from nextlook.core.options import EpisodeOptions
+from nextlook.core.task import Task
 from nextlook.errors import UsageError
+from nextlook.portable.promises import may_stop
 
 
 @dataclass
 class StopAtConfidence(StopRule):
-    """Stop once one class is probable enough. The threshold is the user's, and guarantees nothing."""
+    """Stop once the answer is probable enough. The threshold is the user's, and guarantees nothing."""
 
     threshold: float
+    task: Task
     reason = "confidence"
 
     def __post_init__(self) -> None:
@@ -26,7 +29,7 @@ class StopAtConfidence(StopRule):
             )
 
     def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
-        return belief.max(axis=-1) >= self.threshold
+        return self.task.is_sure(belief, self.threshold)
 
 
 @dataclass
@@ -37,13 +40,7 @@ class StopWhenCalibrated(StopRule):
     reason = "calibrated"
 
     def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
-        fitted, leaders = self.calibration, belief.argmax(axis=-1)
-        assert fitted.thresholds is not None
-        sureness = leads(belief) if fitted.sure_by == "lead" else belief.max(axis=-1)
-        is_sure = sureness >= fitted.thresholds[steps - 1]
-        if (recall := fitted.recall) is None:
-            return is_sure
-        return is_sure & ((leaders == recall.label) | (belief[:, recall.label] < recall.floors[steps - 1]))
+        return may_stop(belief, steps, self.calibration)
 
 
 def budget_of(options: EpisodeOptions, most: int) -> int:
@@ -53,11 +50,10 @@ def budget_of(options: EpisodeOptions, most: int) -> int:
     return steps
 
 
-def stop_rules(options: EpisodeOptions, calibration: Calibration | None) -> list[StopRule]:
-    """Those that end an episode early. A rule of the user's own replaces the calibrated one."""
-    early: list[StopRule] = []
+def stop_rule(options: EpisodeOptions, task: Task, calibration: Calibration | None) -> StopRule | None:
+    """What ends an episode early. A rule of the user's own replaces the calibrated one."""
     if options.stop_at is not None:
-        early = [StopAtConfidence(options.stop_at)]
-    elif calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
-        early = [StopWhenCalibrated(calibration)]
-    return early
+        return StopAtConfidence(options.stop_at, task)
+    if calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
+        return StopWhenCalibrated(calibration)
+    return None

@@ -1,16 +1,19 @@
 """The record of one episode."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core import maps, reasons
-from nextlook.core.boxes import Box, box_centres, union_areas
+from nextlook.core import reasons
+from nextlook.core.boxes import Box, box_centres, rescaled_box, union_areas
 from nextlook.core.scene import Georeference
 from nextlook.core.space import Space
+from nextlook.core.task import Answers, Task
+from nextlook.geojson import geojson_of
 
 _LEAST_SUPPORT = math.log(1.5)
 
@@ -40,6 +43,8 @@ class Trace:
             each glimpse, in the training images' units. `None` unless asked for and the method has them.
         stop_reason: "budget", "confidence" (`stop_at`), "calibrated", "gain" (`min_gain`), "settled" (the
             policy's own rule), or "blocked" when no allowed box was left. `None` while the episode runs.
+        held: Why the model would not judge the scene, in words: a dead camera, noise, a grey image or
+            another bit depth. `label` is then `None`. For an ordinary scene, this is `None`.
         undecided: The budget or the allowed boxes ran out before a stop rule was satisfied.
         route: Every box that the sensor went to, in order, with those whose read failed.
         failed: The boxes whose read failed.
@@ -57,7 +62,7 @@ class Trace:
         unfamiliar: Whether the reads are unlike those of calibration. `None` until the episode has ended,
             and if the model cannot tell: it is not calibrated, or an earlier release calibrated it.
         guaranteed: The episode has ended, `calibrate` made a promise, nothing has lapsed, and the scene is
-            not unfamiliar.
+            neither unfamiliar nor held.
         answer: The index of `label`, if a calibration chose it.
         appearance: (steps, counts), the running histograms that `unfamiliar` is judged from, where it is.
         starts_at_random: Whether chance chose the first glimpse.
@@ -84,6 +89,7 @@ class Trace:
     score_centres: tuple[NDArray[np.float64], NDArray[np.float64]] | None = field(repr=False)
     completions: list[NDArray[np.float32] | None] = field(repr=False)
     stop_reason: str | None
+    held: str | None = None
     undecided: bool = False
     route: list[Box] = field(default_factory=list, repr=False)
     failed: list[Box] = field(default_factory=list, repr=False)
@@ -102,17 +108,20 @@ class Trace:
     starts_at_random: bool = field(default=True, repr=False)
     without_data: list[Box] = field(default_factory=list, repr=False)
     georeference: Georeference | None = field(default=None, repr=False)
-    _score_space: Space | None = field(default=None, repr=False)
+    _task: Task = field(repr=False)
+    _score_space: Space = field(repr=False)
+    _draw: "Callable[[Trace], bytes] | None" = field(default=None, repr=False)
+    _as_read: "Trace | None" = field(default=None, repr=False)  # if the scene was read at another size
 
     @property
-    def label(self) -> str:
-        """The most probable class after the last glimpse, unless a promised recall names its own."""
-        return self.classes[label_index(self)]
+    def label(self) -> str | None:
+        """The most probable class after the last glimpse, or that of a promised recall. `None` if `held`."""
+        return None if self.held else self._task.label(answer_of(self))
 
     @property
     def probability(self) -> float:
-        """The probability of `label`."""
-        return float(self.probabilities[-1, label_index(self)])
+        """The probability of `label`. It means nothing if the scene is `held`."""
+        return float(self._task.chance(self.probabilities[-1], answer_of(self)))
 
     @property
     def steps(self) -> int:
@@ -151,8 +160,10 @@ class Trace:
     def evidence(self) -> list[Box]:
         """The boxes that decided the answer, strongest first: each raised its odds by half or more.
 
-        It is empty if the answer rests on having found nothing.
+        It is empty if the answer rests on having found nothing, or the scene is held.
         """
+        if self.held:
+            return []
         support = log_odds_rises(self)
         ranked = np.argsort(-support, kind="stable")
         boxes = (self.boxes[step - self.steps] for step in ranked[support[ranked] >= _LEAST_SUPPORT])
@@ -161,24 +172,15 @@ class Trace:
     @property
     def geojson(self) -> dict[str, Any]:
         """The reads and the evidence: in a GeoTIFF's map coordinates, or else in pixels, as for QuPath."""
-        place = self.georeference
-        reads = [
-            maps.feature(box, "read", f"{kind} {number}", {"read": number}, place)
-            for number, (box, kind) in enumerate(zip(self.boxes, self.kinds, strict=True), start=1)
-        ]
-        evidence = [
-            maps.feature(box, "evidence", self.label, {"rank": rank, "probability": self.probability}, place)
-            for rank, box in enumerate(self.evidence, start=1)
-        ]
-        return maps.collection(reads + evidence, place)
+        return geojson_of(self)
 
     @property
     def near_ties(self) -> list[bool]:
         """For each glimpse, whether a place that is not just beside it scored within 5% of it."""
         ties, space = [False] * self.steps, self._score_space
         for step, scores in enumerate(self.scores):
-            if scores is not None and space is not None:
-                places = space.candidates(self.positions[None, :step], np.array([self.size]))[0]
+            if scores is not None:
+                places = space.candidates(self.positions[None, :step], np.array([as_read(self).size]))[0]
                 distances = space.distances(places, places[scores.argmax()])
                 ties[step] = reasons.is_near_tie(scores.ravel(), distances, self.score_unit)
         return ties
@@ -207,18 +209,42 @@ class Trace:
             )
         return sentences
 
-    def _repr_png_(self) -> bytes:
-        """For notebooks. Only they need matplotlib loaded."""
-        from nextlook.plots.notebook import picture_of_trace
-
-        return picture_of_trace(self)
+    def _repr_png_(self) -> bytes | None:
+        """For notebooks."""
+        return None if self._draw is None else self._draw(self)
 
 
-def label_index(trace: Trace) -> int:
-    return int(trace.probabilities[-1].argmax()) if trace.answer is None else trace.answer
+def answer_of(trace: Trace) -> Answers:
+    """In its task's form, and even if the scene is held."""
+    return trace._task.decide(trace.probabilities[-1]) if trace.answer is None else np.array(trace.answer)
 
 
 def log_odds_rises(trace: Trace) -> NDArray[np.float64]:
     """How much each glimpse (steps,) raised the log-odds of the final answer."""
-    logs, label = np.array(trace.log_beliefs, np.float64), label_index(trace)
-    return np.diff(logs[:, label] - np.logaddexp.reduce(np.delete(logs, label, axis=1), axis=1))
+    return np.diff(trace._task.log_odds(np.array(trace.log_beliefs), answer_of(trace)))
+
+
+def as_read(trace: Trace) -> Trace:
+    """In the pixels that its positions refer to: those of the scene at the model's pixel size."""
+    return trace._as_read or trace
+
+
+def at_size(trace: Trace, size: tuple[int, int]) -> Trace:
+    """In the pixels of a scene of this size, which was read at the trace's."""
+    if size == trace.size:
+        return trace
+    down, across = (own / read for own, read in zip(size, trace.size, strict=True))
+    moved: dict[str, Any] = {
+        name: [rescaled_box(box, trace.size, size) for box in getattr(trace, name)]
+        for name in ("boxes", "route", "failed", "without_data")
+    }
+    centres = trace.score_centres
+    return replace(
+        trace,
+        **moved,
+        size=size,
+        pixels=[min(count, box[2] * box[3]) for count, box in zip(trace.pixels, moved["boxes"], strict=True)],
+        score_centres=centres and (centres[0] * down, centres[1] * across),
+        travel_cost=trace.travel_cost / across,
+        _as_read=trace,
+    )

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nextlook.core.boxes import Box
-from nextlook.core.preprocessing import white_of
 from nextlook.core.scene import Pixels, Scene
-from nextlook.errors import UnreadableImageError, UsageError, listed, warn
+from nextlook.errors import UnreadableImageError, listed, warn
+from nextlook.portable.units import white_of
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.scenes.images import open_scene
@@ -121,11 +121,6 @@ def class_name(label: Any) -> str:
     return unicodedata.normalize("NFC", label.decode() if isinstance(label, bytes) else str(label))
 
 
-def sorted_classes(labels: Iterable[str]) -> list[str]:
-    """Numbers first and by value, then names."""
-    return sorted(set(labels), key=lambda name: (int(name) if name.isdecimal() else float("inf"), name))
-
-
 def fingerprint(scene: Scene) -> int:
     """63 bits that identify an image by its content, wherever and under whatever name it is stored."""
     digest = blake2b(f"{scene.shape}{scene.dtype.str}".encode(), digest_size=8)
@@ -159,17 +154,6 @@ def evenly_spaced(total: int, most: int | None) -> list[int]:
     """At most `most` indices, spread out, since data is often sorted by class."""
     count = total if most is None else min(total, most)
     return [index * total // count for index in range(count)]
-
-
-MAX_CLASSES = 32_768
-
-
-def check_classes(count: int) -> None:
-    if count > MAX_CLASSES:
-        raise UsageError(
-            f"The data has {count:,} classes, and the limit is {MAX_CLASSES:,}. "
-            "Check that the labels are classes, not names or measurements."
-        )
 
 
 def strangers(splits: Splits) -> list[str]:

@@ -16,6 +16,7 @@ from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.data.splitting import set_aside
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import save
+from nextlook.portable.grid import splitmix
 from nextlook.progress import Show, quietly
 from nextlook.scenes.images import name_of, open_scene
 
@@ -92,7 +93,7 @@ def scattered(digits: NDArray[np.uint8], pieces: int, seed: int) -> NDArray[np.u
     everyone = np.arange(count)
 
     def drawn(limit: int, *purpose: int) -> NDArray[np.int64]:
-        return (seeds.splitmix(seeds.derive(seed, *purpose), everyone) % np.uint64(limit)).astype(np.int64)
+        return (splitmix(seeds.derive(seed, *purpose), everyone) % np.uint64(limit)).astype(np.int64)
 
     def somewhere(images: Any, part: tuple[int, int], whole: tuple[int, int], *purpose: int) -> Any:
         """An index to a random part of each image."""

@@ -7,14 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.core.preprocessing import white_of
-from nextlook.data.dataset import (
-    Example,
-    check_classes,
-    require_finite,
-    sorted_classes,
-    strangers,
-)
+from nextlook.core.task import check_classes, sorted_classes
+from nextlook.data.dataset import Example, require_finite, strangers
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
@@ -22,6 +16,7 @@ from nextlook.data.readers import read_data
 from nextlook.data.splitting import straddling_groups
 from nextlook.data.units import dim_type, odd_channels
 from nextlook.errors import UnreadableImageError
+from nextlook.portable.units import white_of
 from nextlook.progress import progress_bar
 from nextlook.scenes.conversions import Decoding, Tally
 from nextlook.scenes.images import name_of

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.core.seeds import splitmix
 from nextlook.data.dataset import UNSPLIT, Splits
 from nextlook.data.store import key_of
+from nextlook.portable.grid import splitmix
 
 SPLITS = ("train", "validation", "calibration", "test")
 CALIBRATED = "calibrated"  # recorded beside those: the images that `calibrate` used, from wherever

@@ -14,12 +14,13 @@ from PIL import Image
 from torch import Tensor
 
 from nextlook.core.boxes import Box
-from nextlook.core.preprocessing import Preprocessing, to_channels, to_training_units
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Pixels, Scene, Weights
 from nextlook.data.dataset import evenly_spaced, require_finite
 from nextlook.data.packing import ALIGNMENT, Compressed, Plain
 from nextlook.data.store import Index, gathered
 from nextlook.data.units import moments_of, pooled_preprocessing
+from nextlook.portable.units import to_channels, to_training_units
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.resample import block_means, in_type, resampled_in_strips, resize
 

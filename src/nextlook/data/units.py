@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nextlook.core.preprocessing import Preprocessing, white_of
+from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Pixels
+from nextlook.portable.units import white_of
 
 
 def white_and_peak(pixels: Pixels) -> tuple[float, float]:

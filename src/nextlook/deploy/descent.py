@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from nextlook.core import familiarity
 from nextlook.deploy.graphs import graph_of
 from nextlook.methods.zoom.method import Zoom
 from nextlook.methods.zoom.networks import MARGIN
@@ -50,7 +49,4 @@ def described(method: Zoom) -> dict[str, Any]:
         "scale": [each.tolist() for each in policy.scale.parameters()],
         "sure": policy.sure,
         "spare_gain": policy.spare_gain,
-        "figures": familiarity.FIGURES[1:].tolist(),
-        "marks": familiarity.MARKS[1:, 0].tolist(),
-        "most_pixels": familiarity.MOST_PIXELS,
     }

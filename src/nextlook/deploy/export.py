@@ -4,7 +4,6 @@ import copy
 import hashlib
 import json
 import os
-from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,10 @@ from torch import nn
 
 from nextlook.deploy import descent
 from nextlook.deploy.graphs import graph_of
+from nextlook.deploy.joining import joined
 from nextlook.deploy.step import INPUTS, OUTPUTS, Step
 from nextlook.errors import UsageError, listed
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.methods.gain.method import Gain
 from nextlook.methods.zoom.method import Zoom
 from nextlook.model.classifier import Classifier
@@ -40,39 +40,35 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
     out, classifier = Path(out), classifier_of(model)
     method, config = copy.deepcopy(_exportable(classifier, out)).cpu(), classifier.config
     if isinstance(method, Gain):
-        describes = bool(classifier.calibration and classifier.calibration.familiarity)
-        step = Step(method, config.repeats, describes).eval()
-        graphs, runner = {GRAPH: graph_of(step, step.example(), INPUTS, OUTPUTS)}, "grid_runner.py"
-        # The runner checks the digests, so a write that fails halfway cannot pair old weights with new names.
-        own = _grid_of(step) | {"graph": hashlib.sha256(graphs[GRAPH]).hexdigest()}
+        step = Step(
+            method, config.repeats, bool(classifier.calibration and classifier.calibration.familiarity)
+        )
+        graphs, runner = {GRAPH: graph_of(step, step.example(), INPUTS, OUTPUTS)}, "grid_runner"
+        own = _grid_of(step)
     else:
         # The exporter finds a backbone only among the modules.
         method.observer.reader.add_module("backbone", nn.ModuleList(method.sensor._networks).cpu())
-        graphs, runner = descent.graphs_of(method), "zoom_runner.py"
-        own = descent.described(method) | {
-            "graphs": {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
-            "deviation": config.preprocessing.deviation,
-            "repeats": config.repeats or 1,
-        }
+        graphs, runner = descent.graphs_of(method), "zoom_runner"
+        own = descent.described(method) | {"repeats": config.repeats or 1}
     description = {
         "nextlook_export": EXPORT_VERSION,
-        "classes": classifier.classes,
-        "white": config.preprocessing.white,
+        # The runner checks these, so a write that fails halfway cannot pair old weights with new names.
+        "graphs": {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
         "nodata": config.decoding.nodata,
-        "mean": config.preprocessing.mean,
-        "stop": config.stop.model_dump(mode="json"),
+        **config.preprocessing.model_dump(mode="json", include={"white", "mean", "deviation"}),
+        **config.model_dump(mode="json", include={"classes", "stop", "types", "ordinary"}),
         **own,
     }
-    make_folder(out)
-    atomic_write(out / DESCRIPTION, (json.dumps(description) + "\n").encode())
-    for name, content in {**graphs, RUNNER: files("nextlook.deploy").joinpath(runner).read_bytes()}.items():
-        atomic_write(out / name, content)
+    save(out / DESCRIPTION, (json.dumps(description) + "\n").encode())
+    for name, content in {**graphs, RUNNER: joined(f"nextlook.portable.{runner}").encode()}.items():
+        save(out / name, content)
 
 
 def _exportable(model: Classifier, out: Path) -> Gain | Zoom:
     config, method, calibration = model.config, model.method, model.calibration
     if not isinstance(method, Gain | Zoom) or config.own_method:
         raise UsageError(f"Only `gain` and `zoom` models can be exported, and this one is `{config.method}`.")
+    model.task.check_one_label("An export")
     if config.sensor or model.leader or (calibration and calibration.policy):
         raise UsageError("A model with parts of your own cannot be exported.")
     if model.precision != "float32":
@@ -103,5 +99,6 @@ def _grid_of(step: Step) -> dict[str, Any]:
         "tops": policy.grid.tops.tolist(),
         "lefts": policy.grid.lefts.tolist(),
         "first_scores": first_scores,
+        "sharp": geometry.sharp_pixels().tolist(),
         "state": sum(step.sizes),
     }

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from nextlook.core.calibration import at_true_frequencies
-from nextlook.core.familiarity import COUNTS, appearance
 from nextlook.core.retina import UNSEEN, cell_map
 from nextlook.methods.gain.method import Gain
+from nextlook.portable.familiarity import COUNTS, appearance
 from nextlook.sensors.backbone import BackboneSensor
 
 INPUTS = ["pixels", "position", "state"]
@@ -45,7 +45,7 @@ class Step(nn.Module):
         log_belief = observer.classifier(summary).log_softmax(dim=-1)
         scores = self.policy.scores(head.from_coverage(summary, log_belief, coverage), log_belief)
         state = torch.cat(
-            [pooled, coverage, *(each + appearance(glimpse[None], units) for each in counts)], dim=-1
+            [pooled, coverage, *(each + appearance(glimpse[None], units, torch) for each in counts)], dim=-1
         )
         return at_true_frequencies(log_belief, self.repeats).exp()[0], scores[0], state[0]
 

@@ -214,7 +214,7 @@ class Method(Agent, ABC):
     @classmethod
     def levels_read(cls, space: Space) -> tuple[int, ...]:
         """Off a grid, the levels that the cache keeps for training. Others can be read, but slowly."""
-        return space.levels if isinstance(space, Pyramid) else (0,)
+        return space.levels_read
 
     @classmethod
     def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:

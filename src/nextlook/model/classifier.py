@@ -1,5 +1,6 @@
 """A trained model as the package works on it. `Model` is its public face."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -7,28 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.core.boxes import Box
+from nextlook.core.boxes import Box, rescaled_box, widened
 from nextlook.core.calibration import Calibration
-from nextlook.core.geometry import Geometry
 from nextlook.core.interfaces import Agent, Policy
 from nextlook.core.loop import Loop
-from nextlook.core.options import EpisodeOptions, costs_of
+from nextlook.core.options import USUAL_OPTIONS, EpisodeOptions, costs_of
 from nextlook.core.policies import chosen_variant
-from nextlook.core.pyramid import Pyramid
+from nextlook.core.recorder import Terms
 from nextlook.core.scene import Scene
 from nextlook.core.space import Space
-from nextlook.core.trace import Trace
+from nextlook.core.task import Task
+from nextlook.core.trace import Trace, at_size
 from nextlook.data.splitting import SplitRecord
+from nextlook.digests import digest_of
 from nextlook.methods.base import Method
-from nextlook.model import departures
 from nextlook.model.config import ModelConfig, StopConfig
-from nextlook.model.identity import Identity, digest_of
+from nextlook.model.departures import magnified
+from nextlook.model.identity import Identity
+from nextlook.portable.held import Inspector
 from nextlook.scenes.conversions import NODATA
+from nextlook.scenes.resample import resize
+from nextlook.scenes.views import rescaled, scaled_size
 
 # Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
 _BATCH_BYTES = 64 << 20
 _MOST_EPISODES = 1024
-_USUAL = EpisodeOptions()
+_BLUR = 8  # pixels beyond its box that a read of a rescaled scene may depend on
+_QUICK_BATCH = 256
+_SLOW_BATCH = 32  # so that several processes share a few hundred large scenes evenly
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class Case:
     """A scene to classify."""
 
     scene: Scene
-    label: int
+    label: Any  # its task's target
     seed: int
     index: int = 0  # in its split
     boxes: Sequence[Box] = ()  # where its evidence is known to be
@@ -62,6 +69,19 @@ class Classifier:
         """It may hold copies of the weights, so those must not change any more."""
         return self.method._for_episodes(self.agent.policy).eval()
 
+    @cached_property
+    def _terms(self) -> Terms:
+        config, fitted = self.config, self.calibration
+        inspector = (
+            Inspector(config.preprocessing, config.ordinary, config.types) if config.ordinary else None
+        )
+        describes = self.describes or bool(fitted and fitted.familiarity)
+        return Terms(self.task, self.steps, fitted, config.repeats, inspector, describes, _picture_of)
+
+    @cached_property
+    def task(self) -> Task:
+        return self.config.task_of
+
     @property
     def space(self) -> Space:
         return self.method.sensor.space
@@ -85,15 +105,15 @@ class Classifier:
 
     @property
     def reads_whole(self) -> bool:
-        return (
-            self.space.whole
-            if isinstance(self.space, Geometry)
-            else isinstance(self.space, Pyramid) and self.steps == 1
-        )
+        return self.space.reads_whole(self.steps)
+
+    @property
+    def batch_size(self) -> int:
+        return min(self.space.batch_size, _SLOW_BATCH if self.config.backbone else _QUICK_BATCH)
 
     @property
     def is_slow(self) -> bool:
-        return self.config.backbone is not None or self.space.canvas is None
+        return self.batch_size < _QUICK_BATCH
 
     def led_by(self, policy: Policy) -> "Classifier":
         """Any guarantee lapses, unless this policy already leads."""
@@ -112,68 +132,67 @@ class Classifier:
         self,
         sizes: Sequence[tuple[int, int]],
         seeds: Sequence[int],
-        options: EpisodeOptions = _USUAL,
+        options: EpisodeOptions = USUAL_OPTIONS,
         completions: int = 0,
     ) -> Loop:
         usual, calibration = self.agent.policy, self.calibration
         leader = chosen_variant(usual, first=options.first, interpolate=options.interpolate)
         agent = self._player if leader is usual else self.method._for_episodes(leader).eval()
         options = self.resolved(options) if calibration else options
-        loop = Loop(
-            agent,
-            self.steps,
-            self.classes,
-            sizes,
-            seeds,
-            options,
-            calibration,
-            completions,
-            self.config.repeats,
-            self.describes,
-        )
+        loop = Loop(agent, self._terms, sizes, seeds, options, completions)
         if options.interpolate or leader.first != usual.first or not self._has_the_calibrated_policy():
             loop.depart("policy")
         if calibration and calibration.precision != self.precision:
             loop.depart("precision")
         return loop
 
-    def look(
-        self, scene: Scene, seed: int, options: EpisodeOptions, completions: int = 0
-    ) -> tuple[Trace, set[str]]:
-        """One episode, and the `remarks` on its scene."""
-        loop = self.loop([scene.shape[:2]], [seed], options, completions)
-        if departures.other_magnification(scene, self.config, self.space):
+    def magnified(self, size: tuple[int, int], pixel_size: float | None) -> tuple[float, str | None]:
+        """See `departures.magnified`."""
+        return magnified(size, pixel_size, self.config.pixel_size, self.space)
+
+    def scaled_loop(
+        self,
+        sizes: Sequence[tuple[int, int]],
+        seeds: Sequence[int],
+        options: EpisodeOptions,
+        magnification: tuple[float, str | None],
+        completions: int = 0,
+    ) -> Loop:
+        """On scenes at the model's pixel size. They must be of one size, if that is not their own."""
+        factor, remark = magnification
+        if factor != 1:
+            size = scaled_size(sizes[0], factor)
+            reach = _BLUR + math.ceil(factor)
+            forbidden = [widened(rescaled_box(box, sizes[0], size), reach) for box in options.forbidden]
+            sizes, options = [size] * len(sizes), replace(options, forbidden=forbidden)
+        loop = self.loop(sizes, seeds, options, completions)
+        if remark:
             loop.depart("resolution")
-        trace = loop.run([scene])[0]
+        return loop
+
+    def look(self, scene: Scene, seed: int, options: EpisodeOptions, completions: int = 0) -> Trace:
+        """One episode, with all that a user is shown of it."""
+        trace = self._run([scene], [seed], options, self._magnified(scene, options), completions)[0]
         if scene.dtype.kind == "f" and (scene.is_lazy or NODATA in scene.notes):
-            blank = [box for box in trace.evidence if departures.lacks_data(scene[box.slices])]
+            blank = [box for box in trace.evidence if np.isnan(resize(scene[box.slices], 8, 8)).mean() > 0.5]
             trace = replace(trace, without_data=blank)
-        trace = trace if scene.georeference is None else replace(trace, georeference=scene.georeference)
-        return trace, self.remarks(scene)
+        return trace if scene.georeference is None else replace(trace, georeference=scene.georeference)
 
-    def remarks(self, scene: Scene) -> set[str]:
-        """Its conversions, and how it departs from the training images."""
-        doubts = (
-            departures.other_range(scene, self.config),
-            departures.other_magnification(scene, self.config, self.space),
-        )
-        return {*scene.notes, *filter(None, doubts)}
+    def remarks(self, scene: Scene, options: EpisodeOptions = USUAL_OPTIONS) -> frozenset[str]:
+        """Its conversions, and any magnification that cannot be undone."""
+        remark = self._magnified(scene, options)[1]
+        return scene.notes | {remark} if remark else scene.notes
 
-    def play(self, cases: Sequence[Case], options: EpisodeOptions = _USUAL) -> list[Trace]:
-        """One batch of episodes. Off a grid, candidates may depend on the size, so each size goes apart."""
-        groups: dict[object, list[int]] = {}
-        for row, case in enumerate(cases):
-            groups.setdefault(self.space.canvas or case.scene.shape[:2], []).append(row)
+    def play(self, cases: Sequence[Case], options: EpisodeOptions = USUAL_OPTIONS) -> list[Trace]:
+        """One batch of episodes. Those that differ in what the space offers, or in pixel size, go apart."""
         traces: dict[int, Trace] = {}
-        for rows in groups.values():
-            scenes, seeds = [cases[row].scene for row in rows], [cases[row].seed for row in rows]
-            traces.update(
-                zip(
-                    rows,
-                    self.loop([each.shape[:2] for each in scenes], seeds, options).run(scenes),
-                    strict=True,
-                )
-            )
+        for alike in self.space.alike([case.scene.size for case in cases]) if cases else ():
+            groups: dict[tuple[float, str | None], list[int]] = {}
+            for row in alike:
+                groups.setdefault(self._magnified(cases[row].scene, options), []).append(row)
+            for magnification, rows in groups.items():
+                scenes, seeds = [cases[row].scene for row in rows], [cases[row].seed for row in rows]
+                traces.update(zip(rows, self._run(scenes, seeds, options, magnification), strict=True))
         return [traces[row] for row in range(len(cases))]
 
     def batches(self, cases: Iterable[Case], batch_size: int = 256) -> Iterator[list[Case]]:
@@ -181,16 +200,14 @@ class Classifier:
         for case in cases:
             batch.append(case)
             size += case.scene.nbytes + episode_bytes(case.scene.shape[:2])
-            if len(batch) >= min(batch_size, _MOST_EPISODES) or size >= _BATCH_BYTES * (
-                1 if self.space.canvas else 4
-            ):
+            if len(batch) >= min(batch_size, _MOST_EPISODES) or size >= _BATCH_BYTES * (1 + 3 * self.is_slow):
                 yield batch
                 batch, size = [], 0
         if batch:
             yield batch
 
     def episodes(
-        self, cases: Iterable[Case], options: EpisodeOptions = _USUAL
+        self, cases: Iterable[Case], options: EpisodeOptions = USUAL_OPTIONS
     ) -> Iterator[tuple[Case, Trace]]:
         """Any number of them, in bounded memory."""
         for batch in self.batches(cases):
@@ -205,6 +222,23 @@ class Classifier:
         weights = self.method.state_dict().items()
         return {digest_of((text, self.steps, rule), weights): is_sure for text, is_sure in policies.items()}
 
+    def _magnified(self, scene: Scene, options: EpisodeOptions) -> tuple[float, str | None]:
+        return self.magnified(scene.size, scene.pixel_size or options.pixel_size)
+
+    def _run(
+        self,
+        scenes: Sequence[Scene],
+        seeds: Sequence[int],
+        options: EpisodeOptions,
+        magnification: tuple[float, str | None],
+        completions: int = 0,
+    ) -> list[Trace]:
+        sizes, factor = [scene.size for scene in scenes], magnification[0]
+        loop = self.scaled_loop(sizes, seeds, options, magnification, completions)
+        if factor == 1:
+            return loop.run(scenes)
+        return list(map(at_size, loop.run([rescaled(scene, factor) for scene in scenes]), sizes))
+
     def _has_the_calibrated_policy(self) -> bool:
         saved = self.calibration.policy if self.calibration else None
         if self.identity is None:
@@ -217,3 +251,9 @@ class Classifier:
         candidates = space.candidates(np.zeros((1, 0, space.axes), np.int64), sizes)
         pixels = int(space.shapes(candidates[:, candidates.shape[1] // 2], sizes).prod())
         return 4 * (candidates.shape[1] * (self.steps + 4) + pixels * 128) + self.agent.sensor.working_bytes
+
+
+def _picture_of(trace: Trace) -> bytes:
+    from nextlook.plots.notebook import picture_of_trace  # only notebooks need matplotlib loaded
+
+    return picture_of_trace(trace)

@@ -1,26 +1,33 @@
 """A model's description, which is what `config.json` holds."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.core.calibration import Calibration
+from nextlook.core.interfaces import Sensor
+from nextlook.core.ordinary import Ordinary
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.schema import Schema
 from nextlook.core.space import Space
+from nextlook.core.task import Task
 from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Settings
 from nextlook.methods.registry import built_in, is_own, method_name
+from nextlook.migrations.models import RETIRED, upgraded
 from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.scenes.conversions import Decoding
 from nextlook.sensors.backbone import with_backbone
 from nextlook.sensors.patch import PatchSensor
+from nextlook.tasks import saved_task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 PixelType = Annotated[str, Field(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
 
@@ -62,7 +69,9 @@ class ModelConfig(Schema):
     format_version: int = FORMAT_VERSION
     method: str
     own_method: bool = False  # so `method` is the name of a user's class
-    classes: tuple[str, ...] = Field(min_length=2)
+    retired: bool = False  # so `method` is an earlier design of that name, which `migrations` keeps
+    classes: tuple[str, ...]
+    task: dict[str, Any] = Field(default={"name": "label"})  # its name, and any fields of its own
     geometry: dict[str, Any]  # the fields of the method's space
     preprocessing: Preprocessing
     backbone: BackboneConfig | None = None
@@ -72,19 +81,34 @@ class ModelConfig(Schema):
     known_by_index: bool = False  # some of its images, whose pixels changed from one read to the next
     types: tuple[PixelType, ...] = ()  # that its images may have had, to know a converted copy by
     repeats: tuple[PositiveInt, ...] = ()  # for each class, how often an epoch held its images, if not once
-    decoding: Decoding = Decoding(as_first_release=True)
+    decoding: Decoding = Decoding()
     columns: dict[Annotated[str, Field(pattern="^(file|label|split|group)$")], str] = Field(
         default_factory=dict
     )  # that were named
     pixel_size: PositiveFloat | None = None  # in metres, as the model saw its images, if their files state it
+    ordinary: Ordinary | None = None  # without it, no scene is held
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Of any format version so far."""
+        try:
+            values = upgraded(values)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise UsageError(f"A part of the config is missing or malformed: {error}.") from None
+        return super().parse(values)
+
+    @property
+    def task_of(self) -> Task:
+        return saved_task(self.classes, self.task)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         recall = self.stop.calibration and self.stop.calibration.recall
         if len(self.repeats) not in (0, len(self.classes)) or (recall and recall.label >= len(self.classes)):
             raise ValueError(f"The 'repeats' or the 'recall' are not of {len(self.classes)} classes.")
+        saved_task(self.classes, self.task)
         if not self.own_method:
-            self.parsed_for(built_in(self.method))
+            self.parsed_for(self.method_class(None))
         return self
 
     def parsed_for(self, method: type[Method]) -> tuple[Space, Settings]:
@@ -103,23 +127,34 @@ class ModelConfig(Schema):
                 f"This model was trained with a method of your own, and a model never names code to run. "
                 f"Add --method FILE.py:{self.method}, or in Python, method={self.method}."
             )
-        return given or built_in(self.method)
+        if self.retired and self.method not in RETIRED:
+            raise UsageError(f"There is no earlier design of '{self.method}'.")
+        return resolve_name(RETIRED[self.method]) if self.retired else given or built_in(self.method)
+
+    def plain_sensor(self, own: OwnCode) -> Sensor:
+        """Without any backbone."""
+        method = self.method_class(own.method)
+        space = self.parsed_for(method)[0]
+        sensor = method.sensor_for(space, self.preprocessing)
+        if own.sensor is None:
+            return sensor
+        space.check_own_sensor()
+        return own.sensor(sensor.geometry, self.preprocessing)
 
     def build(self, own: OwnCode | None = None, seed: int = 0, backbone: Backbone | None = None) -> Method:
         """The untrained method. If it needs a backbone, it cannot sense without it."""
         own = own or OwnCode()
-        method = self.method_class(own.method)
-        space, settings = self.parsed_for(method)
-        sensor = method.sensor_for(space, self.preprocessing)
-        if own.sensor is not None:
-            space.check_own_sensor()
-            sensor = own.sensor(sensor.geometry, self.preprocessing)
+        method, task, sensor = self.method_class(own.method), self.task_of, self.plain_sensor(own)
+        if not method.takes_any_task:
+            task.check_one_label(f"The method '{self.method}'")
         if self.backbone is not None:
             sensor = with_backbone(sensor, self.backbone, backbone)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return method(settings, sensor, len(self.classes), self.stop.steps).eval()
+            built = method(self.parsed_for(method)[1], sensor, task.outputs, self.stop.steps)
+        built.task = task
+        return built.eval()
 
     def describe(self, space: Space) -> str:
         """What an episode reads, in words."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from pathlib import PurePath
@@ -13,19 +13,13 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.geometry import Grid
 from nextlook.core.interfaces import Policy
+from nextlook.digests import attributes_of, digest_of
+from nextlook.migrations.identities import earlier_identities
 
-_MODULE_STATE = frozenset(vars(nn.Module()))  # torch's own attributes, which vary with its version
 _CONTENT = ("_parameters", "_buffers", "_modules")
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, slice, Enum, PurePath, torch.dtype)
-
-
-def digest_of(description: object, tensors: Iterable[tuple[str, Tensor]]) -> str:
-    digest = hashlib.sha256(repr(description).encode())
-    for _, tensor in sorted(tensors, key=lambda named: named[0]):
-        digest.update(tensor.detach().cpu().numpy().tobytes())
-    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -38,9 +32,7 @@ class Identity:
     def of(cls, policy: Policy) -> "Identity":
         name, facts = type(policy).__qualname__, list(_facts(policy, ()))
         newest = f"{name} v2:{digest_of(facts, [])[:16]}"
-        return cls(
-            {newest: None not in facts, f"{name} {_first_digest(policy)}": _suits_first_digest(policy)}
-        )
+        return cls({newest: None not in facts, **earlier_identities(policy)})
 
     @property
     def text(self) -> str:
@@ -91,15 +83,11 @@ def _members(value: object) -> list[object] | None:
         return [value.model_dump(exclude_defaults=True)]
     if isinstance(value, nn.Module):
         content = [sorted(vars(value)[name].items()) for name in _CONTENT]
-        return [*_attributes(value).items(), *content, *_class_data(type(value))]
+        return [*attributes_of(value).items(), *content, *_class_data(type(value))]
     if is_dataclass(value):
         return [(each.name, getattr(value, each.name)) for each in fields(value)]
     # Any other object may hold state that Python does not show, as a random generator does.
     return [*vars(value).items()] if isinstance(value, SimpleNamespace) else None
-
-
-def _attributes(module: nn.Module) -> dict[str, object]:
-    return {name: value for name, value in sorted(vars(module).items()) if name not in _MODULE_STATE}
 
 
 def _class_data(kind: type) -> list[object]:
@@ -115,28 +103,3 @@ def _class_data(kind: type) -> list[object]:
             elif not name.startswith(("__", "_abc_")) and not hasattr(value, "__get__"):
                 found.append((name, value))
     return found
-
-
-def _first_digest(policy: Policy) -> str:
-    """Version 1 covers tensors, numbers, strings and lists of those, and silently passes over the rest."""
-    own = _attributes(policy)
-    plain = {name: value for name, value in own.items() if _is_plain(value)}
-    loose = [(name, value) for name, value in own.items() if isinstance(value, Tensor)]
-    return digest_of(plain, [*policy.named_parameters(), *policy.named_buffers(), *loose])[:16]
-
-
-def _suits_first_digest(policy: Policy) -> bool:
-    _, *inner = policy.modules()
-    return (
-        all(
-            _is_plain(value) or isinstance(value, Tensor | Geometry) for value in _attributes(policy).values()
-        )
-        and all(isinstance(part, Grid) or type(part).__module__.startswith("torch.") for part in inner)
-        and "<locals>" not in type(policy).__qualname__
-    )
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, int | float | str)

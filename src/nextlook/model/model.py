@@ -11,8 +11,8 @@ from typing import Any
 from nextlook.core.boxes import Box
 from nextlook.core.episode import Episode, Read
 from nextlook.core.interfaces import First, Policy
-from nextlook.core.options import EpisodeOptions, options_among
-from nextlook.core.seeds import given_or_drawn
+from nextlook.core.options import USUAL_OPTIONS, EpisodeOptions, takes_options
+from nextlook.core.seeds import COMMAND_SEED, given_or_drawn
 from nextlook.core.trace import Trace
 from nextlook.data.splitting import SplitRecord
 from nextlook.devices import find_device
@@ -24,11 +24,13 @@ from nextlook.model import storage
 from nextlook.model.classifier import Classifier
 from nextlook.model.config import ModelConfig, OwnCode
 from nextlook.model.identity import Identity
+from nextlook.model.prediction import Prediction
 from nextlook.model.saved_episode import Opening, read_episode, write_episode
 from nextlook.model.storage import model_folder
 from nextlook.nn.backbone import Source, needed_backbone
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import as_pixels, open_scene
+from nextlook.scenes.views import scaled_size
 from nextlook.sensors.patch import PatchSensor
 
 PolicyMaker = Callable[[Any], Policy]  # from the model's space
@@ -72,6 +74,7 @@ class Model:
         """Whether it came from `nextlook.calibrate`."""
         return self._classifier.calibration is not None
 
+    @takes_options
     def look(
         self,
         image: Any,
@@ -87,9 +90,12 @@ class Model:
         read_cost: float | None = None,
         travel_cost: float | None = None,
         forbidden: Iterable[Box] = (),
+        pixel_size: float | None = None,
         options: EpisodeOptions | None = None,
     ) -> Trace:
         """Classify one image from glimpses. A calibrated model stops as early as its rule allows.
+
+        A scene that is nothing like the training scenes gets no label, and the trace's `held` says why.
 
         Args:
             image: A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor, of any size. Of a tiled
@@ -101,20 +107,40 @@ class Model:
         >>> model.look(images[0], seed=0, steps=2).probabilities.shape
         (2, 2)
         """
-        options = options_among(locals())
         if completions < 0:
             raise UsageError(f"The number of completions must be 0 or more, not {completions}.")
-        name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+        name = _path_of(image)
         try:
-            scene = open_scene(image, self._classifier.config.decoding)
-            trace, remarks = self._classifier.look(scene, given_or_drawn(seed), options, completions)
+            trace, remarks = self._look(image, seed, options or USUAL_OPTIONS, completions)
         except UnreadableImageError as error:
             if name is not None:
                 raise UnreadableImageError(f"{name}: {error}") from None
             raise
-        Tally().note(name or "The image", remarks, at_once=True)
+        if remarks:
+            Tally().note(name or "The image", remarks, at_once=True)
         return trace
 
+    @takes_options
+    def predict(
+        self,
+        image: Any,
+        *,
+        seed: int | None = COMMAND_SEED,
+        pixel_size: float | None = None,
+        options: EpisodeOptions | None = None,
+    ) -> Prediction:
+        """As `look`, for batches and services. It neither warns nor raises for an image: the answer says it.
+
+        >>> model.predict("missing.png").error
+        'There is no such file. Check the path.'
+        """
+        try:
+            trace, remarks = self._look(image, seed, options or USUAL_OPTIONS)
+        except UnreadableImageError as error:
+            return Prediction(path=_path_of(image), error=str(error))
+        return Prediction.of(trace, _path_of(image), remarks)
+
+    @takes_options
     def start(
         self,
         height: int,
@@ -130,6 +156,7 @@ class Model:
         read_cost: float | None = None,
         travel_cost: float | None = None,
         forbidden: Iterable[Box] = (),
+        pixel_size: float | None = None,
         options: EpisodeOptions | None = None,
     ) -> Episode:
         """Begin an episode on a scene of this size, which the caller reads box by box.
@@ -138,7 +165,7 @@ class Model:
         """
         if not all(isinstance(side, Integral) and 0 < side < 2**31 for side in (height, width)):
             raise UsageError(f"A scene's sides must be positive whole numbers, not {height}×{width}.")
-        options = self._classifier.resolved(options_among(locals()))
+        options = self._classifier.resolved(options or USUAL_OPTIONS)
         return self._episode(
             Opening(size=(int(height), int(width)), seed=given_or_drawn(seed), terms=options)
         )
@@ -191,13 +218,29 @@ class Model:
                 f"To look as this one does, use `nextlook.load(folder, policy={name})`."
             )
 
+    def _look(
+        self, image: Any, seed: int | None, options: EpisodeOptions, completions: int = 0
+    ) -> tuple[Trace, frozenset[str]]:
+        classifier = self._classifier
+        scene = open_scene(image, classifier.config.decoding)
+        return classifier.look(scene, given_or_drawn(seed), options, completions), classifier.remarks(
+            scene, options
+        )
+
     def _episode(self, opening: Opening) -> Episode:
         def write(path: Path, reads: list[Read]) -> None:
             write_episode(path, next(iter(self._classifier.digests())), opening, reads)
 
-        loop = self._classifier.loop([opening.size], [opening.seed], opening.terms)
+        magnification = self._classifier.magnified(opening.size, opening.terms.pixel_size)
+        if magnification[1]:
+            warn(f"This scene is of another magnification: {magnification[1]}.")
+        loop = self._classifier.scaled_loop([opening.size], [opening.seed], opening.terms, magnification)
         pixels_of = partial(as_pixels, decoding=self._classifier.config.decoding)
-        return Episode(loop, opening.size, pixels_of, write)
+        return Episode(loop, opening.size, scaled_size(opening.size, magnification[0]), pixels_of, write)
+
+
+def _path_of(image: Any) -> str | None:
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else None
 
 
 def classifier_of(model: Model) -> Classifier:

@@ -11,11 +11,11 @@ from nextlook.core.episode import Read
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
-from nextlook.files import atomic_write, make_folder
+from nextlook.files import save
 from nextlook.model import storage
 from nextlook.model.tensors import read_tensors, serialised
 
-EPISODE_VERSION = 1
+EPISODE_VERSION = 2
 _KEY = "nextlook episode"
 
 
@@ -33,6 +33,7 @@ class _SavedRead(Schema):
     has_failed: bool
     departures: tuple[str, ...]
     lacks_data: bool = False
+    form: tuple[str, PositiveInt] | None = None  # without it, the read has no say in `held`
 
 
 class _SavedEpisode(Schema):
@@ -52,13 +53,14 @@ def write_episode(path: Path, model: str, opening: Opening, reads: list[Read]) -
             has_failed=read.glimpse is None,
             departures=read.departures,
             lacks_data=read.lacks_data,
+            form=read.form,
         )
         for read in reads
     )
     glimpses = {str(number): read.glimpse for number, read in enumerate(reads) if read.glimpse is not None}
+    glimpses |= {f"{at}.plain": read.plain for at, read in enumerate(reads) if read.plain is not None}
     text = _SavedEpisode(model=model, opening=opening, reads=entries).model_dump_json()
-    make_folder(path.parent)
-    atomic_write(path, serialised(glimpses, {_KEY: text}))
+    save(path, serialised(glimpses, {_KEY: text}))
 
 
 def read_episode(path: Path) -> tuple[str, Opening, list[Read]]:
@@ -73,18 +75,18 @@ def read_episode(path: Path) -> tuple[str, Opening, list[Read]]:
     storage.check_version(version, EPISODE_VERSION, path)
     try:
         saved = _SavedEpisode.parse(values)
-        tensors = read_tensors(path)[0]
-        glimpses = [None if read.has_failed else tensors[str(at)] for at, read in enumerate(saved.reads)]
+        tensors = read_tensors(path, version)[0]
+        reads = [
+            Read(
+                **{name: value for name, value in read if name != "has_failed"},
+                glimpse=None if read.has_failed else tensors[str(at)],
+                plain=tensors.get(f"{at}.plain"),
+            )
+            for at, read in enumerate(saved.reads)
+        ]
     except (UsageError, SafetensorError, KeyError) as error:
         raise UsageError(f"The episode in {path} is damaged. Start a new one. {error}") from None
-    return (
-        saved.model,
-        saved.opening,
-        [
-            Read(read.box, read.position, glimpse, read.departures, read.lacks_data)
-            for read, glimpse in zip(saved.reads, glimpses, strict=True)
-        ],
-    )
+    return saved.model, saved.opening, reads
 
 
 def _metadata(path: Path) -> str | None:

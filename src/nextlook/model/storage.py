@@ -70,7 +70,7 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecor
     check_version(values["format_version"], FORMAT_VERSION, folder)
     try:
         config = ModelConfig.parse(values)
-        tensors = read_tensors(folder / WEIGHTS)[0]
+        tensors = read_tensors(folder / WEIGHTS, values["format_version"])[0]
     except (UsageError, SafetensorError) as error:
         path = config_path if isinstance(error, UsageError) else folder / WEIGHTS
         raise UsageError(f"{path} is damaged; restore it, or train again. {error}") from None

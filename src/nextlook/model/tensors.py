@@ -10,6 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from nextlook.migrations.models import may_lack_checksum
+
 _CHECKSUM = "sha256"
 
 
@@ -18,12 +20,13 @@ def serialised(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None
     return safetensors.torch.save(plain, metadata | {_CHECKSUM: _checksum(plain, metadata)})
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """With the metadata. Damage raises a `SafetensorError`. The first release's files have no checksum."""
+def read_tensors(path: Path, version: int = 1) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """With the metadata, from a file of that format version. Damage raises a `SafetensorError`."""
     with safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    if (recorded := metadata.pop(_CHECKSUM, None)) and recorded != _checksum(tensors, metadata):
+    recorded = metadata.pop(_CHECKSUM, None)
+    if not (recorded == _checksum(tensors, metadata) if recorded else may_lack_checksum(version)):
         raise SafetensorError("Its bytes do not match its checksum.")
     return tensors, metadata
 

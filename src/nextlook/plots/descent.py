@@ -15,7 +15,15 @@ from nextlook.core.boxes import box_centres
 from nextlook.core.pyramid import Pyramid
 from nextlook.core.trace import Trace
 from nextlook.plots.notebook import draw_beliefs
-from nextlook.plots.panels import CHOSEN, UNSEEN_COLOUR, Explained, draw_patch, shortened, show_picture
+from nextlook.plots.panels import (
+    CHOSEN,
+    UNSEEN_COLOUR,
+    Explained,
+    draw_patch,
+    shortened,
+    show_picture,
+    verdict_of,
+)
 
 _EVIDENCE = "#e8177d"
 _WIDTH, _TOP, _ROW = 12.0, 4.3, 1.45  # inches
@@ -38,7 +46,7 @@ def _extent(explained: Explained) -> tuple[float, int]:
 def draw_descent(figure: SubFigure, explained: Explained) -> None:
     trace, pyramid, (top, rows) = explained.trace, Pyramid.model_validate(explained.space), _extent(explained)
     share = f"{100 * trace.pixels_read[-1]:.2g}% of the pixels"
-    verdict = f"{shortened(trace.label, 30)} ({trace.probability:.1%}) from {share}"
+    verdict = verdict_of(trace) + f" from {share}" * (not trace.held)
     figure.suptitle(
         f"{shortened(explained.name, 50)}: {verdict}",
         weight="bold",

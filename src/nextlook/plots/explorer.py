@@ -10,7 +10,6 @@ from matplotlib import colormaps
 from numpy.typing import NDArray
 from PIL import Image
 
-from nextlook.core.geometry import Geometry
 from nextlook.plots import panels
 from nextlook.plots.panels import Explained
 
@@ -48,7 +47,7 @@ def _model(name: str, episodes: Sequence[Explained], labels: Sequence[str | None
         "classes": trace.classes,
         "unit": trace.score_unit,
         "mapName": trace.score_unit and panels.map_name(trace.score_unit),
-        "isRound": episodes[0].is_round,
+        "isRound": episodes[0].space.is_round,
         "episodes": list(map(_episode, episodes, labels)),
     }
 
@@ -58,10 +57,10 @@ def _episode(explained: Explained, label: str | None) -> dict[str, Any]:
     shown = panels.shown_classes(trace).tolist()
     if label is not None and (truth := trace.classes.index(label)) not in shown:
         shown.append(truth)
-    # The page can cut plain patches out of the picture by itself.
-    is_plain = (
-        isinstance(space, Geometry) and space.scales == 1 and space.retina is None and trace.gist_size is None
-    )
+    # The page can cut patches out of the picture by itself, if they are as sharp as it.
+    boxes, shapes = space.layers(trace.positions[0], trace.size)
+    is_sharp = len(boxes) == 1 and shapes[0, 0] / boxes[0, 2] >= len(explained.picture) / trace.size[0]
+    is_plain = is_sharp and not (space.is_round or trace.gist_size or explained.patches)
     reasons, near_ties = trace.reasons, trace.near_ties
     steps = [
         {
@@ -82,6 +81,7 @@ def _episode(explained: Explained, label: str | None) -> dict[str, Any]:
     return {
         "seed": str(trace.seed),  # JavaScript's numbers would round it
         "shown": shown,
+        "held": trace.held,
         "preliminary": list(map(explained.box, trace.preliminary_positions)),
         "edges": [each.round(2).tolist() for each in explained.map_edges] if trace.score_unit else [],
         "evidence": trace.evidence if explained.patches else [],

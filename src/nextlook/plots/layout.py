@@ -63,8 +63,7 @@ def _panels(explained: Explained) -> dict[str, Panel]:
 
 def _draw_block(block: SubFigure, explained: Explained, columns: int) -> None:
     trace, rows = explained.trace, _panels(explained)
-    label = panels.shortened(trace.label, 30)
-    verdict = f"{label} ({trace.probability:.1%}) from {trace.area[-1]:.0%} of the scene"
+    verdict = panels.verdict_of(trace) + f" from {trace.area[-1]:.0%} of the scene" * (not trace.held)
     page = _Page(
         block, len(rows), columns, f"{panels.shortened(explained.name, 50)}: {verdict}, seed {trace.seed}"
     )
@@ -83,6 +82,7 @@ def _draw_block(block: SubFigure, explained: Explained, columns: int) -> None:
 
 def _frame(explained: Explained, step: int, columns: int) -> Image.Image:
     heading = f"{panels.shortened(explained.name, 40)}: glimpse {step + 1} of {explained.trace.steps}"
+    heading += ", held" * bool(explained.trace.held)
     page = _Page(figure := Figure(_size(1, columns), dpi=_DOTS_PER_INCH), 1, columns, heading)
     for column, (name, draw) in enumerate(_panels(explained).items()):
         axes = page.axes(0, column)

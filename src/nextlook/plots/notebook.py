@@ -12,16 +12,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from nextlook.core.boxes import box_centres
 from nextlook.core.trace import Trace
 from nextlook.plots.files import file_of
-from nextlook.plots.panels import shortened, shown_classes
+from nextlook.plots.panels import shortened, shown_classes, verdict_of
 
 
 def picture_of_trace(trace: Trace) -> bytes:
     with matplotlib.style.context("default"):
         figure = Figure((8, 3.4), dpi=100, layout="constrained")
         ending = "undecided" if trace.undecided else trace.stop_reason or "still running"
-        title = (
-            f"{shortened(trace.label, 30)} ({trace.probability:.1%}) after {trace.steps} glimpse(s): {ending}"
-        )
+        title = f"{verdict_of(trace)} after {trace.steps} glimpse(s): {ending}"
         figure.suptitle(title, fontsize=11, parse_math=False)
         route, belief = figure.subplots(1, 2, width_ratios=(2, 3))
         _draw_route(route, trace)

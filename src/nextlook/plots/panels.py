@@ -10,14 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse, Patch, Rectangle
 from numpy.typing import ArrayLike, NDArray
 
-from nextlook.core.boxes import Box, box_centres
-from nextlook.core.geometry import Geometry
-from nextlook.core.pyramid import Pyramid
+from nextlook.core.boxes import Box, box_centres, covered
 from nextlook.core.scene import Pixels, Scene
 from nextlook.core.space import Space
-from nextlook.core.trace import Trace, label_index
-from nextlook.plots.seen import covered, seen_through
+from nextlook.core.trace import Trace, answer_of
+from nextlook.plots.seen import seen_through
 from nextlook.scenes.resample import resize
+from nextlook.scenes.views import rescaled
 
 COMPLETIONS = 4  # drawn two by two
 _MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
@@ -65,19 +64,7 @@ class Explained:
 
     def box(self, position: ArrayLike, scale: int = 0) -> Box:
         """What one scale of a glimpse covers in the scene."""
-        where = np.array(position), np.array(self.trace.size)
-        box = (
-            self.space.boxes(*where, scale) if isinstance(self.space, Geometry) else self.space.boxes(*where)
-        )
-        return Box._make(box.tolist())
-
-    @property
-    def scales(self) -> int:
-        return self.space.scales if isinstance(self.space, Geometry) else 1
-
-    @property
-    def is_round(self) -> bool:
-        return isinstance(self.space, Geometry) and self.space.retina is not None
+        return Box._make(self.space.layers(np.array(position), self.trace.size)[0][scale].tolist())
 
     @property
     def map_edges(self) -> list[NDArray[np.float64]]:
@@ -125,13 +112,10 @@ def _darkest_in_gaps(pixels: Pixels) -> Pixels:
 
 def patches_of(scene: Scene, trace: Trace, space: Space) -> list[NDArray[np.float32]]:
     """In a pyramid, each read as an RGB picture at its own level."""
-    if not isinstance(space, Pyramid) or trace.steps == 1:
+    if not (close_ups := space.close_ups(trace.positions, trace.size)):
         return []
-    windows = map(Box._make, space.windows(trace.positions, np.array(trace.size)).tolist())
-    reads = [
-        _darkest_in_gaps(scene.read(level, window))
-        for level, window in zip(trace.positions[:, 0].tolist(), windows, strict=True)
-    ]
+    scene = rescaled(scene, max(trace.size) / max(scene.size))
+    reads = list(map(_darkest_in_gaps, scene.read_many(close_ups)))
     low, high = (0, 255) if scene.dtype == np.uint8 else (min(map(np.min, reads)), max(map(np.max, reads)))
     return [
         _as_rgb(np.asarray((each - float(low)) / (float(high) - low or 1), np.float32), 1) for each in reads
@@ -143,11 +127,19 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
 
 
+def verdict_of(trace: Trace) -> str:
+    return (
+        f"held, as {trace.held}"
+        if trace.label is None
+        else f"{shortened(trace.label, 30)} ({trace.probability:.1%})"
+    )
+
+
 def shown_classes(trace: Trace) -> NDArray[np.int64]:
     """The same classes at every step: the last step's leader, and its strongest rivals at any time."""
-    strength = trace.probabilities.max(axis=0)
+    strength, answer = trace.probabilities.max(axis=0), answer_of(trace)
     strength[trace.probabilities[-1].argmax()] = 2
-    strength[label_index(trace)] = 3
+    strength[[index for index in range(len(strength)) if trace._task.holds(answer, index)]] = 3
     return np.argsort(-strength, kind="stable")[:_CLASSES_SHOWN]
 
 
@@ -180,7 +172,7 @@ def draw_seen(axes: Axes, explained: Explained, step: int) -> None:
     show_picture(axes, explained.seen(step), trace)
     for position in trace.preliminary_positions:
         _outline(axes, explained, position, width=1, is_dashed=True)
-    for scale in range(explained.scales):
+    for scale in range(len(explained.space.layers(trace.positions[step], trace.size)[0])):
         _outline(axes, explained, trace.positions[step], scale, width=0.7 if scale else 2)
 
 
@@ -257,7 +249,9 @@ def _outline(
     box = explained.box(position, scale)
     centre = box.left + box.width / 2, box.top + box.height / 2
     sides = box.width, box.height
-    shape: Patch = Ellipse(centre, *sides) if explained.is_round else Rectangle((box.left, box.top), *sides)
+    shape: Patch = (
+        Ellipse(centre, *sides) if explained.space.is_round else Rectangle((box.left, box.top), *sides)
+    )
     shape.set(fill=False, color=CHOSEN, lw=width, ls="--" if is_dashed else "-", zorder=3, clip_on=False)
     axes.add_patch(shape)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from nextlook.core.boxes import covered as covered
 from nextlook.core.space import Ints, Picture, Space
 from nextlook.scenes.resample import resize
 

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import UnidentifiedImageError
 from pydantic import NonNegativeInt, field_validator
 
-from nextlook.core.preprocessing import white_of
 from nextlook.core.scene import Georeference, Pixels, Scene
 from nextlook.core.schema import Schema
 from nextlook.errors import UnreadableImageError, listed, warn
+from nextlook.portable.units import white_of
 
 TURNED = "turned upright"
 PALETTE = "palette to RGB"

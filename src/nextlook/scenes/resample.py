@@ -13,20 +13,10 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from nextlook.core.scene import Crop, Pixels, Scene, Weights
+from nextlook.portable.grid import area_weights
 
 _BAND = 32
 _STRIP_VALUES = 1 << 19  # converted to floats at a time, so that a huge box needs no huge copy
-
-
-def area_weights(start: int, count: int, canvas: int, scene: int) -> Weights:
-    """Weights (count, covered scene pixels) for `count` canvas pixels from `start`, along one axis."""
-    # In units of 1 / canvas of a scene pixel, every edge is a whole number.
-    wanted = np.arange(start, start + count + 1) * scene
-    given = np.arange(wanted[0] // canvas, -(-wanted[-1] // canvas) + 1) * canvas
-    edges = np.union1d(wanted, given[1:-1])  # each piece between two lies in one pixel of each kind
-    weights = np.zeros((count, len(given) - 1), np.float32)
-    weights[edges[:-1] // scene - start, (edges[:-1] - given[0]) // canvas] = np.diff(edges) / scene
-    return weights
 
 
 def resample(scene: Crop, rows: Weights, columns: Weights) -> NDArray[np.float32]:

@@ -13,9 +13,9 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from nextlook.core.boxes import Box
-from nextlook.core.preprocessing import white_of
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
+from nextlook.portable.units import white_of
 from nextlook.scenes import conversions
 from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.jpeg2000 import aperio_rgb

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
-from nextlook.core.preprocessing import white_of
 from nextlook.core.scene import Pixels, Scene, Weights
+from nextlook.portable.units import white_of
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.limits import check_extent
 from nextlook.scenes.resample import in_type, resampled_in_strips

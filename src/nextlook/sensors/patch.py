@@ -13,8 +13,9 @@ from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Crop, Pixels, Scene
 from nextlook.core.space import Ints
+from nextlook.portable.grid import area_weights
 from nextlook.scenes.arrays import as_scene
-from nextlook.scenes.resample import area_weights, resample, resize_batch
+from nextlook.scenes.resample import resample, resize_batch
 from nextlook.sensors.region import RegionSensor
 
 

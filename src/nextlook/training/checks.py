@@ -122,10 +122,6 @@ def _warn_of_mixed_units(canvases: Stored, examples: list[Example], white: float
 
 def check_amounts(labels: dict[str, list[str]], classes: list[str], wants_test: bool, advice: str) -> None:
     counts = Counter(labels["train"])
-    if len(counts) < 2:
-        raise UsageError(
-            f"Training needs at least two classes, and found only: {listed(counts)}. Add another."
-        )
     if counts.total() < _TINY:
         warn(
             f"There are only {counts.total()} training images, so expect the model to be unreliable. {advice}"

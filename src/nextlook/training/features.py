@@ -15,6 +15,7 @@ from nextlook.core.geometry import Grid
 from nextlook.data import store
 from nextlook.data.splitting import shuffled
 from nextlook.errors import UsageError
+from nextlook.portable.grid import splitmix
 from nextlook.progress import Show
 from nextlook.sensors.backbone import BackboneSensor
 from nextlook.training.prepare import Prepared
@@ -74,7 +75,7 @@ class Encoding:
     ) -> Features:
         """`fewest` positions of up to `images` images, and then more of each, until `spent()` reaches 1."""
         cells = self._cells(images, most)
-        keys = (seeds.splitmix(self._fingerprints[:images, None], cells) >> np.uint64(1)).astype(np.int64)
+        keys = (splitmix(self._fingerprints[:images, None], cells) >> np.uint64(1)).astype(np.int64)
         least = min(images, 2 * len(self._data.config.classes))  # however late it is
 
         def encoded(columns: slice, at_least: int) -> int:

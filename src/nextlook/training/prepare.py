@@ -8,15 +8,10 @@ from statistics import median_low
 import numpy as np
 
 from nextlook.core.space import Ints, Space
+from nextlook.core.task import sorted_classes
 from nextlook.data.catalog import UNKNOWN, Catalog, Facts
 from nextlook.data.columns import Columns
-from nextlook.data.dataset import (
-    Splits,
-    check_classes,
-    evenly_spaced,
-    known_by_index,
-    sorted_classes,
-)
+from nextlook.data.dataset import Splits, evenly_spaced, known_by_index
 from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import UNREADABLE, Report, warn_of
@@ -29,15 +24,16 @@ from nextlook.methods.base import Workload
 from nextlook.methods.layout import Survey
 from nextlook.methods.registry import is_own
 from nextlook.model.config import ModelConfig, StopConfig
+from nextlook.model.ordinary import with_record
 from nextlook.nn.backbone import Backbone
 from nextlook.progress import Show, quietly
+from nextlook.tasks import task_for
 from nextlook.training import checks
 from nextlook.training.images import Images
 from nextlook.training.partition import Partition, given_splits
 from nextlook.training.request import Request
 
 _SIZE_SAMPLE = 101
-_MOST_REPEATS = 16
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,7 @@ def prepare(
     with ranks.together(patient=True):
         given = given_splits(splits)
         examples = [example for some in given.values() for example in some]
-        check_classes(len({example.label for example in examples}))
+        task_for(examples)  # which refuses unusable labels before any image is decoded
         outline = _outlined(given, Catalog(examples), request, show)
     catalog, space = outline.catalog, outline.space
     form = Form(space.canvas, outline.request.method.levels_read(space))
@@ -159,23 +155,31 @@ def _check_sizes(space: Space, catalog: Catalog, sizes: Ints) -> None:
 
 
 def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns: Columns) -> Prepared:
-    request, trained, labels = outline.request, outline.request.origin.trained, partition.labels
-    classes = sorted_classes(label for some in labels.values() for label in some)
-    classes = [*dict.fromkeys([*(trained.classes if trained else ()), *classes])]
+    request, trained = outline.request, outline.request.origin.trained
+    every = partition.examples_at(np.concatenate([*partition.members.values()]))
+    task = task_for(every, trained.classes if trained else ())
+    task.of(partition.examples_at(partition.members["train"]))  # the training images alone must suit it too
+    classes = list(task.classes)
     number = {name: index for index, name in enumerate(classes)}
 
     def images(places: Ints) -> Images:
         examples = partition.examples_at(places)
-        numbers = np.array([number[example.label] for example in examples], np.int64)
         return Images.of(
-            examples, stored.among(places), numbers, number if request.method.takes_boxes else {}
+            examples,
+            stored.among(places),
+            task.targets(examples),
+            number if request.method.takes_boxes else {},
         )
 
     train, in_use = images(partition.members["train"]), stored.among(partition.used)
     channels, white = checks.common_units(in_use, partition.examples_at(partition.used), trained)
     workload = outline.workload(channels, classes, len(train))
     remedies, budget = request.method.remedies(workload), "--epochs" if request.recipe.epochs else "--minutes"
-    checks.check_amounts(labels, classes, partition.wants_test, _it_would_help(remedies))
+    names = {
+        split: [name for each in partition.examples_at(places) for name in task.names_in(each)]
+        for split, places in partition.members.items()
+    }
+    checks.check_amounts(names, classes, partition.wants_test, _it_would_help(remedies))
     settings, backbone, space = request.settings(workload), outline.backbone, outline.space
     network = None
     if backbone is None:
@@ -187,7 +191,7 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
     config = ModelConfig(
         method=request.method_name,
         own_method=is_own(request.method),
-        classes=tuple(classes),
+        **task.saved(),
         geometry=space.model_dump(mode="json"),
         preprocessing=trained.preprocessing if trained else train.canvases.preprocessing(channels, white),
         backbone=network,
@@ -196,7 +200,7 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
         settings=settings.model_dump(mode="json"),
         known_by_index=known_by_index(partition.examples),
         types=tuple(sorted({*in_use.types, *(trained.types if trained else ())})),
-        repeats=_repeats(train.labels.bincount(minlength=len(classes)).tolist(), settings.balance),
+        repeats=task.repeats(train.labels.numpy(), settings.balance),
         decoding=partition.examples[0].decoding,
         columns=columns,
         pixel_size=outline.catalog.pixel_size or checks.common_pixel_size(in_use, space),
@@ -204,6 +208,8 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
     validation = images(partition.validation_order(request.recipe.seed, rare_first=bool(config.repeats)))
     if request.origin.checkpoint:  # it goes on as it began, though its backbone may have moved
         config = request.origin.checkpoint.config.model_copy(update={"backbone": network})
+    else:
+        config = with_record(config, request.own, train.canvases)
     record, digest = partition.record(request.origin.splits), _digest(partition, train)
     advice = request.method.advice or _it_would_help([f"raise {budget}", *remedies])
     return Prepared(request, config, space, backbone, train, validation, record, digest, advice, [])
@@ -211,14 +217,6 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
 
 def _it_would_help(remedies: list[str]) -> str:
     return f"It may help to {', or to '.join(remedies)}." if remedies else ""
-
-
-def _repeats(counts: list[int], balance: float) -> tuple[int, ...]:
-    """Whole numbers, so that every epoch is alike, and Bayes' rule undoes them exactly."""
-    repeats = [
-        min(_MOST_REPEATS, max(1, int(balance * max(counts) / count))) if count else 1 for count in counts
-    ]
-    return tuple(repeats) if max(repeats) > 1 else ()
 
 
 def _digest(partition: Partition, train: Images) -> str:

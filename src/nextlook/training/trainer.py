@@ -16,8 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nextlook.analysis.doubts import FEWEST_JUDGED
-from nextlook.analysis.scoring import Scorer
+from nextlook.analysis.scoring import FEWEST_JUDGED, Scorer
 from nextlook.core.seeds import derive
 from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import NextlookError, UsageError, warn

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scipy.special import bdtrc, entr
 
 from nextlook.analysis import doubts
-from nextlook.analysis.scoring import Scorer
+from nextlook.analysis.scoring import FEWEST_JUDGED, Scorer
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.seeds import derive
 from nextlook.distributed import ALONE, Ranks
@@ -52,14 +52,14 @@ class Validation:
         if scorer is None:
             return f"No image was left to validate the model, so it may be no better than chance. {advice}"
         (right, counts), images = scorer.by_class, scorer.images
-        if images < doubts.FEWEST_JUDGED or counts.max() == images:
+        if images < FEWEST_JUDGED or counts.max() == images:
             if bdtrc(right.sum() - 1, images, counts.max() / images) < _BEYOND_LUCK:
                 return None
             return (
                 f"The model may be no better than chance: it gets {right.sum()} of {images} validation "
                 f"images right, and they are too few, or too much alike, to tell. {advice}"
             )
-        if doubt := doubts.of_answers(right, counts, [*classifier.classes], "validation images"):
+        if doubt := scorer.doubt("validation images"):
             if scorer.cross_entropy[-1] < 0.8 * entr(counts / images).sum():
                 return (
                     f"{doubt} Its probabilities do tell the classes apart, "
@@ -78,5 +78,5 @@ class Validation:
 
     def _cases(self, most: int | None) -> Iterator[Case]:
         images, seed = self.data.validation, self.data.request.recipe.seed
-        for index, label in enumerate(images.labels[:most].tolist()):
+        for index, label in enumerate(images.labels[:most].numpy()):
             yield Case(images.canvases[index], label, derive(seed, VALIDATION, index))

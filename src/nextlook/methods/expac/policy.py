@@ -13,7 +13,7 @@ from torch.nn.functional import grid_sample
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.interfaces import Choice, Observer, Policy, Sensor, Situation
 from nextlook.core.policies import ban_revisits, information_gain, random_start
-from nextlook.core.seeds import seeded_normal, splitmix
+from nextlook.core.seeds import seeded_normal
 from nextlook.errors import UsageError
 from nextlook.methods.expac.content import EVERY_CELL, Cells, Content
 from nextlook.methods.expac.decoders import Decoder
@@ -21,6 +21,7 @@ from nextlook.methods.expac.posterior import FlowPosterior
 from nextlook.methods.expac.settings import MAX_SAMPLES
 from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver
+from nextlook.portable.grid import splitmix
 
 # The size of a chunk's largest tensor. It bounds memory, and keeps the work inside a CPU's cache.
 CHUNK_BYTES = {"cpu": 4 << 20, "accelerator": 256 << 20}

@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from nextlook.core.interfaces import Choice, Observer, Situation
 from nextlook.core.policies import ban_revisits, information_gain
+from nextlook.core.task import Task
 from nextlook.methods.base import Loss
 from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.gain.fused import MOST_CELLS
@@ -60,6 +61,7 @@ class GainLoss:
     thumbnail: nn.Module  # from a summary to a tiny picture of the whole scene
     settings: GainSettings
     steps: int
+    task: Task
 
     def __call__(self, batch: Batch) -> Loss:
         settings, episodes = self.settings, self.play(batch)
@@ -107,8 +109,7 @@ class GainLoss:
 
     def _label_loss(self, log_beliefs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """What to minimise, and the plain cross-entropy to report."""
-        truth = labels[:, None, None].expand(-1, self.steps + 1, 1)
-        losses = cross_entropy = -log_beliefs.gather(-1, truth).mean(dim=(0, 2))
+        losses = cross_entropy = self.task.loss(log_beliefs, labels).mean(dim=0)
         if share := self.settings.distillation:
             # The last belief, which has seen the most, is a softer target for those before it.
             softer = -(log_beliefs[:, -1:].detach().exp() * log_beliefs[:, :-1]).sum(dim=-1).mean(dim=0)

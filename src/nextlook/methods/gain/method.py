@@ -42,6 +42,8 @@ class Gain(Method):
     def stages(self) -> list[Stage]:
         return [
             Stage(
-                "joint", GainLoss(self.observer, self.policy, self.thumbnail, self.settings, self.steps), self
+                "joint",
+                GainLoss(self.observer, self.policy, self.thumbnail, self.settings, self.steps, self.task),
+                self,
             )
         ]

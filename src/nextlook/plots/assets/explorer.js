@@ -3,7 +3,7 @@ const { images, models } = data.explorer;
 const chosen = { image: 0, step: Infinity, timer: null };
 
 const chosenModel = () => models[byId("model").value];
-const answerOf = (model, number) => model.classes[model.episodes[number].steps.at(-1).leader];
+const answerOf = ({ classes, episodes }, number) => (episodes[number].held ? "held" : classes[episodes[number].steps.at(-1).leader]);
 const isMistaken = (model, number) => images[number].label !== null && answerOf(model, number) !== images[number].label;
 // Without true labels, the filter goes by the model's answers.
 const classOf = (number) => images[number].label ?? answerOf(models[0], number);
@@ -32,7 +32,7 @@ function showImage(number, step = Infinity) {
     image.label === null ? "" : ` is ${image.label}`,
     ". The answer is ",
     html("b", judged, answerOf(model, number)),
-    ". ",
+    model.episodes[number].held ? `, as ${model.episodes[number].held}. ` : ". ",
     html("small", {}, `Seed ${model.episodes[number].seed}`),
   );
   showStep(step);

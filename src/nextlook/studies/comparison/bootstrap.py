@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nextlook.core.seeds import splitmix
+from nextlook.portable.grid import splitmix
 
 REPLICATES = 1_000
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch.nn.functional import max_pool2d
 
 from nextlook.analysis.cases import Selection
-from nextlook.analysis.estimates import MOST_RANKED, log_odds, numbered
+from nextlook.analysis.estimates import MOST_RANKED, numbered
 from nextlook.analysis.evaluation import led_by_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.tallies import has_found
@@ -129,7 +129,7 @@ def _play(model: Classifier, selection: Selection, description: str, progress: b
                     trace.probabilities.argmax(axis=1),
                     trace.positions,
                     peaks,
-                    log_odds(trace.probabilities[-1]) if is_ranked else (),
+                    model.task.scores(trace.probabilities[-1]) if is_ranked else (),
                 )
                 for case, trace, peaks in zip(batch, traces, _peaks(traces), strict=True)
             ]

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.analysis.evaluation import evaluate
-from nextlook.core.preprocessing import to_channels
 from nextlook.data.dataset import Example
 from nextlook.data.problems import Problem
 from nextlook.errors import UnreadableImageError, UsageError, listed
 from nextlook.model.model import Model, load
+from nextlook.portable.units import to_channels
 from nextlook.scenes.images import name_of
 from nextlook.studies.driver import Claim
 from nextlook.studies.papers.results import Run

@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 import nextlook
-from nextlook import Box, NextlookWarning, UsageError
+from nextlook import Box, UsageError
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import read_data
 from nextlook.scenes.conversions import FILL_VALUE
@@ -112,11 +112,10 @@ def test_a_tile_under_cloud_costs_only_its_row(model_folder, tmp_path):
 def test_a_tiled_file_gets_the_warnings_of_any_other(model, data, tmp_path, tile):
     def look(pixels):
         tifffile.imwrite(tmp_path / "scene.tif", pixels, tile=tile, photometric="rgb")
-        model.look(tmp_path / "scene.tif")
+        return model.look(tmp_path / "scene.tif")
 
     image = np.tile(data[0][0], (2, 2, 1))
-    with pytest.warns(NextlookWarning, match="far from those"):
-        look(image.astype(np.uint16) * 16)
+    assert "another bit depth" in look(image.astype(np.uint16) * 16).held
     filled = np.where(image < 50, -9999, image / 255).astype(np.float32)
     tifffile.imwrite(tmp_path / "filled.tif", filled, tile=tile, photometric="rgb")
     notes = open_scene(tmp_path / "filled.tif").notes

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,13 +7,11 @@ from PIL import Image
 
 import nextlook
 from nextlook.analysis.guarantees import fit_familiarity
-from nextlook.core import familiarity
-from nextlook.core.familiarity import appearance
 from nextlook.core.preprocessing import Preprocessing
+from nextlook.portable import familiarity
+from nextlook.portable.familiarity import appearance, distances
 
-from toys import corner_images, run, spot_scenes, train_tiny
-
-SAVED = Path(__file__).parent / "saved"
+from toys import SAVED, corner_images, run, spot_scenes, train_tiny
 
 UNITS = Preprocessing(white=255, mean=(100,) * 3, deviation=(60,) * 3)
 STRANGE = {
@@ -35,7 +32,7 @@ def careful(request):
 def test_the_counts_are_those_of_the_pixels():
     glimpses = 2 * torch.randn(2, 3, 4, 3, generator=torch.Generator().manual_seed(0))
     for counts, pixels in zip(
-        appearance(glimpses, UNITS).tolist(), glimpses.numpy().reshape(2, 12, 3), strict=True
+        appearance(glimpses, UNITS, torch).tolist(), glimpses.numpy().reshape(2, 12, 3), strict=True
     ):
         grey = pixels.mean(axis=1)
         measured = (
@@ -63,12 +60,12 @@ def test_familiar_scenes_are_flagged_as_seldom_as_it_says(images, expected):
 
     def drawn(count):
         scales = torch.rand(count, 1, 1, generator=generator) + 0.5
-        return appearance(scales * torch.randn(count, 30, 3, generator=generator), UNITS).numpy()
+        return appearance(scales * torch.randn(count, 30, 3, generator=generator), UNITS, torch).numpy()
 
     world = drawn(4000)
     for _ in range(30):
         fitted = fit_familiarity(drawn(images)[:, None], np.arange(images))
-        flagged.append((fitted.distances(world) > fitted.limit).mean())
+        flagged.append((distances(world, fitted) > fitted.limit).mean())
     assert fitted.false_alarms == expected
     assert 0.5 * expected < np.mean(flagged) < 1.4 * expected
 
@@ -97,7 +94,7 @@ def test_usual_scenes_are_familiar_once_their_episode_has_ended(careful, tmp_pat
 def test_predict_shows_it_and_an_earlier_releases_calibration_cannot_tell(careful, tmp_path):
     careful[0].save(tmp_path / "model")
     Image.fromarray(np.zeros_like(careful[1][0]).squeeze()).save(blank := tmp_path / "blank.png")
-    assert "unfamiliar, so no guarantee" in run("predict", tmp_path / "model", blank).stdout
+    assert json.loads(run("predict", tmp_path / "model", blank, "--json").stdout)["unfamiliar"] is True
     earlier = run("predict", SAVED / "deployed-v1", blank, "--json")
     assert json.loads(earlier.stdout)["unfamiliar"] is None
     assert "cannot tell an unfamiliar scene" in earlier.stderr
@@ -108,9 +105,11 @@ def test_the_limit_allows_for_new_groups():
 
     def drawn(groups, each):
         tints = 0.3 * torch.randn(groups, 1, 3, generator=generator).repeat_interleave(each, 0)
-        return appearance(tints + 0.1 * torch.randn(groups * each, 30, 3, generator=generator), UNITS).numpy()
+        return appearance(
+            tints + 0.1 * torch.randn(groups * each, 30, 3, generator=generator), UNITS, torch
+        ).numpy()
 
     for _ in range(20):
         fitted = fit_familiarity(drawn(9, 40)[:, None], np.arange(360) // 40)
-        flagged.append((fitted.distances(drawn(500, 1)) > fitted.limit).mean())
+        flagged.append((distances(drawn(500, 1), fitted) > fitted.limit).mean())
     assert np.mean(flagged) < 1.5 * fitted.false_alarms == pytest.approx(0.15)

@@ -98,7 +98,7 @@ def test_eval_gives_figures_by_site_and_group_and_writes_mistakes_and_curves(mod
     assert np.mean([each["accuracy"] for each in result["per_group"].values()]) == pytest.approx(
         result["accuracy"][-1]
     )
-    assert set(result["intervals"]) == {"accuracy", "balanced_accuracy", "auc", "area", "pixels_read"}
+    assert set(result["intervals"]) == {"accuracy", "balanced_accuracy", "auc", "area", "pixels_read", "held"}
     rows = list(csv.DictReader((tmp_path / "mistakes.csv").read_text("utf-8-sig").splitlines()))
     assert len(rows) == len(result["mistakes"]) == round(60 * (1 - result["accuracy"][-1])) > 0
     assert all(row["label"] != row["answer"] and row["site"] in ("'=north", "south") for row in rows)

@@ -4,7 +4,6 @@ import json
 import warnings
 from dataclasses import make_dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,9 +17,8 @@ from nextlook import NextlookWarning, UsageError
 from nextlook.model.identity import Identity
 
 from own_policies import Listed, Tabled
-from toys import GEOMETRY, corner_images
+from toys import GEOMETRY, SAVED, corner_images
 
-SAVED = Path(__file__).parent / "saved"
 SCENE = (120 + np.arange(12 * 16 * 3).reshape(12, 16, 3) * 7 % 16).astype(np.uint8)
 Pair = make_dataclass("Pair", ["first", "second"])
 

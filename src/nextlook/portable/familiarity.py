@@ -1,16 +1,10 @@
 """Whether an episode's reads look like those of calibration."""
 
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from pydantic import NonNegativeFloat, model_validator
-from torch import Tensor
-
-from nextlook.core.preprocessing import Preprocessing
-from nextlook.core.schema import Schema
 
 # In deviations of the training pixels. Saved calibrations depend on these.
 _LEVELS = (-3, -2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2, 4, 8, 16)
@@ -27,14 +21,15 @@ MARKS = np.concatenate(_ALL, dtype=np.float32)[:, None]
 COUNTS = len(MARKS)
 
 
-def appearance(glimpses: Any, units: Preprocessing) -> Any:
+def appearance(glimpses: Any, units: Any, xp: Any = np) -> Any:
     """Counts (batch, COUNTS), which add up over reads: of pixels, and then of those above each mark.
 
     The marks are of the step to the next pixel, of brightness, of exposure, and of two bands' tints. It takes
-    NumPy's arrays, which are faster for one read, or tensors, which can be exported.
+    NumPy's arrays or, with torch as `xp`, tensors, which can be exported.
     """
-    xp: Any = torch if isinstance(glimpses, Tensor) else np
-    channels = units.channels if glimpses.shape[-1] == units.channels else 1  # a backbone's features are grey
+    channels = (
+        len(units.mean) if glimpses.shape[-1] == len(units.mean) else 1
+    )  # a backbone's features are grey
     values = glimpses.reshape(len(glimpses), -1, channels)
     stride = -(-values.shape[1] // MOST_PIXELS)
     greys, values = values.sum(axis=-1) / channels, values[:, ::stride]
@@ -61,19 +56,6 @@ def angles(counts: NDArray[np.float32]) -> NDArray[np.float64]:
 _as_array = lru_cache(4)(np.array)
 
 
-class Familiarity(Schema):
-    """A Gaussian over `angles`, and the squared Mahalanobis distance that few familiar episodes pass."""
-
-    centre: tuple[float, ...]
-    whitening: tuple[tuple[float, ...], ...]
-    limit: NonNegativeFloat
-    false_alarms: float  # the share of familiar episodes that it is set to flag
-
-    @model_validator(mode="after")
-    def _has_a_value_for_each_count(self) -> Self:
-        if {len(self.centre), len(self.whitening), *map(len, self.whitening)} != {COUNTS + 1}:
-            raise ValueError(f"The calibration's 'familiarity' does not have {COUNTS + 1} values a row.")
-        return self
-
-    def distances(self, counts: NDArray[np.float32]) -> NDArray[np.float64]:
-        return np.square((angles(counts) - self.centre) @ _as_array(self.whitening)).sum(axis=-1)
+def distances(counts: NDArray[np.float32], familiar: Any) -> NDArray[np.float64]:
+    """The squared Mahalanobis distances (...) of counts (..., COUNTS), under a `Familiarity`."""
+    return np.square((angles(counts) - familiar.centre) @ _as_array(familiar.whitening)).sum(axis=-1)

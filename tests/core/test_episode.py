@@ -255,7 +255,7 @@ def test_foreign_damaged_and_newer_episode_files_are_refused(models, gain, tmp_p
     episode.save(path)
     with pytest.raises(UsageError, match="other weights"):
         models["ram"].resume(path)
-    safetensors.torch.save_file({}, path, {"nextlook episode": '{"format_version": 2}'})
+    safetensors.torch.save_file({}, path, {"nextlook episode": '{"format_version": 99}'})
     with pytest.raises(UsageError, match="Upgrade"):
         gain.resume(path)
     path.write_text("my notes")

@@ -15,10 +15,10 @@ from nextlook.analysis import guarantees
 from nextlook.analysis.calibration import fit_rules
 from nextlook.analysis.calibration_data import Promises, find_pool, share_out
 from nextlook.analysis.guarantees import Played, at
-from nextlook.core.calibration import in_label_set, tempered
 from nextlook.data.dataset import fingerprint
 from nextlook.data.readers import read_data
 from nextlook.model.classifier import Case
+from nextlook.portable.promises import in_label_set, tempered
 from nextlook.scenes.images import open_scene
 from nextlook.sensors.patch import PatchSensor
 
@@ -139,7 +139,7 @@ def test_the_shares_are_disjoint_and_large_enough_or_refused(validated, count, m
 def test_only_images_without_a_say_in_the_model_are_used_and_each_once(plain, data, fresh):
     images, labels = (np.concatenate([old, new, new]) for old, new in zip(data, fresh, strict=True))
     pool = find_pool(plain._classifier, read_data((images, labels)), None, 0)
-    assert sorted(pool.fresh) == sorted(map(fingerprint, fresh[0]))
+    assert sorted(pool.fresh) == sorted(map(fingerprint, map(open_scene, fresh[0])))
     assert sorted(pool.validation) == sorted(plain._classifier.splits["validation"])
     assert not len(find_pool(plain._classifier, read_data({"train": data, "test": fresh}), None, 0).fresh)
     assert (

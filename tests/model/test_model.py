@@ -137,7 +137,7 @@ def test_overlap_with_the_training_images_is_warned_of(model, data):
 
 @pytest.mark.learns
 def test_a_limit_spreads_over_data_sorted_by_class(model):
-    light = np.full((20, 12, 16, 3), 218, dtype=np.uint8)
+    light = corner_images(2, seed=1)[0][1:].repeat(20, axis=0)
     result = nextlook.evaluate(model, (light, ["dark"] * 10 + ["light"] * 10), limit=10)
     assert (result.images, result.accuracy[-1]) == (10, 0.5)
 

@@ -2,20 +2,18 @@ import errno
 import json
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nextlook
 from nextlook import NextlookError, UsageError
-from nextlook.deploy import grid_runner, zoom_runner
 from nextlook.methods.registry import METHODS
 from nextlook.model.config import FORMAT_VERSION
+from nextlook.portable import grid_runner, zoom_runner
 
-from toys import corner_images, run, same_weights, write_folders
+from toys import SAVED, corner_images, run, same_weights, write_folders
 
-SAVED = Path(__file__).parent / "saved"
 SCENE = (np.arange(20 * 30 * 3).reshape(20, 30, 3) * 7 % 256).astype(np.uint8)
 
 
@@ -141,7 +139,7 @@ def test_another_programs_config_is_never_replaced(model, tmp_path):
         ("config.json", lambda content: content[:-9], "damaged"),
         ("config.json", lambda content: content.replace(b'"hidden": 16', b'"hidden": 17'), "do not fit"),
         ("config.json", lambda content: content.replace(b'"expac"', b'"os.system"'), "no method"),
-        ("config.json", lambda content: content.replace(b'_version": 1', b'_version": 99'), "Upgrade"),
+        ("config.json", lambda content: content.replace(b'_version": 2', b'_version": 99'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(model, tmp_path, name, change, message):

@@ -12,6 +12,7 @@ from nextlook.core import seeds
 from nextlook.core.boxes import union_areas
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.preprocessing import Preprocessing
+from nextlook.portable.grid import splitmix
 from nextlook.scenes.resample import resize
 from nextlook.sensors.multiscale import MultiScaleSensor
 from nextlook.sensors.patch import PatchSensor
@@ -94,7 +95,7 @@ def test_an_impossible_geometry_is_refused(values, message):
 
 def test_the_first_position_comes_from_splitmix64():
     published = [6457827717110365317, 3203168211198807973, 9817491932198370423]  # from seed 1234567
-    assert seeds.splitmix(1234567, np.arange(3)).tolist() == published
+    assert splitmix(1234567, np.arange(3)).tolist() == published
     assert seeds.first_cells(np.array([1234567], dtype=np.uint64), 49).item() == published[0] % 49
 
 

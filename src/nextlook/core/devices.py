@@ -1,1 +1,0 @@
-from nextlook.devices import *  # noqa: F403

@@ -1,1 +1,0 @@
-from nextlook.files import *  # noqa: F403

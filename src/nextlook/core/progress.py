@@ -1,1 +1,0 @@
-from nextlook.progress import *  # noqa: F403

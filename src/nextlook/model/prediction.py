@@ -1,0 +1,89 @@
+"""A small answer for one scene, which can be serialised."""
+
+from typing import Any, Self
+
+from pydantic import Field
+
+from nextlook.core.boxes import Box
+from nextlook.core.scene import Georeference
+from nextlook.core.schema import Schema
+from nextlook.core.trace import Trace, answer_of
+from nextlook.geojson import geojson_of
+
+_AS_TRACED = ("held", "boxes", "kinds", "evidence", "stop_reason", "seed", "cost", "steps", "georeference")
+_PROMISES = ("undecided", "label_set", "guaranteed", "lapsed", "unfamiliar")
+_UNPRINTED = {"probabilities", "steps", "calibrated", "georeference", "details", "error"}
+
+
+class Prediction(Schema):
+    """What `Model.predict` gives: a trace without its maps and its beliefs along the way.
+
+    The fields mean what those of `Trace` do. Pickle it, or use `model_dump_json` and `model_validate_json`.
+
+    Attributes:
+        path: The scene's file, if it came from one.
+        error: Why the scene could not be read. All else is then empty.
+        probability: That of `label`. Both are `None` if the scene is `held`.
+        probabilities: Those of the model's classes after the last glimpse, unless the scene is held.
+        remarks: What decoding did to the scene.
+        details: What else the model's task says of its answer.
+
+    >>> prediction = model.predict(images[0], seed=0)
+    >>> prediction.label == model.look(images[0], seed=0).label, prediction.held
+    (True, None)
+    >>> nextlook.Prediction.model_validate_json(prediction.model_dump_json()) == prediction
+    True
+    """
+
+    path: str | None = None
+    error: str | None = None
+    label: str | None = None
+    probability: float | None = None
+    held: str | None = None
+    probabilities: list[float] = Field(default=[], repr=False)
+    boxes: list[Box] = Field(default=[], repr=False)
+    kinds: list[str] = Field(default=[], repr=False)
+    evidence: list[Box] = Field(default=[])
+    pixels_read: list[float] = Field(default=[], repr=False)
+    steps: int = 0
+    cost: float = 0
+    stop_reason: str | None = None
+    seed: int | None = None
+    calibrated: bool = False
+    undecided: bool = False
+    label_set: list[str] | None = None
+    guaranteed: bool = False
+    lapsed: list[str] = Field(default=[])
+    unfamiliar: bool | None = None
+    remarks: list[str] = Field(default=[])
+    georeference: Georeference | None = None
+    details: dict[str, Any] = Field(default={})
+
+    @classmethod
+    def of(cls, trace: Trace, path: str | None = None, remarks: frozenset[str] = frozenset()) -> Self:
+        answer: dict[str, Any] = {
+            "label": trace.label,
+            "probability": trace.probability,
+            "probabilities": trace.probabilities[-1].tolist(),
+            "details": trace._task.details(answer_of(trace)),
+        }
+        return cls(
+            path=path,
+            pixels_read=trace.pixels_read.tolist(),
+            remarks=sorted(remarks),
+            **{name: getattr(trace, name) for name in (*_AS_TRACED, *_PROMISES, "calibrated")},
+            **({} if trace.held else answer),
+        )
+
+    @property
+    def geojson(self) -> dict[str, Any]:
+        """As `Trace.geojson`."""
+        return geojson_of(self)
+
+    def as_printed(self) -> dict[str, Any]:
+        """What `nextlook predict --json` prints."""
+        if self.error is not None:
+            return {"path": self.path, "error": self.error}
+        values = self.model_dump(exclude={*_UNPRINTED, *(() if self.calibrated else _PROMISES)})
+        boxes = {name: [box._asdict() for box in getattr(self, name)] for name in ("boxes", "evidence")}
+        return values | boxes | self.details

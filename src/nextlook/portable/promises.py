@@ -1,0 +1,66 @@
+"""How an episode applies what `calibrate` fitted. `fitted` is a `core.calibration.Calibration`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_TINY = np.finfo(np.float32).tiny
+
+
+def tempered(probabilities: NDArray[np.float32], temperature: ArrayLike) -> NDArray[np.float32]:
+    """Probabilities (..., classes), with their logarithms divided by temperatures (...)."""
+    logs = np.log(probabilities.clip(min=_TINY), dtype=np.float64) / np.asarray(temperature)[..., None]
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return (weights / weights.sum(axis=-1, keepdims=True)).astype(np.float32)
+
+
+def leads(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The top class's share (...) of the top two. An answer changes only by losing to its best rival."""
+    ranked = np.sort(probabilities, axis=-1)
+    return ranked[..., -1] / (ranked[..., -1] + ranked[..., -2])
+
+
+def in_label_set(probabilities: NDArray[np.float32], floor: float) -> NDArray[np.bool_]:
+    """Which classes (..., classes) a conformal set holds. The most probable one is always among them."""
+    return probabilities >= probabilities.max(axis=-1, keepdims=True).clip(max=floor)
+
+
+def may_stop(beliefs: NDArray[np.float32], steps: int, fitted: Any) -> NDArray[np.bool_]:
+    """Which beliefs (..., classes) are sure enough after so many glimpses, if there are thresholds."""
+    sureness = leads(beliefs) if fitted.sure_by == "lead" else beliefs.max(axis=-1)
+    is_sure = sureness >= fitted.thresholds[steps - 1]
+    if (recall := fitted.recall) is None:
+        return is_sure
+    is_named = beliefs.argmax(axis=-1) == recall.label
+    return is_sure & (is_named | (beliefs[..., recall.label] < recall.floors[steps - 1]))
+
+
+def promised_answer(belief: NDArray[np.float32], fitted: Any) -> int:
+    """The class to name, from probabilities (classes,)."""
+    if fitted and (recall := fitted.recall) and belief[recall.label] >= recall.floors[-1]:
+        return recall.label
+    return int(belief.argmax())
+
+
+def label_set(belief: NDArray[np.float32], fitted: Any, classes: Sequence[str]) -> list[str] | None:
+    """The conformal set, most probable first, if a coverage is promised."""
+    if not fitted or fitted.set_floor is None:
+        return None
+    is_member = in_label_set(belief, fitted.set_floor)
+    is_member[promised_answer(belief, fitted)] = True
+    return [classes[index] for index in np.argsort(-belief, kind="stable") if is_member[index]]
+
+
+def has_promises(fitted: Any) -> bool:
+    return bool(fitted and (fitted.max_loss or fitted.coverage or fitted.recall))
+
+
+def has_calibrated_size(size: Sequence[int], fitted: Any) -> bool:
+    return all(fitted.smallest[axis] <= size[axis] <= fitted.largest[axis] for axis in (0, 1))
+
+
+def is_guaranteed(fitted: Any, has_lapsed: bool, unfamiliar: bool | None, held: str | None) -> bool:
+    """Of an episode that has ended."""
+    return has_promises(fitted) and not (has_lapsed or unfamiliar or held)
