@@ -41,5 +41,5 @@ def test_no_method_needs_float64_which_mps_lacks(data, method):
         model = train_tiny((images, labels), method=method, epochs=3)
         model.look(images[0], interpolate=method == "expac")
     # The training images' statistics and zuko's masks, both made on the CPU.
-    assert doubles.found <= {"canvases.py", "nn.py"}
+    assert doubles.found <= {"units.py", "nn.py"}
     assert torch.float64 not in {each.dtype for each in model._classifier.method.buffers()}

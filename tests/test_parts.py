@@ -62,6 +62,7 @@ def test_a_guarantee_is_for_one_setting_of_a_users_policy(gain, data, tmp_path):
         nextlook.export(nextlook.load(tmp_path), tmp_path / "export")
 
 
+@pytest.mark.slow
 def test_a_users_sensor_shares_no_cached_features(photos, tmp_path):
     options = {"method": "gain", "backbone": save_dino(tmp_path / "dino"), "epochs": 1}
     square, disc = train_tiny(photos, **options), train_tiny(photos, sensor=RoundAperture, **options)
@@ -96,6 +97,7 @@ def test_the_microscopes_odometer_agrees_with_the_trace(gain, data):
     assert (microns, reads) == pytest.approx((example["MICRONS_A_PIXEL"] * travel, 3))
 
 
+@pytest.mark.slow
 def test_a_model_with_a_price_on_travel_is_explained(gain, data, tmp_path):
     thrifty = nextlook.calibrate(gain, corner_images(40, seed=1), travel_cost=1)
     nextlook.explain(thrifty, data[0][0], out=tmp_path / "why.html")

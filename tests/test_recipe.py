@@ -7,7 +7,7 @@ import typer
 import nextlook
 from nextlook import UsageError
 from nextlook.cli.main import app
-from nextlook.recipe import FLAGS, read_config
+from nextlook.recipe import FLAGS, Recipe, read_config
 from nextlook.sklearn import GlimpseClassifier
 
 from toys import ROOT
@@ -58,3 +58,11 @@ def test_flags_win_over_the_config_and_a_budget_replaces_one_in_another_unit():
         {"minutes": 3, "flip": True, "jitter": 0.1, "seed": 4}, epochs=2, jitter=0.0, seed=None
     )
     assert given == {"epochs": 2, "seed": 4, "settings": {"flip": True, "jitter": 0.0}}
+
+
+def test_a_pixel_size_is_in_metres_or_names_its_unit():
+    given = [0.3, "0.3", "30cm", "300 mm", "3e5um", "300000µm", "3E8nm", ".3m"]
+    assert [Recipe.parse({"pixel_size": each}).pixel_size for each in given] == pytest.approx([0.3] * 8)
+    for bad in ("3ft", "cm", "-1", "0", "nan", 0):
+        with pytest.raises(UsageError, match=r"not a length|cannot be"):
+            Recipe.parse({"pixel_size": bad})

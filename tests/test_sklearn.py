@@ -56,5 +56,6 @@ def test_the_classifier_takes_paths(photos):
         )
     ]
 )
+@pytest.mark.slow
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

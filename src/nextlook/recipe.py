@@ -8,6 +8,7 @@ import functools
 import inspect
 import json
 import os
+import re
 import textwrap
 import tomllib
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_type_hints
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
@@ -31,6 +32,7 @@ METHOD_NAMES = (
     "gain, zoom, expac, expac-pixels, rbm, ram, gram, random, cnn, soft-attention, downscale and scan"
 )
 
+_METRES = {"": 1, "m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "µm": 1e-6, "μm": 1e-6, "nm": 1e-9}
 _MAX_CANVAS_PIXELS = 1 << 24
 _DEFAULT_BUDGETS = {"cpu": (5.0, 300), "paper": (24 * 60.0, 300)}  # minutes and epochs, whichever ends first
 
@@ -44,6 +46,16 @@ class Flag:
     metavar: str | None = None
     typed_as: Any = None  # on the command line, if not as the field
     in_python: str = ""  # what the argument takes besides
+
+
+def in_metres(length: Any) -> Any:
+    """A length such as "0.25um", as a number. Anything but text is left as it is."""
+    if not isinstance(length, str):
+        return length
+    found = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d+)?) *(\w*)", length.strip().lower())
+    if not found or found[2] not in _METRES:
+        raise UsageError(f"'{length}' is not a length. Give it in metres, or as in 30cm, 0.1mm or 0.25um.")
+    return float(found[1]) * _METRES[found[2]]
 
 
 class Budget(Schema):
@@ -138,6 +150,11 @@ class Reading(Schema):
     ] = ()
     series: Annotated[int | None, Flag("Which picture of a file that holds several, from 0.")] = None
     nodata: Annotated[float | None, Flag("The value of a pixel without data.", "the file's own")] = None
+    pixel_size: Annotated[
+        PositiveFloat | None,
+        BeforeValidator(in_metres),
+        Flag("Of files that state none: in metres, or as in 30cm or 0.25um.", None, "LENGTH", str),
+    ] = None
 
 
 class Sampling(Schema):

@@ -44,6 +44,7 @@ def test_the_floor_is_the_highest_that_the_binomial_vouches_for(count, share, se
     assert binom.cdf(missed, count, 1 - share) <= 0.05 < binom.cdf(missed + 1, count, 1 - share)
 
 
+@pytest.mark.slow
 def test_all_three_promises_hold_together_over_200_splits():
     shares, promises, outcomes = (0.1, 0.45, 0.45), Promises(0.05, 0.9, 0.9, 0.9, "0"), []
     beliefs, labels = simulated(10_000, 0, shares=shares)
@@ -92,6 +93,7 @@ def test_episodes_stop_and_answer_as_the_calibration_reckoned(trained, wary):
     assert wary.look(images[0], steps=2).lapsed == ["budget"]
 
 
+@pytest.mark.slow
 def test_an_export_has_the_same_frequencies_recall_and_familiarity(wary, tmp_path):
     nextlook.export(wary, tmp_path)
     runner, images = Runner(tmp_path), uneven(20, 3, every=3)[0]
@@ -103,6 +105,7 @@ def test_an_export_has_the_same_frequencies_recall_and_familiarity(wary, tmp_pat
     assert result["unfamiliar"]
 
 
+@pytest.mark.slow
 def test_the_command_reports_false_alarms_and_what_is_missing(trained, tmp_path):
     trained.save(folder := tmp_path / "model")
     new = write_folders(tmp_path / "new", *uneven(300, 1, every=5))

@@ -11,7 +11,7 @@ import pytest
 import nextlook
 from nextlook.errors import printable
 
-from toys import TINY, corner_images, run, same_weights, train_tiny, write_folders
+from toys import TINY, corner_images, run, same_weights, spot_scenes, train_tiny, write_folders, write_scenes
 
 
 @pytest.fixture
@@ -37,6 +37,7 @@ def test_train_takes_flags_over_the_config(photos, config, tmp_path):
     assert (saved["method"], saved["stop"]["steps"], saved["settings"]["hidden"]) == ("expac-pixels", 4, 16)
 
 
+@pytest.mark.slow
 def test_a_generated_task_trains_by_default_with_gain_and_is_audited(tmp_path):
     bars, model = tmp_path / "bars.npz", tmp_path / "run"
     assert "48 train" in run("generate", "bars", "--out", bars).stdout
@@ -80,6 +81,7 @@ def test_predict_goes_on_past_an_unreadable_file(model, model_folder, photos, tm
     assert [nextlook.Box(**box) for box in success["boxes"]] == trace.boxes
 
 
+@pytest.mark.slow
 def test_explain_writes_a_picture(model_folder, photos, tmp_path):
     assert (
         run("explain", model_folder, photos / "dark" / "000.png", "--out", tmp_path / "a.png").exit_code == 0
@@ -110,11 +112,13 @@ def test_a_mistake_gets_one_line_and_status_2(model_folder, photos, tmp_path, co
     assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_help_does_not_wait_for_torch():
     code = "import sys, nextlook.cli.main; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_demo_runs_twice_in_one_place(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs" / "demo").mkdir(parents=True)
@@ -127,6 +131,7 @@ def test_the_demo_runs_twice_in_one_place(tmp_path, monkeypatch):
     }
 
 
+@pytest.mark.slow
 def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, config, tmp_path):
     def command(out):
         arguments = [
@@ -179,6 +184,7 @@ def folder(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_control_codes_in_names_stay_text(tmp_path):
     images, labels = corner_images(60)
     names = [f"{label}\x1b]0;title\x07\x9b\n\u202e" for label in labels]
@@ -211,3 +217,21 @@ def test_a_files_answer_depends_on_neither_the_run_nor_the_other_files(finished,
     file = photos / "dark" / "004.png"
     assert answers(file) == answers(file, "--seed", 0) == answers(photos / "light" / "001.png", file)[1:]
     assert len({nextlook.load(finished).look(file).seed for _ in range(3)}) == 3
+
+
+def test_a_pixel_size_reaches_every_command_that_reads_scenes(tmp_path):
+    scenes, model = write_scenes(tmp_path, *spot_scenes(8))[0], tmp_path / "model"
+    train_tiny(scenes, method="zoom", epochs=1, pixel_size=1e-6, out=model)
+    answers = [
+        run("predict", model, scenes / "down", "--json", *flags).stdout
+        for flags in ([], ["--pixel-size", "1um"], ["--pixel-size", "2um"])
+    ]
+    assert answers[0] == answers[1] != answers[2]
+    out = "--out", tmp_path / "out.png"
+    for words in (
+        *([name, model, scenes] for name in ("predict", "eval", "audit", "calibrate")),
+        ["explain", model, scenes / "down", *out],
+        ["train", scenes, *out],
+        ["compare", scenes, "--methods", "zoom", *out],
+    ):
+        assert "'1ft' is not a length" in run(*words, "--pixel-size", "1ft").stderr

@@ -106,6 +106,7 @@ def test_a_first_glimpse_that_was_never_learned_is_refused(data):
 
 @pytest.mark.parametrize("method", ["cnn", "soft-attention"])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_a_whole_image_baseline_reads_everything_once(method, tmp_path):
     data = corner_images(200, 12, 90)
     model = train_tiny(data, method=method, epochs=15, out=tmp_path, scales=2)
@@ -116,6 +117,7 @@ def test_a_whole_image_baseline_reads_everything_once(method, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["ram", "gram", "random", "cnn"])
+@pytest.mark.slow
 def test_each_baseline_can_be_explained(method, data, tmp_path):
     nextlook.explain(train_tiny(data, method=method, epochs=1), data[0][0], out=tmp_path / "why.png")
     assert Image.open(tmp_path / "why.png").width > 300

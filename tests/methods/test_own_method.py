@@ -61,6 +61,7 @@ def test_the_built_in_methods_use_only_public_names_and_plain_networks():
             assert is_its_own or name in (*parts.__all__, *nextlook.__all__), f"{path}: {name}"
 
 
+@pytest.mark.slow
 def test_parts_is_an_attribute_of_the_package():
     subprocess.check_call([sys.executable, "-c", "import nextlook; nextlook.parts.Method"])
 
@@ -70,6 +71,7 @@ def test_the_example_learns(data):
     assert nextlook.evaluate(trained(data, epochs=25), corner_images(100, seed=1)).accuracy[-1] > 0.9
 
 
+@pytest.mark.slow
 def test_every_command_takes_it_and_no_saved_file_names_its_code(photos, tmp_path):
     model, image, own = tmp_path / "model", photos / "dark" / "000.png", ("--method", SPEC)
     assert run("train", photos, "--out", model, "--epochs", 1, "--glimpse", 4, *own).exit_code == 0
@@ -90,6 +92,7 @@ def test_every_command_takes_it_and_no_saved_file_names_its_code(photos, tmp_pat
     assert not (tmp_path / "compared" / "models").exists()
 
 
+@pytest.mark.slow
 def test_compare_puts_it_beside_a_built_in_method_and_notices_an_edit(data, tmp_path):
     (copy := tmp_path / "mine.py").write_text(EXAMPLE.read_text())
     config = SMALL | {"OwnMethod": {"width": 8}}
@@ -294,6 +297,7 @@ def test_a_new_space_has_live_episodes_that_fail_save_and_resume(descent, mixed,
     assert_same_trace(resumed.trace, episode.trace)
 
 
+@pytest.mark.slow
 def test_a_new_space_has_costs_and_is_drawn_audited_calibrated_and_compared(descent, mixed, tmp_path):
     dear = descent.look(mixed[0][0], options=EpisodeOptions(min_gain=2.4))
     assert (dear.steps, dear.stop_reason) == (2, "gain")  # 5 nats for 2, and then 7 for 3 or 4 for 2

@@ -23,8 +23,6 @@ from nextlook.training.features import Encoding
 from nextlook.training.folder import last_metrics
 
 from toys import assert_same_trace, run, same_weights, save_dino, train_tiny
-
-pytestmark = pytest.mark.slow
 from toys import prepared as prepare
 
 pytestmark = pytest.mark.slow

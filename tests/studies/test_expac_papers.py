@@ -32,6 +32,7 @@ def test_every_study_has_valid_runs(name, preset):
     assert {name for name, each in options.items() if each.settings["first"] == "learned"} <= {"gram"}
 
 
+@pytest.mark.slow
 def test_cifars_study_runs_and_its_models_are_scored_on_the_images_that_they_never_had(tmp_path, monkeypatch):
     few = replace(
         expac.STUDIES["expac-cifar10"], cpu_methods=("expac", "ram", "cnn"), ablations=("expac-gaussian",)

@@ -87,6 +87,7 @@ def test_each_claim_about_faces_follows_its_own_figures():
     assert [claim.holds for claim in rbm_faces.claims(runs)] == [False, False, True, False, True, True, False]
 
 
+@pytest.mark.slow
 def test_the_bar_task_runs_from_the_command_line_and_keeps_finished_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(rbm_bars, "SEEDS", 2)
     command = ["reproduce", "rbm-bars", "--out", str(tmp_path), "--epochs", "2"]
@@ -108,6 +109,7 @@ def test_the_bar_task_runs_from_the_command_line_and_keeps_finished_runs(tmp_pat
         reproduce("rbm-bars", tmp_path, None, 3, 0, "cpu")
 
 
+@pytest.mark.slow
 def test_the_mnist_experiment_splits_in_order_and_fixates_at_9_and_19(tmp_path, monkeypatch):
     monkeypatch.setattr(rbm_mnist, "IMAGES", 210)
     parts = {"train": slice(120), "validation": slice(120, 150), "test": slice(-45, None)}
@@ -124,6 +126,7 @@ def test_the_mnist_experiment_splits_in_order_and_fixates_at_9_and_19(tmp_path, 
     assert (np.array(config.settings["fixations"]) + 3).tolist() == [[9, 9], [9, 19], [19, 9], [19, 19]]
 
 
+@pytest.mark.slow
 def test_the_faces_experiment_runs(tmp_path):
     data = archive(tmp_path / "faces.npz", 48, train=102, validation=9, test=12)
     runs = reproduce("rbm-faces", tmp_path / "out", data, 2, 0, "cpu").runs

@@ -19,6 +19,7 @@ def test_a_resumed_run_may_repeat_a_setting_without_naming_its_method(data, tmp_
 
 
 @pytest.mark.filterwarnings("ignore:There are only")
+@pytest.mark.slow
 def test_a_checkpoint_from_any_release_resumes(tmp_path):
     checkpoints = sorted(SAVED.glob("v*/*/checkpoint.safetensors"))
     assert checkpoints

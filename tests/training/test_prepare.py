@@ -2,11 +2,17 @@ import numpy as np
 import pytest
 import torch
 
+import nextlook
 from nextlook import NextlookWarning, UsageError
+from nextlook.data.readers import read_data
+from nextlook.training.origin import Origin
+from nextlook.training.prepare import prepare
+from nextlook.training.request import resolve
 
-from toys import corner_images, same_weights, train_tiny, write_folders
+from toys import corner_images, prepared, same_weights, spot_scenes, train_tiny, write_folders
 
 
+@pytest.mark.slow
 def test_the_calibration_part_can_be_left_to_training():
     many = corner_images(2_000, 4, 12)
     parts = [
@@ -53,3 +59,13 @@ def test_mixed_sizes_depths_and_a_broken_file_train(tmp_path):
 def test_one_class_is_refused(data):
     with pytest.raises(UsageError, match="at least two classes"):
         train_tiny((data[0], ["same"] * len(data[0])))
+
+
+def test_a_pixel_size_stands_in_for_the_files_own_and_a_trained_model_keeps_its_scale(data, tmp_path):
+    assert prepared(data, pixel_size="2mm", size=(6, 8), glimpse=2).config.pixel_size == pytest.approx(4e-3)
+    scenes = spot_scenes(8)[:2]
+    model = train_tiny(scenes, method="zoom", epochs=1, pixel_size="1um", out=tmp_path)
+    assert model._classifier.config == nextlook.load(tmp_path)._classifier.config
+    request = resolve({"pixel_size": 2e-6}, Origin.read(tmp_path))
+    coarse = prepare(read_data(scenes, decoding=request.decoding), request)
+    assert (coarse.config.pixel_size, coarse.train.canvases[0].size) == (pytest.approx(1e-6), (192, 256))

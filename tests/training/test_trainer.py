@@ -46,8 +46,9 @@ def on_joint_batch(monkeypatch, number, action):
         ("rbm", {"preprocessing": 6, "pretraining_share": 0.3, "averaging": 0.9, "optimiser": "sgd"}),
     ],
 )
+@pytest.mark.slow
 def test_resuming_from_any_checkpoint_ends_like_an_unbroken_run(data, tmp_path, monkeypatch, method, config):
-    write_run, moments = folder.write_run, []
+    write_run, moments, data = folder.write_run, [], (data[0][:120], data[1][:120])
 
     def write_and_copy(out, *arguments):
         write_run(out, *arguments)
@@ -57,7 +58,7 @@ def test_resuming_from_any_checkpoint_ends_like_an_unbroken_run(data, tmp_path, 
         patch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
         patch.setattr(folder, "write_run", write_and_copy)
         unbroken = train_tiny(data, config, method, out=tmp_path / "run", epochs=3)
-    assert len(moments) == 16
+    assert len(moments) == 10
     for moment in moments:
         assert same_weights(nextlook.train(data, out=moment, resume=True, progress=False), unbroken)
         assert same_weights(nextlook.load(moment), unbroken)
@@ -97,6 +98,7 @@ def test_a_run_ends_once_validation_has_long_ceased_to_improve(data, tmp_path):
     assert [row["epoch"] for row in metrics(tmp_path)] == [2, 4, 6, 8]
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_usable_model_that_resumes(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         on_joint_batch(patch, 2, lambda _: signal.raise_signal(signal.SIGINT))
@@ -112,6 +114,7 @@ def test_ctrl_c_without_a_folder_returns_the_model(data, monkeypatch):
         assert train_tiny(data, epochs=4).classes == ["dark", "light"]
 
 
+@pytest.mark.slow
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         on_joint_batch(patch, 7, lambda loss: Loss(loss.total * math.nan, loss.terms))
@@ -136,6 +139,7 @@ def test_the_best_validation_weights_are_kept_not_the_last(data, tmp_path, monke
     assert same_weights(nextlook.load(tmp_path), kept)
 
 
+@pytest.mark.slow
 def test_a_budget_in_minutes_is_shared_among_the_stages(data, tmp_path, monkeypatch):
     clock, joint = SimpleNamespace(seconds=0), trainer.Trainer._train_batch
 

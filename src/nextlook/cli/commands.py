@@ -23,12 +23,13 @@ from nextlook.cli.flags import (
     MovedBackbone,
     Overwrite,
     OwnMethod,
+    PixelSize,
     Split,
 )
 from nextlook.cli.predicting import explain, predict
 from nextlook.cli.studies import compare, reproduce
 from nextlook.data.columns import Table
-from nextlook.recipe import FLAGS
+from nextlook.recipe import FLAGS, in_metres
 
 
 def demo(
@@ -151,6 +152,7 @@ def audit(
     out: Annotated[Path | None, Option(help="A .png, .svg or .pdf file for the plot.")] = None,
     split: Split = None,
     limit: Limit = None,
+    pixel_size: PixelSize = None,
     seed: DataSeed = 0,
     backbone: MovedBackbone = None,
     method: OwnMethod = None,
@@ -159,7 +161,10 @@ def audit(
 ) -> None:
     """Check the gain maps against what the glimpses really gained, and hide the chosen regions."""
     loaded = nextlook.load(model, device=device, backbone=backbone, method=method)
-    result = nextlook.audit(loaded, data, out=out, split=split, limit=limit, seed=seed, progress=True)
+    options = nextlook.EpisodeOptions(pixel_size=in_metres(pixel_size))
+    result = nextlook.audit(
+        loaded, data, out=out, split=split, limit=limit, seed=seed, progress=True, options=options
+    )
     if as_json:
         print(json.dumps(asdict(result)))
         return

@@ -9,8 +9,17 @@ from typer import Option
 
 import nextlook
 from nextlook.cli import groups, output
-from nextlook.cli.flags import BackbonePrecision, DataSeed, Device, ModelFolder, MovedBackbone, OwnMethod
+from nextlook.cli.flags import (
+    BackbonePrecision,
+    DataSeed,
+    Device,
+    ModelFolder,
+    MovedBackbone,
+    OwnMethod,
+    PixelSize,
+)
 from nextlook.data.columns import Table
+from nextlook.recipe import in_metres
 
 
 @groups.made_by(data=groups.labelled)
@@ -33,6 +42,7 @@ def calibrate(
     ] = None,
     read_cost: Annotated[float, Option(help="What one read costs.")] = 1.0,
     travel_cost: Annotated[float, Option(help="What one pixel of travel costs.")] = 0.0,
+    pixel_size: PixelSize = None,
     seed: DataSeed = 0,
     backbone: MovedBackbone = None,
     method: OwnMethod = None,
@@ -63,6 +73,7 @@ def calibrate(
             read_cost=read_cost,
             travel_cost=travel_cost,
             plot=plot,
+            options=nextlook.EpisodeOptions(pixel_size=in_metres(pixel_size)),
             seed=seed,
             progress=True,
             distributed=True,

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from nextlook.recipe import FLAGS
+
 Data = Annotated[
     Path,
     Argument(metavar="DATA", help="Class folders, a CSV table, or IDX, Parquet, CIFAR, SVHN or .npz files."),
@@ -35,4 +37,5 @@ Boxes = Annotated[
         "folder of YOLO, Pascal VOC or GeoJSON files, or of masks.",
     ),
 ]
+PixelSize = Annotated[str | None, Option(metavar="LENGTH", help=FLAGS["pixel_size"][1].help)]
 Seeds = Annotated[int, Option(help="How many times each method is trained, from --seed on.")]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 import nextlook
-from nextlook.cli.flags import Data
+from nextlook.cli.flags import Data, PixelSize
 from nextlook.errors import UsageError, warn
-from nextlook.recipe import FLAGS
+from nextlook.recipe import FLAGS, in_metres
 
 if TYPE_CHECKING:
     from nextlook import Box, EpisodeOptions, Table
@@ -127,6 +127,7 @@ def episodes(
     interpolate: Annotated[
         bool, Option("--interpolate", help="Interpolate the gain map, and choose among all positions.")
     ] = False,
+    pixel_size: PixelSize = None,
 ) -> Episodes:
     stopping = {"steps": steps, "stop_at": stop_at, "min_gain": min_gain}
     choosing = {
@@ -135,7 +136,7 @@ def episodes(
         "first": first,
         "interpolate": interpolate,
     }
-    return Episodes(stopping | choosing, forbid or [])
+    return Episodes(stopping | choosing | {"pixel_size": in_metres(pixel_size)}, forbid or [])
 
 
 def _regions(text: str, image: Path | None) -> "list[Box]":

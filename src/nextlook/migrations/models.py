@@ -8,6 +8,8 @@ import numpy as np
 
 from nextlook.core.ordinary import Limits, Ordinary
 from nextlook.core.preprocessing import Preprocessing
+from nextlook.nn.backbone import Backbone
+from nextlook.nn.pretrained import digest_of_files
 
 # The methods that were designed anew after version 1, and the classes that their earlier models still need,
 # as in {"zoom": "nextlook.migrations.zoom:Zoom"}. Such a class takes the settings and weights as they were.
@@ -38,6 +40,11 @@ def upgraded(config: Mapping[str, Any]) -> Mapping[str, Any]:
 def may_lack_checksum(version: int) -> bool:
     """The first release wrote none, and the second kept its version numbers."""
     return version == 1
+
+
+def first_backbone_digest(backbone: Backbone) -> str | None:
+    """The first release's took in the file that describes the preprocessing."""
+    return backbone.folder and digest_of_files(backbone.folder, "preprocessor_config.json")
 
 
 def _usual_types(white: float | None) -> list[str]:

@@ -21,13 +21,14 @@ from nextlook.files import claimed
 from nextlook.methods.base import Method
 from nextlook.methods.registry import MethodSource, find_method
 from nextlook.model import storage
+from nextlook.model.backbone import needed_backbone
 from nextlook.model.classifier import Classifier
 from nextlook.model.config import ModelConfig, OwnCode
 from nextlook.model.identity import Identity
 from nextlook.model.prediction import Prediction
 from nextlook.model.saved_episode import Opening, read_episode, write_episode
 from nextlook.model.storage import model_folder
-from nextlook.nn.backbone import Source, needed_backbone
+from nextlook.nn.backbone import Source
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import as_pixels, open_scene
 from nextlook.scenes.views import scaled_size

@@ -52,7 +52,7 @@ class Backbone:
     network: nn.Module
     identity: dict[str, Any]  # the kind, name, revision and digest
     preprocessor: dict[str, Any] = field(default_factory=dict)
-    earlier_digest: str | None = None  # the first release's, which took in preprocessor_config.json
+    folder: Path | None = None  # of its files
     is_mixed: bool = False  # whether it computes in bfloat16
 
     def at(self, precision: str, device: torch.device) -> "Backbone":
@@ -141,28 +141,7 @@ def open_backbone(source: Source, revision: str | None = None) -> Backbone:
     found = open_pretrained(name := os.fspath(source), revision)
     kind, name = ("hub", name) if found.revision else ("folder", str(Path(name).resolve()))
     identity = {"kind": kind, "name": name, "revision": found.revision, "digest": found.digest}
-    return Backbone(found.network, identity, found.preprocessor, found.earlier_digest)
-
-
-def needed_backbone(config: BackboneConfig | None, source: Source | None) -> Backbone | None:
-    """The one that a model was trained with, from `source` or else from where it was then."""
-    if config is None:
-        if source is not None:
-            raise UsageError("This model has no backbone. Leave out --backbone.")
-        return None
-    if (config.kind == "module") != isinstance(source, nn.Module):
-        raise UsageError(
-            f"This model needs the torch module {config.name}. Pass it in Python, as backbone=."
-            if config.kind == "module"
-            else f"This model needs the backbone '{config.name}'. Give its name or folder, or leave it out."
-        )
-    backbone = open_backbone(config.name if source is None else source, config.revision)
-    if config.digest not in (backbone.identity["digest"], backbone.earlier_digest):
-        raise UsageError(
-            f"The backbone '{backbone.identity['name']}' is not the one that the model was trained with: "
-            f"'{config.name}' with the digest {config.digest[:12]}. Give that one as --backbone."
-        )
-    return backbone
+    return Backbone(found.network, identity, found.preprocessor, found.folder)
 
 
 def _normalisation(stated: dict[str, Any]) -> dict[str, Any]:

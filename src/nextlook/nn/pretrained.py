@@ -20,7 +20,7 @@ class Pretrained:
     network: nn.Module
     revision: str | None  # the hub's commit; a folder has none
     digest: str  # of its network's files. A model keeps its own record of the preprocessing.
-    earlier_digest: str
+    folder: Path
     preprocessor: dict[str, Any]
 
 
@@ -59,7 +59,7 @@ def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):  # which is unused
         raise UsageError(f"The backbone '{name}' has no weights for {listed(missing, 2)}. Save it again.")
     network = getattr(network, "vision_model", network).float()
-    return Pretrained(network, None if is_folder else folder.name, *_digests(folder), options)
+    return Pretrained(network, None if is_folder else folder.name, digest_of_files(folder), folder, options)
 
 
 def _downloaded(name: str, revision: str | None) -> Path:
@@ -86,11 +86,10 @@ def _stated(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes()) if path.exists() else {}
 
 
-def _digests(folder: Path) -> tuple[str, str]:
-    """Without the preprocessor's file, and with it."""
-    without, together = hashlib.sha256(), hashlib.sha256()
-    for path in sorted(path for pattern in (*_NETWORK, _PREPROCESSOR) for path in folder.glob(pattern)):
+def digest_of_files(folder: Path, *others: str) -> str:
+    """Of its network's, and of any `others`."""
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in (*_NETWORK, *others) for path in folder.glob(pattern)):
         with path.open("rb") as file:
-            together.update(own := hashlib.file_digest(file, "sha256").digest())
-        without.update(own * (path.name != _PREPROCESSOR))
-    return without.hexdigest(), together.hexdigest()
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from PIL import UnidentifiedImageError
-from pydantic import NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
 from nextlook.core.scene import Georeference, Pixels, Scene
 from nextlook.core.schema import Schema
@@ -68,6 +68,9 @@ class Decoding(Schema):
     keep: tuple[Literal["alpha", "pages", "indices", "lut"], ...] = ()
     series: NonNegativeInt | None = None
     nodata: float | None = None  # in place of a file's own
+    pixel_size: PositiveFloat | None = Field(
+        default=None, exclude=True
+    )  # of files that state none; not saved
     # Models from before these were known learned from nodata as if it were data, and from EMNIST as stored.
     as_first_release: bool = False
 

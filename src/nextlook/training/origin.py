@@ -45,6 +45,11 @@ class Origin:
         """Those `given`, over the earlier model's. What it has fixed may be left out or repeated."""
         if (config := self.config) is None:
             return dict(given)
+        if config.retired:
+            raise UsageError(
+                f"'{config.method}' was designed anew after that model began, so its training cannot go on. "
+                "It still works as it is. For a better one, train again without --resume or --from."
+            )
         if config.sensor != own.sensor_name:
             began_with = config.sensor or "a built-in sensor"
             raise UsageError(f"The earlier run began with {began_with}. Pass the same `sensor` to go on.")

@@ -25,7 +25,7 @@ from nextlook.methods.layout import Survey
 from nextlook.methods.registry import is_own
 from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.model.ordinary import with_record
-from nextlook.nn.backbone import Backbone
+from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.progress import Show, quietly
 from nextlook.tasks import task_for
 from nextlook.training import checks
@@ -63,6 +63,12 @@ class _Outline:
 
     def workload(self, channels: int, classes: list[str], images: int) -> Workload:
         return self.request.workload(self.space, self.steps, channels, classes, images, self.survey)
+
+    def backbone_config(self, channels: int, white: float | None) -> BackboneConfig | None:
+        if self.backbone is None:
+            return None
+        (side, least), asked = self.space.backbone_sides(), self.request.recipe.backbone_side
+        return self.backbone.configured(side, channels, white in (1, 255), asked, least)
 
 
 def prepare(
@@ -181,13 +187,11 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
     }
     checks.check_amounts(names, classes, partition.wants_test, _it_would_help(remedies))
     settings, backbone, space = request.settings(workload), outline.backbone, outline.space
-    network = None
     if backbone is None:
         space.check_batch(min(len(train), settings.batch_size), channels, settings.turn)
     else:
         checks.warn_of_idle_augmentation(settings, partition.examples)
-        side, least = space.backbone_sides()
-        network = backbone.configured(side, channels, white in (1, 255), request.recipe.backbone_side, least)
+    network = outline.backbone_config(channels, white)
     config = ModelConfig(
         method=request.method_name,
         own_method=is_own(request.method),
@@ -201,7 +205,7 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
         known_by_index=known_by_index(partition.examples),
         types=tuple(sorted({*in_use.types, *(trained.types if trained else ())})),
         repeats=task.repeats(train.labels.numpy(), settings.balance),
-        decoding=partition.examples[0].decoding,
+        decoding=partition.examples[0].decoding.model_copy(update={"pixel_size": None}),
         columns=columns,
         pixel_size=outline.catalog.pixel_size or checks.common_pixel_size(in_use, space),
     )

@@ -14,8 +14,9 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Settings, Workload
 from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Survey
 from nextlook.methods.registry import METHODS, find_method, method_name
+from nextlook.model.backbone import needed_backbone
 from nextlook.model.config import OwnCode
-from nextlook.nn.backbone import Backbone, Source, needed_backbone, open_backbone
+from nextlook.nn.backbone import Backbone, Source, open_backbone
 from nextlook.recipe import Encoding, GridOptions, Reading, Recipe
 from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.training.origin import Origin
@@ -128,8 +129,8 @@ def resolve(given: Mapping[str, Any], origin: Origin | None = None) -> Request:
 
 def decoding_of(given: Mapping[str, Any], trained: Decoding = USUAL) -> Decoding:
     """A trained model's, but for what is given."""
-    asked = {name: given[name] for name in Reading.model_fields if given.get(name) not in (None, ())}
-    return Decoding.parse(dict(trained) | asked)
+    reading = Reading.parse({name: given[name] for name in Reading.model_fields.keys() & given.keys()})
+    return Decoding.parse(dict(trained) | reading.model_dump(exclude_defaults=True))
 
 
 def _checked(request: Request) -> Request:
