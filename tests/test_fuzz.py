@@ -34,6 +34,7 @@ def test_a_finding_gets_a_clear_error(targets, name, sound, damaged, message):
         read(path)
 
 
+@pytest.mark.slow
 def test_every_sound_input_reads_and_no_damaged_one_crashes(targets):
     draw = random.Random(0)
     for path, content, read in targets.values():

@@ -115,6 +115,7 @@ def large_scenes(task, folder):
     return with_boxes(read_data(folder), folder / "boxes.csv")["train"]
 
 
+@pytest.mark.slow
 def test_a_megapixel_scene_has_three_digits_of_its_class_among_much_clutter(tmp_path):
     for example in large_scenes("megapixel-mnist", tmp_path / "out"):
         scene = read_image(example.source)[..., 0]
@@ -123,6 +124,7 @@ def test_a_megapixel_scene_has_three_digits_of_its_class_among_much_clutter(tmp_
         assert 45 <= ndimage.label(ndimage.maximum_filter(scene[::2, ::2], 15))[1] <= 55
 
 
+@pytest.mark.slow
 def test_in_a_nested_scene_only_the_next_level_tells_a_cue_from_its_decoys(tmp_path):
     example = large_scenes("nested-mnist", tmp_path / "out")[0]
     scene, ((box, _),) = open_scene(example.source), example.boxes

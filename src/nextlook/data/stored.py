@@ -121,14 +121,14 @@ class Stored:
     def stacked(self, places: NDArray[np.int64], channels: int, white: float | None) -> Tensor:
         """Canvases (places, height, width, channels) in one format: bytes if they fit, else floats."""
         assert self.form.canvas
-        rows, shape = self.rows[places], (*self.form.canvas, channels)
+        rows, shape = self.rows.take(places), (*self.form.canvas, channels)
         kinds = set(rows[["type", "bands"]].tolist())
         if kinds == {(b"B", channels)} and white == 255:
-            return torch.from_numpy(self._alike(places))
+            return torch.from_numpy(self._alike(places, rows))
         stacked = np.empty((len(rows), *shape), np.float32)
         for code, bands in kinds:
             are_alike = (rows["type"] == code) & (rows["bands"] == bands)
-            values = self._alike(places[are_alike])
+            values = self._alike(places[are_alike], rows[are_alike])
             values = to_training_units(values.astype(np.float32, copy=False), values.dtype, white)
             stacked[are_alike] = to_channels(values, channels)
         return torch.from_numpy(stacked)
@@ -156,9 +156,8 @@ class Stored:
             update={"darkest": tuple(np.minimum(np.min(darkest, axis=0), fitted.mean).tolist())}
         )
 
-    def _alike(self, places: NDArray[np.int64]) -> Pixels:
+    def _alike(self, places: NDArray[np.int64], rows: Index) -> Pixels:
         """Canvases of one type and number of channels."""
-        rows = self.rows[places]
         if not (rows["plain"] & rows["kept"]).all():
             return np.stack([self[place].read() for place in places.tolist()])
         shape, dtype = (*(self.form.canvas or ()), int(rows["bands"][0])), rows["type"][0].decode()

@@ -147,6 +147,7 @@ def test_several_labels_in_a_cell_are_doubted_and_unseen_spaces_are_not_classes(
     assert nextlook.check(tmp_path).splits["all"]["wood wasp"] == 2
 
 
+@pytest.mark.slow
 def test_flags_settle_the_columns_and_the_model_remembers_them(tmp_path):
     root = lay_out(tmp_path / "data", *(f"part_{at % 2}/i{at}.png" for at in range(12)))
     rows = (

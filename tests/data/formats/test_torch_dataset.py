@@ -90,6 +90,7 @@ def test_a_noisy_data_set_is_scored_on_its_test_items_alone(data, wrap):
         nextlook.evaluate(model, noisy, split="all")
 
 
+@pytest.mark.slow
 def test_where_overlap_cannot_be_checked_it_says_so(data):
     for training, scored in (
         (Noisy(data), data),
