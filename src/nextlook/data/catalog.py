@@ -86,10 +86,12 @@ class Catalog:
         return name_of(self.examples[place].source, place)
 
     def sizes(self, places: Places | None = None) -> NDArray[np.int64]:
-        """(places, 2), from the files' headers: quick, but not always upright. They are 0 if unreadable."""
+        """(places, 2), from the files' headers: quick, but not always upright. They are 0 without one."""
 
         def size(place: int) -> tuple[int, int]:
-            found, pixel_size = header_of(self.examples[place].source, self._decoding)
+            if not isinstance(source := self.examples[place].source, str | os.PathLike):
+                return 0, 0
+            found, pixel_size = header_of(Path(source), self._decoding)
             return scaled_size(found, factor_between(pixel_size, self.pixel_size))
 
         found = in_parallel(partial(self._tried, size), self._listed(places))

@@ -71,12 +71,11 @@ def as_pixels(array: Any, decoding: Decoding = USUAL, notes: Notes | None = None
     return _marked(array, decoding.nodata)
 
 
-def header_of(source: Any, decoding: Decoding) -> tuple[tuple[int, int], float | None]:
-    """A scene's size as it is stored, so not always upright, and its pixel size. A file is not decoded."""
-    is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
-    if not is_file or Path(source).suffix.lower() in slides.SUFFIXES:
-        return (scene := open_scene(source, decoding)).size, scene.pixel_size
-    with faults_explained(), Path(source).open("rb") as file:
+def header_of(path: Path, decoding: Decoding) -> tuple[tuple[int, int], float | None]:
+    """A scene's size as it is stored, so not always upright, and its pixel size. Nothing is decoded."""
+    if path.is_dir() or path.suffix.lower() in slides.SUFFIXES:
+        return (scene := open_scene(path, decoding)).size, scene.pixel_size
+    with faults_explained(), path.open("rb") as file:
         if file.read(4) not in _TIFF_SIGNATURES:
             return pillow.size_of(file), None
         from nextlook.scenes.tiff import Tiff

@@ -89,11 +89,8 @@ class PyramidSensor(RegionSensor):
             if rows > 0 and columns > 0:
                 reads.append((level, Box(first, start, rows, columns)))
                 places.append(window[Box(first - top, start - left, rows, columns).slices])
-        is_as_trained = (scene.dtype, scene.shape[2], self.preprocessing.white) == (
-            np.uint8,
-            self.channels,
-            255,
-        )
+        units = scene.shape[2], self.preprocessing.white
+        is_as_trained = scene.dtype == np.uint8 and units == (self.channels, 255)
         for place, pixels in zip(places, scene.read_many(reads), strict=True):
             place[...] = pixels if is_as_trained else self._conformed(pixels, scene)
 
