@@ -12,7 +12,6 @@ import nextlook
 from nextlook.analysis.calibration import fit_rules, play
 from nextlook.analysis.calibration_data import Promises, find_pool, share_out
 from nextlook.analysis.guarantees import Played, at
-from nextlook.core.options import Costs
 from nextlook.data.readers import read_data
 from nextlook.model.model import classifier_of
 from nextlook.progress import quietly
@@ -56,7 +55,7 @@ def main() -> None:
         given.max_loss, given.confidence, given.coverage, {name: float(share)} if name else None
     )
     pool = find_pool(model, read_data(given.data), "all", 0, promises.watched)
-    record = play(model, pool, promises, Costs(), 0, quietly)
+    record = play(model, pool, promises, nextlook.EpisodeOptions(), 0, quietly)
     world, random = record.played[record.for_temperatures :], np.random.default_rng(0)
     watched = model.classes.index(name) if name else -1
     for images in given.images:
