@@ -54,6 +54,7 @@ def open_scene(source: Any, decoding: Decoding = USUAL) -> Scene:
             decoded = _decode(source, notes, decoding)
     else:
         decoded = as_pixels(source, decoding, notes)
+    notes.pixel_size = notes.pixel_size or decoding.pixel_size
     if not isinstance(decoded, TiledScene):
         conversions.note_gaps(decoded, notes)
         return notes.given_to(ArrayScene(decoded))
@@ -77,11 +78,11 @@ def header_of(path: Path, decoding: Decoding) -> tuple[tuple[int, int], float | 
         return (scene := open_scene(path, decoding)).size, scene.pixel_size
     with faults_explained(), path.open("rb") as file:
         if file.read(4) not in _TIFF_SIGNATURES:
-            return pillow.size_of(file), None
+            return pillow.size_of(file), decoding.pixel_size
         from nextlook.scenes.tiff import Tiff
 
         (picture := Tiff(file, decoding)).describe(notes := Notes())
-        return picture.levels[0].size, notes.pixel_size
+        return picture.levels[0].size, notes.pixel_size or decoding.pixel_size
 
 
 def name_of(source: Any, index: int) -> str:
