@@ -44,7 +44,7 @@ def may_lack_checksum(version: int) -> bool:
 
 def first_backbone_digest(backbone: Backbone) -> str | None:
     """The first release's took in the file that describes the preprocessing."""
-    return backbone.folder and digest_of_files(backbone.folder, "preprocessor_config.json")
+    return digest_of_files(backbone.folder, "preprocessor_config.json") if backbone.folder else None
 
 
 def _usual_types(white: float | None) -> list[str]:
