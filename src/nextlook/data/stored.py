@@ -143,18 +143,13 @@ class Stored:
             for number, places in enumerate(batches):
                 moments[number] = moments_of(self.stacked(places, channels, white))
             return pooled_preprocessing(moments, white)
-        each, darkest = [], []
+        each = []
         for place in evenly_spaced(len(self), _STATISTICS_SCENES):
             pixels = _StoredScene(self, place).sample()
             sample = to_training_units(pixels.astype(np.float32), pixels.dtype, white)
-            values = torch.from_numpy(to_channels(sample, channels)).flatten(0, 1)
-            each.append(moments_of(values))
-            each[-1][0] /= len(values)  # a large scene counts no more than a small one
-            darkest.append(values.nan_to_num(math.inf).amin(dim=0).numpy())
-        fitted = pooled_preprocessing(np.array(each), white)
-        return fitted.model_copy(
-            update={"darkest": tuple(np.minimum(np.min(darkest, axis=0), fitted.mean).tolist())}
-        )
+            each.append(moments_of(torch.from_numpy(to_channels(sample, channels))))
+            each[-1][0] /= pixels[..., 0].size  # a large scene counts no more than a small one
+        return pooled_preprocessing(np.array(each), white)
 
     def _alike(self, places: NDArray[np.int64], rows: Index) -> Pixels:
         """Canvases of one type and number of channels."""
