@@ -38,6 +38,7 @@ UNKNOWN = -1  # the fingerprint of an unreadable image
 _READING = "Reading the images"
 _FACTS = [("fingerprint", "i8"), ("height", "i4"), ("width", "i4"), ("bands", "i4"), ("notes", "i4")]
 _FACTS += [("pixel_size", "f8")]
+_ROW = _FACTS + stored.FIELDS  # of a copy
 _SHARED_PIXELS = 1 << 22  # that a rank decodes between two exchanges
 _OPEN_FILES = 32
 _RECENT_BYTES = 1 << 29  # of the copies that the cache had no room for, in memory
@@ -110,7 +111,9 @@ class Catalog:
         """Copy the scenes at `places` into the cache. Both results list every example."""
         places, problems, packer = self._listed(places), dict[int, Problem](), Packer()
         known = _rows(store.index_of(self._home, _FACTS), self._keys)
-        with self._claimed(form, self._keys[places]) as kept:
+        with store.claimed_store(self._store_name(form), _ROW, self._keys[places], self._bytes) as kept:
+            if kept.room > kept.limit / 2 and _short(form, kept.index):  # it was made under a lower limit
+                kept.empty()
             lacking = store.rows_of(kept.index, self._keys[places]) < 0
             missing = np.array(places, np.int64)[lacking].tolist()
             allowed = kept.room_beside(len(missing)) / (len(missing) or 1)
@@ -138,7 +141,7 @@ class Catalog:
     def share(self, form: Form, places: Places, ranks: Ranks, show: Show) -> None:
         """Before `keep`: the ranks share out what any machine's cache lacks, and one on each keeps it all."""
         name, places = self._store_name(form), np.array(places, np.int64)
-        lacking = places[store.rows_of(store.index_of(name, _FACTS + stored.FIELDS), self._keys[places]) < 0]
+        lacking = places[store.rows_of(store.index_of(name, _ROW), self._keys[places]) < 0]
         given = ranks.gathered((len(self._keys), lacking, name), patient=True)
         counts, lacks, names = zip(*given, strict=True)
         if len(set(counts)) > 1 or None in names:  # different data is refused later
@@ -154,7 +157,7 @@ class Catalog:
             made = {place: entry for share in ranks.gathered(made) for place, entry in share.items()}
             with ranks.together(patient=True):
                 if ranks.local_rank == 0:
-                    with self._claimed(form, None) as kept:
+                    with store.claimed_store(name, _ROW, source_bytes=self._bytes, verifies=False) as kept:
                         are_new = store.rows_of(kept.index, self._keys[[*made]]) < 0
                         for (place, entry), is_new in zip(made.items(), are_new, strict=True):
                             to_come -= 1
@@ -217,29 +220,16 @@ class Catalog:
     def _store_name(self, form: Form) -> object:
         return self._home and (self._home, form, self.pixel_size)
 
-    @contextmanager
-    def _claimed(self, form: Form, in_use: NDArray[np.int64] | None) -> Iterator[store.ArrayStore]:
-        fields = _FACTS + stored.FIELDS
-        with store.claimed_store(
-            self._store_name(form), fields, in_use, in_use is not None, self._bytes
-        ) as kept:
-            if (
-                in_use is not None and kept.room > kept.limit / 2 and _short(form, kept.index)
-            ):  # by a lower limit
-                kept.empty()
-            yield kept
-
     def _copy(self, form: Form, allowed: float, place: int) -> _Copy:
         scene = self.examples[place].open(loaded=form.canvas is not None)
-        copies = form.copies(at_pixel_size(scene, self.pixel_size), scene.is_lazy)
+        copies = form.copies(scene, self.pixel_size)
         finest = min(copies)
         facts = *self._facts(place, scene), copies[finest].dtype.char, *white_and_peak(copies[finest]), finest
         return Packed.of([*copies.values()], allowed), facts
 
     def _recopy(self, form: Form, place: int) -> dict[int, Pixels]:
         with self._watched(place):
-            scene = self.examples[place].open(loaded=form.canvas is not None)
-            return form.copies(at_pixel_size(scene, self.pixel_size), scene.is_lazy)
+            return form.copies(self.examples[place].open(loaded=form.canvas is not None), self.pixel_size)
 
     @cached_property
     def _opened(self) -> Callable[[int], Scene]:
@@ -260,9 +250,8 @@ class Catalog:
             yield
         except UnreadableImageError as error:
             raise NextlookError(f"{self.name(place)} can no longer be read: {error} {mend}") from None
-        is_file = (
-            isinstance(source, str | os.PathLike) and not Path(source).is_dir()
-        )  # a folder takes too long
+        # A folder's stamp takes too long.
+        is_file = isinstance(source, str | os.PathLike) and not Path(source).is_dir()
         if is_file and (stamp := _stamp(source)[0]) != self._stamps[place]:
             raise NextlookError(
                 f"{self.name(place)} {'changed' if stamp else 'vanished'} during training. {mend}"

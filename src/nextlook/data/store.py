@@ -169,8 +169,8 @@ def claimed_store(
     name: object,
     fields: Fields,
     in_use: NDArray[np.int64] | None = None,
-    verifies: bool = True,
     source_bytes: int = 0,
+    verifies: bool = True,
 ) -> Iterator[ArrayStore]:
     """The store of that name, for this run alone, or with `None` a temporary one.
 

@@ -23,6 +23,7 @@ from nextlook.data.units import moments_of, pooled_preprocessing
 from nextlook.portable.units import to_channels, to_training_units
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.resample import block_means, in_type, resampled_in_strips, resize
+from nextlook.scenes.views import at_pixel_size
 
 # `finest` is the last level that is copied. Of the copies, the first few are `kept`, and are `plain`.
 FIELDS = [("type", "S1"), ("white", "f8"), ("peak", "f8"), ("finest", "i1"), ("kept", "i1"), ("plain", "i1")]
@@ -43,14 +44,15 @@ class Form:
         """From the coarsest."""
         return sorted({finest, *(level for level in self.levels if level > finest)}, reverse=True)
 
-    def copies(self, scene: Scene, is_tiled: bool) -> dict[int, Pixels]:
+    def copies(self, source: Scene, pixel_size: float | None) -> dict[int, Pixels]:
         """By level, from the coarsest. Integers are rounded, so they are within a half of `scene.read`'s."""
+        scene = at_pixel_size(source, pixel_size)
         if self.canvas:
             return {0: to_canvas(scene, *self.canvas)}
         finest = next(
             level
             for level in count(min(self.levels))
-            if not is_tiled or math.prod(scene.size_at(level)) <= _LARGEST_COPIED
+            if not source.is_lazy or math.prod(scene.size_at(level)) <= _LARGEST_COPIED
         )
         levels = self.copied_levels(finest)
         if not scene.is_lazy and scene.dtype == np.uint8 and scene.shape[2] in (1, 3):
