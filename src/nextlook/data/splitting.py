@@ -136,24 +136,16 @@ def _by_images(
 
 def _bundles(images: list[int], groups: Sequence[str | None], order: list[int]) -> list[list[int]]:
     """The images that must stay together: a group, and any group that shares a copy with it."""
-    leader = {image: image for image in order}
+    from scipy.cluster.hierarchy import DisjointSet  # which is slow to import
 
-    def root(image: int) -> int:
-        while leader[image] != image:
-            leader[image] = leader[leader[image]]
-            image = leader[image]
-        return image
-
-    first_of: dict[str, int] = {}
+    joined, first_of = DisjointSet(order), dict[str, int]()
     for image, group in zip(images, groups, strict=True):
         if group:
-            lower, higher = sorted((root(image), root(first_of.setdefault(group, image))))
-            leader[higher] = lower
-    # Each stands at its root's place in the order, so a large one is no likelier to come first.
-    bundles: dict[int, list[int]] = {image: [] for image in order if root(image) == image}
-    for image in order:
-        bundles[root(image)].append(image)
-    return list(bundles.values())
+            joined.merge(image, first_of.setdefault(group, image))
+    # Each stands at its least image's place in the order, so a large one is no likelier to come first.
+    place = {image: number for number, image in enumerate(order)}
+    bundles = [sorted(bundle, key=place.__getitem__) for bundle in joined.subsets()]
+    return sorted(bundles, key=lambda bundle: place[min(bundle)])
 
 
 def _by_bundles(
