@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
@@ -58,6 +59,12 @@ class Example:
 Splits = dict[str, list[Example]]
 
 
+def changed(splits: Splits, change: Callable[[Example], Example]) -> Splits:
+    result = copy(splits)  # which keeps where its labels came from
+    result.update({name: list(map(change, examples)) for name, examples in splits.items()})
+    return result
+
+
 def split_name(name: str) -> str | None:
     """The standard name of a split, or `None` if this names none."""
     return _SPLIT_NAMES.get(name.lower())
@@ -102,15 +109,13 @@ def splits_named(names: Mapping[Key, str]) -> dict[Key, str | None]:
     return {key: name if len(words[key]) == fewest[name] else None for key, name in found.items()}
 
 
-def by_split(names: Mapping[Path, str | None], read: Callable[[Path], list[Example]]) -> Splits:
-    """The examples of files, under each file's split. Those without one count only if none has any."""
-    if any(names.values()) and (others := [file.name for file in names if not names[file]]):
+def with_splits(names: Mapping[Path, str | None], otherwise: str = UNSPLIT) -> dict[Path, str]:
+    """The files that have a split or, if none has, all of them in that one."""
+    if not any(names.values()):
+        return dict.fromkeys(names, otherwise)
+    if others := [file.name for file in names if not names[file]]:
         warn(f"Passed over files that are not train, validation or test: {listed(others)}.")
-        names = {file: name for file, name in names.items() if name}
-    splits: Splits = {}
-    for file, name in names.items():
-        splits.setdefault(name or UNSPLIT, []).extend(read(file))
-    return splits
+    return {file: name for file, name in names.items() if name}
 
 
 def class_name(label: Any) -> str:

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nextlook.data.columns import FLAGS, Columns, NoSuchColumnError, columns_of
-from nextlook.data.dataset import UNSPLIT, Example, Splits, known_by_index, split_name
+from nextlook.data.dataset import UNSPLIT, Example, Splits, changed, known_by_index, split_name
 from nextlook.data.formats import tables
 from nextlook.data.formats.arrays import from_arrays, read_npz
 from nextlook.data.formats.cifar import find_cifar, read_cifar
@@ -67,11 +67,7 @@ def read_data(
 def decoded_as(splits: Splits, decoding: Decoding) -> Splits:
     if next(iter(splits.values()))[0].decoding == decoding:
         return splits
-    changed = copy(splits)  # which keeps where its labels came from
-    changed.update(
-        {name: [replace(each, decoding=decoding) for each in some] for name, some in splits.items()}
-    )
-    return changed
+    return changed(splits, partial(replace, decoding=decoding))
 
 
 def refuse_inside_data(out: Path, data: Any, flag: str = "--out") -> None:

@@ -49,7 +49,7 @@ def _with_folders(splits: Splits, named: dict[Path, str], report: Report, column
         )
         splits.setdefault(name, []).extend(examples)
         origins += [] if found is None else [f"{folder.name}/{origin_of(found)}"]
-    return Tabled.of(splits, "; ".join(filter(None, origins))) if any(origins) else splits
+    return Tabled(splits, "; ".join(filter(None, origins))) if any(origins) else splits
 
 
 def _tables_in(folder: Path) -> list[Path]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nextlook.data.columns import FLAGS, Columns, NoSuchColumnError
-from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_name, splits_named
+from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_name, splits_named, with_splits
 from nextlook.data.formats.finder import Finder
 from nextlook.data.formats.tables import Tabled
 from nextlook.errors import UsageError, listed, warn
@@ -35,7 +35,7 @@ def read_parquet(files: list[Path], root: Path, asked: Columns) -> Splits:
         except (pyarrow.ArrowException, OSError) as error:
             raise UsageError(f"{file} is damaged, or not Parquet: {error} Fetch it again.") from None
         origins[f"Parquet ({', '.join(f'{role}: {each}' for role, each in columns.items())})"] = None
-    return Tabled.of(splits, "; ".join(origins))
+    return Tabled(splits, "; ".join(origins))
 
 
 def _splits_of(files: list[Path], root: Path) -> dict[Path, str]:
@@ -46,16 +46,15 @@ def _splits_of(files: list[Path], root: Path) -> dict[Path, str]:
         file: name for file, text in shards.items() if (name := split_name(text.rstrip("0123456789")))
     }
     by_name = splits_named({file: re.sub(r"-\d+-of-\d+.*", "", file.stem) for file in files})
-    names = {file: by_shard.get(file) or by_folder.get(file) or by_name.get(file) for file in files}
-    if not any(names.values()):
-        names = dict.fromkeys(files, split_name(root.name.removeprefix("partial-")) or UNSPLIT)
-    if others := [file.name for file in files if not names[file]]:
-        warn(f"Passed over files that are not train, validation or test: {listed(others)}.")
-    configs = {file.parent.parent if by_folder.get(file) else file.parent for file in files if names[file]}
+    names = with_splits(
+        {file: by_shard.get(file) or by_folder.get(file) or by_name.get(file) for file in files},
+        split_name(root.name.removeprefix("partial-")) or UNSPLIT,
+    )
+    configs = {file.parent.parent if by_folder.get(file) else file.parent for file in names}
     if len(configs) > 1:
         folders = listed(sorted(str(each.relative_to(root)) for each in configs))
         raise UsageError(f"{root} holds several configurations: {folders}. Give the folder of one.")
-    return {file: name for file, name in names.items() if name}
+    return names
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:

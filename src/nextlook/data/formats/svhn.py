@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nextlook.data.dataset import Example, Splits, by_split, split_among
+from nextlook.data.dataset import Example, Splits, split_among, with_splits
 from nextlook.data.formats.arrays import from_arrays
 from nextlook.errors import UsageError
 
@@ -14,7 +14,10 @@ _ZERO = 10  # the label of the digit 0
 
 def read_svhn(files: list[Path]) -> Splits:
     names = {file: split_among(re.split(r"[-_.]", file.stem)) for file in files}
-    return by_split(names, _examples)
+    splits: Splits = {}
+    for file, name in with_splits(names).items():
+        splits.setdefault(name, []).extend(_examples(file))
+    return splits
 
 
 def _examples(file: Path) -> list[Example]:

@@ -29,13 +29,9 @@ _OUTPUT = re.compile("pred|submission", re.IGNORECASE)  # a model's answers, and
 
 
 class Tabled(Splits):
-    origin: str  # the tables, and the columns that were used
-
-    @classmethod
-    def of(cls, splits: Splits, origin: str) -> "Tabled":
-        tabled = cls(splits)
-        tabled.origin = origin
-        return tabled
+    def __init__(self, splits: Splits, origin: str) -> None:
+        super().__init__(splits)
+        self.origin = origin  # the tables, and the columns that were used
 
 
 def origin_of(splits: Splits) -> str | None:
@@ -134,8 +130,7 @@ def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report, *, own
         for sheet in some:
             for where, split, example in _rows(sheet, name, finder, unmatched):
                 rows.setdefault(example.source, {}).setdefault((split, example), where)
-    splits = Tabled()
-    splits.origin = "; ".join(str(sheet) for some in sheets.values() for sheet in some)
+    splits = Tabled({}, "; ".join(str(sheet) for some in sheets.values() for sheet in some))
     for file, said in rows.items():
         if len(said) > 1:
             unmatched.append(Problem(str(file), f"Its rows disagree: {listed(said.values())}."))
