@@ -128,10 +128,10 @@ def check(
 def _inspect(place: int, split: str, example: Example) -> _Image | Problem:
     name = name_of(example.source, place)
     try:
-        scene = example.open(loaded=True)
+        scene, peak = example.open(loaded=True), np.nan
         for piece in scene.pieces():
             require_finite(piece)
-        peak = np.nan if scene.is_lazy else np.fmax.reduce(scene.read(), axis=None)
+            peak = np.fmax(peak, np.fmax.reduce(piece, axis=None))
         share = peak / (white_of(scene.dtype) or np.nan)
         return _Image(
             name, split, example, example.identity(scene), scene.shape, scene.dtype.name, scene.notes, share

@@ -88,7 +88,7 @@ def _reach(is_used: NDArray[np.bool_] | np.bool_) -> slice:
 def resize(scene: Crop, height: int, width: int) -> NDArray[np.float32]:
     """A whole image (h, w, channels) at another size."""
     (down, odd_rows), (across, odd_columns) = divmod(scene.shape[0], height), divmod(scene.shape[1], width)
-    is_bytes = scene.dtype == np.uint8 and not getattr(scene, "is_lazy", False)
+    is_bytes = scene.dtype == np.uint8 and not (isinstance(scene, Scene) and scene.is_lazy)
     if is_bytes and not (odd_rows or odd_columns) and down * across <= 256:  # so that the sums fit 16 bits
         rows = np.asarray(scene).reshape(height, down, -1).sum(axis=1, dtype=np.uint16)
         blocks = torch.from_numpy(rows.astype(np.float32)).view(height * width, -1)
