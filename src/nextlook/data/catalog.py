@@ -211,9 +211,8 @@ class Catalog:
             return
         with store.claimed_store(self._home, _FACTS, source_bytes=self._bytes) as kept:
             is_new = (rows["fingerprint"] != UNKNOWN) & (store.rows_of(kept.index, keys) < 0)
-            for key, row in zip(
-                keys[is_new], rows[is_new][[name for name, _ in _FACTS]].tolist(), strict=True
-            ):
+            facts = rows[is_new][[name for name, _ in _FACTS]].tolist()
+            for key, row in zip(keys[is_new], facts, strict=True):
                 kept.add(key, b"", *row)
             kept.keep()
 

@@ -86,11 +86,8 @@ def _covering(cells: NDArray[np.bool_], tall: float, wide: float) -> list[Box]:
     """Cells are merged four at a time until they, and then the boxes, are few enough."""
     while max(cells.shape) > _CELLS or len(runs := _rectangles(cells)) > MAX_FORBIDDEN:
         padded = np.pad(cells, [(0, side % 2) for side in cells.shape])
-        cells, tall, wide = (
-            padded[::2, ::2] | padded[1::2, ::2] | padded[::2, 1::2] | padded[1::2, 1::2],
-            2 * tall,
-            2 * wide,
-        )
+        cells = padded[::2, ::2] | padded[1::2, ::2] | padded[::2, 1::2] | padded[1::2, 1::2]
+        tall, wide = 2 * tall, 2 * wide
     corners = [
         (math.floor(top * tall), math.floor(left * wide), math.ceil(bottom * tall), math.ceil(right * wide))
         for top, left, bottom, right in runs

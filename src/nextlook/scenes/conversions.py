@@ -68,9 +68,7 @@ class Decoding(Schema):
     keep: tuple[Literal["alpha", "pages", "indices", "lut"], ...] = ()
     series: NonNegativeInt | None = None
     nodata: float | None = None  # in place of a file's own
-    pixel_size: PositiveFloat | None = Field(
-        default=None, exclude=True
-    )  # of files that state none; not saved
+    pixel_size: PositiveFloat | None = Field(default=None, exclude=True)  # of files that state none
     # Models from before these were known learned from nodata as if it were data, and from EMNIST as stored.
     as_first_release: bool = False
 
@@ -92,11 +90,8 @@ class Notes(set[str]):
     georeference: Georeference | None = None
 
     def given_to(self, scene: Scene) -> Scene:
-        scene.notes, scene.pixel_size, scene.georeference = (
-            frozenset(self),
-            self.pixel_size,
-            self.georeference,
-        )
+        scene.notes = frozenset(self)
+        scene.pixel_size, scene.georeference = self.pixel_size, self.georeference
         return scene
 
 
@@ -119,10 +114,6 @@ class Tally:
         self.counts += other.counts
         self.first = self.first | other.first | self.first
 
-    def which(self, remark: str) -> str:
-        count = self.counts[remark]
-        return self.first[remark] + f" and {count - 1:,} more image(s)" * (count > 1)
-
     def warn_of_losses(self, more_than: int = 0) -> None:
         for remark in self.first:
             if self.counts[remark] > more_than:
@@ -131,7 +122,9 @@ class Tally:
     def _warn(self, remark: str) -> None:
         """A remark that is no conversion holds its own remedy."""
         if remark in LOSSES or remark not in EVERY:
-            warn(f"{self.which(remark)}: {remark}. {LOSSES.get(remark, '')}".strip())
+            others = self.counts[remark] - 1
+            which = self.first[remark] + (f" and {others:,} more image(s)" if others else "")
+            warn(f"{which}: {remark}. {LOSSES.get(remark, '')}".strip())
 
     @property
     def harmless(self) -> str:

@@ -49,9 +49,8 @@ def open_zarr(path: Path, notes: Notes, decoding: Decoding) -> TiledScene:
     scales = stated["multiscales"][0]
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in scales.get("axes", "tczyx")]
     arrays = [group[str(each["path"])] for each in scales["datasets"]]
-    if {array.ndim for array in arrays} != {len(axes)} or {
-        axis.get("type", "space") for axis in axes[-2:]
-    } != {"space"}:
+    last_types = {axis.get("type", "space") for axis in axes[-2:]}
+    if {array.ndim for array in arrays} != {len(axes)} or last_types != {"space"}:
         raise UnreadableImageError(
             "Its 'axes' do not fit its arrays, or do not end in y and x. Convert it again."
         )

@@ -21,11 +21,9 @@ _STRIP_VALUES = 1 << 19  # converted to floats at a time, so that a huge box nee
 
 def resample(scene: Crop, rows: Weights, columns: Weights) -> NDArray[np.float32]:
     """Pixels (h, w, channels) under the weights (H, h) and (W, w), as (H, W, channels)."""
-    return (
-        scene.resampled(rows, columns)
-        if isinstance(scene, Scene)
-        else resampled_in_strips(scene, rows, columns)
-    )
+    if isinstance(scene, Scene):
+        return scene.resampled(rows, columns)
+    return resampled_in_strips(scene, rows, columns)
 
 
 def resampled_in_strips(scene: Crop, rows: Weights, columns: Weights) -> NDArray[np.float32]:
@@ -94,11 +92,8 @@ def resize(scene: Crop, height: int, width: int) -> NDArray[np.float32]:
         blocks = torch.from_numpy(rows.astype(np.float32)).view(height * width, -1)
         means = torch.eye(scene.shape[2]).repeat(across, 1)
         return (blocks @ means).div_(down * across).view(height, width, -1).numpy()
-    return resample(
-        scene,
-        area_weights(0, height, height, scene.shape[0]),
-        area_weights(0, width, width, scene.shape[1]),
-    )
+    row_weights = area_weights(0, height, height, scene.shape[0])
+    return resample(scene, row_weights, area_weights(0, width, width, scene.shape[1]))
 
 
 def resize_batch(canvases: Tensor, height: int, width: int) -> Tensor:

@@ -34,9 +34,8 @@ class _SlideLevel(Level):
         region = self.slide.read_region((left, top), self.number, self.tile_size)
         self.count(1)
         # What was not scanned is transparent.
-        return np.asarray(Image.alpha_composite(Image.new("RGBA", region.size, self.background), region))[
-            ..., :3
-        ]
+        ground = Image.new("RGBA", region.size, self.background)
+        return np.asarray(Image.alpha_composite(ground, region))[..., :3]
 
 
 def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -> TiledScene:

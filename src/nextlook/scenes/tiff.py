@@ -74,9 +74,8 @@ class TiffLevel(Level):
         if self.lacks_tiles or self.key.compression == COMPRESSION.APERIO_JP2000_YCBC:
             return self.read(Box(0, 0, *self.size))
         planes = [page.asarray(maxworkers=1).reshape(self.key.shaped)[:, 0] for page in self.pages]
-        return self.finished(
-            _joined([plane for each in planes for plane in each]), Box(0, 0, *self.size), notes
-        )
+        samples = _joined([plane for each in planes for plane in each])
+        return self.finished(samples, Box(0, 0, *self.size), notes)
 
     def stored_bytes(self) -> Iterator[bytes]:
         return (_stored(page, index) for page in self.pages for index in range(len(page.dataoffsets)))
@@ -129,9 +128,8 @@ class TiffLevel(Level):
             if not self.applies_palette:
                 return samples
             palette = key.colormap >> 8 if key.colormap.max() > 255 else key.colormap
-            return palette.T.astype(np.uint8)[samples.astype(np.intp)].reshape(
-                *samples.shape[:-1], 3 * samples.shape[-1]
-            )
+            colours = palette.T.astype(np.uint8)[samples.astype(np.intp)]
+            return colours.reshape(*samples.shape[:-1], 3 * samples.shape[-1])
         if samples.dtype.kind not in "bu":
             return samples
         samples = samples.view(np.uint8) if samples.dtype.kind == "b" else samples
@@ -207,9 +205,8 @@ class Tiff:
         finest, decoding = self.levels[0], self._decoding
         notes.georeference = self._place if self.orientation == 1 else None
         notes.pixel_size = pixel_size_of(self._tiff, finest.key, self._place)
-        has_palette = finest.key.photometric == PHOTOMETRIC.PALETTE and not {"lut", "indices"} & {
-            *decoding.keep
-        }
+        is_chosen = "lut" in decoding.keep or "indices" in decoding.keep
+        has_palette = finest.key.photometric == PHOTOMETRIC.PALETTE and not is_chosen
         applies = {
             conversions.FIRST_ONLY: not self._is_array
             and (len(self._series) > len(finest.pages) or finest.key.imagedepth > 1),
@@ -300,9 +297,8 @@ def _own_series(file: IO[bytes]) -> tuple[TiffFile, list[TiffPageSeries]]:
             or all(page is not None and page.parent is tiff for page in series)
         ]
         if own:
-            return tiff, [
-                each for each in own if not (each.keyframe.is_reduced or each.keyframe.is_mask)
-            ] or own[:1]
+            pictures = [each for each in own if not (each.keyframe.is_reduced or each.keyframe.is_mask)]
+            return tiff, pictures or own[:1]
     raise UnreadableImageError("The file holds no picture.")
 
 

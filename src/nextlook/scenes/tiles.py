@@ -75,11 +75,8 @@ class Level(ABC):
         pixels = None
         with faults_explained():
             for place, tile in self.tiles(box):
-                pixels = (
-                    np.empty((*box[2:], tile.shape[2]), tile.dtype.newbyteorder("="))
-                    if pixels is None
-                    else pixels
-                )
+                if pixels is None:
+                    pixels = np.empty((*box[2:], tile.shape[2]), tile.dtype.newbyteorder("="))
                 pixels[place.slices] = tile
         assert pixels is not None
         return pixels
@@ -106,8 +103,7 @@ class TiledScene(Scene):
         box = self._box_of(slices)
         if box.height * box.width <= _SMALL:
             return self._read(0, box)
-        part = box._replace(top=self.box.top + box.top, left=self.box.left + box.left)
-        return TiledScene(self.levels, self._stored, part)
+        return TiledScene(self.levels, self._stored, self._in_file(box))
 
     def loaded(self) -> Scene:
         if not fits_memory(*self.shape):
@@ -154,16 +150,13 @@ class TiledScene(Scene):
         """A file's level serves if it is a power of two smaller, within a pixel."""
         if not level:
             check_decodable(box.height, box.width, self.shape[2])
-            return self.levels[0].read(
-                box._replace(top=self.box.top + box.top, left=self.box.left + box.left)
-            )
+            return self.levels[0].read(self._in_file(box))
         if self.size != self.levels[0].size:  # a crop need not begin on a block's corner
             return ArrayScene(self.read()).read(level, box)
         size, stored = np.array(self.size), {0: self.levels[0]}
         for each in self.levels[1:]:
-            if (
-                abs(size / 2 ** (power := round(math.log2(size.max() / max(each.size)))) - each.size) <= 1
-            ).all():
+            power = round(math.log2(size.max() / max(each.size)))
+            if (abs(size / 2**power - each.size) <= 1).all():
                 stored[power] = each
         nearest = max(power for power in stored if power <= level)
         source, rest = stored[nearest], level - nearest
@@ -193,14 +186,15 @@ class TiledScene(Scene):
                 yield from self.levels[-1].stored_bytes()
             return
         for top in range(0, height, rows := finest.tile_size[0]):
-            yield finest.read(
-                Box(self.box.top + top, self.box.left, min(rows, height - top), width)
-            ).tobytes()
+            yield finest.read(self._in_file(Box(top, 0, min(rows, height - top), width))).tobytes()
 
     def pieces(self) -> Iterator[Pixels]:
         with faults_explained():
             for level in self.levels:
                 yield from (tile for _, tile in level.tiles(Box(0, 0, *level.size)))
+
+    def _in_file(self, box: Box) -> Box:
+        return box._replace(top=self.box.top + box.top, left=self.box.left + box.left)
 
     def _level_for(self, height: int, width: int) -> Level:
         """The finest at which the box is small, short of one too coarse for a result of this size."""

@@ -60,9 +60,8 @@ class BackboneSensor(Sensor):
 
     def encode(self, glimpses: Tensor) -> Tensor:
         """The network's own features (n, features) of the inner sensor's glimpses (n, ...)."""
-        return encoded(self.inner, self.config, self.backbone, self._pictures(glimpses)).reshape(
-            len(glimpses), -1
-        )
+        features = encoded(self.inner, self.config, self.backbone, self._pictures(glimpses))
+        return features.reshape(len(glimpses), -1)
 
     def _pictures(self, glimpses: Tensor) -> Tensor:
         """(n × scales, side, side, channels). A retina's cells are painted where they lie."""

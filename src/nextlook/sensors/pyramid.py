@@ -49,9 +49,8 @@ class PyramidSensor(RegionSensor):
         ):
             pixels = np.asarray(crop)
             pixels = pixels if pixels.shape[:2] == window[2:] else block_means(pixels, level)
-            glimpse[window._replace(top=window.top - top, left=window.left - left).slices] = self._conformed(
-                pixels, crop
-            )
+            place = window._replace(top=window.top - top, left=window.left - left)
+            glimpse[place.slices] = self._conformed(pixels, crop)
         return self._normalised(glimpses)
 
     def read(self, scenes: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:

@@ -49,9 +49,8 @@ class RegionSensor(Sensor):
         mean, deviation = (
             values.expand(canvases.shape[-2], -1).flatten() for values in (self.mean, self.deviation)
         )
-        return (
-            canvases.flatten(-2).to(torch.float32, copy=True).sub_(mean).div_(deviation).view(canvases.shape)
-        )
+        rows = canvases.flatten(-2).to(torch.float32, copy=True)
+        return rows.sub_(mean).div_(deviation).view(canvases.shape)
 
     def restore(self, canvases: Tensor) -> Tensor:
         return canvases * self.deviation + self.mean

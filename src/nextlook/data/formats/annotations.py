@@ -139,19 +139,11 @@ def _json(path: Path) -> Iterator[Outline]:
     names = {each["id"]: str(each["name"]) for each in content.get("categories", ())}
     for number, each in enumerate(content["annotations"], start=1):
         image, (left, top, width, height) = images[each["image_id"]], map(float, each["bbox"])
-        size = (
-            (float(image["height"]), float(image["width"]))
-            if image.get("height") and image.get("width")
-            else None
-        )
+        has_size = image.get("height") and image.get("width")
+        size = (float(image["height"]), float(image["width"])) if has_size else None
+        label = names.get(each.get("category_id"))
         corners = _corners([left, top, left + width, top + height])
-        yield Outline(
-            f"Annotation {number} of {path}",
-            str(image["file_name"]),
-            names.get(each.get("category_id")),
-            corners,
-            size,
-        )
+        yield Outline(f"Annotation {number} of {path}", str(image["file_name"]), label, corners, size)
 
 
 def _shapes(item: Any, properties: Any = None, is_on_a_map: bool = False) -> Iterator[Shape]:
@@ -177,21 +169,14 @@ def _voc(path: Path) -> Iterator[Outline]:
     """Its pixels count from 1, and a box holds both of its ends."""
     root = ElementTree.fromstring(path.read_bytes())
     height, width = (float(root.findtext(f"size/{side}") or 0) for side in ("height", "width"))
+    size = (height, width) if height * width else None
     for number, each in enumerate(root.findall("object"), start=1):
         left, top, right, bottom = (
             float(each.findtext(f"bndbox/{name}", "")) for name in ("xmin", "ymin", "xmax", "ymax")
         )
-        label, corners = (
-            each.findtext("name", "").strip() or None,
-            _corners([left - 1, top - 1, right, bottom]),
-        )
-        yield Outline(
-            f"Object {number} of {path}",
-            _image_name(path),
-            label,
-            corners,
-            (height, width) if height * width else None,
-        )
+        label = each.findtext("name", "").strip() or None
+        corners = _corners([left - 1, top - 1, right, bottom])
+        yield Outline(f"Object {number} of {path}", _image_name(path), label, corners, size)
 
 
 def _yolo(path: Path) -> Iterator[Outline]:

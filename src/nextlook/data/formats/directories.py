@@ -42,13 +42,11 @@ def _with_folders(splits: Splits, named: dict[Path, str], report: Report, column
     for folder, name in named.items():
         paths = _tables_in(folder)
         found = tables.read_tables_in(folder, paths, report, columns) if paths else None
-        examples = (
-            read_classes(folder, report)
-            if found is None
-            else [each for some in found.values() for each in some]
-        )
-        splits.setdefault(name, []).extend(examples)
-        origins += [] if found is None else [f"{folder.name}/{origin_of(found)}"]
+        if found is None:
+            splits.setdefault(name, []).extend(read_classes(folder, report))
+        else:
+            splits.setdefault(name, []).extend(each for some in found.values() for each in some)
+            origins.append(f"{folder.name}/{origin_of(found)}")
     return Tabled(splits, "; ".join(filter(None, origins))) if any(origins) else splits
 
 

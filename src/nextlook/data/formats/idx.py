@@ -54,10 +54,8 @@ def _read_array(path: Path) -> NDArray[Any]:
         with path.open("rb") as raw, gzip.open(raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw as file:
             if len(header := file.read(4)) < 4 or header[:2] != b"\0\0" or header[2] not in _TYPES:
                 raise ValueError("it has no IDX header")
-            dtype, shape = (
-                np.dtype(_TYPES[header[2]]),
-                struct.unpack(f">{header[3]}I", file.read(4 * header[3])),
-            )
+            dtype = np.dtype(_TYPES[header[2]])
+            shape = struct.unpack(f">{header[3]}I", file.read(4 * header[3]))
             if not 0 < (size := math.prod(shape) * dtype.itemsize) <= _MOST_BYTES:
                 raise ValueError(f"its shape {shape} is empty, or over the limit of {_MOST_BYTES >> 30} GB")
             content = bytearray()

@@ -88,10 +88,8 @@ def _examples(
     names, unlabelled = _class_names(parquet.schema_arrow).get(columns["label"]), 0
     batches = parquet.iter_batches(_BATCH_ROWS, columns=[*{*columns.values()}], use_threads=False)
     for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        where, (cell, label, split, group) = (
-            f"{file}, row {number}",
-            (row.get(columns.get(role)) for role in FLAGS),
-        )
+        where = f"{file}, row {number}"
+        cell, label, split, group = (row.get(columns.get(role)) for role in FLAGS)
         if label is None or (names and label == -1):  # how `datasets` marks a withheld label
             unlabelled += 1
             continue

@@ -275,16 +275,14 @@ def _columns(
             f"One column of {path} cannot serve as both {' and '.join(map(FLAGS.__getitem__, named))}."
         )
     others = [0 if column in named.values() else count for column, count in enumerate(matches)]
-    columns = {
-        "file": named["file"] if "file" in named else _file_column(path, header, rows, others),
-        **named,
-    }
+    columns = dict(named)
+    if "file" not in columns:
+        columns["file"] = _file_column(path, header, rows, others)
     if _ONE_HOT in header:
         columns["label"] = len(header) - 1
     for role in ("label", "split", "group"):
-        if role not in columns and (
-            found := [at for at in headed(header, role) if at not in columns.values()]
-        ):
+        found = [at for at in headed(header, role) if at not in columns.values()]
+        if found and role not in columns:
             columns[role] = found[0]
     values = {
         column: {_cell(cells, column) for _, cells in rows} - {""}

@@ -68,12 +68,10 @@ def read_tables_in(
     usable = [sheet for sheet in sheets if sheet is not None]
     are_lists = all(path.suffix.lower() == ".txt" for path in paths)  # which may be about anything
     if not usable and (not (has_classes or are_lists) or (columns and faults)):
+        if faults:
+            raise faults[0]
         names = listed(path.name for path in paths)
-        raise (
-            faults[0]
-            if faults
-            else UsageError(f"No row of {names} names an image in {root}. {_where_to_put(finder)}")
-        )
+        raise UsageError(f"No row of {names} names an image in {root}. {_where_to_put(finder)}")
     if usable and not (columns or _outweigh_folders(usable, finder)) and has_classes:
         names = listed(sheet.path.name for sheet in usable)
         warn(
@@ -201,10 +199,8 @@ def _with_several_labels(labels: set[str]) -> list[str]:
         label: {part.strip(" '\"") for part in re.split(r"[|;,]", label.strip("[]{}"))} for label in labels
     }
     parts = {label: each if len(each) > 1 else {*each.pop().split()} for label, each in parts.items()}
-    singles, mixtures = (
-        {min(each) for each in parts.values() if len(each) == 1},
-        Counter(map(frozenset, parts.values())),
-    )
+    singles = {min(each) for each in parts.values() if len(each) == 1}
+    mixtures = Counter(map(frozenset, parts.values()))
     return sorted(
         label
         for label, each in parts.items()

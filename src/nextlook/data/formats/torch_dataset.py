@@ -47,9 +47,8 @@ def from_items(dataset: Any) -> list[Example]:
         sources, labels = [image for image, _ in pairs], [label for _, label in pairs]
         again = islice(dataset, _PROBES if isinstance(dataset, IterableDataset) else 0)
         # A stream may come in another order, so each image is sought among all of them.
-        varies = bool(new := {_content(image) for image, _ in again}) and not new <= set(
-            map(_content, sources)
-        )
+        new = {_content(image) for image, _ in again}
+        varies = bool(new) and not new <= set(map(_content, sources))
     else:
         labels, contents, probed = [], dict[int, int | None](), set(evenly_spaced(len(dataset), _PROBES))
         for index in range(len(dataset)):
