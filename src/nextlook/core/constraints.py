@@ -74,8 +74,8 @@ class Constraints:
             options.min_gain,
             costs_of(options),
         )
-        regions = np.array(options.forbidden, dtype=np.int64).reshape(-1, 4)
-        self._regions = [_Regions(regions[at : at + _AT_ONCE]) for at in range(0, len(regions), _AT_ONCE)]
+        regions, starts = options.forbidden, range(0, len(options.forbidden), _AT_ONCE)
+        self._regions = [_Regions(np.array(regions[at : at + _AT_ONCE], np.int64)) for at in starts]
         self._bans: dict[int, list[tuple[Ints, bool]]] = {}  # by episode; whether its surroundings are too
         self._latest: _Places | None = None  # a grid offers the same candidates at every step
 

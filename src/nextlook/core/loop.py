@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from functools import cache
 from itertools import starmap
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.core.boxes import Box
@@ -14,7 +16,7 @@ from nextlook.core.constraints import Constraints
 from nextlook.core.interfaces import Agent, Beliefs, Choice, Sensor, Situation
 from nextlook.core.options import EpisodeOptions, has_stop_rule
 from nextlook.core.policies import check_choice
-from nextlook.core.recorder import Recorder, Terms, shared_box
+from nextlook.core.recorder import Recorder, Terms
 from nextlook.core.scene import Scene
 from nextlook.core.space import Ints
 from nextlook.core.stopping import budget_of, stop_rule
@@ -24,6 +26,10 @@ from nextlook.portable.familiarity import appearance
 from nextlook.portable.promises import tempered
 
 _name_of = cache(lambda dtype: dtype.name)  # which NumPy works out afresh, slowly
+
+
+def _array_of(tensor: Tensor) -> NDArray[Any]:
+    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
 
 
 class Loop:
@@ -58,9 +64,9 @@ class Loop:
         self._sizes = np.array(sizes, dtype=np.int64)
         self._seeds = np.array(seeds, dtype=np.uint64)
         self._completions = completions
-        with torch.no_grad():
-            self._state = agent.observer.start(len(sizes))
-            log_prior = agent.observer.log_belief(self._state[:1])[0].cpu().numpy()
+        self._state = agent.observer.start(len(sizes)).detach()
+        if (log_prior := terms.known.get("prior")) is None:
+            log_prior = terms.known["prior"] = agent.observer.log_belief(self._state[:1])[0].numpy(force=True)
         self._recorder = Recorder(agent, terms, self._sizes, seeds, options, log_prior)
         self._constraints = Constraints(agent, options, self._sizes)
         self._pending: Choice | None = None
@@ -70,9 +76,8 @@ class Loop:
         self._memory: Tensor | None = None  # the policy's
         self._glimpses: Tensor | None = None  # the latest
         self._log_belief: Tensor | None = None
-        self._history = torch.zeros(
-            len(sizes), 0, agent.sensor.space.axes, dtype=torch.long, device=agent.device
-        )
+        self._places = np.zeros((len(sizes), 0, agent.sensor.space.axes), np.int64)  # the positions so far
+        self._history = self._as_tensor(self._places)
         if options.forbidden and self._awaits_gist:
             raise UsageError("This model begins with a gist of the whole scene, so nothing can be forbidden.")
         self._drop_stuck()
@@ -106,7 +111,7 @@ class Loop:
     def propose(self) -> list[Box]:
         """The next box of each running episode. It stays the same until it is taken."""
         boxes = self.sensor.boxes(self.positions.cpu().numpy(), self._sizes[self.running])
-        return list(starmap(shared_box, boxes.tolist()))
+        return list(starmap(Box, boxes.tolist()))
 
     @torch.no_grad()
     def take(self, glimpses: Tensor, plain: Tensor | None, positions: Tensor, boxes: list[Box]) -> None:
@@ -146,7 +151,7 @@ class Loop:
             if sensor is not self.sensor:
                 read = (sensor := self.sensor)._reader(scenes, self._sizes)
                 read_plain = None if sensor.plain is sensor else sensor.plain._reader(scenes, self._sizes)
-            places = (positions := self.positions).cpu().numpy()
+            places = _array_of(positions := self._decide().positions)
             glimpses = read(self.running, places)
             self._take(
                 glimpses, read_plain(self.running, places) if read_plain else glimpses, positions, places
@@ -180,20 +185,24 @@ class Loop:
         if self._forbidden and sensor.space.is_overview(places).any():
             plain = glimpses = sensor.conceal(glimpses, self._forbidden)
         if self._inspects and plain is not None:
-            self._recorder.add_pixels(running, sensor.pixels_in(plain))
+            self._recorder.add_pixels(running, plain)
             # An overview is judged alone, since it does not depend on the policy.
             self._inspects = self.has_stepped or not sensor.space.is_overview(places)[0]
         self._memory, self._glimpses = choice.memory, glimpses
         self._state = observer.update(self._state, glimpses, positions)
-        history = np.concatenate([self._history.cpu().numpy(), places[:, None]], axis=1)  # torch's is slower
-        self._history = torch.from_numpy(history).to(positions.device)
+        self._places = np.concatenate([self._places, places[:, None]], axis=1)  # torch's is slower
+        self._history = self._as_tensor(self._places)
         self._log_belief = observer.log_belief(self._state)
-        log_belief = self._log_belief.cpu()
+        log_belief = _array_of(self._log_belief)
         belief = self._probabilities(log_belief)
         looks = appearance(glimpses.cpu().numpy(), sensor.preprocessing) if self._terms.describes else None
         self._recorder.add_step(running, places, choice, belief, log_belief, looks)
         self._drop_stopped(belief)
         self._drop_stuck()
+
+    def _as_tensor(self, values: Ints) -> Tensor:
+        tensor = torch.from_numpy(values)
+        return tensor if self._state.is_cpu else tensor.to(self._state.device)
 
     def _decide(self) -> Choice:
         if self._pending is None:
@@ -219,10 +228,12 @@ class Loop:
             check_choice(choice, self._agent, situation)
         return choice
 
-    def _probabilities(self, log_belief: Tensor) -> Beliefs:
+    def _probabilities(self, log_belief: NDArray[np.float32]) -> Beliefs:
         """(running, classes). Policies go by the state, so calibration moves no glimpse."""
         terms = self._terms
-        belief = terms.task.probabilities(at_true_frequencies(log_belief, terms.repeats).numpy())
+        if terms.repeats:
+            log_belief = at_true_frequencies(torch.from_numpy(log_belief), terms.repeats).numpy()
+        belief = terms.task.probabilities(log_belief)
         if terms.calibration is None:
             return belief
         return tempered(belief, terms.calibration.temperatures[self._recorder.steps])
@@ -266,7 +277,8 @@ class Loop:
             return
         goes_on = torch.tensor([reason is None for reason in reasons])
         self.running = self.running[goes_on.numpy()]
-        self._state, self._history = self._state[goes_on], self._history[goes_on]
+        self._state, self._places = self._state[goes_on], self._places[goes_on.numpy()]
+        self._history = self._as_tensor(self._places)
         self._memory, self._glimpses, self._log_belief, self._preliminary_positions = (
             None if each is None else each[goes_on]
             for each in (self._memory, self._glimpses, self._log_belief, self._preliminary_positions)

@@ -10,7 +10,7 @@ class Limits(Schema):
 
     flat: NonNegativeFloat = 0  # the contrast up to which reads are flat
     blank: tuple[float, float] | None = None  # the levels at which those of ordinary scenes may be flat
-    noise: NonNegativeFloat | None = None  # the roughness over which grainy reads are noise
+    noise: tuple[float, float] | None = None  # the grain and the roughness, that ordinary reads stay under
     dim: NonNegativeFloat = 0  # the least peak, in one of the training images' types
     dim_in_other_type: NonNegativeFloat = 0
     colourful: bool = False  # whether the reads of ordinary scenes always have some colour

@@ -24,7 +24,9 @@ def random_start(grid: Grid, situation: Situation) -> Choice:
     tensor([[ 4,  4],
             [ 0, 20]])
     """
-    return Choice(grid.positions[seeds.first_cells(situation.seeds, len(grid))])
+    positions = grid.positions
+    cells = seeds.first_cells(situation.seeds, positions.shape[0])
+    return Choice(positions.index_select(0, cells.to(positions.device)))
 
 
 def chosen_variant(policy: Policy, **options: Any) -> Policy:

@@ -1,12 +1,12 @@
 """What the loop writes down, and the traces made from it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -20,7 +20,7 @@ from nextlook.core.trace import Trace
 from nextlook.portable import familiarity, promises
 from nextlook.portable.held import Inspector
 
-shared_box = lru_cache(4096)(Box)  # a batch reads the same few again and again, and making one is slow
+_MOST_KNOWN = 1 << 14  # reads
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,14 @@ class Terms:
     inspector: Inspector | None = None  # without one, no scene is held
     describes: bool = False  # whether traces have an `appearance`
     draw: Callable[[Trace], bytes] | None = None  # a trace's picture, for notebooks
+    known: dict[Any, Any] = field(default_factory=dict)  # what earlier episodes worked out: it saves time
 
 
 class _Pixels(NamedTuple):
-    """Those (episodes, height, width, channels) of one step, that the inspector will see."""
+    """One step's glimpses by `Sensor.plain`, which the inspector will see."""
 
     episodes: Ints
-    pixels: NDArray[np.float32]
+    glimpses: Tensor
 
 
 class _Reads(NamedTuple):
@@ -63,6 +64,12 @@ class _Step(NamedTuple):
     appearance: NDArray[np.float32] | None
     scores: NDArray[np.float32] | None
     completions: NDArray[np.float32] | None
+
+
+def _trace_of(shared: dict[str, Any], promised: dict[str, Any], **fields: Any) -> Trace:
+    """A frozen dataclass sets its fields one by one, which would take a tenth of a batch's time."""
+    object.__setattr__(trace := object.__new__(Trace), "__dict__", shared | promised | fields)
+    return trace
 
 
 class Recorder:
@@ -97,7 +104,7 @@ class Recorder:
         if not self._reads:
             return [None] * len(running)
         last = self._reads[-1]
-        return list(starmap(shared_box, self._boxes(last)[last.episodes.searchsorted(running)].tolist()))
+        return list(starmap(Box, self._boxes(last)[last.episodes.searchsorted(running)].tolist()))
 
     def add_reads(
         self, running: Ints, sensor: Sensor, positions: Ints, boxes: Ints | None, kind: str
@@ -110,53 +117,54 @@ class Recorder:
         positions: Ints,
         choice: Choice,
         belief: Beliefs,
-        log_belief: Tensor,
+        log_belief: NDArray[np.float32],
         appearance: NDArray[np.float32] | None,
     ) -> None:
         imagined = None if choice.completions is None else self._agent.sensor.restore(choice.completions)
         others = (None if each is None else each.cpu().numpy() for each in (choice.scores, imagined))
-        self._steps.append(_Step(running, positions, belief, log_belief.numpy(), appearance, *others))
+        self._steps.append(_Step(running, positions, belief, log_belief, appearance, *others))
 
-    def add_pixels(self, running: Ints, pixels: NDArray[np.float32]) -> None:
+    def add_pixels(self, running: Ints, glimpses: Tensor) -> None:
         """Where reads differ in shape, those like the first stand for all."""
-        if not self._pixels or pixels.shape[1:] == self._pixels[0].pixels.shape[1:]:
-            self._pixels.append(_Pixels(running, pixels))
+        if not self._pixels or glimpses.shape[1:] == self._pixels[0].glimpses.shape[1:]:
+            self._pixels.append(_Pixels(running, glimpses))
 
     def traces(self, score_unit: str | None, may_stop_early: bool) -> list[Trace]:
         reads, steps, sizes = self._reads, self._steps, list(map(tuple, self._sizes.tolist()))
         shared, by_size = self._shared(score_unit), {size: self._by_size(size) for size in set(sizes)}
-        places, kinds = self._table(reads, "positions"), [read.kind for read in reads]
-        routes, pixels, paid = self._boxes_pixels_and_costs(places)
+        facts, kinds = self._facts(), [read.kind for read in reads]
         failed, preliminary = (
             [at for at, each in enumerate(kinds) if each == kind] for kind in ("failed", "preliminary")
         )
-        preliminary = [] if shared["gist_size"] else preliminary
-        positions, beliefs, log_beliefs = (
-            self._table(steps, name) for name in ("positions", "belief", "log_belief")
+        peeks = (
+            self._table(reads, "positions")[:, preliminary]
+            if preliminary and not shared["gist_size"]
+            else None
         )
+        positions, beliefs = self._table(steps, "positions"), self._table(steps, "belief")
         looks = None if steps[0].appearance is None else self._table(steps, "appearance").cumsum(axis=1)
-        scores, completions = self._columns("scores"), self._columns("completions")
-        read_counts, step_counts = self._counts(reads), self._counts(steps)
+        scores, completions, log_beliefs = map(self._columns, ("scores", "completions", "log_belief"))
+        step_counts = self._counts(steps)
         held, unfamiliar = self._held(), self._unfamiliar(looks)
 
         def made(values: list[Any]) -> list[Any]:
             return [each for at, each in enumerate(values) if at not in failed] if failed else values[:]
 
         def trace(episode: int) -> Trace:
-            count, taken, size = read_counts[episode], step_counts[episode], sizes[episode]
-            route, reason = routes[episode][:count], self.stop_reasons.get(episode)
-            probabilities, (centres, lapsed) = beliefs[episode, :taken].copy(), by_size[size]
-            return Trace(
-                **shared,
-                **self._promised(probabilities[-1], bool(reason), lapsed, unfamiliar[episode], held[episode]),
+            taken, size, reason = step_counts[episode], sizes[episode], self.stop_reasons.get(episode)
+            route, pixels, costs = map(list, zip(*facts[episode], strict=True))
+            probabilities, (centres, lapsed) = beliefs[episode, :taken], by_size[size]
+            return _trace_of(
+                shared,
+                self._promised(probabilities, bool(reason), lapsed, unfamiliar[episode], held[episode]),
                 size=size,
                 seed=int(self._seeds[episode]),
                 boxes=made(route),
-                preliminary_positions=[tuple(places[episode, at].tolist()) for at in preliminary],
-                positions=positions[episode, :taken].copy(),
+                preliminary_positions=[] if peeks is None else list(map(tuple, peeks[episode].tolist())),
+                positions=positions[episode, :taken],
                 probabilities=probabilities,
-                log_beliefs=[self._log_prior, *log_beliefs[episode, :taken]],
-                pixels=made(pixels[episode][:count]),
+                log_beliefs=[self._log_prior, *log_beliefs[episode][:taken]],
+                pixels=made(pixels),
                 scores=list(scores[episode][:taken]),
                 score_centres=centres,
                 completions=list(completions[episode][:taken]),
@@ -164,8 +172,9 @@ class Recorder:
                 held=held[episode],
                 undecided=reason == "blocked" or (reason == "budget" and may_stop_early),
                 route=route,
-                failed=[route[at] for at in failed if at < count],
-                reads=paid[episode][count - 1],
+                without_data=[],
+                failed=[route[at] for at in failed if at < len(route)],
+                reads=sum(costs),
                 appearance=None if looks is None else looks[episode, :taken],
             )
 
@@ -197,12 +206,12 @@ class Recorder:
         )
 
     def _promised(
-        self, belief: Beliefs, has_ended: bool, lapsed: list[str], unfamiliar: bool | None, held: str | None
+        self, beliefs: Beliefs, has_ended: bool, lapsed: list[str], unfamiliar: bool | None, held: str | None
     ) -> dict[str, Any]:
         """The fields of a trace that a calibration fills."""
         if (fitted := self._terms.calibration) is None:
-            return {}
-        has_set = has_ended and not held
+            return {"lapsed": []}
+        belief, has_set = beliefs[-1], has_ended and not held
         return {
             "calibrated": True,
             "answer": promises.promised_answer(belief, fitted),
@@ -215,8 +224,9 @@ class Recorder:
     def _held(self) -> Sequence[str | None]:
         if (inspector := self._terms.inspector) is None or not self._pixels:
             return [None] * len(self._sizes)
-        table = self._table(self._pixels, "pixels")  # whose zeros are no data
-        tallies = inspector.tally(table.reshape(len(table), -1, *table.shape[3:])).T.tolist()
+        pixels = self._agent.sensor.pixels_in(torch.cat([each.glimpses for each in self._pixels]))
+        table = self._spread(self._pixels, pixels)  # whose zeros are no data
+        tallies = inspector.tally(table.reshape(len(table), -1, *table.shape[3:]))
         facts = zip(tallies, self._counts(self._pixels), self.forms, strict=True)
         return [inspector.why_held(tally, reads, *form) for tally, reads, form in facts]
 
@@ -232,25 +242,26 @@ class Recorder:
             return [len(record)] * len(self._sizes)
         return np.bincount(np.concatenate([each.episodes for each in record])).tolist()
 
-    def _table(self, record: Sequence[_Reads | _Step | _Pixels], name: str) -> NDArray[Any]:
-        """(episodes, entries, ...), with zeros after an episode's end."""
-        arrays = [getattr(each, name) for each in record]
-        if len(arrays[-1]) == len(self._sizes):
-            return np.array(arrays).swapaxes(0, 1)
-        table = np.zeros((len(self._sizes), len(arrays), *arrays[0].shape[1:]), arrays[0].dtype)
-        for at, (each, array) in enumerate(zip(record, arrays, strict=True)):
-            table[each.episodes, at] = array
-        return table
+    def _table(self, record: Sequence[_Reads | _Step], name: str) -> NDArray[Any]:
+        return self._spread(record, np.concatenate([getattr(each, name) for each in record]))
+
+    def _spread(self, record: Sequence[_Reads | _Step | _Pixels], rows: NDArray[Any]) -> NDArray[Any]:
+        """The rows of all the entries as (episodes, entries, ...), with zeros after an episode's end."""
+        shape = len(record), len(self._sizes), *rows.shape[1:]
+        if len(rows) == shape[0] * shape[1]:
+            return np.ascontiguousarray(rows.reshape(shape).swapaxes(0, 1))
+        table, episodes = np.zeros(shape, rows.dtype), [each.episodes for each in record]
+        table[np.arange(len(record)).repeat(list(map(len, episodes))), np.concatenate(episodes)] = rows
+        return np.ascontiguousarray(table.swapaxes(0, 1))
 
     def _columns(self, name: str) -> list[tuple[Any, ...]]:
         """For each episode, its row of each step's array. Those may differ in shape, or be missing."""
-        columns = []
-        for step in self._steps:
-            column: list[Any] = [None] * len(self._sizes)
-            if (array := getattr(step, name)) is not None:
-                for episode, row in zip(step.episodes.tolist(), array, strict=True):
-                    column[episode] = row
-            columns.append(column)
+        arrays, count = [getattr(step, name) for step in self._steps], len(self._sizes)
+        columns = [[None] * count if array is None else list(array) for array in arrays]
+        for at, step in enumerate(self._steps):
+            if len(columns[at]) < count:
+                rows = dict(zip(step.episodes.tolist(), columns[at], strict=True))
+                columns[at] = list(map(rows.get, range(count)))
         return list(zip(*columns, strict=True))
 
     def _boxes(self, read: _Reads) -> Ints:
@@ -260,34 +271,22 @@ class Recorder:
             else read.boxes
         )
 
-    def _boxes_pixels_and_costs(
-        self, positions: Ints
-    ) -> tuple[list[list[Box]], list[list[int]], list[list[float]]]:
-        """Of each episode's reads. The cost is that of the reads so far."""
-        sensor, is_made = self._agent.sensor, np.zeros(positions.shape[:2], bool)
-        for at, read in enumerate(self._reads):
-            is_made[read.episodes, at] = True
-        where = positions[is_made], self._sizes[is_made.nonzero()[0]]
-        boxes, pixels, costs = (
-            np.zeros((*is_made.shape, 4), np.int64),
-            np.zeros(is_made.shape, np.int64),
-            np.zeros(is_made.shape),
-        )
-        boxes[is_made], pixels[is_made], costs[is_made] = (
-            sensor.boxes(*where),
-            sensor.space.pixels(*where),
-            sensor.space.costs(*where),
-        )
-        for at, read in enumerate(self._reads):
-            if read.boxes is not None or read.sensor is not sensor:  # a real sensor's, or a gist
-                boxes[read.episodes, at] = self._boxes(read)
-                pixels[read.episodes, at] = read.sensor.space.pixels(
-                    read.positions, self._sizes[read.episodes]
-                )
-        made, count = list(map(shared_box, *boxes.reshape(-1, 4).T.tolist())), len(self._reads)
-        routes = [made[start : start + count] for start in range(0, len(made), count)]
-        return (
-            routes,
-            np.minimum(pixels, boxes[..., 2] * boxes[..., 3]).tolist(),
-            costs.cumsum(axis=1).tolist(),
-        )
+    def _facts(self) -> list[list[tuple[Box, int, float]]]:
+        """The box, the pixels and the cost of each episode's reads. On a grid, most are known."""
+        sensor, known, sizes = self._agent.sensor, self._terms.known, self._sizes.tolist()
+        facts: list[list[Any]] = [[] for _ in sizes]
+        if len(known) > _MOST_KNOWN:
+            known.clear()
+        for read in self._reads:
+            episodes, is_usual = read.episodes.tolist(), read.boxes is None and read.sensor is sensor
+            keys = [(*place, *sizes[at]) for place, at in zip(read.positions.tolist(), episodes, strict=True)]
+            found = list(map(known.get, keys))
+            if not (is_usual and all(found)):
+                where, boxes = (read.positions, self._sizes[read.episodes]), self._boxes(read)
+                pixels = np.minimum(read.sensor.space.pixels(*where), boxes[:, 2] * boxes[:, 3]).tolist()
+                costs = sensor.space.costs(*where).tolist()
+                found = list(zip(starmap(Box, boxes.tolist()), pixels, costs, strict=True))
+                known.update(zip(keys, found, strict=True) if is_usual else ())
+            for episode, each in zip(episodes, found, strict=True):
+                facts[episode].append(each)
+        return facts

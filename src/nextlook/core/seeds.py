@@ -9,11 +9,11 @@ from numbers import Integral
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nextlook.errors import UsageError
-from nextlook.portable.grid import splitmix
+from nextlook.portable.grid import mixed, splitmix
 
 Seeds = NDArray[np.uint64]
 
@@ -23,13 +23,15 @@ COMMAND_SEED = 0  # of the episodes of `predict` and `explain`, unless they are 
 def derive(seed: int, *path: int) -> int:
     """An independent seed for each path, such as (purpose, epoch)."""
     for index in path:
-        seed = int(splitmix(seed, index)[0])
+        seed = mixed(int(seed), int(index) + 1)
     return seed
 
 
-def first_cells(seeds: Seeds, cells: ArrayLike) -> Tensor:
+def first_cells(seeds: Seeds, cells: int | NDArray[np.int64]) -> Tensor:
     """The cell (batch,) that each episode starts at."""
-    return torch.from_numpy((splitmix(seeds, 0) % np.asarray(cells, np.uint64)).astype(np.int64))
+    counts = [cells] * len(seeds) if isinstance(cells, int) else cells.tolist()
+    pairs = zip(seeds.tolist(), counts, strict=True)
+    return torch.from_numpy(np.array([mixed(seed) % count for seed, count in pairs], np.int64))
 
 
 def uniform(seeds: Seeds, count: int) -> Tensor:

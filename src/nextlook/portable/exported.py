@@ -87,7 +87,7 @@ class Exported:
         """From normalised reads (n, height, width, channels), or just an overview. `crop` is any, as read."""
         if not self.inspector:
             return None
-        tally = self.inspector.tally(reads.reshape(1, -1, *reads.shape[2:]))[:, 0].tolist()
+        tally = self.inspector.tally(reads.reshape(1, -1, *reads.shape[2:]))[0]
         return self.inspector.why_held(tally, len(reads), crop.dtype.name, crop.shape[2])
 
     def result(

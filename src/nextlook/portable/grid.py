@@ -1,7 +1,11 @@
 """Where a grid's reads lie, and the random numbers that choose the first."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+_MASK = 2**64 - 1
 
 
 def splitmix(seeds: ArrayLike, index: ArrayLike) -> NDArray[np.uint64]:
@@ -11,10 +15,15 @@ def splitmix(seeds: ArrayLike, index: ArrayLike) -> NDArray[np.uint64]:
     '0xe220a8397b1dcdaf'
     """
     steps = np.atleast_1d(np.asarray(index, dtype=np.uint64)) + np.uint64(1)
-    z = np.asarray(seeds, dtype=np.uint64) + steps * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return mixed(np.asarray(seeds, dtype=np.uint64), steps)
+
+
+def mixed(seed: Any, steps: Any = 1) -> Any:
+    """SplitMix64's output after so many steps, for arrays of uint64 or, far faster for one, Python's ints."""
+    z = (seed + steps * 0x9E3779B97F4A7C15) & _MASK
+    z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) & _MASK
+    return z ^ (z >> 31)
 
 
 def windows_at(positions: NDArray[np.int64], glimpse: int, side: int, canvas: ArrayLike) -> NDArray[np.int64]:

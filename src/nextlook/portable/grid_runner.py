@@ -15,7 +15,7 @@ import numpy as np
 
 from nextlook.portable.exported import Array, Exported
 from nextlook.portable.familiarity import COUNTS
-from nextlook.portable.grid import area_weights, splitmix, stretched, windows_at
+from nextlook.portable.grid import area_weights, mixed, stretched, windows_at
 
 
 class Runner(Exported):
@@ -36,7 +36,7 @@ class Runner(Exported):
         seed = secrets.randbits(32) if seed is None else int(seed)
         boxes, first = stretched(self.windows, model.canvas, size), model.first_scores
         centres = boxes[:, :2] + boxes[:, 2:] / 2
-        cells = [int(splitmix(seed, 0)[0]) % len(boxes) if first is None else int(np.argmax(first))]
+        cells = [mixed(seed) % len(boxes) if first is None else int(np.argmax(first))]
         state, reads = np.zeros(model.state, np.float32), []
         for steps in range(1, model.stop.steps + 1):
             box = boxes[cell := cells[-1]].tolist()

@@ -3,13 +3,14 @@
 `train` measures the same figures on its own scenes, and saves limits that lie far outside them.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-GRAINY = 0.9  # a grain of 1.0 to 1.15 is pure noise, and that of a picture is seldom over 0.6
+_GRAINY = 0.9  # a grain of 1.0 to 1.15 is pure noise, and that of a picture is seldom over 0.8
 SUMS = 5  # the first so many entries of a tally add up over reads, and the others are maxima
 _ROUNDING = 1e-3  # of the training images' deviation: what resampling may leave of a flat frame
 _MOST_TALLIED = 1 << 22  # pixels of one read
@@ -35,30 +36,31 @@ class Inspector:
         self._level, self.rounding = float(mean.mean()), _ROUNDING * float(deviation.max())
         tints = np.array([[1, -1, 0], [0, -1, 1]]) if len(mean) == 3 else np.zeros((0, len(mean)))
         self._mix = np.vstack([deviation / len(mean), tints * deviation]).astype(np.float32)
-        self._tints = (tints @ mean).astype(np.float32)[:, None, None]
+        self._tints = (tints @ mean).tolist()
 
-    def tally(self, reads: NDArray[np.float32]) -> NDArray[np.float64]:
-        """(8, batch), from normalised pixels (batch, height, width, channels), which are 0 without data."""
+    def tally(self, reads: NDArray[np.float32]) -> list[list[float]]:
+        """For each of a batch of normalised pixels (batch, height, width, channels), where 0 is no data."""
         reads = reads[:, :: -(-reads.shape[1] * reads.shape[2] // _MOST_TALLIED)]
         batch, height, width, channels = reads.shape
-        mixed = np.dot(self._mix, reads.reshape(-1, channels).T).reshape(-1, batch, height * width)
-        terms = np.zeros((8, batch, height * width), np.float32)
-        has_data, grey, square, is_pair, step, highest, less_lowest, colour = terms
-        grey[...] = highest[...] = mixed[0]
-        np.not_equal(grey, 0, out=has_data)
-        np.multiply(grey, grey, out=square)
-        np.multiply(has_data[:, 1:], has_data[:, :-1], out=is_pair[:, 1:])
-        is_pair[:, ::width] = 0
-        np.multiply(abs(grey[:, 1:] - grey[:, :-1]), is_pair[:, 1:], out=step[:, 1:])
-        np.negative(grey, out=less_lowest)
-        if len(self._tints):
-            abs(mixed[1:] + self._tints).max(axis=0, out=colour)
-        if not has_data.all():
-            terms[SUMS:, has_data == 0] = -np.inf
-        return np.concatenate([terms[:SUMS].sum(axis=-1), terms[SUMS:].max(axis=-1)], dtype=np.float64)
+        mixed = self._mix.dot(reads.reshape(-1, channels).T).reshape(-1, batch, height * width)
+        grey, counts, pairs = mixed[0], [height * width] * batch, [height * (width - 1)] * batch
+        steps = abs(grey[:, 1:] - grey[:, :-1])
+        steps[:, width - 1 :: width] = 0  # from the end of one row to the start of the next
+        if np.count_nonzero(grey) < grey.size:
+            has_data = (grey != 0).reshape(batch, height, width)
+            counts, is_pair = has_data.sum(axis=(1, 2)).tolist(), has_data & np.roll(has_data, -1, axis=2)
+            is_pair[..., -1] = False
+            steps *= is_pair.reshape(batch, -1)[:, :-1]
+            pairs, mixed = is_pair.sum(axis=(1, 2)).tolist(), np.where(grey != 0, mixed, np.nan)
+        total, squares, steps = (np.add.reduce(each, axis=1).tolist() for each in (grey, grey * grey, steps))
+        highest, lowest = (each.reduce(mixed, axis=2).T.tolist() for each in (np.fmax, np.fmin))
+        return [
+            [*sums, high[0], -low[0], self._colour(high, low)] if sums[0] else [*sums, *[-math.inf] * 3]
+            for *sums, high, low in zip(counts, total, squares, pairs, steps, highest, lowest, strict=True)
+        ]
 
     def figures(self, tally: Sequence[float]) -> Figures:
-        """From one episode's tally. Reads without any data are flat, at the training images' mean."""
+        """Reads without any data are flat, at the training images' mean."""
         count, total, squares, pairs, steps, highest, less_lowest, colour = tally
         if not count:
             return Figures(self._level, self._level, 0, 0, 0, 0)
@@ -79,7 +81,11 @@ class Inspector:
             return None if may_be else self._blank(seen.level)
         if is_dim:
             return self._out_of_range(pixel_type, "below")
-        if limits.noise is not None and seen.grain > GRAINY and seen.roughness > limits.noise:
+        if (
+            limits.noise
+            and seen.grain > _GRAINY
+            and (seen.grain > limits.noise[0] or seen.roughness > limits.noise[1])
+        ):
             return "the frame is noise: its pixels have nothing to do with their neighbours"
         if (span := ordinary.levels) and not span[0] <= seen.level <= span[1]:
             return self._out_of_range(pixel_type, "below" if seen.level < span[0] else "above")
@@ -88,6 +94,12 @@ class Inspector:
         if ordinary.needs_colour and (channels == 1 or (limits.colourful and seen.colour <= self.rounding)):
             return "the image is grey, and the model learned only from colour images"
         return None
+
+    def _colour(self, highest: list[float], lowest: list[float]) -> float:
+        if not self._tints:
+            return 0
+        red, blue = self._tints
+        return max(highest[1] + red, highest[2] + blue, -lowest[1] - red, -lowest[2] - blue)
 
     def _blank(self, level: float) -> str:
         share = level / self._white if self._white else 0.5
