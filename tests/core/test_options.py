@@ -54,6 +54,9 @@ def test_evaluate_and_explain_play_the_episodes_that_look_does(gain, given, tmp_
 def test_an_argument_overrides_the_value(gain):
     options = EpisodeOptions(steps=2, read_cost=3)
     assert gain.look(FRESH[0][0], options=options, steps=1).cost == 3
+    strict = EpisodeOptions(stop_early=False, interpolate=True, forbidden=[Box(0, 0, 12, 12)])
+    usual = {"stop_early": True, "interpolate": False, "forbidden": (), "stop_at": 0.01, "seed": 0}
+    assert_same_trace(gain.look(FRESH[0][0], options=strict, **usual), gain.look(FRESH[0][0], **usual))
     with pytest.raises(UsageError, match="EpisodeOptions"):
         gain.start(12, 16, options={"steps": 2})
 

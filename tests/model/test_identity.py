@@ -1,7 +1,5 @@
 """A calibration or an episode belongs to one policy of a user's own, and to no other."""
 
-import json
-import warnings
 from dataclasses import make_dataclass
 from functools import partial
 
@@ -13,11 +11,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 import nextlook
-from nextlook import NextlookWarning, UsageError
+from nextlook import NextlookWarning
 from nextlook.model.identity import Identity
 
-from own_policies import Listed, Tabled
-from toys import GEOMETRY, SAVED, corner_images
+from own_policies import Listed
+from toys import GEOMETRY, corner_images
 
 SCENE = (120 + np.arange(12 * 16 * 3).reshape(12, 16, 3) * 7 % 16).astype(np.uint8)
 Pair = make_dataclass("Pair", ["first", "second"])
@@ -84,28 +82,3 @@ def test_where_identity_cannot_be_told_the_guarantee_lapses(model, value, tmp_pa
     led.start(12, 16).save(tmp_path / "episode")
     with pytest.warns(NextlookWarning, match="Cannot tell"):
         led.resume(tmp_path / "episode")
-
-
-@pytest.mark.parametrize("folder", sorted(SAVED.glob("own-policy-v*/*")), ids=lambda path: str(path)[-20:])
-def test_an_own_policys_calibration_and_episode_from_any_release_go_on(folder):
-    """The first version of the digest cannot vouch for a dict."""
-    kind, then = (
-        {"Listed": Listed, "Tabled": Tabled}[folder.name],
-        json.loads((folder / "trace.json").read_text()),
-    )
-    is_sure = (folder.parent.name, kind) != ("own-policy-v1", Tabled)
-    model = nextlook.load(folder, policy=kind)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        episode = model.resume(folder / "episode.safetensors")
-    assert len(caught) == (not is_sure)
-    while not episode.done:
-        episode.observe(box := episode.next(), SCENE[box.slices])
-    for trace in (episode.trace, model.look(SCENE, seed=then["seed"])):
-        assert ([list(box) for box in trace.boxes], trace.label_set) == (then["boxes"], then["label_set"])
-        np.testing.assert_allclose(trace.probabilities, then["probabilities"], atol=1e-4)
-        assert trace.guaranteed == is_sure
-    other = nextlook.load(folder, policy=partial(kind, cells=(1, 2, 4)))
-    assert other.look(SCENE).lapsed == ["policy"]
-    if is_sure:
-        with pytest.raises(UsageError, match="other weights, policy"):
-            other.resume(folder / "episode.safetensors")

@@ -15,7 +15,8 @@ from nextlook.nn.pretrained import digest_of_files
 # as in {"zoom": "nextlook.migrations.zoom:Zoom"}. Such a class takes the settings and weights as they were.
 RETIRED: dict[str, str] = {}
 
-_CHANCE = 0.001  # that an ordinary scene is held
+_CHANCE = 0.005  # at most, that an ordinary scene is held
+_FLAT_REACH = 1.5  # deviations; a background that fills three reads or more lies nearer the mean
 _MOST_READS = 8
 
 
@@ -61,15 +62,16 @@ def _ordinary(units: Preprocessing, types: list[str], reads: int) -> Ordinary:
     """
     mean, deviation = float(np.mean(units.mean)), max(units.deviation)
     reaches = [deviation * math.sqrt(_CHANCE ** (-1 / count) - 1) for count in range(1, reads + 1)] or [0.0]
+    nears = reaches[:2] + [min(each, _FLAT_REACH * deviation) for each in reaches[2:]]
     has_one_depth, far = types == ["uint8"], 8 * deviation + float(np.ptp(units.mean)) + reaches[-1]
     return Ordinary(
         by_reads=tuple(
             Limits(
-                blank=(mean - reach, mean + reach) if reads else None,
+                blank=(mean - near, mean + near) if reads else None,
                 dim=0 if has_one_depth else max(0, min(mean / 4, mean - reach)),
                 dim_in_other_type=max(0, min(mean + deviation, (units.white or math.inf) / 15)),
             )
-            for reach in reaches
+            for reach, near in zip(reaches, nears, strict=True)
         ),
         levels=None if has_one_depth else (mean - far, mean + far),
     )

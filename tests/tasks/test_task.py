@@ -1,0 +1,148 @@
+"""A second task, written here and registered, trains, looks and evaluates with no other change."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import nextlook
+from nextlook import UsageError, tasks
+from nextlook.core.task import Task
+from nextlook.tasks.one_label import OneLabel
+
+from toys import assert_same_trace, run, train_tiny
+
+pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
+
+
+class SeveralLabels(Task):
+    """An answer is a flag for each class. A class's logit is its output less the last, spare one."""
+
+    name = "labels"
+
+    threshold: float = 0.5
+
+    @classmethod
+    def suits(cls, examples):
+        return any(";" in example.label for example in examples)
+
+    @classmethod
+    def names_in(cls, example):
+        return example.label.split(";")
+
+    @property
+    def outputs(self):
+        return len(self.classes) + 1
+
+    def targets(self, examples):
+        return np.array([[name in self.names_in(each) for name in self.classes] for each in examples])
+
+    def loss(self, log_belief, targets):
+        logits = log_belief[..., :-1] - log_belief[..., -1:]
+        truth = targets.view(len(targets), *[1] * (logits.ndim - 2), -1).expand_as(logits).float()
+        return torch.nn.functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").sum(-1)
+
+    def probabilities(self, log_belief):
+        return 1 / (1 + np.exp(log_belief[..., -1:] - log_belief[..., :-1]))
+
+    def decide(self, probabilities):
+        return probabilities > self.threshold
+
+    def chance(self, probabilities, answer):
+        return np.where(answer, probabilities, 1 - probabilities).prod(axis=-1)
+
+    def holds(self, answers, index):
+        return answers[..., index]
+
+    def details(self, answer):
+        return {"labels": np.array(self.classes)[answer].tolist()}
+
+    def metrics(self, answers, targets):
+        return {"hamming": float((answers != targets).mean())}
+
+
+def tinted(count, seed):
+    """Noise that is raised in the red band, the blue one or both."""
+    random = np.random.default_rng(seed)
+    images, labels = random.integers(60, 120, (count, 12, 16, 3), np.uint8), ["blue", "red", "blue;red"]
+    labels = np.resize(labels, count)
+    for band, name in ((0, "red"), (2, "blue")):
+        images[[name in label for label in labels], ..., band] += 100
+    return images, labels
+
+
+@pytest.fixture(scope="module")
+def several():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tasks, "TASKS", [SeveralLabels, *tasks.TASKS])
+        rows = []
+        yield train_tiny(tinted(150, 0), method="gain", epochs=10, callbacks=[rows.append]), rows
+
+
+@pytest.mark.learns
+def test_it_trains_validates_and_answers_with_its_own_labels(several):
+    (model, rows), (images, labels) = several, tinted(12, 1)
+    assert model.classes == ["blue", "red"]
+    assert rows[-1]["validation_accuracy"][-1] == 1
+    traces = [model.look(image, seed=0) for image in images]
+    assert [trace.label for trace in traces] == labels.tolist()
+    assert traces[2].probabilities[-1].sum() > 1.5  # which no softmax gives
+    assert traces[2].probability == pytest.approx(traces[2].probabilities[-1].prod())
+    assert model.look(images[2], seed=0, stop_at=0.3).stop_reason == "confidence"
+    assert model.look(images[2], seed=0, stop_at=1).stop_reason == "budget"
+
+
+@pytest.mark.learns
+def test_evaluation_counts_by_its_answers(several):
+    images, labels = tinted(30, 1)
+    labels[0] = "blue;red"
+    result = nextlook.evaluate(several[0], (images, labels))
+    assert (result.accuracy[-1], result.metrics) == (
+        pytest.approx(29 / 30),
+        {"hamming": pytest.approx(1 / 60)},
+    )
+    red = result.per_class["red"]
+    assert (red.images, red.accuracy, red.precision) == (21, pytest.approx(20 / 21), 1)
+    assert result.auc == pytest.approx((red.auc + result.per_class["blue"].auc) / 2)
+    assert result.confusion is None
+    assert [(each.label, each.answer) for each in result.mistakes] == [("blue;red", "blue")]
+
+
+def test_it_is_saved_with_the_model_and_reaches_the_commands(several, tmp_path):
+    model, image = several[0], tinted(3, 1)[0][2]
+    model.save(tmp_path / "model")
+    assert json.loads((tmp_path / "model/config.json").read_text())["task"] == {
+        "name": "labels",
+        "threshold": 0.5,
+    }
+    assert_same_trace(nextlook.load(tmp_path / "model").look(image, seed=0), model.look(image, seed=0))
+    Image.fromarray(image).save(tmp_path / "a.png")
+    answer = json.loads(run("predict", tmp_path / "model", tmp_path / "a.png", "--json").stdout)
+    assert ";".join(answer["labels"]) == answer["label"] == model.look(image, seed=0).label
+    assert run("explain", tmp_path / "model", tmp_path / "a.png", "--out", tmp_path / "a.html").exit_code == 0
+
+
+def test_what_knows_only_one_label_refuses_it(several, tmp_path):
+    model, data = several[0], tinted(60, 1)
+    for call in (
+        lambda: nextlook.calibrate(model, data),
+        lambda: nextlook.audit(model, data),
+        lambda: nextlook.export(model, tmp_path),
+        lambda: train_tiny(data, method="ram"),
+    ):
+        with pytest.raises(UsageError, match="needs one label a scene"):
+            call()
+
+
+def test_a_task_that_this_release_lacks_is_named():
+    with pytest.raises(UsageError, match="no task 'objects'"):
+        tasks.saved_task(["a", "b"], {"name": "objects"})
+
+
+def test_the_loss_of_one_label_is_the_cross_entropy_at_every_step():
+    logs = torch.randn(5, 3, 4, generator=torch.Generator().manual_seed(0)).log_softmax(dim=-1)
+    targets = torch.tensor([0, 3, 1, 1, 2])
+    expected = [[-logs[row, step, targets[row]] for step in range(3)] for row in range(5)]
+    assert OneLabel(classes=tuple("abcd")).loss(logs, targets).equal(torch.tensor(expected))
