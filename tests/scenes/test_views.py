@@ -3,10 +3,10 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
-from nextlook.core.boxes import Box
+from nextlook.core.boxes import Box, overlap, rescaled_box, widened
 from nextlook.core.scene import Georeference
 from nextlook.scenes.images import open_scene
-from nextlook.scenes.views import at_pixel_size, hidden, rescaled
+from nextlook.scenes.views import at_pixel_size, hidden, reach_of, rescaled
 
 NOISE = np.random.default_rng(0).random((60, 90, 2), np.float32)
 
@@ -38,6 +38,20 @@ def test_a_level_is_the_block_means_and_a_box_is_a_part_of_it(factor, level):
     np.testing.assert_allclose(view.read(level), open_scene(view.read()).read(level), atol=0.15 * rise)
     box = Box(2, 1, *np.subtract(view.size_at(level), (3, 1)).tolist())
     np.testing.assert_allclose(view.read(level, box), view.read(level)[box.slices], atol=1e-5)
+
+
+@pytest.mark.parametrize("factor", [0.24, 0.49, 0.77, 1.9, 7.3])
+@pytest.mark.parametrize("level", [0, 2, 6])
+def test_a_read_depends_on_nothing_beyond_its_reach(factor, level):
+    size = (8, round(20 * 2**level / factor))
+    for column in np.random.default_rng(0).integers(size[1], size=12).tolist():
+        pixels, spot = np.zeros(size, np.float32), Box(0, column, 8, 1)
+        pixels[spot.slices] = 1
+        view = rescaled(open_scene(pixels), factor)
+        region = widened(rescaled_box(spot, size, view.size), reach_of(factor, level))
+        touched = np.flatnonzero(view.read(level)[0]).tolist()
+        assert touched
+        assert all(overlap(Box(0, at << level, 1 << level, 1 << level), region) for at in touched)
 
 
 def test_a_view_keeps_its_type_and_its_place_in_the_world():

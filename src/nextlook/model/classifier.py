@@ -1,6 +1,5 @@
 """A trained model as the package works on it. `Model` is its public face."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -28,12 +27,11 @@ from nextlook.model.identity import Identity
 from nextlook.portable.held import Inspector
 from nextlook.scenes.conversions import NODATA
 from nextlook.scenes.resample import resize
-from nextlook.scenes.views import rescaled, scaled_size
+from nextlook.scenes.views import reach_of, rescaled, scaled_size
 
 # Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
 _BATCH_BYTES = 64 << 20
 _MOST_EPISODES = 1024
-_BLUR = 8  # pixels beyond its box that a read of a rescaled scene may depend on
 _QUICK_BATCH = 256
 _SLOW_BATCH = 32  # so that several processes share a few hundred large scenes evenly
 
@@ -162,7 +160,7 @@ class Classifier:
         factor, remark = magnification
         if factor != 1:
             size = scaled_size(sizes[0], factor)
-            reach = _BLUR + math.ceil(factor)
+            reach = reach_of(factor, max(self.space.levels_read))
             forbidden = [widened(rescaled_box(box, sizes[0], size), reach) for box in options.forbidden]
             sizes, options = [size] * len(sizes), replace(options, forbidden=forbidden)
         loop = self.loop(sizes, seeds, options, completions)

@@ -73,12 +73,14 @@ class _Rescaled(_View):
 
 
 def rescaled(scene: Scene, factor: float) -> Scene:
-    """The scene with `factor` times the pixels along each side: means of areas, or interpolated linearly.
-
-    A read depends on the source up to one of its own pixels, or one of the source's, beyond its box.
-    """
+    """The scene with `factor` times the pixels along each side: means of areas, or interpolated linearly."""
     size = scaled_size(scene.size, factor)
     return scene if size == scene.size else _Rescaled(scene, *size)
+
+
+def reach_of(factor: float, level: int) -> int:
+    """The pixels of a rescaled scene beyond its box that a read at that level, or a finer, may depend on."""
+    return 2**level // 2 + math.ceil(factor)
 
 
 def scaled_size(size: Sequence[int], factor: float) -> tuple[int, int]:
