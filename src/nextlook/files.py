@@ -4,8 +4,9 @@ import errno
 import math
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:  # `predict` needs neither this nor charset_normalizer, and st
     from filelock import BaseFileLock
 
 _LOCK = ".lock"
+_ABANDONED_SECONDS = 3600
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
@@ -103,6 +105,10 @@ def claimed(folder: Path) -> Iterator[None]:
             f"If that run was killed, delete {busy.lock_file}."
         ) from None
     try:
+        for partial in folder.glob(".nextlook-*.partial"):  # which a killed write leaves
+            with suppress(OSError):
+                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                    partial.unlink()
         yield
     finally:
         lock.release()

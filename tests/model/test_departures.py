@@ -45,6 +45,8 @@ def test_look_reads_it_at_the_models_size_and_answers_in_its_own_pixels(pair):
     assert trace.geojson["features"][0]["geometry"]["coordinates"][0][2] == [256, 192]
     assert len(trace.reasons) == trace.steps
     assert model.look(finer, pixel_size=1.1 * MICRON).boxes == model.look(finer).boxes
+    with pytest.raises(nextlook.UsageError, match="in metres"):
+        model.look(finer, pixel_size=0.5)
 
 
 def test_a_live_episode_asks_in_the_cameras_pixels_and_resumes(pair, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 import nextlook
 from nextlook import NextlookError, UsageError
+from nextlook.files import partial_beside
 
 from toys import same_weights
 
@@ -81,3 +82,12 @@ def test_a_damaged_or_newer_model_is_refused(model, tmp_path, name, change, mess
     (tmp_path / name).write_bytes(change((tmp_path / name).read_bytes()))
     with pytest.raises(UsageError, match=message):
         nextlook.load(tmp_path)
+
+
+def test_a_save_clears_what_a_killed_write_left_long_ago(model, tmp_path):
+    old, recent = (partial_beside(tmp_path / "any") for _ in range(2))
+    for path in (old, recent):
+        path.touch()
+    os.utime(old, (0, 0))
+    model.save(tmp_path)
+    assert (old.exists(), recent.exists()) == (False, True)

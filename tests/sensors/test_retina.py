@@ -10,7 +10,6 @@ from nextlook.core.boxes import Box
 from nextlook.core.geometry import Geometry, Grid
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.retina import UNSEEN, Retina, cell_map, disc_pixels
-from nextlook.plots.seen import seen_through
 from nextlook.scenes.resample import resize
 from nextlook.sensors.retina import RetinaSensor
 
@@ -86,14 +85,21 @@ def test_an_explanation_shows_the_values_that_the_retina_gave():
     picture = np.random.default_rng(0).random((31, 33, 3), dtype=np.float32)
     sensor = RetinaSensor(geometry, Preprocessing(white=1, mean=(0,) * 3, deviation=(1,) * 3))
     glimpse = sensor.cut(torch.from_numpy(picture)[None], torch.tensor([[[12, 14]]]))[0, 0].numpy()
+
+    def seen_at(*positions):
+        geometry.paint(
+            seen := np.full_like(picture, 9), picture, np.array(positions), picture.shape[:2], None
+        )
+        return seen
+
     expected, cells = np.full_like(picture, 9), cell_map(PAPERS, 7)
     expected[2:29, 4:31][cells != UNSEEN] = glimpse[cells[cells != UNSEEN]]
     np.testing.assert_allclose(
-        seen_through(geometry, np.array([[12, 14]]), picture.shape[:2], picture, (9,) * 3),
+        seen_at([12, 14]),
         expected,
         atol=1e-5,
     )
-    later = seen_through(geometry, np.array([[12, 14], [5, 5]]), picture.shape[:2], picture, (9,) * 3)
+    later = seen_at([12, 14], [5, 5])
     np.testing.assert_array_equal(later[14:17, 16:19], picture[14:17, 16:19])
 
 

@@ -81,6 +81,7 @@ class Selection:
 
         The ranks take turns at the very batches that one process would have, and all get every outcome.
         """
+        check_limit(batch_size, "batch_size")
         opener, size = (
             _Opener(model, self),
             min(batch_size, model.batch_size) if model.is_slow else batch_size,
@@ -124,9 +125,9 @@ def canvases_of(model: Classifier, cases: Iterable[Case]) -> Tensor:
     return model.agent.sensor.normalise(torch.from_numpy(np.stack(resized)).to(model.agent.device))
 
 
-def check_limit(limit: int | None) -> None:
+def check_limit(limit: int | None, name: str = "limit") -> None:
     if limit is not None and limit < 1:
-        raise UsageError(f"'limit' must be at least 1, not {limit}.")
+        raise UsageError(f"'{name}' must be at least 1, not {limit}.")
 
 
 def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tuple[str, list[Example]]:

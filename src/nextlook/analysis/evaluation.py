@@ -118,8 +118,7 @@ def evaluate(
             runs it on the best single order of positions, found on the validation images.
         first: "random" or "learned": who chooses the first glimpse. By default as in training.
         samples: EXPAC's P, in place of the model's own.
-        interpolate: Interpolate the gain map, and choose among all positions, as iEXPAC does.
-        pixel_size: As in `EpisodeOptions`.
+        interpolate, pixel_size: As in `EpisodeOptions`.
         boxes: Where the evidence is, as for `train`.
         plot: A `.png`, `.svg` or `.pdf` file for the ROC and precision-recall curves.
         mistakes: A `.csv` file for the mistakes, with a row for each image.
@@ -136,15 +135,12 @@ def evaluate(
     """
     options, classifier = options or USUAL_OPTIONS, classifier_of(model)
     plot, mistakes = _checked_outputs(plot, mistakes, data, len(model.classes))
-    if batch_size < 1:
-        raise UsageError(f"'batch_size' must be at least 1, not {batch_size}.")
     with joined("cpu", distributed) as (ranks, _):
         with ranks.together(patient=True):
             splits = with_boxes(read_for(classifier, data, progress and ranks.leads), boxes)
             selection = select(classifier, splits, split, limit, seed)
             variant = {"samples": samples, "interpolate": options.interpolate}
             led = led_by_policy(classifier, splits, seed, policy, options.first, **variant)
-        options = replace(options, first=None, interpolate=False)  # the leading policy now has them
         with progress_bar(progress and ranks.leads) as show:
             result, whole = _measured(led, selection, options, ranks, batch_size, show)
     if mistakes is not None and ranks.leads:
@@ -226,6 +222,7 @@ def _rows(
 def _measured(
     led: Classifier, selection: Selection, options: EpisodeOptions, ranks: Ranks, batch_size: int, show: Show
 ) -> tuple[Evaluation, Answers]:
+    options = replace(options, first=None, interpolate=False)  # the leading policy has them
     scorer, rows = Scorer(led, options), []
     for row in _rows(led, scorer, selection, options, ranks, batch_size):
         rows.append(row)

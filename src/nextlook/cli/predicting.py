@@ -73,10 +73,7 @@ def predict(
             if table := csv and ranks.leads and stack.enter_context(atomic_file(csv)):
                 table.write(as_csv([[*_COLUMNS, *(f"p({name})" for name in classes), *_LAST_COLUMNS]]))
         if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
-            warn(
-                "An earlier release calibrated this model, so it cannot tell an unfamiliar scene. Calibrate "
-                "it again."
-            )
+            warn("This model's calibration is old, and cannot tell an unfamiliar scene. Calibrate it again.")
         has_failed, remarks = False, Tally()
         try:
             for each in ranks.mapped(answer, files, _ROUND):

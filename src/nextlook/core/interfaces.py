@@ -1,4 +1,4 @@
-"""The four parts that the loop joins: sensor, observer, policy and stop rule."""
+"""The parts that the loop joins: sensor, observer and policy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -238,16 +238,6 @@ class Policy(nn.Module, ABC):
         if options:
             raise UsageError(f"'{min(options)}' is no option of this model's policy. Leave it out.")
         return self
-
-
-class StopRule(ABC):
-    """Says when to stop."""
-
-    reason: str
-
-    @abstractmethod
-    def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
-        """Which episodes (batch,) end, given beliefs (batch, classes) after `steps` glimpses."""
 
 
 class Agent(nn.Module):

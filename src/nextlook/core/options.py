@@ -66,6 +66,10 @@ class EpisodeOptions:
             raise UsageError(f"The first glimpse is 'random' or 'learned', not {self.first!r}.")
         if not isinstance(self.stop_at, Real | None):
             raise UsageError(f"'stop_at' must be a number, not {self.stop_at!r}.")
+        if self.stop_at is not None and not 0 < self.stop_at <= 1:
+            raise UsageError(
+                f"'stop_at' is a probability, so it must be above 0 and at most 1, not {self.stop_at}."
+            )
         if not self.stop_early and has_stop_rule(self):
             raise UsageError("An episode that takes every glimpse cannot also stop early. Ask for just one.")
         for name, value in vars(self).items():

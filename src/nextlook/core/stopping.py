@@ -1,46 +1,24 @@
 """Stop rules."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.calibration import Calibration
-from nextlook.core.interfaces import Beliefs, StopRule
+from nextlook.core.interfaces import Beliefs
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.task import Task
 from nextlook.errors import UsageError
 from nextlook.portable.promises import may_stop
 
 
-@dataclass
-class StopAtConfidence(StopRule):
-    """Stop once the answer is probable enough. The threshold is the user's, and guarantees nothing."""
-
-    threshold: float
-    task: Task
-    reason = "confidence"
-
-    def __post_init__(self) -> None:
-        if not 0 < self.threshold <= 1:
-            raise UsageError(
-                f"'stop_at' is a probability, so it must be above 0 and at most 1, not {self.threshold}."
-            )
-
-    def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
-        return self.task.is_sure(belief, self.threshold)
-
-
-@dataclass
-class StopWhenCalibrated(StopRule):
-    """Stop once one class is as sure as the threshold that `calibrate` found for this step."""
-
-    calibration: Calibration
-    reason = "calibrated"
-
-    def stops(self, belief: Beliefs, steps: int) -> NDArray[np.bool_]:
-        return may_stop(belief, steps, self.calibration)
+class StopRule(NamedTuple):
+    reason: str
+    stops: Callable[[Beliefs, int], NDArray[np.bool_]]  # which episodes (batch,) end after so many glimpses
 
 
 def budget_of(options: EpisodeOptions, most: int) -> int:
@@ -52,8 +30,8 @@ def budget_of(options: EpisodeOptions, most: int) -> int:
 
 def stop_rule(options: EpisodeOptions, task: Task, calibration: Calibration | None) -> StopRule | None:
     """What ends an episode early. A rule of the user's own replaces the calibrated one."""
-    if options.stop_at is not None:
-        return StopAtConfidence(options.stop_at, task)
+    if (threshold := options.stop_at) is not None:
+        return StopRule("confidence", lambda belief, _: task.is_sure(belief, threshold))
     if calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
-        return StopWhenCalibrated(calibration)
+        return StopRule("calibrated", partial(may_stop, fitted=calibration))
     return None

@@ -22,7 +22,7 @@ from nextlook.data.splitting import SplitRecord
 from nextlook.digests import digest_of
 from nextlook.methods.base import Method
 from nextlook.model.config import ModelConfig, StopConfig
-from nextlook.model.departures import magnified
+from nextlook.model.departures import Magnification, magnified
 from nextlook.model.identity import Identity
 from nextlook.portable.held import Inspector
 from nextlook.scenes.conversions import NODATA
@@ -126,26 +126,7 @@ class Classifier:
         costs = costs_of(options, self.calibration.costs if self.calibration else None)
         return replace(options, read_cost=costs.read, travel_cost=costs.travel)
 
-    def loop(
-        self,
-        sizes: Sequence[tuple[int, int]],
-        seeds: Sequence[int],
-        options: EpisodeOptions = USUAL_OPTIONS,
-        completions: int = 0,
-    ) -> Loop:
-        usual, calibration = self.agent.policy, self.calibration
-        leader = chosen_variant(usual, first=options.first, interpolate=options.interpolate)
-        agent = self._player if leader is usual else self.method._for_episodes(leader).eval()
-        options = self.resolved(options) if calibration else options
-        loop = Loop(agent, self._terms, sizes, seeds, options, completions)
-        if options.interpolate or leader.first != usual.first or not self._has_the_calibrated_policy():
-            loop.depart("policy")
-        if calibration and calibration.precision != self.precision:
-            loop.depart("precision")
-        return loop
-
-    def magnified(self, size: tuple[int, int], pixel_size: float | None) -> tuple[float, str | None]:
-        """See `departures.magnified`."""
+    def magnified(self, size: tuple[int, int], pixel_size: float | None) -> Magnification:
         return magnified(size, pixel_size, self.config.pixel_size, self.space)
 
     def scaled_loop(
@@ -153,17 +134,24 @@ class Classifier:
         sizes: Sequence[tuple[int, int]],
         seeds: Sequence[int],
         options: EpisodeOptions,
-        magnification: tuple[float, str | None],
+        magnification: Magnification,
         completions: int = 0,
     ) -> Loop:
         """On scenes at the model's pixel size. They must be of one size, if that is not their own."""
-        factor, remark = magnification
+        (factor, remark), usual, calibration = magnification, self.agent.policy, self.calibration
+        leader = chosen_variant(usual, first=options.first, interpolate=options.interpolate)
+        agent = self._player if leader is usual else self.method._for_episodes(leader).eval()
+        options = self.resolved(options) if calibration else options
         if factor != 1:
             size = scaled_size(sizes[0], factor)
             reach = reach_of(factor, max(self.space.levels_read))
             forbidden = [widened(rescaled_box(box, sizes[0], size), reach) for box in options.forbidden]
             sizes, options = [size] * len(sizes), replace(options, forbidden=forbidden)
-        loop = self.loop(sizes, seeds, options, completions)
+        loop = Loop(agent, self._terms, sizes, seeds, options, completions)
+        if options.interpolate or leader.first != usual.first or not self._has_the_calibrated_policy():
+            loop.depart("policy")
+        if calibration and calibration.precision != self.precision:
+            loop.depart("precision")
         if remark:
             loop.depart("resolution")
         return loop
@@ -185,7 +173,7 @@ class Classifier:
         """One batch of episodes. Those that differ in what the space offers, or in pixel size, go apart."""
         traces: dict[int, Trace] = {}
         for alike in self.space.alike([case.scene.size for case in cases]) if cases else ():
-            groups: dict[tuple[float, str | None], list[int]] = {}
+            groups: dict[Magnification, list[int]] = {}
             for row in alike:
                 groups.setdefault(self._magnified(cases[row].scene, options), []).append(row)
             for magnification, rows in groups.items():
@@ -220,7 +208,7 @@ class Classifier:
         weights = self.method.state_dict().items()
         return {digest_of((text, self.steps, rule), weights): is_sure for text, is_sure in policies.items()}
 
-    def _magnified(self, scene: Scene, options: EpisodeOptions) -> tuple[float, str | None]:
+    def _magnified(self, scene: Scene, options: EpisodeOptions) -> Magnification:
         return self.magnified(scene.size, scene.pixel_size or options.pixel_size)
 
     def _run(
@@ -228,7 +216,7 @@ class Classifier:
         scenes: Sequence[Scene],
         seeds: Sequence[int],
         options: EpisodeOptions,
-        magnification: tuple[float, str | None],
+        magnification: Magnification,
         completions: int = 0,
     ) -> list[Trace]:
         sizes, factor = [scene.size for scene in scenes], magnification[0]

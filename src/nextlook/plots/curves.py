@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from nextlook.plots.files import file_of
-from nextlook.plots.panels import shortened
+from nextlook.plots.panels import add_legend, shortened
 
 
 def operating_points(scores: NDArray[np.float32], is_own: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -33,8 +33,5 @@ def curves_plot(title: str, curves: Mapping[str, tuple[NDArray[np.float64], floa
             precise.step(np.append(0, recall), np.append(precision[0], precision), linewidth=1.3)
         roc.set(xlabel="False alarms, among the other classes' images", ylabel="Recall", title="ROC")
         precise.set(xlabel="Recall", ylabel="Precision", title="Precision and recall")
-        # A legend would drop a name that begins with an underscore, and read one with dollars as maths.
-        legend = roc.legend(lines, ["x"] * len(lines), loc="lower right", frameon=False, fontsize=8)
-        for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set(text=name, parse_math=False)
+        add_legend(roc, lines, names, loc="lower right", fontsize=8)
         return file_of(figure, suffix)

@@ -1,6 +1,7 @@
 """An episode in a pyramid: the scene, the gain at each level, each patch as it was read, and the evidence."""
 
 import math
+from typing import cast
 
 import matplotlib
 import numpy as np
@@ -39,12 +40,12 @@ def descent_size(explained: Explained) -> tuple[float, float]:
 
 def _extent(explained: Explained) -> tuple[float, int]:
     """The height of the upper panels, and the rows of patches."""
-    panels = len(Pyramid.model_validate(explained.space).levels) + 1
+    panels = len(cast(Pyramid, explained.space).levels) + 1
     return _TOP * min(1, 4 / panels + 0.1), math.ceil((explained.trace.steps - 1) / _COLUMNS)
 
 
 def draw_descent(figure: SubFigure, explained: Explained) -> None:
-    trace, pyramid, (top, rows) = explained.trace, Pyramid.model_validate(explained.space), _extent(explained)
+    trace, pyramid, (top, rows) = explained.trace, cast(Pyramid, explained.space), _extent(explained)
     share = f"{100 * trace.pixels_read[-1]:.2g}% of the pixels"
     verdict = verdict_of(trace) + f" from {share}" * (not trace.held)
     figure.suptitle(

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from nextlook.core.boxes import box_centres
 from nextlook.core.trace import Trace
 from nextlook.plots.files import file_of
-from nextlook.plots.panels import shortened, shown_classes, verdict_of
+from nextlook.plots.panels import add_legend, shortened, shown_classes, verdict_of
 
 
 def picture_of_trace(trace: Trace) -> bytes:
@@ -48,9 +48,7 @@ def draw_beliefs(axes: Axes, trace: Trace, inside: bool = False) -> None:
     place: dict[str, Any] = (
         {"loc": "best", "fontsize": 8} if inside else {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
     )
-    legend = axes.legend(lines, [""] * len(lines), frameon=False, **place)
-    for text, name in zip(legend.get_texts(), names, strict=True):  # or a leading underscore would hide one
-        text.set(text=name, parse_math=False)
+    add_legend(axes, lines, names, **place)
     axes.set(xlabel="Glimpse", xlim=(0.5, trace.steps + 0.5), ylim=(-0.03, 1.03))
     axes.set_title("Belief", fontsize=9)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

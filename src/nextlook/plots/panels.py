@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,7 +15,6 @@ from nextlook.core.boxes import Box, box_centres, covered
 from nextlook.core.scene import Pixels, Scene
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace, answer_of
-from nextlook.plots.seen import seen_through
 from nextlook.scenes.resample import resize
 from nextlook.scenes.views import rescaled
 
@@ -50,7 +50,11 @@ class Explained:
         """The picture as the reads up to this step show it."""
         trace = self.trace
         positions = np.array([*trace.preliminary_positions, *trace.positions[: step + 1]])
-        return seen_through(self.space, positions, trace.size, self.picture, UNSEEN_COLOUR, trace.gist_size)
+        seen = np.full_like(self.picture, UNSEEN_COLOUR)
+        if trace.gist_size is not None:
+            seen = resize(resize(self.picture, *trace.gist_size), *seen.shape[:2])
+        self.space.paint(seen, self.picture, positions, trace.size, resize)
+        return seen
 
     def imagined(self, step: int) -> NDArray[np.float32] | None:
         """A picture of the scenes imagined from the glimpses before this step's, two by two."""
@@ -125,6 +129,13 @@ def patches_of(scene: Scene, trace: Trace, space: Space) -> list[NDArray[np.floa
 def shortened(text: str, most: int) -> str:
     text = "".join(letter if letter.isprintable() else "?" for letter in text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
+
+
+def add_legend(axes: Axes, lines: Sequence[Any], names: Sequence[str], **place: Any) -> None:
+    """Matplotlib's own would drop a name that begins with an underscore, and read dollars as maths."""
+    legend = axes.legend(lines, ["x"] * len(lines), frameon=False, **place)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
 
 
 def verdict_of(trace: Trace) -> str:
