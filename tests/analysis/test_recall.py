@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nextlook.deploy.grid_runner import Runner
 from scipy.stats import binom
 
 import nextlook
@@ -13,6 +12,7 @@ from nextlook.analysis.calibration import fit_rules
 from nextlook.analysis.calibration_data import Promises, find_pool, for_recall
 from nextlook.analysis.guarantees import Played, at, fit_recall
 from nextlook.data.readers import read_data
+from nextlook.portable.grid_runner import Runner
 from nextlook.portable.promises import in_label_set
 
 from toys import corner_images, run, simulated, train_tiny, write_folders
