@@ -16,7 +16,7 @@ zoom-demo: install
 
 quick: install
 	$(BIN)/ruff check .
-	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL) -m "not slow and not learns"
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL) --quick
 
 test: lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL)

@@ -15,17 +15,42 @@ settings.load_profile("quick")
 torch.set_num_threads(1)  # the models are tiny, and threads only slow them
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts by ignoring Ctrl-C
 
+# The files that spend their time on training, browsers and new processes. The first few take the longest.
+HEAVY = (
+    "distributed", "zoom", "docs", "page", "compare", "trainer", "contract", "own_method", "export", "expac",
+    "commands", "expac_papers", "backbone", "doctests", "packaging", "tutorial", "sklearn", "episode", "gain",
+    "calibration", "estimates", "predicting", "explanation", "passes", "origin", "prepare", "torch_dataset",
+    "familiarity", "folder", "recall", "audit",
+)  # fmt: skip
+
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="leaves out the heavy files, and tests that are slow or learn"
+    )
     parser.addoption(
         "--training-seed", type=int, default=0, help="changes every run's first weights and batches"
     )
 
 
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        config.option.markexpr = "not slow and not learns"
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Even importing some of them takes seconds."""
+    return (config.getoption("--quick") and collection_path.stem.removeprefix("test_") in HEAVY) or None
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that two workers end together."""
-    slow = "test_distributed", "test_zoom", "test_docs", "test_compare", "test_trainer"
-    items.sort(key=lambda item: item.path.stem not in slow)
+    """The heavy files go first, so that two workers end together."""
+    order = {f"test_{name}": place for place, name in enumerate(HEAVY)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
+    for item in items:
+        if {"model", "pixel_model", "comparison"} & {*item.fixturenames}:  # each worker would train them
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

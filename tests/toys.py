@@ -176,7 +176,8 @@ def settings_for(config, space, steps, channels, classes, images, survey=None):
 
 
 def prepared(data, boxes=None, **config):
-    return prepare(with_boxes(read_data(data), boxes), resolve(read_config(config)))
+    request = resolve(read_config(config))
+    return prepare(with_boxes(read_data(data, decoding=request.decoding), boxes), request)
 
 
 def build(method, **changes):

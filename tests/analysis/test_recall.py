@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -96,7 +97,7 @@ def test_episodes_stop_and_answer_as_the_calibration_reckoned(trained, wary):
 @pytest.mark.slow
 def test_an_export_has_the_same_frequencies_recall_and_familiarity(wary, tmp_path):
     nextlook.export(wary, tmp_path)
-    runner, images = Runner(tmp_path), uneven(20, 3, every=3)[0]
+    runner, images = runpy.run_path(tmp_path / "runner.py")["Runner"](tmp_path), uneven(20, 3, every=3)[0]
     for image in [*images, images[0] // 16]:
         result, trace = runner.look(image, seed=1), wary.look(image, seed=1)
         for name in ("label", "label_set", "stop_reason", "unfamiliar", "guaranteed"):

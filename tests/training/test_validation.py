@@ -7,7 +7,7 @@ import pytest
 
 import nextlook
 from nextlook import NextlookWarning
-from nextlook.analysis import doubts
+from nextlook.analysis.scoring import beside_commonest
 from nextlook.parts import FixedPolicy, RandomPolicy
 from nextlook.training.checkpoint import read_checkpoint
 
@@ -63,7 +63,7 @@ def test_validation_goes_by_balanced_accuracy(tmp_path):
     ],
 )
 def test_a_model_must_clearly_beat_the_commonest_class(right, counts, is_told):
-    assert bool(doubts.of_answers(np.array(right), np.array(counts), [*"abcdefghi"])) == is_told
+    assert bool(beside_commonest(np.array(right), np.array(counts), [*"abcdefghi"], "images")) == is_told
 
 
 @pytest.mark.learns

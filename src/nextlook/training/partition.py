@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -57,10 +56,6 @@ class Partition:
         return cls(
             examples, fingerprints, {name: members.get(name, pool[:0]) for name in SPLITS}, len(given) == 1
         )
-
-    @cached_property
-    def labels(self) -> dict[str, list[str]]:
-        return {name: [each.label for each in self.examples_at(at)] for name, at in self.members.items()}
 
     @property
     def used(self) -> Ints:

@@ -225,7 +225,7 @@ def _it_would_help(remedies: list[str]) -> str:
 
 def _digest(partition: Partition, train: Images) -> str:
     contents = {
-        name: list(zip(partition.fingerprints[places].tolist(), partition.labels[name], strict=True))
+        name: [(int(partition.fingerprints[place]), partition.examples[place].label) for place in places]
         for name, places in partition.members.items()
     }
     if train.boxes:

@@ -6,9 +6,9 @@ the same turns.
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import partial
 from statistics import fmean
 from threading import Event
 from typing import Any
@@ -157,49 +157,42 @@ class Trainer:
             governor.restore()
 
     def _study(self, show: Show) -> None:
-        notes = None
-        with self._ranks.together(patient=True), self._own_pass(show) as allowance:
-            if self._ranks.leads:
-                notes = _checked_notes(
-                    self._agent.study(self._lessons, allowance), self._agent, self._lessons
-                )
-        self._agree()
-        if (notes := self._ranks.from_leader(notes)) is not None:
-            self._share_weights()
-            self._notes.update(notes)
+        is_done, notes = self._own_pass(partial(self._agent.study, self._lessons), show)
+        if is_done:
+            self._notes.update(_checked_notes(notes or {}, self._agent, len(self._lessons)))
             self._state.has_studied, self._state.encoding_seconds = True, self._now
 
     def _conclude(self, show: Show) -> None:
         """On the weights that are kept, which a last validation then scores."""
-        agent, state, is_done = self._agent, self._state, False
+        agent, state = self._agent, self._state
         if self._best_weights:
             agent.load_state_dict(self._best_weights)
-        with self._ranks.together(patient=True), self._own_pass(show) as allowance:
-            if self._ranks.leads:
-                agent.conclude(PixelLessons(self._data.validation, agent, {}), self._lessons, allowance)
-                is_done = True
-        self._agree()
-        if self._ranks.from_leader(is_done):
+        validation = PixelLessons(self._data.validation, agent, {})
+        if self._own_pass(partial(agent.conclude, validation, self._lessons), show)[0]:
             self._best_weights, state.best_score, state.must_conclude = {}, None, False
             self._record(self._stages[-1])
             self._save()
 
-    @contextmanager
-    def _own_pass(self, show: Show) -> Iterator[Allowance]:
-        """Ctrl-C leaves the weights as they were before it, so that a resumed run can do it all again."""
+    def _own_pass(self, work: Callable[[Allowance], Any], show: Show) -> tuple[bool, Any]:
+        """Whether rank 0 got through it, and what it gave. Ctrl-C undoes it, for a resumed run to repeat."""
 
         def shown(description: str, fraction: float) -> None:
             if self._interrupted.is_set():
                 raise _CutShortError
             show(description, fraction)
 
-        before, seconds = self._weights(), self._budget.seconds
+        before, seconds, outcome = self._weights(), self._budget.seconds, (False, None)
+        allowance = Allowance(seconds, lambda: self._seconds() / (seconds or math.inf), shown, self._say)
         self._agent.eval()
-        try:
-            yield Allowance(seconds, lambda: self._seconds() / (seconds or math.inf), shown, self._say)
-        except _CutShortError:
-            self._agent.load_state_dict(before)
+        with self._ranks.together(patient=True):
+            try:
+                outcome = True, work(allowance) if self._ranks.leads else None
+            except _CutShortError:
+                self._agent.load_state_dict(before)
         self._agent.eval()
+        self._share_weights()
+        self._agree()
+        return self._ranks.from_leader(outcome)
 
     def _encode_in_turn(self, sensor: BackboneSensor, show: Show) -> None:
         """Rank 0 finds how much the budget buys. The others then take the same, as a resumed run does."""
@@ -440,13 +433,11 @@ def checked_stages(method: Method) -> list[Stage]:
     return list(stages)
 
 
-def _checked_notes(
-    notes: dict[str, Tensor] | None, method: Method, lessons: PixelLessons
-) -> dict[str, Tensor]:
-    for name, rows in (notes or {}).items():
-        if not isinstance(rows, Tensor) or rows.shape[:1] != (len(lessons),):
+def _checked_notes(notes: dict[str, Tensor], method: Method, scenes: int) -> dict[str, Tensor]:
+    for name, rows in notes.items():
+        if not isinstance(rows, Tensor) or rows.shape[:1] != (scenes,):
             raise UsageError(
-                f"{type(method).__name__}.study must give tensors with a row for each of the "
-                f"{len(lessons):,} scenes, and '{name}' is not one."
+                f"{type(method).__name__}.study must give tensors with a row for each of the {scenes:,} "
+                f"scenes, and '{name}' is not one."
             )
-    return {name: rows.detach().cpu() for name, rows in (notes or {}).items()}
+    return {name: rows.detach().cpu() for name, rows in notes.items()}

@@ -1,5 +1,6 @@
 """Training: play episodes and learn the label and the gain map from the same glimpses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +9,6 @@ from torch.nn.functional import pad
 
 from nextlook.core.interfaces import Choice, Observer, Situation
 from nextlook.core.policies import ban_revisits, information_gain
-from nextlook.core.task import Task
 from nextlook.methods.base import Loss
 from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.gain.fused import MOST_CELLS
@@ -61,7 +61,7 @@ class GainLoss:
     thumbnail: nn.Module  # from a summary to a tiny picture of the whole scene
     settings: GainSettings
     steps: int
-    task: Task
+    label_loss: Callable[[Tensor, Tensor], Tensor]  # the task's, of log-beliefs and labels
 
     def __call__(self, batch: Batch) -> Loss:
         settings, episodes = self.settings, self.play(batch)
@@ -109,7 +109,7 @@ class GainLoss:
 
     def _label_loss(self, log_beliefs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """What to minimise, and the plain cross-entropy to report."""
-        losses = cross_entropy = self.task.loss(log_beliefs, labels).mean(dim=0)
+        losses = cross_entropy = self.label_loss(log_beliefs, labels).mean(dim=0)
         if share := self.settings.distillation:
             # The last belief, which has seen the most, is a softer target for those before it.
             softer = -(log_beliefs[:, -1:].detach().exp() * log_beliefs[:, :-1]).sum(dim=-1).mean(dim=0)

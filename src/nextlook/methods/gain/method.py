@@ -40,10 +40,5 @@ class Gain(Method):
         return fused(self.observer, policy)
 
     def stages(self) -> list[Stage]:
-        return [
-            Stage(
-                "joint",
-                GainLoss(self.observer, self.policy, self.thumbnail, self.settings, self.steps, self.task),
-                self,
-            )
-        ]
+        loss = GainLoss(self.observer, self.policy, self.thumbnail, self.settings, self.steps, self.task.loss)
+        return [Stage("joint", loss, self)]

@@ -1,19 +1,8 @@
 """The weights W(i, j) = P diag(z(i, j)) F between glimpses and hidden units (equation 7)."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 from torch import Tensor
-
-
-class Connections(Protocol):
-    """The weights at given positions. Leading dimensions broadcast against those of the positions."""
-
-    def up(self, visible: Tensor) -> Tensor:
-        """Wx: (..., R) to (..., H)."""
-
-    def down(self, hidden: Tensor) -> Tensor:
-        """Wᵀh: (..., H) to (..., R)."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +14,12 @@ class Factored:
     pooling: Tensor | None  # P (H, D), or the identity
 
     def up(self, visible: Tensor) -> Tensor:
+        """Wx: (..., R) to (..., H). Leading dimensions broadcast against those of the positions."""
         factors = visible @ self.filters.T * self.gates
         return factors if self.pooling is None else factors @ self.pooling.T
 
     def down(self, hidden: Tensor) -> Tensor:
+        """Wᵀh: (..., H) to (..., R)."""
         factors = hidden if self.pooling is None else hidden @ self.pooling
         return factors * self.gates @ self.filters
 
@@ -47,3 +38,6 @@ class Explicit:
 
     def down(self, hidden: Tensor) -> Tensor:
         return hidden @ self.transposed.mT
+
+
+Connections = Factored | Explicit

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from nextlook.analysis.estimates import auc
 from nextlook.studies.comparison.bootstrap import Estimate, estimate
 from nextlook.studies.comparison.measuring import SAMPLES, Contender
-from nextlook.studies.comparison.outcomes import Outcomes
 from nextlook.studies.comparison.results import BySamples, Curve, Difference, Run, Summary
 from nextlook.training.folder import last_metrics
 
@@ -31,19 +29,12 @@ class Evidence:
         self.contenders.setdefault(contender.name, []).append(contender)
         self._notes[contender.name] = [*dict.fromkeys([*self._notes.get(contender.name, []), *notes])]
         own = contender.views["own"]
-        alone, last = (
-            estimate([own.is_right], groups=own.groups),
-            [last_metrics(each.folder) for each in contender.folds or [contender]],
-        )
+        last = [last_metrics(each.folder) for each in contender.folds or [contender]]
         self.runs.append(
             Run(
                 name=contender.name,
                 seed=contender.seed,
-                images=len(own.labels),
-                accuracy=alone.values.tolist(),
-                interval=alone.interval,
-                area=own.area.tolist(),
-                **_figures([own], contender.model.classes),
+                **dict(_curve([contender], "own", estimate([own.is_right], groups=own.groups))),
                 images_per_second=len(own.labels) / own.seconds,
                 training_seconds=_mean([each.get("seconds") for each in last]),
                 epochs=_mean([each.get("epoch") for each in last]),
@@ -115,33 +106,28 @@ class Evidence:
         return BySamples(samples=samples, accuracy=mean.values[0], interval=mean.interval[0])
 
     def _curve(self, name: str, view: str) -> Curve:
-        accuracy, images = self.accuracy(name, view), len(self.contenders[name][0].views[view].labels)
-        return Curve(
-            images=images,
-            accuracy=accuracy.values.tolist(),
-            interval=accuracy.interval,
-            area=self.area(name, view),
-            **_figures(
-                [contender.views[view] for contender in self.contenders[name]],
-                self.contenders[name][0].model.classes,
-            ),
-        )
+        return _curve(self.contenders[name], view, self.accuracy(name, view))
 
 
-def _figures(runs: Sequence[Outcomes], classes: list[str]) -> dict[str, Any]:
+def _curve(seeds: Sequence[Contender], view: str, accuracy: Estimate) -> Curve:
+    runs, classes = [contender.views[view] for contender in seeds], seeds[0].model.classes
     found, first = np.concatenate([run.found for run in runs]), runs[0]
     hits = np.bincount(first.labels, np.mean([run.is_right[:, -1] for run in runs], axis=0))
     recall = {classes[at]: hits[at] / count for at, count in enumerate(np.bincount(first.labels)) if count}
     groups = first.groups if len(first.groups) else np.arange(len(first.labels))
     areas = list(filter(None, (auc(run.scores, run.labels, groups) for run in runs)))
-    return {
-        "balanced_accuracy": fmean(recall.values()),
-        "recall": recall,
-        "auc": fmean(area.value for area in areas) if areas else None,
-        "auc_interval": np.mean([area.interval for area in areas], axis=0).tolist() if areas else None,
-        "pixels_read": np.mean([run.pixels_read for run in runs], axis=0).tolist(),
-        "found": found.mean() if len(found) else None,
-    }
+    return Curve(
+        images=len(first.labels),
+        accuracy=accuracy.values.tolist(),
+        interval=accuracy.interval,
+        area=np.mean([run.area for run in runs], axis=0).tolist(),
+        balanced_accuracy=fmean(recall.values()),
+        recall=recall,
+        auc=fmean(area.value for area in areas) if areas else None,
+        auc_interval=np.mean([area.interval for area in areas], axis=0).tolist() if areas else None,
+        pixels_read=np.mean([run.pixels_read for run in runs], axis=0).tolist(),
+        found=found.mean() if len(found) else None,
+    )
 
 
 def _difference(first: str, second: str, difference: Estimate) -> Difference:
