@@ -12,9 +12,11 @@ import numpy as np
 
 from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
+from nextlook.core.pyramid import Pyramid
 from nextlook.core.scene import Scene
 from nextlook.data.dataset import UNSPLIT, evenly_spaced
 from nextlook.data.readers import read_data
+from nextlook.methods.base import Method
 from nextlook.model.config import ModelConfig, OwnCode, StopConfig
 from nextlook.model.ordinary import random_reads, with_record
 from nextlook.portable.held import Inspector
@@ -34,6 +36,10 @@ SPOILT = {
 OVERVIEW_SIDE = 192  # at most
 
 
+class Overviews(Method):
+    space_class = Pyramid
+
+
 def as_read(pixels: np.ndarray) -> Scene:
     level = max(0, math.ceil(math.log2(max(pixels.shape[:2]) / OVERVIEW_SIDE)))
     return open_scene(np.round(open_scene(pixels).read(level)).astype(pixels.dtype))
@@ -44,11 +50,12 @@ def record_of(scenes: list[Scene], steps: int) -> ModelConfig:
     values = np.concatenate([to_channels(scene.read(), channels).reshape(-1, channels) for scene in scenes])
     height, width = scenes[0].size
     if max(height, width) <= 64:
-        space, method = Geometry(height=height, width=width, glimpse=8, stride=4), "random"
+        space, method = Geometry(height=height, width=width, glimpse=8, stride=4), Method
     else:
-        space, method, steps = Geometry.of_whole(height, width), "cnn", 1
+        space, method, steps = Pyramid(levels=(0,), patch=16), Overviews, 1
     config = ModelConfig(
-        method=method,
+        method=method.__name__,
+        own_method=True,
         classes=("a", "b"),
         geometry=space.model_dump(),
         preprocessing=Preprocessing(
@@ -58,15 +65,22 @@ def record_of(scenes: list[Scene], steps: int) -> ModelConfig:
         settings={},
         types=("uint8",),
     )
-    return with_record(config, OwnCode(), scenes)
+    return with_record(config, OwnCode(method), scenes)
 
 
 def held(config: ModelConfig, scenes: list[Scene], random: np.random.Generator) -> list[str | None]:
-    sensor, seeds = config.plain_sensor(OwnCode()), random.integers(2**62, size=len(scenes)).astype(np.uint64)
-    inspector, steps = Inspector(config.preprocessing, config.ordinary, config.types), config.stop.steps
-    tallies = inspector.tally(np.hstack([*islice(random_reads(sensor, scenes, seeds), steps)]))
-    forms = [(scene.dtype.name, scene.shape[2]) for scene in scenes]
-    return [inspector.why_held(tally, steps, *form) for tally, form in zip(tallies, forms, strict=True)]
+    sensor = config.plain_sensor(OwnCode(Overviews if config.method == "Overviews" else Method))
+    inspector, steps, reasons = (
+        Inspector(config.preprocessing, config.ordinary, config.types),
+        config.stop.steps,
+        [],
+    )
+    for rows in sensor.space.alike([scene.size for scene in scenes]):
+        some, seeds = [scenes[row] for row in rows], random.integers(2**62, size=len(rows), dtype=np.uint64)
+        tallies = inspector.tally(np.hstack([*islice(random_reads(sensor, some, seeds), steps)]))
+        for tally, scene in zip(tallies, some, strict=True):
+            reasons.append(inspector.why_held(tally, steps, scene.dtype.name, scene.shape[2]))
+    return reasons
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nextlook import NextlookError, NextlookWarning
+from nextlook import NextlookError, NextlookWarning, UsageError
 from nextlook.microscope import Microscope
 
 from simulated import simulated_core
@@ -38,3 +38,10 @@ def test_a_failed_read_is_passed_over_and_broken_hardware_loses_nothing(descent)
     with pytest.warns(NextlookWarning, match="stuck"), pytest.raises(NextlookError, match="3 reads in a row"):
         microscope.run(episode)
     assert (microscope.run(episode).steps, len(episode.trace.failed)) == (4, 2)
+
+
+def test_an_objective_of_unknown_pixel_size_is_refused(descent):
+    core, _ = simulated_core(descent[1])
+    assert core.getPixelSizeUm() == 0
+    with pytest.raises(UsageError, match="no pixel size"):
+        Microscope(core, (100, 200), 0.5).run(descent[0].start(96, 128))

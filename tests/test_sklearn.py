@@ -59,3 +59,11 @@ def test_the_classifier_takes_paths(photos):
 @pytest.mark.slow
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
+
+
+def test_the_scikit_learn_classifier_decodes_as_it_trained(data):
+    images = data[0][:40].astype(np.float32)
+    images[:, 4:8] = -9999
+    fitted = GlimpseClassifier(epochs=1, config=TINY["gain"] | {"nodata": -9999, "steps": 12})
+    found = fitted.fit(images, data[1][:40]).predict_proba(images[:1])[0]
+    np.testing.assert_allclose(found, fitted.model_.look(images[0]).probabilities[-1], atol=1e-5)

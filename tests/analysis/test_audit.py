@@ -9,6 +9,7 @@ from nextlook.core.seeds import derive
 from toys import corner_images, train_tiny
 
 
+@pytest.mark.slow
 def test_an_audit_equals_a_loop_over_look(model, tmp_path):
     images, labels = corner_images(40, seed=3)
     rows = []

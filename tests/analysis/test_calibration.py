@@ -94,6 +94,7 @@ def test_help_never_costs_allowance_and_much_help_earns_some(images):
     assert allowed[20] >= allowed[0] + 8
 
 
+@pytest.mark.slow
 def test_both_promises_hold_together_under_early_stopping():
     beliefs, labels = simulated(20_000, 0)
     world, promises, outcomes = Played.of(beliefs, labels), Promises(0.05, 0.9, 0.95), []
@@ -147,6 +148,7 @@ def test_only_images_without_a_say_in_the_model_are_used_and_each_once(plain, da
     )
 
 
+@pytest.mark.slow
 def test_the_part_that_training_set_aside_is_found():
     data = corner_images(2000)
     model = train_tiny(data, method="gain", epochs=1)
@@ -211,6 +213,7 @@ def test_they_lapse_at_another_resolution_and_hold_under_calibrated_costs(plain,
 
 
 @pytest.mark.parametrize("method", ["expac", "expac-pixels", "rbm", "ram", "gram", "random"])
+@pytest.mark.slow
 def test_every_glimpse_method_is_calibrated(method, data, fresh):
     model = nextlook.calibrate(train_tiny(data, method=method), fresh, max_loss=0.1, coverage=0.9)
     result = nextlook.evaluate(model, corner_images(200, seed=3))
@@ -243,6 +246,7 @@ def test_a_group_counts_once(plain, fresh, tmp_path):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_command_saves_what_eval_and_predict_then_use(plain, fresh, photos, tmp_path):
     plain.save(folder := tmp_path / "model")
     new = write_folders(tmp_path / "new", *fresh)
@@ -267,6 +271,7 @@ def test_the_command_saves_what_eval_and_predict_then_use(plain, fresh, photos, 
     )
 
 
+@pytest.mark.slow
 def test_resuming_a_finished_run_keeps_its_calibration(data, fresh, tmp_path):
     model = train_tiny(data, method="gain", out=tmp_path)
     nextlook.calibrate(model, fresh, coverage=0.9).save(tmp_path)

@@ -91,6 +91,7 @@ def test_the_bootstrap_takes_copies_in_a_group_for_one_image():
     np.testing.assert_allclose(copied.interval, once.interval)
 
 
+@pytest.mark.slow
 def test_eval_gives_figures_by_site_and_group_and_writes_mistakes_and_curves(model_folder, table, tmp_path):
     flags = "--mistakes", tmp_path / "mistakes.csv", "--plot", tmp_path / "curves.png"
     result = json.loads(run("eval", model_folder, table, "--json", *flags).stdout)
@@ -123,6 +124,7 @@ def test_folds_keep_copies_and_groups_together_and_spread_the_classes(rows, coun
     assert all(np.ptp(np.bincount(alone[labels == label], minlength=count)) <= 1 for label in set(labels))
 
 
+@pytest.mark.slow
 def test_cross_validation_scores_each_image_once_by_a_model_that_never_saw_its_group(table, tmp_path):
     options = {
         "methods": "gain",

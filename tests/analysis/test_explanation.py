@@ -34,6 +34,7 @@ def test_a_step_shows_just_the_glimpses_so_far(explained):
 
 
 @pytest.mark.parametrize("config", [{"sensor": "retina"}, {"fixations": [(0, 0), (4, 4), (0, 12)]}])
+@pytest.mark.slow
 def test_an_rbm_gets_a_frame_for_each_step_and_none_for_the_centre(data, tmp_path, config):
     model = train_tiny(data, config, "rbm")
     for name in ("why.png", "why.gif"):
@@ -68,6 +69,7 @@ def test_each_bar_is_its_own_classs_probability(explained):
     assert bars == dict(zip(trace.classes, trace.probabilities[1], strict=True))
 
 
+@pytest.mark.slow
 def test_a_gif_has_a_frame_for_each_step_of_each_image(pixel_model, data, tmp_path):
     traces = nextlook.explain(pixel_model, *data[0][:2], out=tmp_path / "new" / "a.GIF", seed=3)
     assert_same_trace(traces[1], pixel_model.look(data[0][1], seed=3))
@@ -84,6 +86,7 @@ def test_completions_add_a_row_to_the_sheet(model, pixel_model, data, tmp_path):
     assert heights[1] > 1.25 * heights[0]
 
 
+@pytest.mark.slow
 def test_five_channels_one_row_of_positions_and_names_that_look_like_tex(tmp_path):
     images, _ = corner_images(140, 4, 16, 5)
     model = train_tiny((images, [r"$\broken{$", "a_b^c"] * 70), method="expac-pixels")

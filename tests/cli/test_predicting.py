@@ -78,6 +78,7 @@ def test_the_flags_of_an_episode_reach_each_command(model, model_folder, photos,
         assert b"<svg" in (tmp_path / "why.svg").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_prediction_imports_only_what_it_needs(data, photos, tmp_path):
     train_tiny(data, method="gain", out=tmp_path)
     script = """

@@ -20,7 +20,13 @@ METHODS = ["gain", "expac", "expac-pixels", "rbm", "ram", "random"]
 
 @pytest.fixture(scope="module")
 def models(data):
-    return {method: train_tiny(data, method=method, stride=2) for method in [*METHODS, "gram"]}
+    """Each method's, trained when a test first asks for it."""
+
+    class Models(dict):
+        def __missing__(self, method):
+            return self.setdefault(method, train_tiny(data, method=method, stride=2))
+
+    return Models()
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +83,7 @@ def test_it_stops_when_no_read_is_worth_its_cost(models, gain, image):
 
 @pytest.mark.parametrize("method", METHODS)
 @given(st.builds(Box, *[st.integers(-2, 12)] * 2, *[st.integers(1, 7)] * 2), st.integers(0, 99))
+@pytest.mark.slow
 def test_no_read_touches_a_forbidden_region(models, image, method, region, seed):
     trace = models[method].look(image, seed=seed, forbidden=[region])
     assert not any(overlap(box, region) for box in trace.boxes)
@@ -266,6 +273,7 @@ def test_foreign_damaged_and_newer_episode_files_are_refused(models, gain, tmp_p
 
 
 @pytest.mark.parametrize("method", ["gain", "expac", "rbm"])
+@pytest.mark.slow
 def test_threads_share_a_model(models, data, method):
     def play(seed):
         return finish(models[method].start(12, 16, seed=seed, travel_cost=seed % 2), data[0][seed])

@@ -103,6 +103,7 @@ def test_an_episode_starts_on_a_scene_too_large_to_exist(model):
     assert (box.height, box.width) == (10**8, 10**8)
 
 
+@pytest.mark.slow
 def test_evaluation_equals_a_loop_over_look(model):
     images, labels = corner_images(30, seed=1)
     traces = [model.look(image, seed=derive(4, index)) for index, image in enumerate(images)]

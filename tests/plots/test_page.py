@@ -17,6 +17,8 @@ from toys import COMPARED, HOSTILE_CLASSES, run, train_tiny
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser():

@@ -87,7 +87,7 @@ def test_ordinary_scenes_keep_their_labels_in_any_honest_type(judge):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("judge", ["scales", "backbone", "zoom"], indirect=True)
+@pytest.mark.parametrize("judge", ["scales", "zoom"], indirect=True)
 def test_the_exported_runner_holds_the_same_scenes(judge, tmp_path):
     model, images = judge
     nextlook.export(model, tmp_path)

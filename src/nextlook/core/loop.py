@@ -184,8 +184,9 @@ class Loop:
                 self._constraints.ban(int(running[row]), choice.positions[row])  # lest it be asked again
         if self._forbidden and sensor.space.is_overview(places).any():
             plain = glimpses = sensor.conceal(glimpses, self._forbidden)
-        if self._inspects and plain is not None:
-            self._recorder.add_pixels(running, plain)
+        if self._inspects:
+            if plain is not None:
+                self._recorder.add_pixels(running, plain)
             # An overview is judged alone, since it does not depend on the policy.
             self._inspects = self.has_stepped or not sensor.space.is_overview(places)[0]
         self._memory, self._glimpses = choice.memory, glimpses

@@ -15,9 +15,8 @@ from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import read_data
 from nextlook.scenes.conversions import FILL_VALUE
 from nextlook.scenes.images import open_scene
-from nextlook.sklearn import GlimpseClassifier
 
-from toys import TINY, run
+from toys import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
 
@@ -122,11 +121,3 @@ def test_a_tiled_file_gets_the_warnings_of_any_other(model, data, tmp_path, tile
     assert FILL_VALUE in notes
     with pytest.raises(UsageError, match="holds no data"):
         look(np.full(image.shape, np.nan, np.float32))
-
-
-def test_the_scikit_learn_classifier_decodes_as_it_trained(data):
-    images = data[0][:40].astype(np.float32)
-    images[:, 4:8] = -9999
-    fitted = GlimpseClassifier(epochs=1, config=TINY["gain"] | {"nodata": -9999, "steps": 12})
-    found = fitted.fit(images, data[1][:40]).predict_proba(images[:1])[0]
-    np.testing.assert_allclose(found, fitted.model_.look(images[0]).probabilities[-1], atol=1e-5)
