@@ -1,4 +1,5 @@
 import gc
+import shutil
 import signal
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import settings
 
 from nextlook.training import batches, trainer
 
-from toys import COMPARED, HOSTILE_CLASSES, corner_images, run, tiny_tables, train_tiny, write_folders
+from toys import COMPARED, HOSTILE_CLASSES, corner_images, run, tiny_tables, train_tiny, uneven, write_folders
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -110,3 +111,21 @@ def comparison(data, tmp_path_factory):
     flags = "--methods", ",".join(COMPARED), "--epochs", 2, "--config", tiny_tables(root / "tiny.json")
     assert run("compare", photos, "--out", root / "out", *flags).exit_code == 0
     return photos, root / "out"
+
+
+@pytest.fixture(scope="session")
+def trained():
+    """A `gain` model of data with a rare class."""
+    return train_tiny(uneven(400, 0), method="gain", epochs=8)
+
+
+@pytest.fixture(scope="session")
+def finished(data, tmp_path_factory):
+    train_tiny(data, method="gain", epochs=1, out=(folder := tmp_path_factory.mktemp("finished")))
+    return folder
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    """A copy of the folder of a finished run."""
+    return shutil.copytree(finished, tmp_path / "run")

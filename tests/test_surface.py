@@ -5,7 +5,7 @@ import json
 import pytest
 
 import surface
-from toys import SAVED
+from toys import ROOT, SAVED
 
 RELEASES = sorted(SAVED.glob("surface-*.json"))
 
@@ -17,8 +17,10 @@ def released(request):
 
 def test_every_name_that_was_shown_is_there_and_takes_its_arguments(released):
     now = surface.python_names()
-    assert not released["python"].keys() - now.keys()
-    lost = {name: {*then} - {*surface.arguments_of(now[name])} for name, then in released["python"].items()}
+    changelog = (ROOT / "CHANGELOG.md").read_text()  # a name may go only with an upgrade step
+    assert not [name for name in released["python"].keys() - now.keys() if f"`{name}`" not in changelog]
+    kept = {name: then for name, then in released["python"].items() if name in now}
+    lost = {name: {*then} - {*surface.arguments_of(now[name])} for name, then in kept.items()}
     assert not {name: arguments for name, arguments in lost.items() if arguments}
 
 

@@ -44,7 +44,7 @@ _WHOLE = {"widths": [4, 8], "depths": [0, 1]}
 # The toy task is learned mostly in the joint stage, which a budget in epochs does not penalise.
 _MOSTLY_JOINT = {"classifier_share": 0.25, "vae_share": 0.05, "joint_rate": 1, "hold": 0}
 _SIZES = {"gain": _GAIN, "expac": _EXPAC | _MOSTLY_JOINT, "expac-pixels": _EXPAC, "rbm": _RBM}
-_ZOOM = {"glimpse": 16, "steps": 4, "width": 4, "batch_size": 32}
+_ZOOM = {"glimpse": 16, "steps": 4, "width": 4, "batch_size": 32, "places": 2}
 _SIZES |= {"ram": _RAM, "gram": _RAM, "random": _RECURRENT, "cnn": _WHOLE, "soft-attention": _WHOLE}
 TINY = {method: {"method": method, **_SHARED, **sizes} for method, sizes in _SIZES.items()}
 PYRAMIDAL = ("zoom", "scan", "downscale")
@@ -60,6 +60,15 @@ def corner_images(count, height=12, width=16, channels=3, seed=0):
     labels = np.array(["dark", "light"])[np.arange(count) % 2]
     images[0::2, :4, -4:] -= 90
     images[1::2, :4, -4:] += 90
+    return images, labels
+
+
+def uneven(count, seed, every=10):
+    """One image in `every` is "light", and half of those have a faint corner."""
+    images, labels = corner_images(2 * count, seed=seed)
+    rows = 2 * np.arange(count) + (np.arange(count) % every == 0)
+    images, labels = images[rows], labels[rows]
+    images[:: 2 * every, :4, -4:] -= 150
     return images, labels
 
 

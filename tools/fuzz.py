@@ -29,6 +29,7 @@ from PIL import Image
 import nextlook
 from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import read_data
+from nextlook.model.tensors import serialised
 from nextlook.recipe import read_config
 from nextlook.training.request import resolve
 
@@ -97,8 +98,8 @@ def targets(root: Path) -> dict[str, Target]:
             episode.observe(episode.next(), np.zeros(episode.shape, np.uint8), resample=True)
 
     def resume_from_text(path: Path) -> None:
-        """Without a checksum, as the first release's files are."""
-        safetensors.torch.save_file(glimpses, path, {"nextlook episode": path.read_text(errors="replace")})
+        """With a right checksum, so that the damage reaches the parser."""
+        path.write_bytes(serialised(glimpses, {"nextlook episode": path.read_text(errors="replace")}))
         resume(path)
 
     coco = {

@@ -13,24 +13,9 @@ from nextlook.analysis.calibration import fit_rules
 from nextlook.analysis.calibration_data import Promises, find_pool, for_recall
 from nextlook.analysis.guarantees import Played, at, fit_recall
 from nextlook.data.readers import read_data
-from nextlook.portable.grid_runner import Runner
 from nextlook.portable.promises import in_label_set
 
-from toys import corner_images, run, simulated, train_tiny, write_folders
-
-
-def uneven(count, seed, every=10):
-    """One image in `every` is "light", and half of those have a faint corner."""
-    images, labels = corner_images(2 * count, seed=seed)
-    rows = 2 * np.arange(count) + (np.arange(count) % every == 0)
-    images, labels = images[rows], labels[rows]
-    images[:: 2 * every, :4, -4:] -= 150
-    return images, labels
-
-
-@pytest.fixture(scope="module")
-def trained():
-    return train_tiny(uneven(400, 0), method="gain", epochs=8)
+from toys import run, simulated, uneven, write_folders
 
 
 @pytest.fixture(scope="module")

@@ -173,17 +173,6 @@ def test_a_killed_then_interrupted_process_resumes_to_the_same_weights(photos, c
     assert same_weights(nextlook.load(tmp_path / "broken"), nextlook.load(tmp_path / "unbroken"))
 
 
-@pytest.fixture(scope="module")
-def finished(data, tmp_path_factory):
-    train_tiny(data, method="gain", epochs=1, out=(folder := tmp_path_factory.mktemp("finished")))
-    return folder
-
-
-@pytest.fixture
-def folder(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "run")
-
-
 @pytest.mark.slow
 def test_control_codes_in_names_stay_text(tmp_path):
     images, labels = corner_images(60)

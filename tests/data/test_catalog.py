@@ -328,7 +328,7 @@ def test_scenes_and_their_boxes_are_brought_to_one_pixel_size(tmp_path):
         examples.append(Example(root / f"{name}.tif", "a", boxes=((Box(11, 20, 8, 10), "a"),)))
     scaled = Catalog(examples).at_pixel_size(2e-6)
     stored, facts = scaled.keep(Form(None))
-    assert facts.sizes.tolist() == scaled.sizes().tolist() == [[64, 96]] * 2
+    assert facts.sizes.tolist() == scaled.headers().sizes.tolist() == [[64, 96]] * 2
     np.testing.assert_array_equal([stored[0].read(), stored[1].read()], [image] * 2)
     assert [each.boxes[0][0] for each in scaled.examples] == [(5, 10, 5, 5), (11, 20, 8, 10)]
     assert facts.fingerprints.tolist() == [fingerprint(open_scene(each.source)) for each in examples]

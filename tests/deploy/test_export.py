@@ -52,9 +52,9 @@ def test_the_runner_agrees_on_any_sensor_size_and_type(data, options, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
-def test_a_calibrated_zoom_with_a_backbone_descends_as_in_torch(tmp_path):
+def test_a_calibrated_zoom_with_a_middle_level_descends_as_in_the_library(tmp_path):
     scenes, labels, _ = spot_scenes(90, channels=3)
-    model = train_tiny((scenes[:24], labels[:24]), {"levels": [2, 0]}, "zoom", backbone=convolution())
+    model = train_tiny((scenes[:24], labels[:24]), {"levels": [2, 1, 0], "steps": 7}, "zoom")
     model = nextlook.calibrate(model, (scenes[24:], labels[24:]), max_loss=0.3)
     others = spot_scenes(6, 131, 101, channels=3, seed=1)[0]
     noise = np.random.default_rng(0).integers(0, 5, others.shape, dtype=np.uint8)  # so that no places tie

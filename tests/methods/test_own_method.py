@@ -48,8 +48,10 @@ def test_the_example_is_short_public_and_keeps_the_contract():
 
 def test_the_built_in_methods_use_only_public_names_and_plain_networks():
     root = Path(nextlook.__file__).parent
-    shared = ("nextlook.methods.recurrent", "nextlook.methods.presets", "nextlook.nn.")
-    networks = [path for path in root.glob("nn/*.py") if path.stem not in ("backbone", "pretrained")]
+    shared = ("nextlook.methods.recurrent", "nextlook.methods.presets", "nextlook.nn.", "nextlook.portable")
+    networks = [
+        path for path in root.glob("nn/*.py") if path.stem not in ("backbone", "pretrained", "resnet")
+    ]
     for path in [
         *root.glob("methods/*/*.py"),
         root / "methods/recurrent.py",

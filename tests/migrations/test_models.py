@@ -10,16 +10,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import safetensors.torch
-from make_saved import SCENE
 
 import nextlook
 from nextlook import UsageError
 from nextlook.methods.gain.method import Gain
 from nextlook.methods.registry import METHODS
-from nextlook.migrations import models
+from nextlook.migrations import first_runner, models
 from nextlook.model.config import FORMAT_VERSION
-from nextlook.portable import grid_runner, zoom_runner
+from nextlook.portable import grid_runner
 
+from make_saved import SCENE
 from own_policies import Listed, Tabled
 from toys import SAVED, corner_images, run, write_folders
 
@@ -72,7 +72,7 @@ def test_a_comparison_from_any_release_goes_on_without_training_again(folder, tm
 
 @pytest.mark.parametrize(
     ("name", "model", "runner"),
-    [("export-v1", "v1/gain", grid_runner), ("zoom-export-v1", "v1/zoom", zoom_runner)],
+    [("export-v1", "v1/gain", grid_runner), ("zoom-export-v1", "v1/zoom", first_runner)],
 )
 def test_an_export_from_any_release_runs_in_todays_runner(name, model, runner):
     then = json.loads((SAVED / model / "trace.json").read_text())

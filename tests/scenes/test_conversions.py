@@ -266,13 +266,15 @@ def test_very_thin_images_work(tmp_path, method, size):
 
 
 @pytest.mark.parametrize(
-    ("options", "size"),
+    ("options", "size", "most"),
     [
-        ({"method": "scan", "config": {"levels": [1, 0]}}, (9000, 9000)),
-        ({"method": "expac-pixels", "size": (600, 600)}, (8, 8)),
+        ({"method": "scan", "config": {"levels": [1, 0]}}, (9000, 9000), 0),
+        ({"method": "expac-pixels", "size": (600, 600)}, (8, 8), 101),
     ],
 )
-def test_what_is_past_a_limit_is_refused_before_the_images_are_decoded(tmp_path, monkeypatch, options, size):
+def test_what_is_past_a_limit_is_refused_before_the_images_are_decoded(
+    tmp_path, monkeypatch, options, size, most
+):
     for number in range(150):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         tifffile.imwrite(folder / f"{number}.tif", shape=size if number == 149 else (8, 8), dtype=np.uint8)
@@ -280,4 +282,4 @@ def test_what_is_past_a_limit_is_refused_before_the_images_are_decoded(tmp_path,
     monkeypatch.setattr(Example, "open", lambda *given, **how: decoded.append(1) or read(*given, **how))
     with pytest.raises(UsageError, match="limit is"):
         nextlook.train(tmp_path, epochs=1, progress=False, **options)
-    assert len(decoded) <= 101  # the sample that sets the layout
+    assert len(decoded) <= most

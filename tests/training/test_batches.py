@@ -6,21 +6,7 @@ import nextlook
 from nextlook.data.augment import turned
 from nextlook.training.batches import PixelLessons
 
-from toys import corner_images, same_weights, spot_scenes, train_tiny
-
-
-def uneven(count, seed, every=10):
-    """One image in `every` is "light", and half of those have a faint corner."""
-    images, labels = corner_images(2 * count, seed=seed)
-    rows = 2 * np.arange(count) + (np.arange(count) % every == 0)
-    images, labels = images[rows], labels[rows]
-    images[:: 2 * every, :4, -4:] -= 150
-    return images, labels
-
-
-@pytest.fixture(scope="module")
-def trained():
-    return train_tiny(uneven(400, 0), method="gain", epochs=8)
+from toys import same_weights, spot_scenes, train_tiny, uneven
 
 
 def test_an_epoch_repeats_a_rare_class_and_the_probabilities_undo_that(trained, monkeypatch):

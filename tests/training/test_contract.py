@@ -64,7 +64,4 @@ def test_the_first_glimpse_matters_and_a_trace_repeats_from_its_own_seed(model, 
     trace = model.look(scene, seed=0)
     changed[trace.boxes[-trace.steps].slices] = 0
     other = model.look(changed, seed=0)
-    if model.method == "zoom":  # whose overview only guides it
-        assert not np.array_equal(other.scores[1], trace.scores[1])
-    else:
-        assert not np.array_equal(other.probabilities[0], trace.probabilities[0])
+    assert not np.array_equal(other.probabilities[0], trace.probabilities[0])

@@ -22,6 +22,7 @@ def test_a_resumed_run_may_repeat_a_setting_without_naming_its_method(data, tmp_
 @pytest.mark.slow
 def test_a_checkpoint_from_any_release_resumes(tmp_path):
     checkpoints = sorted(SAVED.glob("v*/*/checkpoint.safetensors"))
+    checkpoints = [path for path in checkpoints if not read_checkpoint(path).config.retired]
     assert checkpoints
     for number, checkpoint in enumerate(checkpoints):
         run = shutil.copytree(checkpoint.parent, tmp_path / str(number))
@@ -65,17 +66,6 @@ def test_nothing_is_written_into_the_data(photos):
     with pytest.raises(UsageError, match="inside the data"):
         train_tiny(photos, out=photos / "run")
     assert not (photos / "run").exists()
-
-
-@pytest.fixture(scope="module")
-def finished(data, tmp_path_factory):
-    train_tiny(data, method="gain", epochs=1, out=(folder := tmp_path_factory.mktemp("finished")))
-    return folder
-
-
-@pytest.fixture
-def folder(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "run")
 
 
 def test_calibrating_and_training_never_share_a_folder(folder, photos, data, monkeypatch):

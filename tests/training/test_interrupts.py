@@ -1,4 +1,3 @@
-import shutil
 import signal
 
 import pytest
@@ -8,17 +7,6 @@ from nextlook.training.checkpoint import read_checkpoint
 from nextlook.training.trainer import Trainer
 
 from toys import same_weights, train_tiny
-
-
-@pytest.fixture(scope="module")
-def finished(data, tmp_path_factory):
-    train_tiny(data, method="gain", epochs=1, out=(folder := tmp_path_factory.mktemp("finished")))
-    return folder
-
-
-@pytest.fixture
-def folder(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "run")
 
 
 @pytest.mark.parametrize("has_folder", [True, False])

@@ -44,9 +44,9 @@ def test_new_classes_come_after_the_old_ones(method, tmp_path):
     kept = [name for name in was if was[name].shape == now[name].shape]
     assert len(kept) > len(was) / 2
     assert all(now[name].allclose(was[name], atol=1e-4) for name in kept)
-    if method == "zoom":  # whose last row is "nothing"
-        head = "observer.reader.head.weight"
-        assert now[head][[0, 1, 3]].allclose(was[head], atol=1e-4)
+    if method == "zoom":
+        head = "observer.networks.1.head.weight"
+        assert now[head][:2].allclose(was[head], atol=1e-4)
 
 
 def test_a_backbones_features_stay_on_their_scale(data, tmp_path):

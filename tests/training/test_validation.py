@@ -11,21 +11,7 @@ from nextlook.analysis.scoring import beside_commonest
 from nextlook.parts import FixedPolicy, RandomPolicy
 from nextlook.training.checkpoint import read_checkpoint
 
-from toys import corner_images, prepared, spot_scenes, train_tiny, write_scenes
-
-
-def uneven(count, seed, every=10):
-    """One image in `every` is "light", and half of those have a faint corner."""
-    images, labels = corner_images(2 * count, seed=seed)
-    rows = 2 * np.arange(count) + (np.arange(count) % every == 0)
-    images, labels = images[rows], labels[rows]
-    images[:: 2 * every, :4, -4:] -= 150
-    return images, labels
-
-
-@pytest.fixture(scope="module")
-def trained():
-    return train_tiny(uneven(400, 0), method="gain", epochs=8)
+from toys import corner_images, prepared, spot_scenes, train_tiny, uneven, write_scenes
 
 
 @pytest.mark.learns

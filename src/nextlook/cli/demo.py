@@ -51,10 +51,9 @@ def run_zoom_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
         with progress_bar(True) as show:
             scenes = Path(folder, "scenes")
             write_scenes("megapixel-mnist", scenes, grey_digits(SAMPLE, 0), _SCENES, 0, show, _SIDE)
-        config = {"method": "zoom", "novel_places": 8}  # there are just five digits, and time is short
-        model = nextlook.train(
-            scenes, out=out, config=config, backbone="none", minutes=minutes, overwrite=overwrite
-        )
+        # From scratch, so that it needs no download.
+        options = {"method": "zoom", "backbone": "none", "minutes": minutes}
+        model = nextlook.train(scenes, out=out, config=options, overwrite=overwrite)
         result = nextlook.evaluate(model, scenes, progress=True)
         for name in ("test-00000.png", "test-00001.png"):
             save(out / "scenes" / name, (scenes / "images" / name).read_bytes())

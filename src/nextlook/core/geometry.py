@@ -23,7 +23,6 @@ MAX_POSITIONS = 65_536
 MAX_SCALES = 6
 MAX_BATCH_VALUES = 1 << 30
 MAX_RETINA_SIDE = 512
-_LEAST_BACKBONE_SIDE = 98
 
 
 class Geometry(Space):
@@ -238,8 +237,8 @@ class Geometry(Space):
         if self.scales > 1 or self.retina or self.whole:
             raise UsageError("A sensor of your own reads one square: not scales, a retina or whole images.")
 
-    def backbone_sides(self) -> tuple[int, int]:
-        return self.footprint if self.retina else self.glimpse, _LEAST_BACKBONE_SIDE
+    def backbone_side(self) -> int:
+        return self.footprint if self.retina else self.glimpse
 
     def check_steps(self, steps: int) -> None:
         if steps > self.positions:

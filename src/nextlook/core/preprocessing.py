@@ -21,7 +21,7 @@ class Preprocessing(Schema):
     white: PositiveFloat | None
     mean: tuple[float, ...] = Field(min_length=1)
     deviation: tuple[PositiveFloat, ...]
-    darkest: tuple[float, ...] | None = None  # of each channel; it is measured only off a grid
+    darkest: tuple[float, ...] | None = None  # of each channel, which only the first `zoom` models recorded
 
     @model_validator(mode="after")
     def _same_channels(self) -> Self:

@@ -19,7 +19,6 @@ from nextlook.errors import UnreadableImageError
 
 MAX_OVERVIEW_PIXELS = 1 << 22
 MAX_SCANNED_PIXELS = 1 << 26  # where the overview is all that is read
-_LEAST_BACKBONE_SIDE = 56  # nothing is cached, so its pictures stay small
 NO_LEVEL = -1  # of a candidate that only fills a slot
 
 
@@ -157,9 +156,6 @@ class Pyramid(Space):
 
     def as_options(self) -> dict[str, Any]:
         return {"glimpse": self.patch}
-
-    def backbone_sides(self) -> tuple[int, int]:
-        return self.patch, _LEAST_BACKBONE_SIDE
 
     def close_ups(self, positions: Ints, size: tuple[int, int]) -> list[tuple[int, Box]]:
         windows = map(Box._make, self.windows(positions, np.array(size)).tolist())

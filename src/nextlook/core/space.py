@@ -177,8 +177,8 @@ class Space(Schema):
     def check_own_sensor(self) -> None:
         raise self._no_grid("A sensor of your own")
 
-    def backbone_sides(self) -> tuple[int, int]:
-        """The side of what a backbone is shown, and the least that it is enlarged to."""
+    def backbone_side(self) -> int:
+        """That of what a frozen backbone is shown."""
         raise self._no_grid("A backbone")
 
     def _no_grid(self, what: str) -> UsageError:

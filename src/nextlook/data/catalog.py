@@ -5,7 +5,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -48,13 +48,17 @@ _Copy = tuple[Packed, tuple[Any, ...]]  # with `_FACTS`, and `stored.FIELDS` up 
 
 
 @dataclass(frozen=True)
-class Facts:
-    """Of some examples, in their order. An unreadable one has the fingerprint `UNKNOWN`, and zeros."""
+class Extents:
+    """Of some examples, in their order. An unreadable one has zeros."""
 
-    fingerprints: NDArray[np.int64]
     sizes: NDArray[np.int64]  # (examples, 2), at the catalog's pixel size
-    bands: NDArray[np.int32]
     pixel_sizes: NDArray[np.float64]  # as their files state them, or 0
+
+
+@dataclass(frozen=True)
+class Facts(Extents):
+    fingerprints: NDArray[np.int64]  # or `UNKNOWN`
+    bands: NDArray[np.int32]
     conversions: Tally
     problems: list[Problem]
 
@@ -86,17 +90,18 @@ class Catalog:
     def name(self, place: int) -> str:
         return name_of(self.examples[place].source, place)
 
-    def sizes(self, places: Places | None = None) -> NDArray[np.int64]:
-        """(places, 2), from the files' headers: quick, but not always upright. They are 0 without one."""
+    def headers(self, places: Places | None = None) -> Extents:
+        """Quick, but the sizes are not always upright. What is no file has zeros."""
 
-        def size(place: int) -> tuple[int, int]:
-            if not isinstance(source := self.examples[place].source, str | os.PathLike):
-                return 0, 0
-            found, pixel_size = header_of(Path(source), self._decoding)
-            return scaled_size(found, factor_between(pixel_size, self.pixel_size))
+        def header(place: int) -> tuple[float, ...]:
+            if isinstance(source := self.examples[place].source, str | os.PathLike):
+                with suppress(UnreadableImageError):  # which is reported when it is decoded
+                    size, own = header_of(Path(source), self._decoding)
+                    return *scaled_size(size, factor_between(own, self.pixel_size)), own or 0
+            return 0, 0, 0
 
-        found = in_parallel(partial(self._tried, size), self._listed(places))
-        return np.array([(0, 0) if isinstance(each, Problem) else each for each in found]).reshape(-1, 2)
+        found = np.array([*in_parallel(header, self._listed(places))], float).reshape(-1, 3)
+        return Extents(found[:, :2].astype(np.int64), found[:, 2])
 
     def fingerprints(self, show: Show = quietly) -> NDArray[np.int64]:
         return self.survey(None, show).fingerprints
@@ -204,7 +209,7 @@ class Catalog:
             notes = (name for bit, name in enumerate(EVERY) if rows["notes"][row] >> bit & 1)
             conversions.note(self.name(places[row]), notes)
         found = [problems[place] for place in sorted(problems)]
-        return Facts(rows["fingerprint"].copy(), sizes, rows["bands"], rows["pixel_size"], conversions, found)
+        return Facts(sizes, rows["pixel_size"], rows["fingerprint"].copy(), rows["bands"], conversions, found)
 
     def _remember(self, rows: store.Index, keys: NDArray[np.int64]) -> None:
         if self._home is None:

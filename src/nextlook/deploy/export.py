@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from nextlook.deploy import descent
 from nextlook.deploy.graphs import graph_of
@@ -17,13 +16,15 @@ from nextlook.deploy.joining import joined
 from nextlook.deploy.step import INPUTS, OUTPUTS, Step
 from nextlook.errors import UsageError, listed
 from nextlook.files import save
+from nextlook.methods.base import Method
 from nextlook.methods.gain.method import Gain
-from nextlook.methods.zoom.method import Zoom
 from nextlook.model.classifier import Classifier
 from nextlook.model.model import Model, classifier_of
 
 EXPORT_VERSION = 1
 GRAPH, DESCRIPTION, RUNNER = "step.onnx", "export.json", "runner.py"
+
+_GRID_RUNNER = "nextlook.portable.grid_runner"
 
 
 def export(model: Model, out: str | os.PathLike[str]) -> None:
@@ -43,13 +44,11 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
         step = Step(
             method, config.repeats, bool(classifier.calibration and classifier.calibration.familiarity)
         )
-        graphs, runner = {GRAPH: graph_of(step, step.example(), INPUTS, OUTPUTS)}, "grid_runner"
+        graphs, runner = {GRAPH: graph_of(step, step.example(), INPUTS, OUTPUTS)}, _GRID_RUNNER
         own = _grid_of(step)
     else:
-        # The exporter finds a backbone only among the modules.
-        method.observer.reader.add_module("backbone", nn.ModuleList(method.sensor._networks).cpu())
-        graphs, runner = descent.graphs_of(method), "zoom_runner"
-        own = descent.described(method) | {"repeats": config.repeats or 1}
+        graphs, own, runner = descent.exported(method)
+        own |= {"repeats": config.repeats or 1}
     description = {
         "nextlook_export": EXPORT_VERSION,
         # The runner checks these, so a write that fails halfway cannot pair old weights with new names.
@@ -60,20 +59,20 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
         **own,
     }
     save(out / DESCRIPTION, (json.dumps(description) + "\n").encode())
-    for name, content in {**graphs, RUNNER: joined(f"nextlook.portable.{runner}").encode()}.items():
+    for name, content in {**graphs, RUNNER: joined(runner).encode()}.items():
         save(out / name, content)
 
 
-def _exportable(model: Classifier, out: Path) -> Gain | Zoom:
+def _exportable(model: Classifier, out: Path) -> Method:
     config, method, calibration = model.config, model.method, model.calibration
-    if not isinstance(method, Gain | Zoom) or config.own_method:
+    if config.method not in ("gain", "zoom") or config.own_method:
         raise UsageError(f"Only `gain` and `zoom` models can be exported, and this one is `{config.method}`.")
     model.task.check_one_label("An export")
     if config.sensor or model.leader or (calibration and calibration.policy):
         raise UsageError("A model with parts of your own cannot be exported.")
     if model.precision != "float32":
         raise UsageError("An export is in float32. Load the model without `precision`.")
-    if isinstance(method, Zoom) and calibration and calibration.travel_cost:
+    if config.method == "zoom" and calibration and calibration.travel_cost:
         raise UsageError("The runner of `zoom` knows no cost of travel. Calibrate the model without one.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise UsageError("Exporting needs the 'export' extra. Run: pip install onnx onnxscript onnxruntime")

@@ -17,8 +17,9 @@ from nextlook.errors import UsageError
 from nextlook.methods.batch import Batch
 from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Preset, Survey
 from nextlook.methods.lessons import Allowance, Lessons
-from nextlook.nn.backbone import Source
+from nextlook.nn.backbone import Backbone, BackboneConfig, Source
 from nextlook.recipe import NO_BACKBONE, Variation
+from nextlook.sensors.backbone import BackboneSensor
 from nextlook.sensors.multiscale import MultiScaleSensor
 from nextlook.sensors.patch import PatchSensor, WholeSensor
 from nextlook.sensors.pyramid import PyramidSensor
@@ -150,6 +151,8 @@ class Method(Agent, ABC):
     takes_any_task: ClassVar[bool] = False  # whether its losses go by `task`, and not by one label a scene
     owns_backbone: ClassVar[bool] = False  # whether a pretrained network is among its own modules
     keeps_last: ClassVar[bool] = False  # its last weights, so that it validates only as a stage ends
+    varies_itself: ClassVar[bool] = False  # so its canvases come without `shift`, `flip`, `turn` and `jitter`
+    knows_frequencies: ClassVar[bool] = False  # so its beliefs need no correction for repeated rare classes
     concluding_share: ClassVar[float] = 0.1  # of a budget in minutes, if it has a `conclude`
     advice: ClassVar[str | None] = None  # in place of `remedies`, if training finds no evidence
 
@@ -176,6 +179,10 @@ class Method(Agent, ABC):
 
         `backbone` is the user's option, which is `None` if they gave none, and "none" to start from scratch.
         """
+
+    def compute_in(self, precision: str) -> None:
+        """If it `owns_backbone`, make that faster and less exact, as `load` was asked to."""
+        raise UsageError("This model has no backbone to speed up. Leave out --precision.")
 
     def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor] | None:
         """One pass over the training scenes before the stages, which share the budget that it leaves.
@@ -225,6 +232,11 @@ class Method(Agent, ABC):
     def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
         """The space and the steps of an episode, for scenes like these. By default, a grid."""
         return options.grid(survey), options.steps or GRID_STEPS
+
+    @classmethod
+    def with_backbone(cls, sensor: Sensor, config: BackboneConfig, backbone: Backbone | None) -> Sensor:
+        """With a frozen network behind it, so that its glimpses are features."""
+        return BackboneSensor(sensor, config, backbone)
 
     @classmethod
     def sensor_for(cls, space: Space, preprocessing: Preprocessing) -> Sensor:

@@ -29,6 +29,7 @@ class Survey:
     boxes: Sequence[Box] = ()  # all that the user gave
     empty_class: str | None = None  # that of --empty, or one whose scenes seem to hold no evidence
     has_boxes: bool = False  # in any split
+    classes: int = 0  # how many
 
     def shrinking(self, space: Space) -> float:
         """How many times that space shortens the sides of the median scene."""

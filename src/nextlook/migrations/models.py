@@ -11,9 +11,9 @@ from nextlook.core.preprocessing import Preprocessing
 from nextlook.nn.backbone import Backbone
 from nextlook.nn.pretrained import digest_of_files
 
-# The methods that were designed anew after version 1, and the classes that their earlier models still need,
-# as in {"zoom": "nextlook.migrations.zoom:Zoom"}. Such a class takes the settings and weights as they were.
-RETIRED: dict[str, str] = {}
+# The methods that were designed anew after version 1, and the classes that their earlier models still need.
+# Such a class takes the settings and weights as they were, and cannot train.
+RETIRED = {name: f"nextlook.migrations.first_zoom:{name.title()}" for name in ("zoom", "scan", "downscale")}
 
 _CHANCE = 0.005  # at most, that an ordinary scene is held
 _FLAT_REACH = 1.5  # deviations; a background that fills three reads or more lies nearer the mean
@@ -36,6 +36,11 @@ def upgraded(config: Mapping[str, Any]) -> Mapping[str, Any]:
         "types": types,
         "ordinary": _ordinary(units, types, 0 if sees_all else min(steps, _MOST_READS)),
     }
+
+
+def has_finished(method: str, stage: int) -> bool:
+    """Whether a run of a retired method, whose checkpoint is at that stage, had no training left to do."""
+    return stage == (1 if method == "downscale" else 2)
 
 
 def may_lack_checksum(version: int) -> bool:

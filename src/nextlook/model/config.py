@@ -23,7 +23,6 @@ from nextlook.methods.registry import built_in, is_own, method_name
 from nextlook.migrations.models import RETIRED, upgraded
 from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.scenes.conversions import Decoding
-from nextlook.sensors.backbone import with_backbone
 from nextlook.sensors.patch import PatchSensor
 from nextlook.tasks import saved_task
 
@@ -148,7 +147,7 @@ class ModelConfig(Schema):
         if not method.takes_any_task:
             task.check_one_label(f"The method '{self.method}'")
         if self.backbone is not None:
-            sensor = with_backbone(sensor, self.backbone, backbone)
+            sensor = method.with_backbone(sensor, self.backbone, backbone)
         # Layers draw their first weights from torch's global generator, which the caller gets back as it was.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

@@ -300,12 +300,13 @@ def load(
             f"This model was trained with a sensor of your own. Open it in Python, with "
             f"`nextlook.load(folder, sensor={config.sensor})`."
         )
-    network = needed_backbone(config.backbone, backbone)
-    if precision != "float32":
-        if network is None:
-            raise UsageError("This model has no backbone to speed up. Leave out --precision.")
+    holds_own = config.method_class(own.method).owns_backbone
+    network = None if holds_own else needed_backbone(config.backbone, backbone)
+    if precision != "float32" and network is not None:
         network = network.at(precision, find_device(device))
     agent = config.build(own, backbone=network)
+    if precision != "float32" and network is None:
+        agent.compute_in(precision)
     try:
         agent.load_state_dict(weights)
     except RuntimeError:

@@ -73,12 +73,11 @@ class Backbone:
         channels: int,
         are_photographs: bool,
         side: int | None,
-        least_side: int = _LEAST_SIDE,
     ) -> BackboneConfig:
         """For square pictures of that side, which are resized to `side` if it is given."""
         settings = self._settings
         if settings is not None and side is None:
-            side = max(picture, least_side)
+            side = max(picture, _LEAST_SIDE)
         # A transformer silently drops what is left over after its last whole patch.
         patch = getattr(settings, "patch_size", 1)
         patch = patch if isinstance(patch, int) else max(patch)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 
 from nextlook.portable.familiarity import distances
 from nextlook.portable.held import Inspector
@@ -21,9 +20,7 @@ from nextlook.portable.promises import (
     promised_answer,
     tempered,
 )
-from nextlook.portable.units import conformed
-
-Array = NDArray[Any]
+from nextlook.portable.units import Array, conformed
 
 
 class Fields(dict[str, Any]):
@@ -37,11 +34,12 @@ class Exported:
     """A subclass writes `run`, which ends in `result`."""
 
     run: Callable[..., dict[str, Any]]
+    version = 1  # of the exports that it runs
 
     def __init__(self, folder: str | Path = Path(__file__).parent, threads: int = 1) -> None:
         text = (Path(folder) / "export.json").read_text(encoding="utf-8")
         self.model = model = json.loads(text, object_hook=Fields)
-        if model.nextlook_export != 1:
+        if model.nextlook_export != self.version:
             raise ValueError(f"{folder} is of another version. Use the runner.py that came with it.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads

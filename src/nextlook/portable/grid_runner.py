@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.portable.exported import Array, Exported
+from nextlook.portable.exported import Exported
 from nextlook.portable.familiarity import COUNTS
 from nextlook.portable.grid import area_weights, mixed, stretched, windows_at
+from nextlook.portable.units import Array
 
 
 class Runner(Exported):

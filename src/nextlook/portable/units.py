@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from nextlook.errors import UnreadableImageError
 
+Array = NDArray[Any]
+
 _LUMA = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)
 _FLOAT_RANGE = (-1.0, 2.0)  # room for noise and ringing around 0 to 1, but not for 0 to 255
 

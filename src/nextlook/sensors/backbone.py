@@ -1,8 +1,7 @@
 """Any sensor, with a pretrained network behind it."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
@@ -13,7 +12,6 @@ from nextlook.core.interfaces import Sensor
 from nextlook.core.retina import cell_map
 from nextlook.core.scene import Crop
 from nextlook.nn.backbone import Backbone, BackboneConfig
-from nextlook.sensors.pyramid import PyramidSensor
 
 
 class BackboneSensor(Sensor):
@@ -70,16 +68,6 @@ class BackboneSensor(Sensor):
             return glimpses.reshape(-1, geometry.glimpse, geometry.glimpse, self.channels)
         cells = torch.tensor(cell_map(geometry.retina, geometry.glimpse), device=glimpses.device)
         return pad(glimpses, (0, 0, 0, 1))[:, cells]  # `UNSEEN`, which is −1, takes the padding
-
-
-def with_backbone(sensor: Sensor, config: BackboneConfig, backbone: Backbone | None) -> Sensor:
-    """On a grid, glimpses become features. A pyramid's stay pixels, for its maps, and it offers `encode`."""
-    if sensor.space.canvas:
-        return BackboneSensor(sensor, config, backbone)
-    sensor = cast(PyramidSensor, sensor)  # any other space has refused a backbone
-    sensor.backbone_features, sensor.encode = config.features, partial(encoded, sensor, config, backbone)
-    sensor._networks = (backbone.network,) if backbone else ()
-    return sensor
 
 
 def encoded(sensor: Sensor, config: BackboneConfig, backbone: Backbone | None, pictures: Tensor) -> Tensor:

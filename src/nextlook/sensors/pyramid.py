@@ -1,13 +1,13 @@
 """The sensor of a pyramid."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from nextlook.core.boxes import Box
 from nextlook.core.pyramid import Pyramid
@@ -25,9 +25,6 @@ class PyramidSensor(RegionSensor):
 
     Beyond the scene's edge it sees the training images' mean, which is zero once normalised.
 
-    Attributes:
-        backbone_features: How many features `encode` gives, or 0 if the model has no backbone.
-
     >>> from nextlook.core.preprocessing import Preprocessing
     >>> units = Preprocessing(white=255, mean=(0,), deviation=(1,))
     >>> sensor = PyramidSensor(Pyramid(levels=(2, 0), patch=16), units)
@@ -36,9 +33,6 @@ class PyramidSensor(RegionSensor):
     """
 
     space: Pyramid
-    backbone_features = 0
-    _networks: tuple[nn.Module, ...] = ()  # in a tuple, so that a backbone's weights stay out of the model's
-    encode: Callable[[Tensor], Tensor]  # with a backbone, from patches (n, side, side, channels)
 
     def sense(self, crops: Sequence[Crop], positions: NDArray[Any], sizes: NDArray[Any]) -> Tensor:
         """A crop may have its box's own pixels, or already those of its level."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
 
 from nextlook.core.geometry import Grid
 from nextlook.core.scene import Scene
@@ -37,6 +38,19 @@ class CanvasBatch(Batch):
 
     def whole(self, size: tuple[int, int] | None = None) -> Tensor:
         return self.canvases if size is None else resize_batch(self.canvases, *size)
+
+    def windows(self, positions: Tensor, shape: tuple[int, int]) -> Tensor:
+        """The canvas is level 0, and all the positions are at one level."""
+        side, indices = 1 << int(positions[0, 0, 0]), []
+        level = pad(avg_pool2d(self.canvases.movedim(-1, 1), side, ceil_mode=True), (1, 1, 1, 1)).movedim(
+            1, -1
+        )
+        for axis, count in enumerate(shape, start=1):  # what lies beyond an edge is taken from the padding
+            wanted = positions[..., axis, None].cpu() + 1 + torch.arange(count)
+            indices.append(wanted.clamp(0, level.shape[axis] - 1))
+        return level[
+            torch.arange(len(self))[:, None, None, None], indices[0][..., None], indices[1][..., None, :]
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +108,7 @@ class PixelLessons(Lessons):
             fields["sizes"] = np.array([each.shape[:2] for each in scenes])  # a data set may crop afresh
             return SceneBatch(**fields, scenes=scenes)
         canvases, boxes = self._images.stacked(places, sensor.preprocessing, seed), fields.pop("boxes").cpu()
-        if varies:
+        if varies := varies and not self._agent.varies_itself:
             canvases = augmented(canvases, settings.shift, settings.flip, generator, boxes)
             canvases = turned(canvases, generator, boxes) if settings.turn else canvases
         canvases = jittered(sensor.normalise(canvases.to(device)), settings.jitter * varies, generator)
@@ -126,8 +140,9 @@ class Batches:
         """Of the training images, or of those `among` them."""
         self._lessons, self._seed = lessons, data.request.recipe.seed
         places = np.arange(len(lessons)) if among is None else among
-        repeats = np.array(data.config.repeats)[lessons.labels.numpy()[places]] if data.config.repeats else 1
-        self._places = places.repeat(repeats)
+        labels, config = lessons.labels.numpy(), data.config
+        repeats = config.repeats or config.task_of.repeats(labels, config.settings.get("balance", 0))
+        self._places = places.repeat(np.array(repeats)[labels[places]] if repeats else 1)
         self.images = images = len(self._places)
         # Batches are of nearly equal size, so none is left with a single image.
         self.per_epoch = min(math.ceil(images / size), images // 2)

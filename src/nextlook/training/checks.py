@@ -31,7 +31,7 @@ def check_layout(request: Request, space: Space, steps: int) -> None:
     if request.own.sensor:
         space.check_own_sensor()
     if request.recipe.has_backbone and not request.method.owns_backbone:
-        space.backbone_sides()
+        space.backbone_side()
 
 
 def check_limits(request: Request, workload: Workload) -> None:
@@ -65,8 +65,15 @@ def warn_of_idle_boxes(request: Request, survey: Survey) -> None:
         warn("None of the boxes is on a training image, so training has only the labels.")
 
 
-def warn_of_idle_augmentation(settings: Settings, examples: list[Example]) -> None:
-    """Under a frozen backbone."""
+def check_settings(settings: Settings, workload: Workload, is_frozen: bool, examples: list[Example]) -> None:
+    """Beside the data, and beside a frozen backbone if there is one."""
+    if (getattr(settings, "empty_class", None) or 0) > (last := workload.classes - 1):
+        raise UsageError(f"'empty_class' must be a class's index, up to {last}, or -1 for none.")
+    if not is_frozen:
+        workload.space.check_batch(
+            min(workload.images, settings.batch_size), workload.channels, settings.turn
+        )
+        return
     if settings.flip or settings.turn or settings.shift or settings.jitter:
         warn("A backbone encodes each glimpse once, so 'flip', 'turn', 'shift' and 'jitter' have no effect.")
     if known_by_index(examples):

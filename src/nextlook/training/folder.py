@@ -12,6 +12,7 @@ from nextlook.data.splitting import SplitRecord
 from nextlook.errors import UsageError, warn
 from nextlook.files import atomic_write, claimed
 from nextlook.methods.base import Method
+from nextlook.migrations import models
 from nextlook.model import storage
 from nextlook.model.config import OwnCode
 from nextlook.model.storage import CHECKPOINT
@@ -80,6 +81,8 @@ def has_finished(out: Path, method: type[Method]) -> bool:
     if not storage.holds_model(out) or not (out / CHECKPOINT).exists():
         return storage.holds_model(out)
     checkpoint = read_checkpoint(out / CHECKPOINT)
+    if checkpoint.config.retired:
+        return models.has_finished(checkpoint.config.method, checkpoint.state.stage)
     return checkpoint.state.has_finished(len(checkpoint.config.build(OwnCode(method)).stages()))
 
 

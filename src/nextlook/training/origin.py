@@ -12,6 +12,7 @@ from nextlook.data.splitting import SplitRecord
 from nextlook.errors import UsageError, listed
 from nextlook.methods.base import Method
 from nextlook.methods.registry import find_method
+from nextlook.migrations.models import has_finished
 from nextlook.model.config import ModelConfig, OwnCode
 from nextlook.model.storage import model_folder, read_model
 from nextlook.nn.backbone import Backbone
@@ -41,15 +42,21 @@ class Origin:
         """The config whose classes and pixel units the run keeps, because it began from trained weights."""
         return self.config if self.splits else None
 
+    def is_retired(self) -> bool:
+        """Whether its method has been designed anew since. Unless its run had finished, that is an error."""
+        if self.config is None or not self.config.retired:
+            return False
+        if not (self.checkpoint and has_finished(self.config.method, self.checkpoint.state.stage)):
+            raise UsageError(
+                f"That model is of the earlier '{self.config.method}'. It still answers, but cannot be "
+                "trained further. Train a new one into another --out, without --resume or --from."
+            )
+        return True
+
     def options(self, given: Mapping[str, Any], own: OwnCode) -> dict[str, Any]:
         """Those `given`, over the earlier model's. What it has fixed may be left out or repeated."""
         if (config := self.config) is None:
             return dict(given)
-        if config.retired:
-            raise UsageError(
-                f"'{config.method}' was designed anew after that model began, so its training cannot go on. "
-                "It still works as it is. For a better one, train again without --resume or --from."
-            )
         if config.sensor != own.sensor_name:
             began_with = config.sensor or "a built-in sensor"
             raise UsageError(f"The earlier run began with {began_with}. Pass the same `sensor` to go on.")
@@ -76,7 +83,9 @@ class Origin:
             raise UsageError(
                 f"The model in --from reads {config.describe(space)}. Leave out {listed(changed)}."
             )
-        inherited: dict[str, Any] = {"settings": settings.model_dump(mode="json", exclude={"balance"})}
+        inherited: dict[str, Any] = {
+            "settings": settings.model_dump(mode="json", exclude={"balance", "mixed"}, exclude_none=True)
+        }
         if config.backbone:
             inherited |= {"backbone": config.backbone.name, "backbone_side": config.backbone.side}
         return merged(inherited, given) | {"method": method, "steps": config.stop.steps}

@@ -7,9 +7,10 @@ from statistics import median_low
 
 import numpy as np
 
+from nextlook.core.geometry import Geometry
 from nextlook.core.space import Ints, Space
 from nextlook.core.task import sorted_classes
-from nextlook.data.catalog import UNKNOWN, Catalog, Facts
+from nextlook.data.catalog import Catalog, Extents, Facts
 from nextlook.data.columns import Columns
 from nextlook.data.dataset import Splits, evenly_spaced, known_by_index
 from nextlook.data.formats.boxes import empty_class
@@ -67,8 +68,8 @@ class _Outline:
     def backbone_config(self, channels: int, white: float | None) -> BackboneConfig | None:
         if self.backbone is None:
             return None
-        (side, least), asked = self.space.backbone_sides(), self.request.recipe.backbone_side
-        return self.backbone.configured(side, channels, white in (1, 255), asked, least)
+        side, asked = self.space.backbone_side(), self.request.recipe.backbone_side
+        return self.backbone.configured(side, channels, white in (1, 255), asked)
 
 
 def prepare(
@@ -110,20 +111,21 @@ def _outlined(given: Splits, catalog: Catalog, request: Request, show: Show) -> 
         raise UsageError(
             f"No training image is of the class '{empty}'. Choose --empty from: {listed(labels)}."
         )
-    sample, survey = _surveyed(catalog, len(training), empty, show)
-    request = request.for_scenes(survey.sizes)
-    method, earlier = request.method, request.origin.config
+    places, earlier = evenly_spaced(len(training), _SIZE_SAMPLE), request.origin.config
+    rough = _glanced(catalog, places, show)
+    request = request.for_scenes(_survey(catalog, len(training), empty, rough).sizes)
+    method = request.method
+    if not issubclass(method.space_class, Geometry):  # so the scenes keep their own pixels
+        if stated := rough.pixel_sizes[rough.pixel_sizes > 0].tolist():
+            catalog = catalog.at_pixel_size((earlier and earlier.pixel_size) or median_low(stated))
+            rough = _glanced(catalog, places, show)
+        space, _ = _layout(request, _survey(catalog, len(training), empty, rough))
+        _check_sizes(space, catalog, catalog.headers().sizes)  # first, since large scenes decode slowly
+    sample = _decoded(catalog, places, show)
+    survey = _survey(catalog, len(training), empty, sample)
+    space, steps = _layout(request, survey)
     if earlier is None:
-        space, steps = method.layout(request.layout, survey)
         checks.warn_of_shrinking(request, space, survey)
-    else:  # it keeps its layout, since even renaming a file can change the sample of sizes
-        space, steps = earlier.parsed_for(method)[0], earlier.stop.steps
-    if space.canvas is None:  # so the scenes keep their own pixels
-        if len(stated := sample.pixel_sizes[sample.pixel_sizes > 0]):
-            catalog = catalog.at_pixel_size((earlier and earlier.pixel_size) or median_low(stated.tolist()))
-            survey = _surveyed(catalog, len(training), empty, show)[1]
-            space, steps = (space, steps) if earlier else method.layout(request.layout, survey)
-        _check_sizes(space, catalog, catalog.sizes())  # by their headers, since large scenes decode slowly
     checks.check_layout(request, space, steps)
     checks.warn_of_idle_boxes(request, survey)
     outline = _Outline(catalog, request, survey, space, steps, request.frozen_backbone())
@@ -135,19 +137,34 @@ def _outlined(given: Splits, catalog: Catalog, request: Request, show: Show) -> 
     return outline
 
 
-def _surveyed(catalog: Catalog, training: int, empty: str | None, show: Show) -> tuple[Facts, Survey]:
-    """From a sample of the first examples, which are for training."""
-    sample, examples = (
-        catalog.survey(evenly_spaced(training, _SIZE_SAMPLE), show),
-        catalog.examples[:training],
-    )
-    if not len(sizes := sample.sizes[sample.fingerprints != UNKNOWN]):
+def _layout(request: Request, survey: Survey) -> tuple[Space, int]:
+    """An earlier model keeps its own, since even renaming a file can change the sample of sizes."""
+    if earlier := request.origin.config:
+        return earlier.parsed_for(request.method)[0], earlier.stop.steps
+    return request.method.layout(request.layout, survey)
+
+
+def _glanced(catalog: Catalog, places: list[int], show: Show) -> Extents:
+    """By their headers, if they have any."""
+    headers = catalog.headers(places)
+    return headers if headers.sizes.any() else _decoded(catalog, places, show)
+
+
+def _decoded(catalog: Catalog, places: list[int], show: Show) -> Facts:
+    if not (sample := catalog.survey(places, show)).sizes.any():
         raise UsageError(f"The training images cannot be read: {listed(sample.problems, 3)}")
-    return sample, Survey(
-        [(height, width) for height, width in sizes.tolist()],
+    return sample
+
+
+def _survey(catalog: Catalog, training: int, empty: str | None, sample: Extents) -> Survey:
+    """Of the first examples, which are for training."""
+    examples = catalog.examples[:training]
+    return Survey(
+        [(height, width) for height, width in sample.sizes.tolist() if height],
         [box for example in examples for box, _ in example.boxes],
         empty_class(list(examples)) if empty is None else empty,
         any(example.boxes for example in catalog.examples),
+        len({example.label for example in examples}),
     )
 
 
@@ -187,11 +204,11 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
     }
     checks.check_amounts(names, classes, partition.wants_test, _it_would_help(remedies))
     settings, backbone, space = request.settings(workload), outline.backbone, outline.space
-    if backbone is None:
-        space.check_batch(min(len(train), settings.batch_size), channels, settings.turn)
-    else:
-        checks.warn_of_idle_augmentation(settings, partition.examples)
-    network = outline.backbone_config(channels, white)
+    checks.check_settings(settings, workload, backbone is not None, partition.examples)
+    network, repeats = (
+        outline.backbone_config(channels, white),
+        task.repeats(train.labels.numpy(), settings.balance),
+    )
     config = ModelConfig(
         method=request.method_name,
         own_method=is_own(request.method),
@@ -204,7 +221,7 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
         settings=settings.model_dump(mode="json"),
         known_by_index=known_by_index(partition.examples),
         types=tuple(sorted({*in_use.types, *(trained.types if trained else ())})),
-        repeats=task.repeats(train.labels.numpy(), settings.balance),
+        repeats=() if request.method.knows_frequencies else repeats,
         decoding=partition.examples[0].decoding.model_copy(update={"pixel_size": None}),
         columns=columns,
         pixel_size=outline.catalog.pixel_size or checks.common_pixel_size(in_use, space),
@@ -245,7 +262,7 @@ def _summary(prepared: Prepared, partition: Partition, ranks: Ranks) -> list[str
         lines.append(f"The method is {config.method}, since {request.reason}. --method chooses another.")
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
     lines.append(f"Training {what}: {config.describe(prepared.space)}.")
-    if (empty := config.settings.get("empty_class", -1)) >= 0:
+    if (empty := config.settings.get("empty_class")) not in (None, -1):
         lines.append(f"'{config.classes[empty]}' is taken to mean that there is nothing to find (--empty).")
     repeated = zip(config.classes, config.repeats, strict=False)
     if rare := [f"'{name}' {times} times" for name, times in repeated if times > 1]:

@@ -14,15 +14,16 @@ from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.distributed import Ranks, joined
 from nextlook.errors import Terminated, UsageError, listed, warn
-from nextlook.model.model import Model
+from nextlook.model.model import Model, load
 from nextlook.progress import progress_bar, quietly, tell
 from nextlook.recipe import Config, read_config, takes_recipe
 from nextlook.training.callbacks import Callback, tensorboard_log
 from nextlook.training.folder import RunFolder
 from nextlook.training.interrupts import Interrupt, deferred_interrupt
+from nextlook.training.origin import Origin
 from nextlook.training.precision import check_precision
 from nextlook.training.prepare import Prepared, prepare
-from nextlook.training.request import Request, resolve
+from nextlook.training.request import resolve
 from nextlook.training.trainer import Trainer
 
 Place = str | os.PathLike[str] | None
@@ -76,8 +77,11 @@ def train(
     report = refuse if strict else warn_of
     _check_arguments(data, out, tensorboard, callbacks)
     with joined(device) as (ranks, torch_device), folder.held:
-        request = _requested(config, options, start_from, folder, ranks)
+        origin = _origin(start_from, folder, ranks)
+        if origin.is_retired():
+            return load(Path(out or ""), device=device, backbone=options["backbone"])
         with ranks.together(patient=True):
+            request = resolve(read_config(config, **options), origin)
             check_precision(request.recipe.precision, torch_device)
             splits = with_boxes(read_data(data, report, request.decoding), boxes)
             if ranks.leads:  # the others' machines need not have the folders
@@ -96,14 +100,10 @@ def _check_arguments(data: Any, out: Place, tensorboard: Place, callbacks: objec
             refuse_inside_data(Path(place), data, flag)
 
 
-def _requested(
-    config: Config, options: dict[str, Any], start_from: Place, folder: RunFolder, ranks: Ranks
-) -> Request:
+def _origin(start_from: Place, folder: RunFolder, ranks: Ranks) -> Origin:
     with ranks.together(patient=True):
-        origin = folder.origin(None if start_from is None else Path(start_from)) if ranks.leads else None
-    origin = ranks.from_leader(origin)
-    with ranks.together(patient=True):
-        return resolve(read_config(config, **options), origin)
+        origin = folder.origin(None if start_from is None else Path(start_from)) if ranks.leads else Origin()
+    return ranks.from_leader(origin)
 
 
 def _trained(

@@ -83,16 +83,9 @@ def with_boxes(splits: Splits, table: str | os.PathLike[str] | None) -> Splits:
 
 
 def empty_class(examples: Sequence[Example]) -> str | None:
-    """The one class that has no box, like "ok" beside "defect", unless chance could have passed it over.
-
-    Without any boxes, it is the commoner of two classes that are far from even: of those, it is enough
-    to look for the rarer one's evidence.
-    """
+    """The one class that has no box, like "ok" beside "defect", unless chance could have passed it over."""
     boxed = {label for example in examples for _, label in example.boxes}
     shares = Counter(example.label for example in examples)
-    if not boxed and len(shares) == 2:
-        (commoner, many), (_, few) = shares.most_common()
-        return commoner if many >= 1.5 * few else None
     if len(without := shares.keys() - boxed) != 1:
         return None
     chance = (1 - shares[name := without.pop()] / len(examples)) ** sum(bool(each.boxes) for each in examples)

@@ -1,230 +1,201 @@
-"""Training: first learn to find evidence and to name it, and then what beliefs and gains that is worth."""
+"""The one loss: at every level, say which class's evidence lies where, and where none does."""
 
 import math
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import (
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    nll_loss,
-    pad,
-    poisson_nll_loss,
-    softplus,
-)
+from torch.nn.functional import avg_pool2d, one_hot, pad, softplus
 
-from nextlook.core.interfaces import Choice, Situation
-from nextlook.core.policies import information_gain
 from nextlook.methods.base import Loss
-from nextlook.methods.batch import Batch, rollout
-from nextlook.methods.zoom.networks import MARGIN
-from nextlook.methods.zoom.observer import VotingObserver
-from nextlook.methods.zoom.policy import Descent
-from nextlook.methods.zoom.proposals import Beams, beams
+from nextlook.methods.batch import Batch
+from nextlook.methods.zoom.networks import Detector, fastest_products, in_tiles
 from nextlook.methods.zoom.settings import ZoomSettings
-from nextlook.methods.zoom.views import (
-    Views,
-    closeness,
-    lattice,
-    places_anywhere,
-    places_in_boxes,
-    signed,
-)
+from nextlook.methods.zoom.views import Marks, Views, best_apart, lattice, relit, signed
 
-_WINDOW = 16  # the side of the pieces of the overview on which its map trains
-_ON, _OFF = 0.2, 1e-4  # of closeness. A patch between the two cuts a box, and teaches nothing.
-_LEAST_PROMISE = 0.1  # maps that promise less have learned nothing yet, and novelty goes on
-_ENCODED = 0.25  # the least share of a batch that a backbone sees
-_WEIGHT = 4.0  # of the terms that have a target for each patch or cell
+_MOST_BOXES = 64  # of a scene, in one batch
+_MINED_SIDE = 192  # pixels, of the window that is searched for decoys
+_STRAY = 0.2  # the chance that what is found in a scene is of another class than its label
 
 
 @dataclass(frozen=True)
-class SearchLoss:
-    observer: VotingObserver
-    policy: Descent
+class Level:
+    """A network, and what it learns from."""
+
+    network: Detector
+    level: int
+    side: int  # of its views
+    reach: float  # scene pixels, by which a place may miss the centre of its evidence
+    sees_whole: bool = False  # scenes at inference, and not patches
+    is_mined: bool = False  # for decoys of its own, beside those that the level above proposes
+
+
+@dataclass(frozen=True)
+class EvidenceLoss:
+    """Each level learns from views at the marks, and at the best places of the level above.
+
+    Marks are the user's boxes or else the teacher's leads. The reader soon knows better than the teacher, so
+    the leads fade, and its own finds teach the maps.
+    """
+
+    levels: list[Level]
     settings: ZoomSettings
-    slack: float = 3 / 16  # of a patch's side, by which it may miss the centre of its evidence
-    mined: int = 0  # random patches of each scene, of which the most suspect join those proposed
 
     def __call__(self, batch: Batch) -> Loss:
-        settings, pyramid = self.settings, self.policy.pyramid
-        finest, has_boxes = pyramid.levels[-1], batch.boxes[..., 0].isfinite().any(dim=1)
-        is_known = has_boxes | (batch.labels == settings.empty_class)
-        cold, found = self._search(batch)
-        proposed = torch.cat([self._suspects(batch), found[-1]], dim=1) if self.mined else found[-1]
-        given = places_in_boxes(batch, 4 if is_known.any() else 1)
-
-        places = torch.cat([given, self._places(proposed)], dim=1)
-        places = places + signed(batch, places.shape[1], 2) * self.slack * (pyramid.patch << finest)
-        views = self._views(batch, places, finest, pyramid.patch, given.shape[1])
-        # A backbone gets the search going. Later most scenes go without it, which is several times faster,
-        # and makes the reader's own layers learn what the backbone cannot tell apart.
-        encoded = math.ceil(max(cold, _ENCODED) * len(batch)) * places.shape[1]
-        logits = self.observer.reader(views.pixels.flatten(0, 1), encoded)
-        log_votes = logits.log_softmax(dim=-1).unflatten(0, places.shape[:2])
-        terms = self._reading(batch, log_votes, places, proposed, is_known, cold)
-
-        # The maps learn where the boxes are. Without any, the reads stand in, as far as they favour a class.
-        marks, worth = batch.boxes, torch.ones_like(batch.boxes[..., 0])
-        if not is_known.all():
-            votes = log_votes[:, given.shape[1] :, :-1].detach().exp()
-            marks = torch.cat([marks, pad(places[:, given.shape[1] :], (0, 2))], dim=1)
-            worth = torch.cat([worth, (votes.amax(dim=-1) - votes.amin(dim=-1)) * ~is_known[:, None]], dim=1)
-        errors = [
-            self._map_error(batch, depth, given, found[max(0, depth - 1)], marks, worth)
-            for depth in range(len(found))
-        ]
-        terms["map_error"] = _WEIGHT * torch.stack(errors).sum()
+        boxes, is_known = _given_marks(batch, self.levels[0].network)
+        rows, has_no_box = batch.notes["leads"], boxes.worth.sum(dim=1, keepdim=True) == 0
+        leads = Marks(rows[..., :4], batch.labels[:, None].expand(rows.shape[:2]), rows[..., 4] * has_no_box)
+        with fastest_products([level.network for level in self.levels], self.settings.mixed):
+            *maps, reader = self._descend(batch, boxes + leads, is_known)
+        marks = boxes + replace(leads, worth=leads.worth * max(0, 1 - 2 * batch.progress))
+        terms = {
+            "reader_error": evidence_error(
+                *reader, marks, batch.labels, is_known, self.levels[-1].reach, False
+            )
+        }
+        marks += _finds(reader[0].detach(), reader[1], is_known)
+        for found, level in zip(maps, self.levels, strict=False):
+            error = evidence_error(*found, marks, batch.labels, is_known, level.reach, True)
+            terms["map_error"] = terms.get("map_error", 0) + error
         return Loss(torch.stack([*terms.values()]).sum(), terms)
 
-    def _search(self, batch: Batch) -> tuple[float, list[Tensor]]:
-        """Until the reader knows something the maps have nothing to learn from, so novelty proposes.
-
-        The result is the share of scenes that followed it, and the beam's positions at each level.
-        """
-        settings, tone = self.settings, self.observer.reader.tone
-
-        def search(cold: float) -> Beams:
-            width = round(settings.places + cold * (settings.novel_places - settings.places))
-            return beams(self.policy, batch, tone, width, by_novelty=math.ceil(cold * len(batch)))
-
-        if not settings.novelty_share:
-            return 0.0, search(0).positions
-        found = search(cold := min(1.0, max(0.0, 2 - 2 * batch.progress / settings.novelty_share)))
-        return (cold, found.positions) if found.promise > _LEAST_PROMISE else (1.0, search(1).positions)
-
-    def _reading(
-        self, batch: Batch, log_votes: Tensor, places: Tensor, proposed: Tensor, is_known: Tensor, cold: float
-    ) -> dict[str, Tensor]:
-        """The reader learns from the label through the tally, and patch by patch where boxes tell."""
-        count, nothing = proposed.shape[1], self.observer.classes
-        log_belief = self.observer.tally(log_votes[:, -count:, :-1].exp(), proposed, reads=math.inf)
-        on, nearest = closeness(places, batch.boxes, self.policy.pyramid.levels[-1]).max(dim=-1)
-        wanted = batch.box_labels.gather(1, nearest)
-        wanted = wanted.where((on > _ON) & (wanted != self.settings.empty_class), nothing)
-        is_clear = is_known[:, None] & ((on > _ON) | (on < _OFF))
-        # Where the proposals missed the boxes, nothing that was read explains the label.
-        is_missed = (on[:, -count:].amax(dim=1) < 0.01) & (on.amax(dim=1) > _ON)
-        if self.settings.empty_class < 0:
-            guessing = cold * _guess_errors(log_votes[:, -count:], batch.labels)
-        else:
-            guessing = (
-                0.5 * bool(self.settings.novelty_share) * _miss_errors(log_votes[:, -count:], batch.labels)
-            )
-        return {
-            "cross_entropy": (nll_loss(log_belief, batch.labels, reduction="none") * ~is_missed).mean(),
-            "patch_error": _WEIGHT * (nll_loss(log_votes.mT, wanted, reduction="none") * is_clear).mean(),
-            "guess_error": (guessing * ~is_known).mean(),
-        }
-
-    def _map_error(
-        self, batch: Batch, depth: int, given: Tensor, read: Tensor, marks: Tensor, worth: Tensor
-    ) -> Tensor:
-        """The overview's map trains on windows around its choices, and the others on whole patches."""
-        pyramid = self.policy.pyramid
-        level, side = pyramid.levels[depth], pyramid.patch if depth else _WINDOW
-        if depth:
-            given = given[:, :1] + signed(batch, 1, 2) * 0.4 * (side << level)
-            others = [self._places(read[:, :5])]
-        else:
-            given, others = given.repeat(1, 2, 1), [self._places(read), places_anywhere(batch, 2)]
-        places = torch.cat([given, *others], dim=1)
-        places = places + signed(batch, places.shape[1], 2) * 2 * 2**level
-        views, network = self._views(batch, places, level, side, given.shape[1]), self.policy.maps[depth]
-        if depth:
-            logits, cells = (
-                self.policy.child_logits(depth, views.pixels.flatten(0, 1)),
-                lattice(side, pyramid.cell(depth), places),
-            )
-        else:
-            logits, cells = (
-                network(views.pixels.flatten(0, 1), padded=False),
-                lattice(side - 2 * MARGIN, 1, places),
-            )
-        # Above the finest level a child need only hold the evidence, and not be centred on it.
-        child = pyramid.levels[depth + 1]
-        near = closeness(views.spots(cells).flatten(1, 2), marks, child + 0.75 * (child > pyramid.levels[-1]))
-        return binary_cross_entropy_with_logits(
-            logits.reshape(len(batch), -1), (near * worth[:, None]).amax(dim=-1)
+    def _descend(self, batch: Batch, marks: Marks, is_known: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each level, logits (batch, views, cells, classes) and their places (batch, views, cells, 2)."""
+        settings, found = self.settings, []
+        count, few, has_marks = settings.places, max(1, settings.places // 2), marks.worth.sum(dim=1) > 0
+        parts = _parts(batch, self.levels[0], marks, is_known)
+        # What stands out in a scene stands in for marks that it lacks, and for a map that is yet to learn.
+        salient = torch.stack(
+            [_best(_salience(part), corner + 0.5, 1, self.levels[0], count) for part, corner in parts]
         )
-
-    def _views(self, batch: Batch, places: Tensor, level: int, side: int, given: int) -> Views:
-        """Only where some scenes are known to be empty can a box's surroundings be taken for irrelevant."""
-        # For the overview's specks, shrinking a finer level gives new phases without blur.
-        source = level - (level == self.policy.pyramid.levels[0])
-        views = Views.at(batch, places, level, source, side, self.settings, self.observer.reader.tone.black)
-        if self.settings.empty_class < 0 or not self.settings.pasting:
-            return views
-        return views.pasted(batch, given, self.settings.pasting)
-
-    def _places(self, positions: Tensor) -> Tensor:
-        return (
-            (positions[..., 1:] + self.policy.pyramid.patch // 2) << positions[..., :1].clamp(min=0)
-        ).float()
-
-    @torch.no_grad()
-    def _suspects(self, batch: Batch) -> Tensor:
-        finest, patch = self.policy.pyramid.levels[-1], self.policy.pyramid.patch
-        positions = pad(
-            (places_anywhere(batch, self.mined).long() >> finest) - patch // 2, (1, 0), value=finest
+        is_cold = ~is_known & ~has_marks & (batch.uniform() > 3 * batch.progress - 0.75)
+        proposed = torch.stack(
+            [
+                own if cold else _peaks(self.levels[0], *part, count)
+                for own, cold, part in zip(salient, is_cold, parts, strict=True)
+            ]
         )
-        votes = self.observer.votes(batch.windows(positions, (patch, patch)).flatten(0, 1))
-        best = votes.amax(dim=-1).view(len(batch), -1).topk(3).indices
-        return positions.take_along_dim(best[..., None], dim=1)
+        for depth, level in enumerate(self.levels):
+            places = [marks.drawn(batch, few).where(has_marks[:, None, None], salient[:, :few]), proposed]
+            if level.is_mined:
+                parts = _parts(batch, level, marks, torch.ones_like(is_known))
+                places.append(torch.stack([_peaks(level, *part, few) for part in parts]))
+            centres = torch.cat(places, dim=1)
+            slack = 0.2 if level is self.levels[-1] else 0.35  # a map's view need only hold the evidence
+            centres = centres + signed(batch, centres.shape[1], 2) * slack * (level.side << level.level)
+            # For an overview's specks, shrinking a finer level gives new phases without blur.
+            source = max(0, level.level - (depth == 0))
+            views = Views.at(batch, centres, level.level, source, level.side, settings.distortion)
+            toned = relit(
+                batch, level.network.tone(views.pixels), 0.3 * settings.distortion + settings.jitter
+            )
+            found.append((logits := _logits(batch, level, toned), spots := views.spots(level.network.cell)))
+            if 0 < depth < len(self.levels) - 1:
+                scores, spots = logits.detach().logsumexp(dim=-1).flatten(1), spots.flatten(1, 2)
+                proposed = spots.take_along_dim(
+                    best_apart(scores, spots, count, 3 * level.reach)[..., None], 1
+                )
+        return found
 
 
-def _guess_errors(log_votes: Tensor, labels: Tensor) -> Tensor:
-    """(batch,). Early votes do only harm, so left alone all patches learn to say "nothing", for good.
+def evidence_error(
+    logits: Tensor, spots: Tensor, marks: Marks, labels: Tensor, is_known: Tensor, reach: float, is_map: bool
+) -> Tensor:
+    """The mean over scenes, from logits (batch, views, cells, classes) at places (batch, views, cells, 2).
 
-    These two terms cannot be silenced. The label must get most of whatever votes there are, which finds one
-    telling patch among many. And each patch guesses the label, and votes as far as that guess is news.
+    A view that holds a mark must find it, and where all the evidence is known, nothing else. In any other
+    scene some view must find the scene's class, and whatever is found is probably of that class.
     """
-    pooled = cross_entropy(log_votes[..., :-1].logsumexp(dim=1), labels, reduction="none")
-    log_voting = log_votes[..., :-1].logsumexp(dim=-1)
-    log_guesses = log_votes[..., :-1] - log_voting[..., None]
-    average = (guesses := log_guesses.detach().exp()).mean(dim=(0, 1))
-    news = ((guesses - average) / (1 - average).clamp(min=1e-3)).amax(dim=-1).clamp(0.02, 1)
-    errors = nll_loss(log_guesses.mT, labels[:, None].expand(news.shape), reduction="none")
-    return pooled + (errors - news * log_voting - (1 - news) * log_votes[..., -1]).mean(dim=1)
+    near = marks.log_closeness(spots.flatten(1, 2), reach).unflatten(1, logits.shape[1:3])
+    slots = marks.classes[:, None, None].expand_as(near)
+    at_marks = (logits.gather(-1, slots) + 2 * near).logsumexp(dim=2) - (2 * near).logsumexp(dim=2)
+    worth = marks.worth[:, None] * (near.amax(dim=2) > math.log(0.5))  # (batch, views, marks)
+    missed = (softplus(-at_marks) * worth).sum(dim=-1) / worth.sum(dim=-1).clamp(min=1)
+
+    # As in CenterNet, a place beside a mark is hardly a mistake.
+    beside = torch.zeros_like(logits).scatter_reduce(
+        -1, slots, near.exp() * marks.worth[:, None, None], "amax"
+    )
+    invented = softplus((logits + 8 * (1 - beside).clamp(min=1e-3).log()).logsumexp(dim=2))
+    is_own = one_hot(labels, logits.shape[-1])[:, None]
+    doubted = _STRAY * (1 - is_own)
+    if is_map:  # which is wrong only where the reader has found better, but then about any class
+        doubted = _STRAY * marks.worth.amax(dim=1)[:, None, None].expand_as(is_own)
+    invented = (invented * doubted.masked_fill(is_known[:, None, None], 1)).sum(dim=-1)
+
+    votes = logits.logsumexp(dim=2)
+    unexplained = softplus(-(votes * is_own).sum(dim=-1).logsumexp(dim=1))
+    shares = (votes.softmax(dim=-1) * is_own).sum(dim=-1)
+    misnamed = -((1 - _STRAY) * shares + _STRAY / logits.shape[-1]).log() * _telling(votes.detach())[1]
+    unexplained = unexplained * _STRAY if is_map else unexplained + misnamed.sum(dim=1)
+    return ((missed + invented).sum(dim=1) / 2 + unexplained * ~is_known).mean()
 
 
-def _miss_errors(log_votes: Tensor, labels: Tensor) -> Tensor:
-    """(batch,). Empty scenes teach every patch to say "nothing". In the others, some patch must not."""
-    log_odds = log_votes.take_along_dim(labels[:, None, None], dim=-1)[..., 0] - log_votes[..., -1]
-    return softplus(-log_odds.logsumexp(dim=1))
+def _telling(votes: Tensor) -> tuple[Tensor, Tensor]:
+    """How far (batch, views) a view favours one class: as it is, and beside its scene's best view."""
+    best, rest = votes.sigmoid().sort(descending=True).values.tensor_split([1], dim=-1)
+    margins = best[..., 0] - rest.mean(dim=-1)
+    return margins, margins / margins.amax(dim=1, keepdim=True).clamp(min=1e-6)
 
 
-@dataclass(frozen=True)
-class NatsLoss:
-    """On real episodes. It reaches only the tally and the policy's scale."""
+def _given_marks(batch: Batch, network: Detector) -> tuple[Marks, Tensor]:
+    """The user's boxes, or a sample, and the scenes (batch,) of which that is all the evidence."""
+    is_box = batch.boxes[..., 0].isfinite() & (network.barred[batch.box_labels] == 0)
+    slots = (batch.uniform(is_box.shape[1]) + is_box).topk(min(_MOST_BOXES, is_box.shape[1])).indices
+    boxes = batch.boxes.take_along_dim(slots[..., None], dim=1).nan_to_num()
+    counts, is_empty = is_box.sum(dim=1), network.barred[batch.labels] < 0
+    marks = Marks(boxes, batch.box_labels.gather(1, slots), is_box.gather(1, slots).float())
+    return marks, (is_empty | (counts > 0)) & (counts <= _MOST_BOXES)
 
-    observer: VotingObserver
-    policy: Descent
 
-    def __call__(self, batch: Batch) -> Loss:
-        observer, policy, facts = self.observer, self.policy, []
+def _finds(logits: Tensor, spots: Tensor, is_known: Tensor) -> Marks:
+    """Where each view's evidence lies, which is worth as much as the reader is sure that there is any."""
+    votes, shares = logits.logsumexp(dim=2), (2 * logits.logsumexp(dim=-1)).softmax(dim=-1)
+    places = (shares[..., None] * spots).sum(dim=2)
+    margins, relative = _telling(votes)
+    worth = (3 * margins).clamp(max=1) * relative * ~is_known[:, None]
+    return Marks(pad(places, (0, 2)), votes.argmax(dim=-1), worth)
 
-        def choose(situation: Situation) -> Choice:
-            choice, known = policy.decide(situation, observer)
-            facts.extend([] if known is None else [known])
-            return replace(choice, scores=None)  # which would hold every step's map in memory
 
-        with torch.no_grad():
-            played = rollout(observer, policy, batch, policy.steps, choose)
-        log_beliefs = torch.stack(list(map(observer.log_belief, played.states[1:])), dim=1)
-        gains = information_gain(log_beliefs[:, 1:], log_beliefs[:, :-1]).detach().clamp(min=0)
-        parents = batch.labels.new_tensor(policy.pyramid.parents(played.positions.cpu().numpy()))[:, 1:] - 1
-        for step in reversed(range(gains.shape[1])):  # a read is worth what the reads under it gain
-            gains.scatter_add_(
-                1, parents[:, step, None].clamp(min=0), gains[:, step, None] * (parents[:, step, None] >= 0)
-            )
-        # Poisson's loss is least at the mean, which is what a gain map promises. Weights that depend only on
-        # the prediction keep that, and give small gains a say.
-        log_nats = policy.log_gain(torch.stack(facts, dim=1))
-        weights = (log_nats.detach().exp() + 1e-3).rsqrt()
-        terms = {
-            "cross_entropy": nll_loss(log_beliefs.mT, batch.labels[:, None].expand(-1, policy.steps)),
-            "gain_error": (poisson_nll_loss(log_nats, gains, reduction="none") * weights).mean(),
-        }
-        return Loss(terms["cross_entropy"] + terms["gain_error"], terms)
+def _logits(batch: Batch, level: Level, toned: Tensor) -> Tensor:
+    """(batch, views, cells, classes), of views (batch, views, side, side, channels)."""
+    if not level.sees_whole:
+        return level.network.of_toned(toned.flatten(0, 1)).flatten(1, 2).unflatten(0, toned.shape[:2])
+    # In a whole scene it will meet few borders, so the views are joined, in an order that tells nothing.
+    order = batch.uniform(toned.shape[1]).argsort(dim=1)[..., None, None]
+    joined = toned.take_along_dim(order[..., None], dim=1).transpose(1, 2).flatten(2, 3).flatten(0, 1)
+    logits = level.network.of_toned(joined[None])[0].unflatten(1, (toned.shape[1], -1))
+    logits = logits.unflatten(0, (len(toned), -1)).transpose(1, 2).flatten(2, 3)
+    return logits.take_along_dim(order.argsort(dim=1), dim=1)
+
+
+def _parts(batch: Batch, level: Level, marks: Marks, is_known: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Each scene's pixels at a level, and their corner. Of a known scene, a part has decoys enough."""
+    shapes = torch.from_numpy(-(-batch.sizes >> level.level))
+    parts = shapes.clamp(max=_MINED_SIDE).where(is_known.cpu()[:, None], shapes)
+    around = (marks.drawn(batch, 1)[:, 0].cpu() / 2**level.level - batch.uniform(2).cpu() * parts).long()
+    corners = around.clamp(min=0).minimum(shapes - parts)
+    positions = pad(corners, (1, 0), value=level.level)[:, None]
+    pictures = batch.windows(positions, tuple(parts.amax(dim=0).tolist()))[:, 0]
+    rows = zip(pictures, corners, parts.tolist(), strict=True)
+    return [(picture[:height, :width], corner) for picture, corner, (height, width) in rows]
+
+
+@torch.no_grad()
+def _peaks(level: Level, picture: Tensor, corner: Tensor, count: int) -> Tensor:
+    scores = in_tiles(level.network, picture, level.network.cell).logsumexp(dim=-1)
+    return _best(scores, corner, level.network.cell, level, count)
+
+
+def _best(scores: Tensor, corner: Tensor, cell: int, level: Level, count: int) -> Tensor:
+    """The places (count, 2) of a map's best scores (rows, columns), which are `cell` pixels apart."""
+    places = (corner.to(scores) + cell * lattice(len(scores), scores.shape[1], scores)) * 2**level.level
+    return places[best_apart(scores.flatten(), places, count, 3 * level.reach)]
+
+
+def _salience(picture: Tensor) -> Tensor:
+    """How far (height, width) each small spot departs from its surroundings."""
+    spot, surroundings = (
+        avg_pool2d(picture.permute(2, 0, 1), side, 1, side // 2, count_include_pad=False) for side in (3, 9)
+    )
+    return (spot - surroundings).square().sum(dim=0)

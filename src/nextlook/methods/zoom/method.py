@@ -2,57 +2,123 @@
 
 from typing import Any
 
-from torch import nn
+import numpy as np
+import torch
+from torch import Tensor, nn
 
 from nextlook.core.pyramid import Pyramid
 from nextlook.core.space import Space
-from nextlook.methods.base import Method, Stage, Workload
-from nextlook.methods.layout import LayoutOptions, Preset, Survey
-from nextlook.methods.zoom.losses import NatsLoss, SearchLoss
-from nextlook.methods.zoom.observer import VotingObserver
-from nextlook.methods.zoom.policy import Descent
-from nextlook.methods.zoom.settings import ZoomSettings, preset, pyramid_for
+from nextlook.methods.batch import rollout
+from nextlook.methods.layout import LayoutOptions, Survey
+from nextlook.methods.lessons import Allowance, Lessons
+from nextlook.methods.zoom.descent import Descent, SearchObserver
+from nextlook.methods.zoom.learner import EvidenceLearner, EvidenceObserver
+from nextlook.methods.zoom.losses import Level
+from nextlook.methods.zoom.networks import in_tiles
+from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for
+from nextlook.portable.search import Search, Seen
+from nextlook.portable.units import Array
 from nextlook.sensors.pyramid import PyramidSensor
 
-NATS_RATE = 7.5  # a multiple of the learning rate, for a short stage with few parameters
+_OVERVIEW_VIEW = 16  # the side of the pieces of an overview at 1/8 that teach its map; twice that at 1/4
 
 
-class Zoom(Method):
-    settings_class = ZoomSettings
+def levels_of(method: EvidenceLearner, pyramid: Pyramid) -> list[Level]:
+    """With new networks: a map for each level but the finest, which has the reader.
+
+    Evidence is a speck in a map's pixels, so those are enlarged. The reader has a third stage, for context.
+    """
+    *upper, finest = pyramid.levels
+    reach = max(pyramid.patch, 32) / 6  # never much less than the 8 pixels between two places
+    maps = [
+        Level(
+            method.detector(stages=2, zoom=2, cell=pyramid.cell(depth)),
+            level,
+            pyramid.patch if depth else _OVERVIEW_VIEW * min(2, pyramid.cell(0)),
+            reach * 2 ** pyramid.levels[depth + 1],
+            sees_whole=depth == 0,
+        )
+        for depth, level in enumerate(upper)
+    ]
+    reader = method.detector(stages=3, zoom=1, cell=8)
+    return [*maps, Level(reader, finest, pyramid.patch, reach * 2**finest)]
+
+
+def levels_to_keep(pyramid: Pyramid) -> tuple[int, ...]:
+    """Views of an overview are made from the level under it."""
+    return tuple(sorted({*pyramid.levels, pyramid.levels[0] - 1}, reverse=True))
+
+
+class ZoomObserver(EvidenceObserver, SearchObserver):
+    runner = "nextlook.portable.zoom_runner"
+
+    def __init__(self, levels: list[Level], settings: ZoomSettings, classes: int, steps: int) -> None:
+        super().__init__(levels, classes)
+        self._layout = tuple(level.level for level in levels), levels[-1].side, steps
+        self._stopping = settings.sure, settings.spare_gain
+
+    @property
+    def search(self) -> Search:
+        return Search(*self._layout, *self._stopping, self.numbers.tally, self.numbers.gain.cpu().numpy())
+
+    def logits(self, depth: int, pixels: Tensor) -> Tensor:
+        network = self.levels[depth].network
+        return network(pixels) if depth else in_tiles(network, pixels[0], network.cell)[None]
+
+    def exported(self) -> tuple[list[tuple[nn.Module, int]], dict[str, Any]]:
+        numbers = {name: values.tolist() for name, values in self.numbers.state_dict().items()}
+        return [(level.network, level.side) for level in self.levels], {
+            "nextlook_export": 2,
+            "tally": numbers,
+        }
+
+
+class Zoom(EvidenceLearner):
     space_class = Pyramid
-    owns_backbone = takes_boxes = True
 
-    settings: ZoomSettings
     sensor: PyramidSensor
-    observer: VotingObserver
-    policy: Descent
-
-    @classmethod
-    def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:
-        return preset(workload)
+    observer: ZoomObserver
 
     @classmethod
     def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
         return pyramid_for(options, survey)
 
-    def build(self) -> None:
-        self.observer = VotingObserver(self.sensor, self.settings, self.classes)
-        self.policy = Descent(self.sensor, self.settings, self.steps)
+    @classmethod
+    def levels_read(cls, space: Space) -> tuple[int, ...]:
+        return levels_to_keep(Pyramid.model_validate(space))
 
-    def stages(self) -> list[Stage]:
-        observer, policy = self.observer, self.policy
-        return [
-            Stage(
-                "search",
-                SearchLoss(observer, policy, self.settings),
-                self,
-                share=1 - self.settings.nats_share,
-            ),
-            Stage(
-                "nats",
-                NatsLoss(observer, policy),
-                nn.ModuleList([observer.tally, policy.scale]),
-                rate=NATS_RATE,
-                judged_steps=slice(-1, None),
-            ),
-        ]
+    def build(self) -> None:
+        levels = levels_of(self, self.sensor.space)
+        self.observer, self.policy = ZoomObserver(levels, self.settings, self.classes, self.steps), Descent()
+
+    @torch.no_grad()
+    def conclude(self, validation: Lessons, training: Lessons, allowance: Allowance) -> None:
+        """The maps alone decide where it reads, so the same episodes serve for any beliefs and gains."""
+        episodes = []
+        for batch in self.held_out(validation, allowance):
+            seen = self.observer.seen(rollout(self.observer, self.policy, batch, self.steps).states[-1])[0]
+            episodes.append([_first_reads(seen, count) for count in range(1, self.steps + 1)])
+        if not episodes:
+            return
+        terms = np.array([list(map(self.observer.search.terms, episode)) for episode in episodes])
+        self.tally.fit_beliefs(terms, validation.labels[: len(terms)].numpy())
+        search, facts = self.observer.search, list[list[Array]]()
+        for episode, size in zip(episodes, validation.sizes, strict=False):
+            allowance.show("Fitting the gains", len(facts) / len(episodes))
+            facts.append([search.next(seen, size).facts for seen in episode[:-1]])
+        parents = self.sensor.space.parents(np.array([episode[-1].positions for episode in episodes]))
+        nats = realised_gains(search.tally.log_belief(terms), parents)
+        self.tally.fit_gains(np.concatenate(facts), nats.ravel())
+
+
+def realised_gains(log_beliefs: Array, parents: Array) -> Array:
+    """(scenes, steps − 1), from beliefs (scenes, steps, classes). A read is worth the reads under it too."""
+    gains = (np.exp(log_beliefs) * np.diff(log_beliefs, axis=1, prepend=log_beliefs[:, :1])).sum(axis=-1)
+    for step in reversed(range(gains.shape[1])):
+        rows = np.flatnonzero(parents[:, step] >= 0)
+        gains[rows, parents[rows, step]] += gains[rows, step]
+    return gains[:, 1:].clip(min=0)
+
+
+def _first_reads(seen: Seen, count: int) -> Seen:
+    return Seen(seen.positions[:count], seen.votes[:count], seen.overview, seen.children[:count])

@@ -1,122 +1,136 @@
-"""The networks of `zoom`. Pixels come normalised, as (n, height, width, channels)."""
+"""The one network of `zoom` and its baselines. Pixels come normalised, as (n, height, width, channels)."""
 
-from typing import cast
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, layer_norm, pad, pixel_shuffle
+from torch.nn.functional import avg_pool2d, interpolate, layer_norm, silu
 
 from nextlook.core.interfaces import Sensor
-from nextlook.nn.layers import channels_last
-from nextlook.sensors.pyramid import PyramidSensor
+from nextlook.nn.resnet import ResNet
 
-MARGIN = 5  # what a map's unpadded convolutions lose on each side
-BARRED = -1e4  # a logit
-
-_FLOOR = 8  # deviations by which black may lie below the darkest training pixel
+_STRIDE = 8  # of the trunk's second stage
+_TILE, _MARGIN = 1024, 32  # pixels, in which a large picture is taken
+_HIDDEN = 64
+_RARE = -7.0  # the log-odds of evidence at a place, before training
 
 
 class Tone(nn.Module):
-    """A logarithm, so that shade is only a shift, and sparse bright things stay in range."""
+    """Nearly a logarithm, so that shade is only a shift, and sparse things stay in a photograph's range."""
 
-    black: Tensor  # (channels,), normalised
+    mean: Tensor  # (channels,), above black, in deviations
 
     def __init__(self, sensor: Sensor) -> None:
         super().__init__()
         units = sensor.preprocessing
-        darkest, mean, deviation = map(
-            torch.tensor, (units.darkest or units.mean, units.mean, units.deviation)
+        self.register_buffer(
+            "mean", torch.tensor(units.mean) / torch.tensor(units.deviation), persistent=False
         )
-        # Zero, unless the pixels go below it, or all lie so far above it that a logarithm would flatten them.
-        black = ((darkest - _FLOOR * deviation).clamp(min=0).minimum(darkest) - mean) / deviation
-        self.register_buffer("black", black.clamp(max=0), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(n, channels, height, width), stored channels last."""
-        black = self.black.expand(
-            pixels.shape[-2], -1
-        ).flatten()  # whole rows at a time, which is several times faster
-        above = pixels.flatten(-2) - black
-        # Mirrored below black, so that what is darker than anything in training still shows.
-        toned = above.abs().add_(0.1).mul_(10).log_().mul_(above.sign()).sub_((1 - 10 * black).log())
-        toned = toned.view(pixels.shape)
-        if (channels := pixels.shape[-1]) > 1:
-            # Bands are much alike, and their small differences would otherwise take long to learn.
-            toned = toned @ (4 * torch.eye(channels, device=pixels.device) - 3 / channels)
-        return toned.permute(0, 3, 1, 2)
+        logs = (2 * (pixels + self.mean)).asinh() - (2 * self.mean).asinh()
+        return 2 * (logs * self.mean.abs().clamp(min=1) / 2).asinh()
 
 
-def _rectified(layer: nn.Conv2d) -> list[nn.Module]:
-    nn.init.kaiming_normal_(layer.weight)
-    assert layer.bias is not None
-    nn.init.zeros_(layer.bias)
-    return [channels_last(layer), nn.ReLU(inplace=True)]
+class Detector(nn.Module):
+    """Gives each class's log-odds (n, rows, columns, classes) that its evidence lies at a place.
 
+    Places are `cell` pixels apart, from the top left corner. Pictures are first enlarged `zoom` times.
+    """
 
-class MapNet(nn.Module):
-    """A convolutional map: the logit that evidence lies at each pixel's top left corner."""
+    barred: Tensor  # (classes,), added to the logits
+    is_mixed = False  # whether its trunk computes in bfloat16
 
-    def __init__(self, sensor: Sensor, width: int, of_patch: bool) -> None:
+    def __init__(
+        self, sensor: Sensor, width: int, classes: int, *, stages: int, zoom: int, cell: int
+    ) -> None:
         super().__init__()
-        self.tone = Tone(sensor)
-        self.trunk = nn.Sequential(
-            *_rectified(nn.Conv2d(sensor.channels, width, 4, 2)),
-            *_rectified(nn.Conv2d(width, width, 3)),
-            *_rectified(nn.Conv2d(width, width, 3)),
+        self.zoom, self.cell = zoom, cell
+        self.tone, self.trunk = Tone(sensor), ResNet(sensor.channels, width, stages)
+        self.laterals = nn.ModuleList(
+            nn.Conv2d(wide, _HIDDEN, 3 if depth == 0 else 1, padding="same")
+            for depth, wide in enumerate(self.trunk.widths[1:])
         )
-        self.local = channels_last(nn.Conv2d(width, 4, 1))
-        assert self.local.bias is not None
-        nn.init.constant_(self.local.bias, -4.0)
-        # A cell sees only 12 pixels, but a cue anywhere in a patch can raise or rule out all its children.
-        self.overall = nn.Linear(width, 1) if of_patch else None
+        self.head = nn.Linear(_HIDDEN, classes)
+        nn.init.constant_(self.head.bias, _RARE)
+        self.register_buffer("barred", torch.zeros(classes))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, pixels: Tensor, padded: bool = True) -> Tensor:
-        """(n, height, width), or unless `padded`, without `MARGIN` on each side."""
-        _, height, width, _ = pixels.shape
-        if padded:
-            pixels = pad(pixels, (0, 0, MARGIN, MARGIN + width % 2, MARGIN, MARGIN + height % 2))
-        first, rest = cast(nn.Conv2d, self.trunk[0]), self.trunk[1:]
-        # The first kernels pass only a tenth of the local mean, which would drown the detail.
-        kernels = first.weight - 0.9 * first.weight.mean((2, 3), keepdim=True)
-        features = rest(conv2d(self.tone(pixels), kernels, first.bias, first.stride))
-        logits = pixel_shuffle(self.local(features), 2)[:, 0]
-        logits = logits[:, :height, :width] if padded else logits
-        return logits if self.overall is None else logits + self.overall(features.amax((2, 3)))[..., None]
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.of_toned(self.tone(pixels))
 
-
-class Reader(nn.Module):
-    """Patches to logits (n, classes + 1): that a patch holds evidence for each class or, last, for none."""
-
-    offsets: Tensor
-
-    def __init__(self, sensor: PyramidSensor, width: int, classes: int, empty_class: int) -> None:
-        super().__init__()
-        self.tone = Tone(sensor)
-        self.trunk = nn.Sequential(
-            *_rectified(nn.Conv2d(sensor.channels, width, 4, 2, 1)),
-            *_rectified(nn.Conv2d(width, width, 3, 2, 1)),
-            *_rectified(nn.Conv2d(width, width, 3, 1, 1)),
-            *_rectified(nn.Conv2d(width, 2 * width, 3, 2, 1)),
-            *_rectified(nn.Conv2d(2 * width, 2 * width, 3, 1, 1)),
+    def of_toned(self, pixels: Tensor) -> Tensor:
+        first, *deeper = (
+            lateral(_normalised(features))
+            for lateral, features in zip(self.laterals, self._stages(pixels), strict=True)
         )
-        self.head = nn.Linear(2 * width, classes + 1)
-        self.encode = sensor.encode if sensor.backbone_features else None
-        if features := sensor.backbone_features:
-            self.backbone_head = nn.Sequential(nn.LayerNorm(features), nn.Linear(features, classes + 1))
-        # Most patches hold nothing, and none holds evidence for the class of empty scenes.
-        offsets = [BARRED * (index == empty_class) for index in range(classes)] + [2.0]
-        self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
+        for features in deeper:
+            first = first + interpolate(features, first.shape[2:], mode="bilinear")
+        if (finer := _STRIDE // (self.zoom * self.cell)) > 1:
+            first = interpolate(first, scale_factor=finer, mode="bilinear")
+        return self.head(silu(first.permute(0, 2, 3, 1))) + self.barred
 
-    def forward(self, patches: Tensor, encoded: int | None = None) -> Tensor:
-        """If `encoded` is given, only that many of the first patches go through a backbone."""
-        toned = self.tone(patches)
-        # A tenth of the mean stays, for classes that differ in colour.
-        centred = toned - 0.9 * toned.mean((2, 3), keepdim=True)
-        contrast = centred / (centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.1)
-        features = self.trunk(contrast).amax((2, 3))
-        # With the usual tiny eps, a blank patch's gradients would drown all the others'.
-        logits = self.head(layer_norm(features, features.shape[1:], eps=0.1)) + self.offsets
-        if self.encode is None:
-            return logits
-        added = self.backbone_head(self.encode(patches[:encoded]))
-        return logits + pad(added, (0, 0, 0, len(logits) - len(added)))
+    @property
+    def feature_cell(self) -> int:
+        return 2 * _STRIDE // self.zoom
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """The second and third stages' (n, rows, columns, features), `feature_cell` pixels apart."""
+        second, third = self._stages(self.tone(pixels))
+        return torch.cat([avg_pool2d(second, 3, 2, 1), third], dim=1).permute(0, 2, 3, 1)
+
+    def bar(self, empty_class: int | None) -> None:
+        """No place holds evidence for the class of empty scenes."""
+        self.barred.zero_()
+        if empty_class is not None:
+            self.barred[empty_class] = -1e4
+
+    def _stages(self, pixels: Tensor) -> list[Tensor]:
+        pictures = pixels.permute(0, 3, 1, 2)
+        if self.zoom > 1:
+            pictures = interpolate(pictures, scale_factor=self.zoom, mode="bilinear")
+        with torch.autocast(pixels.device.type, torch.bfloat16) if self.is_mixed else nullcontext():
+            stages = self.trunk(pictures.contiguous(memory_format=torch.channels_last))
+        return [features.float() for features in stages[1:]]
+
+
+def _normalised(features: Tensor) -> Tensor:
+    """At each place of (n, features, rows, columns). A tiny eps would magnify a blank place's noise."""
+    return layer_norm(features.permute(0, 2, 3, 1), features.shape[1:2], eps=1e-2).permute(0, 3, 1, 2)
+
+
+def in_tiles(network: Callable[[Tensor], Tensor], picture: Tensor, cell: int) -> Tensor:
+    """A network's map (rows, columns, ...) of a picture (height, width, channels), in bounded memory."""
+
+    def cuts(side: int) -> list[tuple[slice, slice]]:
+        """For each tile, its pixels with their margins, and its own cells among those."""
+        step = _MARGIN * math.ceil(side / math.ceil(side / _TILE) / _MARGIN)
+        starts = [(start, max(0, start - _MARGIN), min(side, start + step)) for start in range(0, side, step)]
+        return [
+            (slice(first, end + _MARGIN), slice((start - first) // cell, math.ceil((end - first) / cell)))
+            for start, first, end in starts
+        ]
+
+    strips = [
+        [network(picture[None, down, across])[0, rows, columns] for across, columns in cuts(picture.shape[1])]
+        for down, rows in cuts(len(picture))
+    ]
+    return torch.cat([torch.cat(strip, dim=1) for strip in strips])
+
+
+@contextmanager
+def fastest_products(networks: list[Detector], is_wanted: bool) -> Iterator[None]:
+    """Inside, their trunks compute in bfloat16 if the hardware has it. Emulated, it is slower."""
+    if (device := networks[0].barred.device.type) == "cuda":
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        is_native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    for network in networks:
+        network.is_mixed = is_wanted and is_native
+    try:
+        yield
+    finally:
+        for network in networks:
+            network.is_mixed = False

@@ -10,43 +10,48 @@ from nextlook.core.pyramid import Pyramid
 from nextlook.errors import UsageError
 from nextlook.methods.base import Settings, Workload
 from nextlook.methods.layout import LayoutOptions, Survey
+from nextlook.nn.resnet import WIDTH
 
-_OVERVIEW_SIDE = 288  # at most, for the median scene
-_LARGEST_OVERVIEW = 1_024
-_PATCH, _PATCH_FOR_BACKBONE = 32, 48  # a pretrained network knows whole things, not their parts
-_LARGEST_EVIDENCE = 64  # pixels across, at the finest level
-_PATCHES, _PATCHES_TO_SEARCH, _PATCHES_FOR_BACKBONE = 22, 32, 30
-_PATCHES_A_LEVEL = 16
-_ENOUGH_BOXES = 10  # a class, to start without novelty
+_OVERVIEW_SIDE, _LARGEST_OVERVIEW = 288, 1_024  # at most: of the median scene, and of any
+_LONGEST_WITHOUT_BOXES = 2_048  # the median scene's side at the finest level, if only labels teach
+_PATCHES = 32, 48, 64  # their sides
+# The pixels of an episode's patches: to name a thing, to rule one out, and as a share of the median scene.
+_TO_NAME, _TO_RULE_OUT, _SHARE = 23_040, 32_768, 0.01
+_READS = 8, 48  # the fewest patches for each level under the overview, and the most in all
 
 
 class ZoomSettings(Settings):
     levels: tuple[NonNegativeInt, ...] = ()  # from the overview's; by default from the data
-    empty_class: int = Field(default=-1, ge=-1)  # −1 for none
-    width: PositiveInt = 32
-    novel_places: PositiveInt = 20
-    places: PositiveInt = 12
-    novelty_share: float = Field(default=0.4, ge=0, le=1)
+    empty_class: int | None = Field(default=None, ge=-1)  # −1 for none; by default from the data
+    flip: bool | None = None  # type: ignore[assignment]
+    turn: bool | None = None  # type: ignore[assignment]
+    width: PositiveInt = WIDTH
+    places: PositiveInt = 6
     distortion: float = Field(default=1.0, ge=0, le=2)
-    pasting: float = Field(default=0.5, ge=0, le=1)
-    nats_share: float = Field(default=0.1, gt=0, lt=1)
+    head_rate: float = Field(default=1.0, gt=0)  # a multiple of the learning rate, for the new layers
+    mixed: bool = False  # whether to train in bfloat16, where the hardware has it
     sure: float = Field(default=0.95, gt=0, le=1)
     spare_gain: NonNegativeFloat = 0.02
 
 
+def is_pretrained(backbone: object, width: int) -> bool:
+    """There are no published weights of another width, so to ask for one is to start from scratch."""
+    return width == WIDTH if backbone is None else backbone != "none"
+
+
 def preset(workload: Workload) -> dict[str, Any]:
-    is_deep = isinstance(workload.space, Pyramid) and len(workload.space.levels) > 2
     return {
-        "batch_size": 8 if is_deep else 16,  # each level's map adds to the time that a scene takes
-        "learning_rate": 4e-3,
+        "batch_size": 8,
         "gradient_norm": 1.0,
         "shift": 0,
-        "validate_every": 5,
-        "empty_class": -1 if workload.empty_class is None else workload.empty_class,
-        **({"places": 8} if is_deep else {}),
-        # A backbone learns from few steps, and so can afford to look harder in each.
-        **({"novel_places": 32} if workload.has_backbone else {}),
-        **({"novelty_share": 0} if len(workload.survey.boxes) >= _ENOUGH_BOXES * workload.classes else {}),
+        "balance": 1.0,
+        "empty_class": workload.empty_class,
+        "mixed": workload.minutes is not None,  # a budget in epochs promises the same weights anywhere
+        **(
+            {"learning_rate": 6e-4, "head_rate": 5}
+            if is_pretrained(workload.backbone, workload.given.get("width", WIDTH))
+            else {"learning_rate": 4e-3, "width": 24}
+        ),
     }
 
 
@@ -56,25 +61,30 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
         options.sensor != "patch"
     ):
         raise UsageError(f"A pyramid has no --{given[0]}. Set --glimpse, --steps, or 'levels' in --config.")
-    if options.steps == 1:
-        raise UsageError("The first step of `zoom` is its overview, so it needs --steps 2 or more.")
-    levels = options.settings.get("levels") or _levels(survey)
-    patch = options.glimpse or (_PATCH_FOR_BACKBONE if options.backbone else _PATCH)
-    pyramid = Pyramid.parse({"levels": levels, "patch": patch})
+    evidence = float(np.median([min(box.height, box.width) for box in survey.boxes] or [0]))
+    levels = options.settings.get("levels") or _levels(survey, evidence)
+    pyramid = Pyramid.parse({"levels": levels, "patch": options.glimpse or _PATCHES[1]})
     if len(pyramid.levels) < 2:
         raise UsageError("'levels' needs the overview's and at least one more, such as [3, 0].")
-    # To rule a thing out, or to descend far, takes more reads. A small scene is never read twice over.
-    patches = _PATCHES_TO_SEARCH if survey.empty_class else _PATCHES
-    patches = _PATCHES_FOR_BACKBONE if options.backbone else patches
-    patches = max(patches, _PATCHES_A_LEVEL * (len(pyramid.levels) - 1))
-    tiles = np.median(survey.sizes, axis=0).prod() / (pyramid.patch << pyramid.levels[-1]) ** 2
-    return pyramid, options.steps or 1 + max(2, min(patches, int(tiles / 2)))
+    if (options.steps or math.inf) < (fewest := len(pyramid.levels)):
+        raise UsageError(f"`zoom` reads each of its levels in turn, so it needs --steps {fewest} or more.")
+    if evidence and not options.glimpse:  # the smallest that holds the median box, with some surroundings
+        fitting = (side for side in _PATCHES if side << pyramid.levels[-1] >= 1.1 * evidence)
+        pyramid = Pyramid(levels=pyramid.levels, patch=next(fitting, _PATCHES[-1]))
+    pixels = np.median(survey.sizes, axis=0).prod()
+    least = _TO_RULE_OUT if survey.empty_class or survey.classes == 2 else _TO_NAME
+    patches = max(least, _SHARE * pixels) // pyramid.patch**2
+    patches = min(max(patches, _READS[0] * (len(pyramid.levels) - 1)), _READS[1])
+    tiles = pixels / (pyramid.patch << pyramid.levels[-1]) ** 2  # a small scene is never read twice over
+    return pyramid, options.steps or 1 + max(len(pyramid.levels), int(min(patches, tiles / 2)))
 
 
-def _levels(survey: Survey) -> list[int]:
+def _levels(survey: Survey, evidence: float) -> list[int]:
+    """`evidence` is the median box's shorter side, or 0."""
     longest = np.max(survey.sizes, axis=1)
     shrinking = max(np.median(longest) / _OVERVIEW_SIDE, longest.max() / _LARGEST_OVERVIEW)
-    top = max(1, math.ceil(math.log2(shrinking)))
-    evidence = np.median([min(box.height, box.width) for box in survey.boxes] or [1])
-    finest = min(top - 1, max(0, math.ceil(math.log2(evidence / _LARGEST_EVIDENCE))))
+    top = max(2, math.ceil(math.log2(shrinking)))
+    # Labels can only point to what shows in a scan that training has time for.
+    excess = evidence / _PATCHES[-1] if evidence else np.median(longest) / _LONGEST_WITHOUT_BOXES
+    finest = min(top - 1, max(0, math.ceil(math.log2(excess))))
     return [top, *reversed(range(finest, max(finest + 1, top - 1), 2))]

@@ -1,19 +1,16 @@
-"""Training's distorted views of a scene, and how near they come to its boxes.
+"""Training's distorted views of a scene, and the marks that say where its evidence is.
 
 A *place* (..., 2) is a point in the scene's own pixels, and a box (..., 4) is a top, left, height and width.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
 from nextlook.methods.batch import Batch
-from nextlook.methods.zoom.settings import ZoomSettings
-
-_SLACK = 6  # pixels by which a chosen patch may miss the centre of its evidence
 
 
 def signed(batch: Batch, *shape: int) -> Tensor:
@@ -21,99 +18,116 @@ def signed(batch: Batch, *shape: int) -> Tensor:
     return 2 * batch.uniform(*shape) - 1
 
 
-def lattice(side: int, step: int, like: Tensor) -> Tensor:
-    """Points (n, 2) of a square, row by row, counted from its centre."""
-    line = torch.arange(0, side, step).to(like) - side / 2
-    return torch.cartesian_prod(line, line)
+def lattice(rows: int, columns: int, like: Tensor) -> Tensor:
+    """Each cell's row and column (rows × columns, 2)."""
+    return torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).to(like)
+
+
+def windows_around(batch: Batch, places: Tensor, level: int, side: int) -> tuple[Tensor, Tensor]:
+    """Pixels (batch, n, side, side, channels) at a level, and the places (batch, n, 2) of their corners."""
+    corners = (places / 2**level).round().long() - side // 2
+    return batch.windows(pad(corners, (1, 0), value=level), (side, side)), corners * 2**level
+
+
+def best_apart(scores: Tensor, places: Tensor, count: int, reach: float) -> Tensor:
+    """The indices (..., count) of the best scores (..., n) whose places (..., n, 2) lie apart."""
+    chosen = []
+    for _ in range(count):
+        chosen.append(scores.argmax(dim=-1, keepdim=True))
+        apart = (places - places.take_along_dim(chosen[-1][..., None], dim=-2)).abs()
+        scores = scores.masked_fill(torch.maximum(*apart.unbind(-1)) <= reach, -math.inf)
+    return torch.cat(chosen, dim=-1)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Where evidence is known or believed to be. A slot that a scene does not use has no worth."""
+
+    boxes: Tensor  # (batch, n, 4)
+    classes: Tensor  # (batch, n)
+    worth: Tensor  # (batch, n), from 0 to 1
+
+    def __add__(self, other: "Marks") -> "Marks":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Marks(*(torch.cat(pair, dim=1) for pair in pairs))
+
+    def drawn(self, batch: Batch, count: int) -> Tensor:
+        """Places (batch, count, 2) on the midlines of marks, chosen by worth, or else anywhere."""
+        totals = self.worth.cumsum(dim=1)
+        slots = torch.searchsorted(totals, batch.uniform(count) * totals[:, -1:], right=True)
+        boxes = self.boxes.take_along_dim(slots.clamp(max=totals.shape[1] - 1)[..., None], dim=1)
+        corners, sides = boxes.split(2, dim=-1)
+        inside = corners + (sides + signed(batch, count, 2) * (sides - sides.amin(dim=-1, keepdim=True))) / 2
+        return inside.where(
+            totals[:, -1:, None] > 0, batch.uniform(count, 2) * boxes.new_tensor(batch.sizes)[:, None]
+        )
+
+    def log_closeness(self, places: Tensor, reach: float) -> Tensor:
+        """(batch, points, n): the log of a Gaussian around each mark, at places (batch, points, 2)."""
+        corners, sides = self.boxes[:, None].split(2, dim=-1)
+        short = sides.amin(dim=-1, keepdim=True)
+        # Anywhere along a long box, such as a crack's, will do.
+        apart = ((places[:, :, None] - corners - sides / 2).abs() - (sides - short) / 2).clamp(min=0)
+        down, across = (apart / (short / 4).clamp(min=reach)).square().unbind(-1)
+        return (-0.5 * (down + across)).clamp(min=-30).masked_fill(self.worth[:, None] == 0, -30)
 
 
 @dataclass(frozen=True)
 class Views:
-    """Squares that are a little scaled, sheared and relit, and perhaps mirrored or turned."""
+    """Squares that are a little scaled and sheared, and perhaps mirrored."""
 
     pixels: Tensor  # (batch, n, side, side, channels)
     places: Tensor  # (batch, n, 2), of their centres
     warps: Tensor  # (batch, n, 2, 2), from an offset in a view to one in the scene
-    level: int
 
     @classmethod
     def at(
-        cls,
-        batch: Batch,
-        places: Tensor,
-        level: int,
-        source: int,
-        side: int,
-        settings: ZoomSettings,
-        black: Tensor,
+        cls, batch: Batch, places: Tensor, level: int, source: int, side: int, distortion: float
     ) -> "Views":
         """At `level`, made from the pixels of `source`, which is that level or the next finer."""
-        amount, count = settings.distortion, places.shape[1]
-        fine = side << (level - source)
-        wide = fine * 3 // 2
-        corners = (places / 2**source).round().long() - wide // 2
-        pixels = batch.windows(pad(corners, (1, 0), value=source), (wide, wide)).flatten(0, 1)
-        warps = torch.eye(2).to(places) + 0.1 * amount * signed(batch, count, 2, 2)
-        warps = warps * (0.25 * amount * signed(batch, count, 1, 1)).exp()
-        if settings.flip:
-            warps[..., 1] *= signed(batch, count, 1).sign()
-        if settings.turn:
-            angles = (4 * batch.uniform(count)).floor() * math.pi / 2
-            cos, sin = angles.cos().round(), angles.sin().round()
-            warps = warps @ torch.stack([cos, -sin, sin, cos], dim=-1).unflatten(-1, (2, 2))
-        rest = places / 2**source - corners - wide // 2
-        # grid_sample takes x before y.
-        offsets = (lattice(fine, 1, places) + 0.5) @ warps.flip(-2).mT + rest.flip(-1)[:, :, None]
-        grid = offsets.view(-1, fine, fine, 2) * (2 / wide)
-        pixels = grid_sample(pixels.permute(0, 3, 1, 2), grid, padding_mode="border", align_corners=False)
-        pixels = avg_pool2d(pixels, 2) if source < level else pixels
-        light = 0.4 * signed(batch, count, 1) + 0.1 * signed(batch, count, pixels.shape[1])
-        light = amount * light
-        if settings.jitter:  # a whole scene's, as a stain's or a lamp's would be
-            light = light + settings.jitter * (signed(batch, 1, 1) + 0.4 * signed(batch, 1, pixels.shape[1]))
-        gains, black = light.exp().flatten(0, 1)[..., None, None], black[:, None, None]
-        relit = torch.addcmul(black * (1 - gains), pixels, gains).permute(0, 2, 3, 1).contiguous()
-        return cls(relit.unflatten(0, (-1, count)), places, warps * 2**level, level)
+        count, fine = places.shape[1], side << (level - source)
+        pixels, corners = windows_around(batch, places, source, wide := fine * 3 // 2)
+        warps = _warps(batch, count, distortion)
+        offsets = (lattice(fine, fine, places) + 0.5 - fine / 2) @ warps.mT
+        inside = ((places - corners) / 2**source)[:, :, None] + offsets
+        grid = (2 * inside / wide - 1).flip(-1).view(-1, fine, fine, 2)  # grid_sample takes x before y
+        pictures = pixels.flatten(0, 1).permute(0, 3, 1, 2)
+        pictures = grid_sample(pictures, grid, padding_mode="border", align_corners=False)
+        pictures = avg_pool2d(pictures, 2) if source < level else pictures
+        return cls(pictures.permute(0, 2, 3, 1).unflatten(0, (-1, count)), places, warps * 2**level)
 
-    def spots(self, offsets: Tensor) -> Tensor:
-        """The places (batch, n, points, 2) of offsets (points, 2) from each view's centre."""
+    def spots(self, cell: int) -> Tensor:
+        """The places (batch, n, cells, 2) that lie `cell` pixels apart in each view, from its corner."""
+        side = self.pixels.shape[2]
+        offsets = cell * lattice(side // cell, side // cell, self.places) - side / 2
         return self.places[:, :, None] + offsets @ self.warps.mT
 
-    def pasted(self, batch: Batch, count: int, share: float) -> "Views":
-        """That share of the first `count` keep only what is in a box, over another scene's last views."""
-        side = self.pixels.shape[2]
-        inside = (
-            self.spots(lattice(side, 1, self.places) + 0.5)[:, :count, :, None]
-            - batch.boxes[:, None, None, :, :2]
-        )
-        depth = inside.minimum(batch.boxes[:, None, None, :, 2:] - inside).amin(dim=-1)
-        depth = depth.nan_to_num(-math.inf).amax(dim=-1) / 2**self.level  # (batch, count, pixels)
-        # A box too small to see at this level is found by its surroundings, which must stay.
-        is_chosen = (depth.amax(dim=-1, keepdim=True) > 0.75) & (batch.uniform(count, 1) < share)
-        outside = ((0.5 - depth).clamp(0, 1) * is_chosen).view(-1, count, side, side, 1)
-        mixed = self.pixels[:, :count].lerp(self.pixels[:, -count:].roll(1, 0), outside)
-        return replace(self, pixels=torch.cat([mixed, self.pixels[:, count:]], dim=1))
+
+def relit(batch: Batch, toned: Tensor, amount: float) -> Tensor:
+    """Views (batch, n, side, side, channels) with another contrast, exposure and, less so, colour."""
+    count, channels = toned.shape[1], toned.shape[-1]
+    draws = amount * (signed(batch, count, 1, 1, 1, 2) + signed(batch, count, 1, 1, channels, 2) / 4)
+    return toned * draws[..., 0].exp() + draws[..., 1]
 
 
-def closeness(places: Tensor, boxes: Tensor, level: float) -> Tensor:
-    """(batch, n, boxes): 1 where a read at this level and place (batch, n, 2) is centred on a box."""
-    sides = boxes[:, None, :, 2:]
-    short = sides.amin(dim=-1, keepdim=True)
-    # Anywhere along a long box, such as a crack's, will do.
-    apart = ((places[:, :, None] - boxes[:, None, :, :2] - sides / 2).abs() - (sides - short) / 2).clamp(
-        min=0
-    )
-    squared = (apart / (short / 6).clamp(min=_SLACK * 2**level)).square()
-    return (-0.5 * (squared[..., 0] + squared[..., 1])).nan_to_num(-30.0).clamp(min=-30).exp()
+def _warps(batch: Batch, count: int, distortion: float) -> Tensor:
+    """(batch, count, 2, 2). They mirror only in the ways that `find_symmetries` allowed."""
+    warps = torch.eye(2, device=batch.labels.device) + 0.1 * distortion * signed(batch, count, 2, 2)
+    warps = warps * (0.2 * distortion * signed(batch, count, 1, 1)).exp()
+    mirrors = batch.notes["symmetries"][:, None] & (batch.uniform(count, 3) < 0.5)
+    warps = warps * (1 - 2 * mirrors[..., None, :2].float())
+    return warps.flip(-1).where(mirrors[..., 2, None, None], warps)
 
 
-def places_anywhere(batch: Batch, count: int) -> Tensor:
-    return batch.uniform(count, 2) * batch.boxes.new_tensor(batch.sizes)[:, None]
+def find_symmetries(features: Tensor, classes: Tensor, kinds: int) -> Tensor:
+    """Whether (3,) evidence of so many kinds may be mirrored: upside down, sideways, and diagonally.
 
-
-def places_in_boxes(batch: Batch, count: int) -> Tensor:
-    """(batch, count, 2): on the midline of a random box, or anywhere in a scene that has none."""
-    slots = (batch.uniform(count) * batch.boxes[..., 0].isfinite().sum(dim=1, keepdim=True)).long()
-    corners, sides = batch.boxes.take_along_dim(slots[..., None], dim=1).split(2, dim=-1)
-    inside = corners + (sides + signed(batch, count, 2) * (sides - sides.amin(dim=-1, keepdim=True))) / 2
-    return places_anywhere(batch, count).where(inside.isnan(), inside)
+    Features (4, n, features) are of patches with evidence, as they are and in those mirrors. A mirror is safe
+    if, within a class, the other patches cannot tell which of a pair is the real one.
+    """
+    changes = (features[1:] - features[0]) / (features.flatten(0, 1).std(dim=0) + 1e-3)
+    is_peer = (classes[:, None] == classes).fill_diagonal_(False)
+    agreements = (changes @ changes.mT * is_peer).sum(dim=-1)
+    told = (agreements > 0).float().mean(dim=-1)
+    # Among several classes, a mirror may turn one into another, as it does a 6 into a 9.
+    return (told < 0.8) & (len(classes) >= 6) if kinds == 1 else (told < 0.62) & (len(classes) >= 16 * kinds)

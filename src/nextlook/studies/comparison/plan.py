@@ -71,10 +71,12 @@ class Plan:
 
     def options_of(self, entrant: Entrant, seed: int) -> dict[str, Any]:
         has_backbone = {**self.shared, **entrant.options}.get("backbone", NO_BACKBONE) != NO_BACKBONE
-        pinned = {"split_seed": self.seed, "settings": _PINNED | ({"shift": 0} if has_backbone else {})}
+        method = find_method(entrant.options["method"])
+        variation = {} if method.varies_itself else _PINNED | ({"shift": 0} if has_backbone else {})
+        pinned = {"split_seed": self.seed, "settings": variation}
         pinned |= {"calibration": False} if self.folds else {}
         shared = dict(self.shared)
-        if "empty_class" not in find_method(entrant.options["method"]).settings_class.model_fields:
+        if "empty_class" not in method.settings_class.model_fields:
             shared["empty"] = None
         return {**merged(merged(pinned, shared), entrant.options), "seed": seed}
 

@@ -4,9 +4,6 @@ import warnings
 import numpy as np
 import pytest
 import tifffile
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 import nextlook
@@ -14,26 +11,16 @@ from nextlook import Box, NextlookWarning, UsageError
 from nextlook.analysis.tallies import has_found
 from nextlook.core.boxes import overlap
 from nextlook.core.geometry import Geometry
-from nextlook.core.preprocessing import Preprocessing
-from nextlook.core.pyramid import Pyramid
-from nextlook.methods.layout import LayoutOptions, Survey
-from nextlook.methods.zoom.baselines import Downscale
-from nextlook.methods.zoom.networks import Tone
-from nextlook.methods.zoom.observer import Tally
-from nextlook.methods.zoom.proposals import novelty
-from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for
-from nextlook.methods.zoom.views import Views
+from nextlook.methods.zoom.views import Marks
 from nextlook.scenes.resample import block_means
-from nextlook.sensors.pyramid import PyramidSensor
-from nextlook.training.batches import SceneBatch
 
-from toys import PYRAMIDAL, TINY, assert_same_trace, run, settings_for, spot_scenes, train_tiny, write_scenes
+from toys import PYRAMIDAL, TINY, assert_same_trace, run, spot_scenes, train_tiny, write_scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
 
 FRESH = spot_scenes(40, seed=1)
 SCENE = FRESH[0][0]
-CONFIG = {"levels": [2, 0], "steps": 5, "width": 24, "batch_size": 16, "distortion": 0.3}
+CONFIG = {"levels": [2, 0], "steps": 5, "width": 24, "batch_size": 4, "places": 3, "distortion": 0.3}
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +30,13 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def zoom(files):
-    return train_tiny(files[0], CONFIG, "zoom", boxes=files[1], epochs=14)
+    return train_tiny(files[0], CONFIG, "zoom", boxes=files[1], epochs=3)
 
 
 @pytest.mark.learns
 def test_it_finds_the_spot_and_names_it_in_scenes_of_any_size(zoom, files, monkeypatch):
-    for name, value in (("sure", 0.6), ("spare_gain", 1)):  # how sure so short a training gets is luck
-        monkeypatch.setattr(zoom._classifier.method.policy, name, value)
+    # How sure so short a training gets is luck.
+    monkeypatch.setattr(zoom._classifier.method.observer, "_stopping", (0.6, 1))
     own, random = (
         nextlook.evaluate(zoom, files[0], boxes=files[1], policy=each) for each in ("own", "random")
     )
@@ -71,14 +58,50 @@ def test_it_finds_the_spot_and_names_it_in_scenes_of_any_size(zoom, files, monke
 
 @pytest.mark.learns
 def test_it_learns_from_labels_alone():
-    model = train_tiny(
-        spot_scenes(160)[:2], CONFIG | {"novelty_share": 0.9, "novel_places": 8}, "zoom", epochs=28
-    )
+    model = train_tiny(spot_scenes(160)[:2], CONFIG | {"glimpse": 32, "batch_size": 8}, "zoom", epochs=10)
     assert nextlook.evaluate(model, FRESH[:2]).accuracy[-1] > 0.9
 
 
+@pytest.mark.learns
+@pytest.mark.parametrize("classes", [("across",) * 3 + ("none",), ("across",) + ("none",) * 3])
+def test_the_pretrained_reader_learns_which_class_is_empty_and_then_needs_no_download(
+    classes, tmp_path, monkeypatch, capsys
+):
+    scenes, labels, _ = spot_scenes(64, classes=classes)
+    config = {"method": "zoom", "glimpse": 32, "steps": 5, "places": 3, "distortion": 0.3, "batch_size": 4}
+    nextlook.train((scenes.astype(np.uint16) * 257, labels), config=config, epochs=2, out=tmp_path)
+    assert "'none' seems to mean that there is nothing to find" in capsys.readouterr().err
+    monkeypatch.setattr("nextlook.nn.resnet._downloaded", None)
+    fresh = spot_scenes(20, seed=3, classes=("across", "none"))
+    assert nextlook.evaluate(nextlook.load(tmp_path), (fresh[0].astype(np.uint16) * 257, fresh[1])).auc > 0.95
+
+
+@pytest.mark.learns
+def test_a_larger_empty_scene_is_no_more_suspect(tmp_path):
+    files = write_scenes(tmp_path, *spot_scenes(96, classes=("across", "none")))
+    model = train_tiny(files[0], CONFIG, "zoom", boxes=files[1], epochs=2)
+    empty = spot_scenes(16, seed=4, classes=("none",))[0]
+    mosaic = np.vstack([np.hstack(row) for row in empty.reshape(4, 4, *empty.shape[1:])])
+    *tiles, whole = (model.look(scene, stop_early=False).probabilities[-1, 0] for scene in [*empty, mosaic])
+    assert whole < min(0.5, np.median(tiles))
+
+
+def test_ten_thousand_boxes_in_a_scene_train(tmp_path, monkeypatch):
+    data, table = write_scenes(tmp_path, *spot_scenes(8))
+    with table.open("a") as file:
+        file.writelines(
+            f"across/000.png,across,{x},{y},{x + 2},{y + 2}\n" for x in range(125) for y in range(80)
+        )
+    sizes, closeness = [], Marks.log_closeness
+    monkeypatch.setattr(
+        Marks, "log_closeness", lambda *given: sizes.append((near := closeness(*given)).numel()) or near
+    )
+    train_tiny({"train": data}, CONFIG, "zoom", boxes=table, epochs=1)
+    assert 0 < max(sizes) < 10_000_000
+
+
 def test_a_model_at_chance_says_what_would_help():
-    with pytest.warns(NextlookWarning, match="found no evidence.*--epochs.*--boxes"):
+    with pytest.warns(NextlookWarning, match="no better than.*--epochs.*--boxes"):
         train_tiny((spot_scenes(160, classes=["none"])[0], np.arange(160) % 2), CONFIG, "zoom", epochs=1)
 
 
@@ -88,80 +111,7 @@ def test_shrinking_scenes_more_than_four_times_names_zoom():
         train_tiny(data, method="random", size=(12, 16), epochs=1)
     with warnings.catch_warnings(record=True, action="always") as caught:
         train_tiny(data, method="random", size=(24, 32), epochs=1)
-    assert not [each for each in caught if "zoom" in str(each.message)]
-
-
-@pytest.mark.parametrize(
-    ("sizes", "box", "levels", "patches"),
-    [
-        ([(1500, 1500)], None, (3, 0), 22),
-        ([(20_000, 30_000)], None, (7, 4, 2, 0), 48),
-        ([(4000, 3000)], Box(0, 0, 200, 300), (4, 2), 22),
-        ([(300, 400)] * 3 + [(5000, 100)], None, (3, 0), 22),
-        ([(64, 64)], None, (1, 0), 2),
-    ],
-)
-def test_the_pyramid_follows_the_data(sizes, box, levels, patches):
-    survey = Survey(sizes, [box] if box else [])
-    pyramid, steps = pyramid_for(LayoutOptions(), survey)
-    assert (pyramid.levels, steps - 1) == (levels, patches)
-    read = np.prod(pyramid.overview_shape(np.array(sizes[0]))) + patches * 32**2
-    assert read <= np.prod(Downscale.layout(LayoutOptions(), survey)[0].canvas) < 1.05 * read
-
-
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 3)), min_size=1, max_size=6))
-def test_no_pixel_counts_twice(reads):
-    lefts, votes = zip(*reads, strict=True)
-    positions = torch.tensor([[[0, 0, left] for left in lefts]])
-    counted = (
-        Tally(16, 1, -1).counted(torch.tensor(votes).float().view(1, -1, 1), positions).flatten().tolist()
-    )
-    kept = [left for left, vote in zip(lefts, counted, strict=True) if vote]
-    assert all(abs(one - other) >= 16 for index, one in enumerate(kept) for other in kept[:index])
-    assert max(counted) == max(votes)
-    for left, vote, count in zip(lefts, votes, counted, strict=True):
-        assert count == vote or sum(abs(left - other) < 16 for other in lefts) > 1
-
-
-def test_novelty_is_the_mahalanobis_distance():
-    pixels = torch.randn(3, 8, 8, 2, generator=torch.Generator().manual_seed(0))
-    padded = np.pad(pixels.numpy(), [(0, 0), (1, 0), (1, 0), (0, 0)], mode="edge")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (2, 2), axis=(1, 2)).reshape(3, 8, 8, -1)
-    sample = windows[:, ::2, ::2].reshape(-1, 8)
-    apart, precision = windows - sample.mean(axis=0), np.linalg.inv(np.cov(sample.T, bias=True))
-    squared = np.einsum("...i,ij,...j", apart, precision, apart)
-    np.testing.assert_allclose(novelty(pixels)[:, 4, 5], squared[:, 3:6, 4:7].mean(axis=(1, 2)), rtol=0.01)
-
-
-@pytest.mark.parametrize(("level", "flip"), [(0, False), (2, True)])
-def test_a_view_shows_the_places_that_it_claims(zoom, level, flip):
-    ramps = np.indices((200, 240)).transpose(1, 2, 0) + 0.5
-    sensor = type(zoom._classifier.agent.sensor)(
-        zoom._classifier.space,
-        zoom._classifier.config.preprocessing.parse({"white": None, "mean": (0, 0), "deviation": (1, 1)}),
-    )
-    shared = {
-        "labels": torch.zeros(1),
-        "sizes": np.array([[200, 240]]),
-        "generator": torch.Generator().manual_seed(0),
-    }
-    batch, settings = SceneBatch(sensor=sensor, scenes=[ramps], **shared), ZoomSettings(flip=flip)
-    views = Views.at(
-        batch,
-        torch.tensor([[[90.3, 120.6], [101.0, 99.5]] * 2]),
-        level,
-        max(0, level - 1),
-        16,
-        settings,
-        torch.zeros(2),
-    )
-    offsets = torch.cartesian_prod(*[torch.arange(16) - 7.5] * 2)
-    light = (
-        (views.pixels.flatten(2, 3) / views.spots(offsets))
-        .unflatten(2, (16, 16))[:, :, 2:-2, 2:-2]
-        .flatten(2, 3)
-    )
-    torch.testing.assert_close(light, light[:, :, :1].expand_as(light), rtol=1e-3, atol=0)  # one gain a band
+    assert not [each for each in caught if "shrinks" in str(each.message)]
 
 
 def test_a_trace_counts_what_was_read(zoom):
@@ -201,25 +151,21 @@ def test_a_live_episode_takes_each_box_at_its_shape_or_finer_and_resumes(zoom, t
         (episode := zoom.start(96, 128)).observe(episode.next(), block_means(SCENE / 255, 3))
 
 
-def test_what_is_darker_than_anything_in_training_still_shows():
-    units = Preprocessing(white=255, mean=(200,), deviation=(2,), darkest=(150,))
-    tone = Tone(PyramidSensor(Pyramid(levels=(2, 0), patch=16), units))
-    assert (tone((torch.arange(256.0).view(1, 1, -1, 1) - 200) / 2).flatten().diff() > 0).all()
-
-
-@pytest.mark.parametrize(("boxes", "share"), [(0, 0.4), (2, 0.4), (20, 0)])
-def test_a_few_boxes_do_not_take_the_cold_start_away(boxes, share):
-    survey, pyramid = Survey([(96, 128)], FRESH[2][:boxes]), Pyramid(levels=(2, 0), patch=16)
-    settings = settings_for({"method": "zoom"}, pyramid, 5, 1, 2, 100, survey=survey)
-    assert settings.novelty_share == share
-
-
 @pytest.mark.parametrize("method", PYRAMIDAL)
 def test_it_trains_in_bfloat16_to_nearly_the_same_beliefs(method):
     models = (
         train_tiny(FRESH[:2], method=method, epochs=1, precision=each) for each in ("float32", "bfloat16")
     )
     np.testing.assert_allclose(*(each.look(SCENE, seed=0).probabilities[-1] for each in models), atol=0.05)
+
+
+def test_the_empty_class_may_be_any_but_a_boxed_one_and_a_model_hands_it_on(tmp_path):
+    data, boxes = write_scenes(tmp_path, *spot_scenes(24, classes=("across", "down", "none")))
+    train_tiny(data, {"empty_class": 2}, "zoom", epochs=1, out=tmp_path / "first")
+    again = nextlook.train(data, start_from=tmp_path / "first", epochs=1, progress=False)
+    boxed = train_tiny(data, method="zoom", boxes=boxes, epochs=1)
+    assert again._classifier.method.tally.has_evidence.tolist() == [1, 1, 0]
+    assert boxed._classifier.method.tally.has_evidence[:2].all()
 
 
 def test_an_empty_class_that_does_not_exist_is_refused():

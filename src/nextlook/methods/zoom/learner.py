@@ -1,0 +1,163 @@
+"""How `zoom` and its baselines learn: a pretrained start, a teacher, the one loss, and a last fit."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nextlook.core.interfaces import Observer
+from nextlook.errors import UsageError
+from nextlook.methods.base import Method, Stage, Workload
+from nextlook.methods.batch import Batch
+from nextlook.methods.layout import Preset
+from nextlook.methods.lessons import Allowance, Lessons
+from nextlook.methods.zoom import teacher
+from nextlook.methods.zoom.losses import EvidenceLoss, Level
+from nextlook.methods.zoom.networks import Detector, fastest_products
+from nextlook.methods.zoom.settings import ZoomSettings, is_pretrained, preset
+from nextlook.methods.zoom.tally import TallyWeights
+from nextlook.methods.zoom.views import find_symmetries, windows_around
+from nextlook.nn.backbone import Source
+from nextlook.nn.resnet import PRETRAINED, WIDTH, published_weights
+
+_MIRRORED_SCENES = 256  # from which symmetries are judged
+_CONCLUDING_SCENES = 16, 512  # the fewest whatever the time, and the most
+_MIRRORS = "top to bottom", "left to right", "along the diagonal"
+
+
+class EvidenceObserver(Observer):
+    """It holds all that is learned."""
+
+    def __init__(self, levels: list[Level], classes: int) -> None:
+        """The levels go from the coarsest. The last one's network is the reader."""
+        super().__init__()
+        self.levels, self.networks = levels, nn.ModuleList(level.network for level in levels)
+        self.numbers = TallyWeights(classes)
+
+
+class EvidenceLearner(Method):
+    settings_class = ZoomSettings
+    owns_backbone = takes_boxes = keeps_last = varies_itself = knows_frequencies = True
+    concluding_share = 0.05
+
+    settings: ZoomSettings
+    observer: EvidenceObserver
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._seed = int(torch.randint(2**62, ()))
+
+    @property
+    def levels(self) -> list[Level]:
+        return self.observer.levels
+
+    @property
+    def tally(self) -> TallyWeights:
+        return self.observer.numbers
+
+    @classmethod
+    def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:
+        return preset(workload)
+
+    def detector(self, *, stages: int, zoom: int, cell: int) -> Detector:
+        sizes = self.sensor, self.settings.width, self.classes
+        return Detector(*sizes, stages=stages, zoom=zoom, cell=cell)
+
+    def load_pretrained(self, backbone: Source | None) -> None:
+        if not is_pretrained(backbone, self.settings.width):
+            return
+        if not isinstance(backbone, str | os.PathLike | None):
+            raise UsageError(
+                f"This method fine-tunes {PRETRAINED}, and takes no torch module as its backbone."
+            )
+        if self.settings.width != WIDTH:
+            raise UsageError(f"A pretrained network's 'width' is {WIDTH}. For another, add --backbone none.")
+        weights = published_weights(backbone or PRETRAINED)
+        for level in self.levels:
+            level.network.trunk.take(weights)
+
+    def compute_in(self, precision: str) -> None:
+        if precision != "bfloat16":
+            raise UsageError(f"This model computes in float32 or bfloat16, not {precision!r}.")
+        for level in self.levels:
+            level.network.is_mixed = True
+
+    def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor]:
+        generator = torch.Generator().manual_seed(self._seed)
+        leads, empty = self._taught(lessons, allowance, generator)
+        if self.settings.empty_class is None:
+            found = "Every class seems to have evidence of its own"
+            if empty is not None:
+                found = f"'{self.task.classes[empty]}' seems to mean that there is nothing to find"
+            allowance.say(f"{found}. --empty overrides that.")
+        for level in self.levels:
+            level.network.bar(empty)
+        usual = np.median(self.sensor.space.framed(lessons.sizes).prod(axis=1))
+        self.tally.expect(lessons.labels, empty, float(usual))
+        symmetries = self._symmetries(lessons, leads, self.classes - (empty is not None), generator)
+        if ways := [way for way, holds in zip(_MIRRORS, symmetries, strict=True) if holds]:
+            allowance.say(f"Training mirrors the evidence: {', '.join(ways)}.")
+        return {"leads": leads, "symmetries": symmetries.expand(len(lessons), -1)}
+
+    def stages(self) -> list[Stage]:
+        rates: dict[Tensor, float] = {}
+        if (rate := self.settings.head_rate) != 1:
+            rates = {each: rate for name, each in self.named_parameters() if ".trunk." not in name}
+        loss = EvidenceLoss(self.levels, self.settings)
+        return [Stage("evidence", loss, self, rates=rates, judged_steps=slice(-1, None))]
+
+    def held_out(self, validation: Lessons, allowance: Allowance) -> Iterator[Batch]:
+        """One scene at a time, while there is time."""
+        count = min(len(validation), _CONCLUDING_SCENES[1])
+        for index in range(count):
+            if index >= _CONCLUDING_SCENES[0] and allowance.spent() > 0.98:
+                return
+            allowance.show("Fitting the probabilities", index / count)
+            yield validation.batch([index])
+
+    def _taught(
+        self, lessons: Lessons, allowance: Allowance, generator: torch.Generator
+    ) -> tuple[Tensor, int | None]:
+        """The leads, and the empty class. The teacher is asked only if some evidence has no box."""
+        given, reader = self.settings.empty_class, self.levels[-1]
+        may_be_empty = torch.full((self.classes,), given is None)
+        for boxes in lessons.boxes.values():
+            may_be_empty[boxes[:, 4].long()] = False
+        empty = None if given == -1 else given
+        if (is_inherited := may_be_empty & (self.tally.has_evidence.cpu() == 0)).any():  # by --from
+            empty = int(is_inherited.nonzero()[0])
+        if all(label == empty or at in lessons.boxes for at, label in enumerate(lessons.labels.tolist())):
+            return torch.zeros(len(lessons), teacher.LEADS, 5), empty
+        top = max(self.levels[0].level, 2)
+        scales = range(max(reader.level, top - 2), top + 1)
+        with fastest_products([reader.network], self.settings.mixed):
+            found = teacher.teach(lessons, reader.network, scales, empty, may_be_empty, allowance, generator)
+        if found.scanned:
+            allowance.say(f"A scan of {found.scanned:,} training scenes suggested where their evidence is.")
+        return found.leads, found.empty_class
+
+    @torch.no_grad()
+    def _symmetries(self, lessons: Lessons, leads: Tensor, kinds: int, generator: torch.Generator) -> Tensor:
+        """(3,), as `find_symmetries` gives them, but for those that the user has settled."""
+        reader, patches = self.levels[-1], []
+        order = torch.randperm(len(lessons), generator=generator).tolist()
+        marked = [index for index in order if index in lessons.boxes or leads[index, 0, 4] > 0]
+        for index in marked[:_MIRRORED_SCENES]:
+            batch = lessons.batch([index])
+            box = batch.boxes[0, 0] if index in lessons.boxes else leads[index, 0, :4].to(self.device)
+            centre = (box[:2] + box[2:] / 2)[None, None]
+            patches.append(windows_around(batch, centre, reader.level, reader.side)[0][0])
+        found = [False] * 3
+        if patches:
+            real = torch.cat(patches)
+            mirrored = real, real.flip(1), real.flip(2), real.transpose(1, 2)
+            features = torch.stack([reader.network.features(each).mean(dim=(1, 2)) for each in mirrored])
+            found = find_symmetries(features.cpu(), lessons.labels[marked[:_MIRRORED_SCENES]], kinds).tolist()
+        flip, turn = self.settings.flip, self.settings.turn
+        asked = turn, turn or flip, turn
+        return torch.tensor(
+            [holds if given is None else given for holds, given in zip(found, asked, strict=True)]
+        )
