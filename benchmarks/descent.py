@@ -30,7 +30,7 @@ def measure(folder: str, paths: list[str], rounds: int) -> np.ndarray:
     """Seconds (episodes, 3): for `look` from the file, for just its tiles, and for just its networks."""
     model, calls, rows = nextlook.load(folder), [], []
     method = classifier_of(model).method
-    networks = [method.observer.reader, method.observer.tally, *method.policy.maps, method.policy.scale]
+    networks = method.observer.networks
 
     def look(path: str) -> nextlook.Trace:
         return model.look(path, seed=0, stop_early=False)
@@ -59,11 +59,10 @@ def measure(folder: str, paths: list[str], rounds: int) -> np.ndarray:
 
 @torch.no_grad()
 def seconds_to_scan(folder: str, path: str) -> float:
-    """The same reader on batches of tiles that overlap by half, as in `scan`, without reading the file."""
+    """The same reader over the whole picture, as in `scan`, without reading the file."""
     method, size = classifier_of(nextlook.load(folder)).method, open_scene(path).shape
-    side = method.sensor.space.patch
-    tiles = torch.randn((2 * SCANNED_SIDE // side) ** 2, side, side, method.sensor.channels)
-    seconds = median(seconds_of(lambda: [*map(method.observer.votes, tiles.split(256))]) for _ in range(3))
+    picture = torch.randn(1, SCANNED_SIDE, SCANNED_SIDE, method.sensor.channels)
+    seconds = median(seconds_of(method.observer.networks[-1], picture) for _ in range(3))
     return seconds * size[0] * size[1] / (SCANNED_SIDE << method.sensor.space.levels[-1]) ** 2
 
 
