@@ -53,7 +53,9 @@ def run_zoom_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
             write_scenes("megapixel-mnist", scenes, grey_digits(SAMPLE, 0), _SCENES, 0, show, _SIDE)
         # From scratch, so that it needs no download.
         options = {"method": "zoom", "backbone": "none", "minutes": minutes}
-        model = nextlook.train(scenes, out=out, config=options, overwrite=overwrite)
+        model = nextlook.train(
+            scenes, out=out, config=options, boxes=scenes / "boxes.csv", overwrite=overwrite
+        )
         result = nextlook.evaluate(model, scenes, progress=True)
         for name in ("test-00000.png", "test-00001.png"):
             save(out / "scenes" / name, (scenes / "images" / name).read_bytes())
@@ -63,7 +65,7 @@ def run_zoom_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
         f"{result.accuracy[-1]:.1%} right, from {result.pixels_read[-1]:.1%} of the pixels."
     )
     for name in ("explanation.png", "explanation.gif"):
-        nextlook.explain(model, out / "scenes" / "test-00000.png", out=out / name, seed=0)
+        nextlook.explain(model, out / "scenes" / "test-00001.png", out=out / name, seed=0)
     _point_on(out, out / "scenes")
 
 

@@ -17,6 +17,7 @@ _LONGEST_WITHOUT_BOXES = 2_048  # the median scene's side at the finest level, i
 _PATCHES = 32, 48, 64  # their sides
 # The pixels of an episode's patches: to name a thing, to rule one out, and as a share of the median scene.
 _TO_NAME, _TO_RULE_OUT, _SHARE = 23_040, 32_768, 0.01
+_ENOUGH_SCENES = 250  # to fine-tune at the full rate
 _READS = 8, 48  # the fewest patches for each level under the overview, and the most in all
 
 
@@ -40,6 +41,11 @@ def is_pretrained(backbone: object, width: int) -> bool:
 
 
 def preset(workload: Workload) -> dict[str, Any]:
+    rates = {"learning_rate": 4e-3, "width": 24}
+    if is_pretrained(workload.backbone, workload.given.get("width", WIDTH)):
+        # A few scenes would be memorised, so with those the pretrained layers barely move.
+        restraint = min(1, workload.images / _ENOUGH_SCENES)
+        rates = {"learning_rate": 6e-4 * restraint, "head_rate": 5 / restraint}
     return {
         "batch_size": 8,
         "gradient_norm": 1.0,
@@ -47,11 +53,7 @@ def preset(workload: Workload) -> dict[str, Any]:
         "balance": 1.0,
         "empty_class": workload.empty_class,
         "mixed": workload.minutes is not None,  # a budget in epochs promises the same weights anywhere
-        **(
-            {"learning_rate": 6e-4, "head_rate": 5}
-            if is_pretrained(workload.backbone, workload.given.get("width", WIDTH))
-            else {"learning_rate": 4e-3, "width": 24}
-        ),
+        **rates,
     }
 
 
