@@ -69,7 +69,8 @@ def test_the_pretrained_reader_learns_which_class_is_empty_and_then_needs_no_dow
 ):
     scenes, labels, _ = spot_scenes(64, classes=classes)
     config = {"method": "zoom", "glimpse": 32, "steps": 5, "places": 3, "distortion": 0.3, "batch_size": 4}
-    nextlook.train((scenes.astype(np.uint16) * 257, labels), config=config, epochs=2, out=tmp_path)
+    config |= {"learning_rate": 6e-4, "head_rate": 5}  # stripes are no photograph, so the trunk must move
+    nextlook.train((scenes.astype(np.uint16) * 257, labels), config=config, epochs=3, out=tmp_path)
     assert "'none' seems to mean that there is nothing to find" in capsys.readouterr().err
     monkeypatch.setattr("nextlook.nn.resnet._downloaded", None)
     fresh = spot_scenes(20, seed=3, classes=("across", "none"))
