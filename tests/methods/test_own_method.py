@@ -16,6 +16,7 @@ from torch import nn
 import nextlook
 from nextlook import Box, EpisodeOptions, NextlookError, NextlookWarning, UsageError, parts
 
+from scholar import Votes
 from toys import ROOT, assert_same_trace, corner_images, run, same_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
@@ -219,21 +220,6 @@ class Quadtree(parts.Space):
         return 1.0 + positions[..., 0]
 
 
-class Sums(parts.Observer):
-    def __init__(self, values, classes):
-        super().__init__()
-        self.logits = nn.Linear(values, classes)
-
-    def start(self, batch):
-        return self.logits.bias.expand(batch, -1)
-
-    def update(self, state, glimpses, positions):
-        return state + self.logits(glimpses.flatten(-3))
-
-    def log_belief(self, state):
-        return state.log_softmax(dim=-1)
-
-
 class TopRight(parts.Policy):
     unit, first, is_adaptive = "nats", "learned", False
 
@@ -251,7 +237,7 @@ class Descent(parts.Method):
         return Quadtree(side=options.glimpse or 2), options.steps or 3
 
     def build(self):
-        self.observer = Sums(self.sensor.space.side**2 * self.sensor.channels, self.classes)
+        self.observer = Votes(self.sensor.space.side**2 * self.sensor.channels, self.classes)
         self.policy = TopRight()
 
     def stages(self):
