@@ -1,6 +1,7 @@
-"""A second task, written here and registered, trains, looks and evaluates with no other change."""
+"""The tasks, and several labels a scene through the whole product."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,58 +10,11 @@ from PIL import Image
 
 import nextlook
 from nextlook import UsageError, tasks
-from nextlook.core.task import Task
 from nextlook.tasks.one_label import OneLabel
 
 from toys import assert_same_trace, run, train_tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")
-
-
-class SeveralLabels(Task):
-    """An answer is a flag for each class. A class's logit is its output less the last, spare one."""
-
-    name = "labels"
-
-    threshold: float = 0.5
-
-    @classmethod
-    def suits(cls, examples):
-        return any(";" in example.label for example in examples)
-
-    @classmethod
-    def names_in(cls, example):
-        return example.label.split(";")
-
-    @property
-    def outputs(self):
-        return len(self.classes) + 1
-
-    def targets(self, examples):
-        return np.array([[name in self.names_in(each) for name in self.classes] for each in examples])
-
-    def loss(self, log_belief, targets):
-        logits = log_belief[..., :-1] - log_belief[..., -1:]
-        truth = targets.view(len(targets), *[1] * (logits.ndim - 2), -1).expand_as(logits).float()
-        return torch.nn.functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").sum(-1)
-
-    def probabilities(self, log_belief):
-        return 1 / (1 + np.exp(log_belief[..., -1:] - log_belief[..., :-1]))
-
-    def decide(self, probabilities):
-        return probabilities > self.threshold
-
-    def chance(self, probabilities, answer):
-        return np.where(answer, probabilities, 1 - probabilities).prod(axis=-1)
-
-    def holds(self, answers, index):
-        return answers[..., index]
-
-    def details(self, answer):
-        return {"labels": np.array(self.classes)[answer].tolist()}
-
-    def metrics(self, answers, targets):
-        return {"hamming": float((answers != targets).mean())}
 
 
 def tinted(count, seed):
@@ -75,10 +29,8 @@ def tinted(count, seed):
 
 @pytest.fixture(scope="module")
 def several():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tasks, "TASKS", [SeveralLabels, *tasks.TASKS])
-        rows = []
-        yield train_tiny(tinted(150, 0), method="gain", epochs=10, callbacks=[rows.append]), rows
+    rows = []
+    return train_tiny(tinted(150, 0), method="gain", epochs=10, callbacks=[rows.append]), rows
 
 
 @pytest.mark.learns
@@ -115,7 +67,7 @@ def test_it_is_saved_with_the_model_and_reaches_the_commands(several, tmp_path):
     model.save(tmp_path / "model")
     assert json.loads((tmp_path / "model/config.json").read_text())["task"] == {
         "name": "labels",
-        "threshold": 0.5,
+        "alike": False,
     }
     assert_same_trace(nextlook.load(tmp_path / "model").look(image, seed=0), model.look(image, seed=0))
     Image.fromarray(image).save(tmp_path / "a.png")
@@ -146,3 +98,35 @@ def test_the_loss_of_one_label_is_the_cross_entropy_at_every_step():
     targets = torch.tensor([0, 3, 1, 1, 2])
     expected = [[-logs[row, step, targets[row]] for step in range(3)] for row in range(5)]
     assert OneLabel(classes=tuple("abcd")).loss(logs, targets).equal(torch.tensor(expected))
+
+
+def examples(*labels, boxes=()):
+    return [SimpleNamespace(label=label, boxes=boxes) for label in labels]
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_boxed", "name", "classes", "is_trivial"),
+    [
+        (["a", "b"], True, "label", "ab", False),
+        (["b; a;", "b"], False, "labels", "ab", False),
+        (["a", ""], True, "labels", "a", False),
+        (["a", "a"], True, "labels", "a", True),
+        (["a;b", "b;a"], True, "labels", "ab", True),
+    ],
+)
+def test_the_labels_choose_the_task(labels, is_boxed, name, classes, is_trivial):
+    task = tasks.task_for(examples(*labels, boxes=[(None, "a")] * is_boxed))
+    assert (task.name, task.classes, task.is_trivial) == (name, tuple(classes), is_trivial)
+
+
+def test_the_loss_and_the_odds_of_several_labels_are_those_of_the_whole_answer():
+    data = examples("a;c", "", "b", "a;b;c")
+    task = tasks.task_for(data)
+    logs = torch.randn(4, 2, 4, generator=torch.Generator().manual_seed(0)).log_softmax(dim=-1)
+    targets = task.targets(data)
+    assert [task.label(each) for each in targets] == [each.label for each in data]
+    losses = task.loss(logs, torch.from_numpy(targets)).numpy()
+    for log_belief, target, loss in zip(logs.numpy(), targets, losses, strict=True):
+        chance = task.chance(task.probabilities(log_belief), target)
+        assert loss == pytest.approx(-np.log(chance), rel=1e-5)
+        assert task.log_odds(log_belief, target) == pytest.approx(np.log(chance / (1 - chance)), abs=1e-5)

@@ -63,6 +63,11 @@ class Task(Schema):
         """How many log-probabilities the observer gives."""
         return len(self.classes)
 
+    @property
+    def is_trivial(self) -> bool:
+        """Whether the answer is the same for every scene, so that there is nothing to measure in it."""
+        return False
+
     @abstractmethod
     def targets(self, examples: Sequence[Labelled]) -> Answers:
         """The true answers (examples, ...)."""
