@@ -61,6 +61,13 @@ def options(*names: str) -> Callable[..., dict[str, Any]]:
     return make
 
 
+def only(maker: Callable[..., Any], *names: str) -> Callable[..., Any]:
+    """With just those of its flags."""
+    make, flags = functools.partial(maker), inspect.signature(maker).parameters
+    vars(make)["__signature__"] = inspect.Signature([flags[name] for name in names])
+    return make
+
+
 def _column(what: str) -> Any:
     return Option(metavar="HEADING", help=f"In a table of labels, the column of {what}.")
 

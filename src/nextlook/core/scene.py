@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,10 @@ class Georeference:
 
     matrix: tuple[tuple[float, ...], ...]  # (2, 3)
     epsg: int | None
+    # A GeoTIFF's own statement of its CRS, which may have no EPSG code: keys, numbers and text.
+    geokeys: tuple[tuple[int, ...], tuple[float, ...], str] = field(
+        default=((), (), ""), repr=False, compare=False
+    )
 
     def to_map(self, points: ArrayLike) -> NDArray[np.float64]:
         matrix = np.array(self.matrix)

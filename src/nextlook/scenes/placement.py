@@ -27,7 +27,10 @@ def georeference_of(tiff: TiffFile) -> Georeference | None:
             matrix[:, 2] -= matrix[:, :2].sum(axis=1) / 2
         is_geographic = keys.get("GTModelTypeGeoKey") == _GEOGRAPHIC
         code = int(keys.get("GeographicTypeGeoKey" if is_geographic else "ProjectedCSTypeGeoKey", 0))
-        return Georeference(tuple(map(tuple, matrix.tolist())), code if 0 < code < _USER_DEFINED else None)
+        epsg, stated = code if 0 < code < _USER_DEFINED else None, tiff.pages.first.tags.valueof
+        numbers = tuple(np.ravel(stated("GeoDoubleParamsTag", ())).tolist())
+        geokeys = tuple(map(int, stated("GeoKeyDirectoryTag"))), numbers, str(stated("GeoAsciiParamsTag", ""))
+        return Georeference(tuple(map(tuple, matrix.tolist())), epsg, geokeys)
     return None
 
 
