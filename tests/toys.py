@@ -12,7 +12,6 @@ import nextlook
 from nextlook.cli.main import app
 from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
-from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import read_data
 from nextlook.model.config import ModelConfig
 from nextlook.recipe import read_config
@@ -186,7 +185,7 @@ def settings_for(config, space, steps, channels, classes, images, survey=None):
 
 def prepared(data, boxes=None, **config):
     request = resolve(read_config(config))
-    return prepare(with_boxes(read_data(data, decoding=request.decoding), boxes), request)
+    return prepare(read_data(data, decoding=request.decoding, labelling=request.labelling(boxes)), request)
 
 
 def build(method, **changes):

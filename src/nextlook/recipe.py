@@ -46,6 +46,7 @@ class Flag:
     metavar: str | None = None
     typed_as: Any = None  # on the command line, if not as the field
     in_python: str = ""  # what the argument takes besides
+    has_opposite: bool = False  # so that there is a --no-NAME
 
 
 def in_metres(length: Any) -> Any:
@@ -198,7 +199,7 @@ class Recipe(Sampling, Reading, Encoding, Layout, Budget, Learner):
 
 
 class Variation(Schema):
-    """How training episodes vary. A preset may choose these, so they are among every method's settings."""
+    """How training episodes vary, and what their boxes mean. These are among every method's settings."""
 
     first: Annotated[
         Literal["random", "learned"], Flag("Who chooses the first glimpse.", "random; rbm and gram: learned")
@@ -213,6 +214,10 @@ class Variation(Schema):
         Flag("Vary their brightness, contrast and colour by this much, such as 0.3.", "the preset's"),
     ] = 0.0
     shift: float = Field(default=1 / 32, ge=0, le=0.5)  # of each side
+    partial: Annotated[
+        bool,
+        Flag("What is not boxed is unknown, not empty.", "only for a single scene", has_opposite=True),
+    ] = False
 
 
 def _flags_of(group: type[Schema]) -> dict[str, tuple[Any, Flag]]:

@@ -52,7 +52,8 @@ def options(*names: str) -> Callable[..., dict[str, Any]]:
     def parameter(name: str) -> inspect.Parameter:
         kind, flag = FLAGS[name]
         text = flag.help + f" [default: {flag.default}]" * bool(flag.default)
-        option = Option(f"--{name.replace('_', '-')}", help=text, metavar=flag.metavar)
+        word = name.replace("_", "-")
+        option = Option(f"--{word}" + f"/--no-{word}" * flag.has_opposite, help=text, metavar=flag.metavar)
         hint = Annotated[(flag.typed_as or kind) | None, option]  # type: ignore[valid-type]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
 

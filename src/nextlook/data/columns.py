@@ -1,7 +1,9 @@
-"""Which columns of a table of labels hold what, where its headings leave a doubt."""
+"""Where the labels come from: which columns of a table, and which boxes."""
 
 import os
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
 
 from nextlook.errors import UsageError
 
@@ -46,6 +48,24 @@ class Table:
 
     def __str__(self) -> str:
         return os.fspath(self.path)
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """What a reader is told beside the data."""
+
+    boxes: str | os.PathLike[str] | None = None
+    several: bool | None = None  # whether a scene has any number of labels; by default the data decides
+    empty: str = ""  # the label of a scene that has neither a label nor a box
+    point_size: int | None = None  # the side of the square around a point; by default from the data
+    columns: Columns = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, task: str, classes: Sequence[str], settings: Mapping[str, Any], boxes: Any = None) -> Self:
+        """For a model with that task's name, those classes and those settings."""
+        several, empty = task == "labels", settings.get("empty_class")
+        name = "" if several or empty in (None, -1) else classes[empty]
+        return cls(boxes, several, name, settings.get("point_size"))
 
 
 def columns_of(data: object) -> Columns:

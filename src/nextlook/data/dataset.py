@@ -18,6 +18,7 @@ from nextlook.portable.units import white_of
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.scenes.images import open_scene
+from nextlook.tasks.several_labels import SeveralLabels
 
 UNSPLIT = "all"  # the name of the only split of data that came without any
 
@@ -43,6 +44,11 @@ class Example:
     site: str | None = None  # such as a hospital or a line, for which `eval` gives figures of its own
     decoding: Decoding = USUAL
 
+    @property
+    def names(self) -> list[str]:
+        """Of its classes, if a scene may have several."""
+        return SeveralLabels.names_in(self)
+
     def open(self, loaded: bool = False) -> Scene:
         """With `loaded`, even a tiled file is decoded if it fits in memory, so that any fault shows."""
         scene = open_scene(self.source, self.decoding)
@@ -57,6 +63,21 @@ class Example:
 
 
 Splits = dict[str, list[Example]]
+
+
+class Described(Splits):
+    """Splits, with what a user is told of their labels."""
+
+    def __init__(self, splits: Splits, origin: str | None, point_size: int | None = None) -> None:
+        super().__init__(splits)
+        self.origin = origin  # the tables and the columns that were used, or the boxes
+        self.point_size = point_size  # if there were points among the boxes
+
+
+def label_of_boxes(boxes: Iterable[tuple[Box, str]]) -> str:
+    """A lone name ends in ";" too, so that it does not read as one label a scene."""
+    names = sorted({name for _, name in boxes})
+    return ";".join(names) + ";" * (len(names) == 1)
 
 
 def changed(splits: Splits, change: Callable[[Example], Example]) -> Splits:
@@ -163,8 +184,9 @@ def evenly_spaced(total: int, most: int | None) -> list[int]:
 
 def strangers(splits: Splits) -> list[str]:
     """The splits that share no class with training."""
-    known = {example.label for example in splits.get("train", ())}
-    return [name for name, some in splits.items() if known and not any(each.label in known for each in some)]
+    names = {split: {name for each in some for name in each.names} for split, some in splits.items()}
+    known = names.get("train")
+    return [split for split, own in names.items() if known and own and not own & known]
 
 
 def known_by_index(examples: Iterable[Example]) -> bool:

@@ -9,6 +9,10 @@ UNREADABLE = "unreadable image(s)"
 DOUBTFUL = "doubt(s) about the labels"  # nothing is skipped for these
 
 
+class UnlabelledError(UsageError):
+    """Nothing gives the images of a folder their labels."""
+
+
 @dataclass(frozen=True)
 class Problem:
     path: str

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.data.columns import FLAGS, Columns, NoSuchColumnError, columns_of
+from nextlook.data.columns import FLAGS, Columns, Labelling, NoSuchColumnError, columns_of
 from nextlook.data.dataset import UNSPLIT, Example, Splits, changed, known_by_index, split_name
 from nextlook.data.formats import tables
 from nextlook.data.formats.arrays import from_arrays, read_npz
+from nextlook.data.formats.boxes import check_boxes, with_boxes
 from nextlook.data.formats.cifar import find_cifar, read_cifar
 from nextlook.data.formats.directories import read_directory
 from nextlook.data.formats.idx import is_idx_images, read_idx
 from nextlook.data.formats.parquet import read_parquet
 from nextlook.data.formats.svhn import read_svhn
 from nextlook.data.formats.torch_dataset import from_items
-from nextlook.data.listing import visible_entries
+from nextlook.data.listing import is_image_file, visible_entries
 from nextlook.data.problems import Report, warn_of
 from nextlook.data.store import key_of
 from nextlook.errors import UsageError, listed
@@ -36,18 +37,35 @@ class AlreadyRead(Splits):
 
 
 def read_data(
-    data: Any, report: Report = warn_of, decoding: Decoding = USUAL, usual_columns: Columns | None = None
+    data: Any,
+    report: Report = warn_of,
+    decoding: Decoding = USUAL,
+    usual_columns: Columns | None = None,
+    labelling: Labelling | None = None,
 ) -> Splits:
-    """The non-empty splits of a path, (images, labels), a torch data set, or a dict of those.
+    """The non-empty splits of a path, (images, labels), a torch data set, or a dict of those, with any boxes.
 
     `usual_columns` are a model's. They count in a table that has them, unless `data` names its own.
     """
+    labelling = labelling or Labelling()
+    check_boxes(labelling.boxes)
+    return with_boxes(
+        _read(data, report, decoding, usual_columns or {}, labelling), labelling.boxes, labelling
+    )
+
+
+def is_one_scene(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) and is_image_file(Path(data))
+
+
+def _read(data: Any, report: Report, decoding: Decoding, usual: Columns, labelling: Labelling) -> Splits:
     if isinstance(data, AlreadyRead):
         return decoded_as(data, decoding)
     if isinstance(data, Mapping):
-        splits = _read_mapping(data, report, decoding, usual_columns)
+        splits = _read_mapping(data, report, decoding, usual, labelling)
     elif isinstance(data, str | os.PathLike):
-        splits = _read_with_columns(Path(data), report, decoding, columns_of(data), usual_columns or {})
+        labelling = replace(labelling, columns=columns_of(data))
+        splits = _read_with_columns(Path(data), report, decoding, labelling, usual)
     elif isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "__len__"):
         splits = {UNSPLIT: from_arrays(*data)}
     elif hasattr(data, "__getitem__") and not isinstance(data, np.ndarray):
@@ -77,14 +95,14 @@ def refuse_inside_data(out: Path, data: Any, flag: str = "--out") -> None:
 
 
 def _read_mapping(
-    data: Mapping[str, Any], report: Report, decoding: Decoding, usual: Columns | None
+    data: Mapping[str, Any], report: Report, decoding: Decoding, usual: Columns, labelling: Labelling
 ) -> Splits:
     splits: dict[str, list[Example]] = {}
     for key, value in data.items():
         name = split_name(str(key))
         if name is None:
             raise UsageError(f"There is no split '{key}'. Use 'train', 'validation' or 'test'.")
-        first, *others = read_data(value, report, decoding, usual).values()
+        first, *others = _read(value, report, decoding, usual, labelling).values()
         if others:
             raise UsageError(f"The data given as '{key}' has splits of its own. Pass it alone.")
         if known_by_index(first):  # two splits may have the same labels in the same order
@@ -94,25 +112,32 @@ def _read_mapping(
 
 
 def _read_with_columns(
-    path: Path, report: Report, decoding: Decoding, asked: Columns, usual: Columns
+    path: Path, report: Report, decoding: Decoding, labelling: Labelling, usual: Columns
 ) -> Splits:
+    asked = labelling.columns
     if usual.keys() - asked.keys():
         with suppress(NoSuchColumnError):
-            return _read_path(path, report, decoding, usual | asked)
-    splits = _read_path(path, report, decoding, asked)
+            return _read_path(path, report, decoding, replace(labelling, columns=usual | asked))
+    splits = _read_path(path, report, decoding, labelling)
     if asked and tables.origin_of(splits) is None:
         raise UsageError(f"No table gives the labels of {path}. Leave out {listed(map(FLAGS.get, asked))}.")
     return splits
 
 
-def _read_path(path: Path, report: Report, decoding: Decoding, columns: Columns) -> Splits:
+def _read_path(path: Path, report: Report, decoding: Decoding, labelling: Labelling) -> Splits:
     if not path.exists():
         raise UsageError(f"There is no data at {path}. Check the path.")
+    if is_one_scene(path):
+        if labelling.boxes is None:
+            raise UsageError(
+                f"{path} is one image, so it is a data set only with --boxes. Or give {_FORMATS}."
+            )
+        return {UNSPLIT: [Example(path, "")]}
     entries = visible_entries(path) if path.is_dir() else [path]
     if idx_files := [entry for entry in entries if is_idx_images(entry)]:
         return read_idx(idx_files, turns_emnist=not decoding.as_first_release)
     if parquet_files := _parquet_files(entries):
-        return read_parquet(parquet_files, path if path.is_dir() else path.parent, columns)
+        return read_parquet(parquet_files, path if path.is_dir() else path.parent, labelling.columns)
     if not any(entry.is_dir() for entry in entries):
         archives = [entry for entry in entries if entry.suffix.lower() == ".npz"]
         if len(archives) == 1:
@@ -122,9 +147,9 @@ def _read_path(path: Path, report: Report, decoding: Decoding, columns: Columns)
     if cifar := find_cifar(path, entries):
         return read_cifar(cifar)
     if path.is_dir():
-        return read_directory(path, report, columns)
+        return read_directory(path, report, labelling)
     if path.suffix.lower() in (*tables.SUFFIXES, ".txt"):  # which Excel gives to its tab-separated files
-        return tables.read_table(path, report, columns)
+        return tables.read_table(path, report, labelling)
     raise UsageError(f"{path} is not a data set. Give {_FORMATS}.")
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ SplitRecord = dict[str, NDArray[np.int64]]  # a part's name to its images' finge
 _SHARES = {"validation": (0.1, 2_000), "test": (0.15, 10_000), "calibration": (0.05, 2_000)}
 FEWEST_FOR_CALIBRATION = 2_000  # with fewer images, the part would be too small to guarantee anything
 _FEWEST_LEFT_TO_TRAIN = 2  # a class
+_ENOUGH_THINGS, _MOST_OF_FEW = 20, 0.2  # validation wants that many of a class, but takes at most that share
 
 
 def set_aside(
@@ -30,11 +32,13 @@ def set_aside(
     seed: int,
     groups: Sequence[str | None] = (),
     known: SplitRecord | None = None,
+    contents: Sequence[Counter[str]] | None = None,
 ) -> SplitRecord:
     """Split images, class by class, into "train" and the `wanted` parts.
 
     The outcome depends on content and seed alone, not on order. Copies of an image stay together, and so
     does a group. Whatever an earlier model has `known` stays in the part where that had it.
+    With several labels a scene, its `contents` count in place of its label: how many of each class it holds.
     """
     label_of = _labels_by_image(fingerprints, labels)
     order = shuffled(np.array(sorted(label_of)), seed).tolist()
@@ -57,7 +61,13 @@ def set_aside(
         for name, (share, most) in _SHARES.items()
         if name in wanted and (name != "calibration" or len(label_of) >= FEWEST_FOR_CALIBRATION)
     }
-    parts = _by_bundles(new, label_of, shares) if any(groups) else _by_images([*label_of], label_of, shares)
+    if contents is not None:
+        held = dict(zip(fingerprints.tolist(), contents, strict=True))
+        parts = _by_bundles(new, held, shares, are_things=True)
+    elif any(groups):
+        parts = _by_bundles(new, {image: Counter([label]) for image, label in label_of.items()}, shares)
+    else:
+        parts = _by_images([*label_of], label_of, shares)
     return {
         name: np.array(sorted(parts.get(name, []) + kept.get(name, [])), dtype=np.int64)
         for name in ("train", *wanted)
@@ -149,25 +159,39 @@ def _bundles(images: list[int], groups: Sequence[str | None], order: list[int]) 
 
 
 def _by_bundles(
-    bundles: list[list[int]], label_of: Mapping[int, str], shares: Mapping[str, float]
+    bundles: list[list[int]],
+    contents: Mapping[int, Counter[str]],
+    shares: Mapping[str, float],
+    are_things: bool = False,
 ) -> dict[str, list[int]]:
-    """A part takes each bundle that brings its classes nearer to their shares, and then any that it lacks."""
-    totals, left = Counter(label_of.values()), Counter(label_of.values())
-    free = {place: Counter(map(label_of.__getitem__, bundle)) for place, bundle in enumerate(bundles)}
-    parts: dict[str, list[int]] = {name: [] for name in shares}
+    """A part takes each bundle that brings its classes nearer to their shares, and then any that it lacks.
+
+    If the contents `are_things`, of which one image may hold nearly all, training keeps half of each class.
+    """
+    free = {
+        place: Counter(chain.from_iterable(contents[image].elements() for image in bundle))
+        for place, bundle in enumerate(bundles)
+    }
+    totals = Counter(chain.from_iterable(counts.elements() for counts in free.values()))
+    left, parts = totals.copy(), {name: list[int]() for name in shares}
+    kept = {label: max(_FEWEST_LEFT_TO_TRAIN, are_things * total / 2) for label, total in totals.items()}
     for number, (name, share) in enumerate(shares.items()):
         has: Counter[str] = Counter()
-        smallest_first = sorted(free, key=lambda place: len(bundles[place]))
+        enough = _ENOUGH_THINGS * (are_things and name == "validation")
+        due = {
+            label: max(share * total, min(enough, _MOST_OF_FEW * total)) for label, total in totals.items()
+        }
+        smallest_first = sorted(free, key=lambda place: free[place].total())
         for place, fills_gaps in [
             *((each, False) for each in free),
             *((each, True) for each in smallest_first),
         ]:
             counts = free.get(place)
-            if not counts or any(left[label] - counts[label] < _FEWEST_LEFT_TO_TRAIN for label in counts):
+            if not counts or any(left[label] - counts[label] < kept[label] for label in counts):
                 continue
             if parts[name] and len(free) <= len(shares) - number:  # one for each later part, and training
                 break
-            wants = {label: share * totals[label] - has[label] for label in counts}
+            wants = {label: due[label] - has[label] for label in counts}
             nearer = sum(
                 (abs(want) - abs(want - counts[label])) / totals[label] for label, want in wants.items()
             )

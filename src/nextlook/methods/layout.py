@@ -30,6 +30,7 @@ class Survey:
     empty_class: str | None = None  # that of --empty, or one whose scenes seem to hold no evidence
     has_boxes: bool = False  # in any split
     classes: int = 0  # how many
+    several_labels: bool = False  # whether a scene has any number of the classes, so that none is "empty"
 
     def shrinking(self, space: Space) -> float:
         """How many times that space shortens the sides of the median scene."""

@@ -6,7 +6,9 @@ import numpy as np
 
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.space import Space
+from nextlook.core.task import Task, sorted_classes
 from nextlook.data.dataset import Example, known_by_index
+from nextlook.data.formats.boxes import FEW_BOXES
 from nextlook.data.stored import Stored
 from nextlook.data.units import dim_type, odd_channels
 from nextlook.errors import UsageError, listed, warn
@@ -16,6 +18,8 @@ from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.model.departures import in_words, scale_of
 from nextlook.scenes.images import name_of
 from nextlook.scenes.views import ALIKE_SCALES
+from nextlook.tasks.several_labels import SeveralLabels
+from nextlook.training.partition import Partition
 from nextlook.training.request import Request
 
 _TINY = 100
@@ -127,17 +131,50 @@ def _warn_of_mixed_units(canvases: Stored, examples: list[Example], white: float
         )
 
 
-def check_amounts(labels: dict[str, list[str]], classes: list[str], wants_test: bool, advice: str) -> None:
-    counts = Counter(labels["train"])
-    if counts.total() < _TINY:
-        warn(
-            f"There are only {counts.total()} training images, so expect the model to be unreliable. {advice}"
+def check_labelling(request: Request, training: list[Example], several: bool) -> None:
+    empty, labels = request.recipe.empty, sorted_classes(each.label for each in training)
+    if empty is not None and several:
+        raise UsageError("In this data, a scene with nothing to find has no label. Leave out --empty.")
+    if empty is not None and empty not in labels:
+        raise UsageError(
+            f"No training image is of the class '{empty}'. Choose --empty from: {listed(labels)}."
         )
-    if single := [name for name in classes if counts[name] == 1]:
+    if request.partial and not any(each.boxes for each in training):
+        raise UsageError("--partial is about boxes, and no training image has any. Give --boxes.")
+
+
+def check_amounts(partition: Partition, task: Task, takes_boxes: bool, advice: str) -> None:
+    train, validation, test = (
+        partition.examples_at(partition.members[name]) for name in ("train", "validation", "test")
+    )
+    counts = Counter(name for each in train for name in task.names_in(each))
+    boxes = Counter(name for each in train for _, name in each.boxes) if takes_boxes else Counter()
+    by_boxes = bool(boxes) and isinstance(task, SeveralLabels)  # then it is the things that teach
+    if len(train) < _TINY and not by_boxes:
+        warn(f"There are only {len(train)} training images, so expect the model to be unreliable. {advice}")
+    if single := [name for name in task.classes if counts[name] == 1 and not by_boxes]:
         warn(f"These classes have only one training image: {listed(single)}.")
-    if absent := [name for name in classes if counts[name] == 0]:
+    if absent := [name for name in task.classes if counts[name] == 0]:
         warn(f"These classes have no training image, and will not be recognised: {listed(absent)}.")
-    if not labels["test"] and wants_test:
+    if boxes:
+        _warn_of_few_boxes({name: boxes[name] for name in (counts if by_boxes else boxes)}, validation)
+    if not test and partition.wants_test:
         warn("There are too few images or groups to spare any for a test, so `eval` needs other data.")
-    if not labels["validation"]:
+    if not validation:
         warn("There are too few images or groups to spare any for validation, so the last weights are kept.")
+
+
+def _warn_of_few_boxes(counts: dict[str, int], validation: list[Example]) -> None:
+    if few := [f"'{name}' ({count})" for name, count in sorted(counts.items()) if count < FEW_BOXES]:
+        warn(
+            f"These classes have too few boxes to train on, so `find` may miss them: {listed(few, 12)}. "
+            f"Box at least {2 * FEW_BOXES} of each, in different places, or merge them with a like class."
+        )
+    held = {name for each in validation for _, name in each.boxes}
+    if validation and (
+        lacking := [name for name in sorted(counts) if counts[name] >= FEW_BOXES and name not in held]
+    ):
+        warn(
+            f"No validation image has a box of these classes, so the probabilities of their finds are "
+            f"unchecked: {listed(lacking, 12)}. Box some in more images."
+        )

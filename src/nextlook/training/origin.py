@@ -84,7 +84,9 @@ class Origin:
                 f"The model in --from reads {config.describe(space)}. Leave out {listed(changed)}."
             )
         inherited: dict[str, Any] = {
-            "settings": settings.model_dump(mode="json", exclude={"balance", "mixed"}, exclude_none=True)
+            "settings": settings.model_dump(
+                mode="json", exclude={"balance", "mixed", "partial"}, exclude_none=True
+            )
         }
         if config.backbone:
             inherited |= {"backbone": config.backbone.name, "backbone_side": config.backbone.side}

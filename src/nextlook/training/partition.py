@@ -32,10 +32,20 @@ class Partition:
     wants_test: bool  # because the data has no splits of its own
 
     @classmethod
-    def of(cls, given: Splits, fingerprints: Ints, sampling: Sampling, known: SplitRecord) -> "Partition":
+    def of(
+        cls,
+        given: Splits,
+        fingerprints: Ints,
+        sampling: Sampling,
+        known: SplitRecord,
+        *,
+        several: bool,
+        partial: bool,
+    ) -> "Partition":
         """Keep the given splits, and take the missing ones out of the training images.
 
-        Each is sorted by content, so that renaming or reordering files changes nothing.
+        Each is sorted by content, so that renaming or reordering files changes nothing. Data that is
+        `partial` gets no test split, since a find that was not boxed could not be judged there.
         """
         examples = [example for some in given.values() for example in some]
         members, start, images = {}, 0, fingerprints.tolist()
@@ -48,14 +58,13 @@ class Partition:
         if not len(pool := members["train"]):
             raise UsageError("None of the training images can be read. `nextlook check` lists their faults.")
         wanted = ({"validation", "calibration"} if sampling.calibration else {"validation"}) - set(given)
-        if len(given) == 1:
+        if wants_test := len(given) == 1 and not (several and partial):
             wanted.add("test")
         labels, groups = [examples[place].label for place in pool], [examples[place].group for place in pool]
-        made = set_aside(fingerprints[pool], labels, wanted, sampling.seed_of_split, groups, known)
+        contents = [_contents(examples[place]) for place in pool] if several else None
+        made = set_aside(fingerprints[pool], labels, wanted, sampling.seed_of_split, groups, known, contents)
         members |= {name: pool[np.isin(fingerprints[pool], part)] for name, part in made.items()}
-        return cls(
-            examples, fingerprints, {name: members.get(name, pool[:0]) for name in SPLITS}, len(given) == 1
-        )
+        return cls(examples, fingerprints, {name: members.get(name, pool[:0]) for name in SPLITS}, wants_test)
 
     @property
     def used(self) -> Ints:
@@ -70,11 +79,11 @@ class Partition:
         places = self.members["validation"][shuffled(np.arange(len(self.members["validation"])), seed)]
         if not rare_first:
             return places
-        labels, met, is_late = [each.label for each in self.examples_at(places)], Counter[str](), []
-        each = max(1, _LEADING // len(set(labels) or {""}))
-        for label in labels:
-            met[label] += 1
-            is_late.append(met[label] > each)
+        held, met, is_late = [each.names or [""] for each in self.examples_at(places)], Counter[str](), []
+        each = max(1, _LEADING // len({name for names in held for name in names} or {""}))
+        for names in held:
+            met.update(names)
+            is_late.append(min(met[name] for name in names) > each)
         return places[np.argsort(is_late, kind="stable")]
 
     def record(self, earlier: SplitRecord) -> SplitRecord:
@@ -89,6 +98,11 @@ class Partition:
         return record
 
 
+def _contents(example: Example) -> Counter[str]:
+    """How many things of each class it is known to hold. Holding none counts as a class."""
+    return Counter(name for _, name in example.boxes) | Counter(example.names) or Counter([""])
+
+
 def given_splits(splits: Splits) -> Splits:
     pool = [*splits.get("train", []), *splits.get(UNSPLIT, [])]
     if not pool:
@@ -101,7 +115,7 @@ def given_splits(splits: Splits) -> Splits:
             f"These groups are in more than one split: {found}. Move each into one, or drop the split column."
         )
     if others := strangers({**splits, "train": pool}):
-        theirs = sorted({example.label for example in splits[others[0]]})
+        theirs = sorted({name for example in splits[others[0]] for name in example.names})
         raise UsageError(
             f"The {others[0]} split shares no class with training: it has {listed(theirs)}. "
             "Give it a folder for each class or a table of labels, or move it away."

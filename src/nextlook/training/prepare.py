@@ -9,7 +9,6 @@ import numpy as np
 
 from nextlook.core.geometry import Geometry
 from nextlook.core.space import Ints, Space
-from nextlook.core.task import sorted_classes
 from nextlook.data.catalog import Catalog, Extents, Facts
 from nextlook.data.columns import Columns
 from nextlook.data.dataset import Splits, evenly_spaced, known_by_index
@@ -28,7 +27,7 @@ from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.model.ordinary import with_record
 from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.progress import Show, quietly
-from nextlook.tasks import task_for
+from nextlook.tasks.several_labels import SeveralLabels
 from nextlook.training import checks
 from nextlook.training.images import Images
 from nextlook.training.partition import Partition, given_splits
@@ -83,8 +82,9 @@ def prepare(
     with ranks.together(patient=True):
         given = given_splits(splits)
         examples = [example for some in given.values() for example in some]
-        task_for(examples)  # which refuses unusable labels before any image is decoded
-        outline = _outlined(given, Catalog(examples), request, show)
+        several = isinstance(request.task(examples), SeveralLabels)  # unusable labels are refused at once
+        checks.check_labelling(request, given["train"], several)
+        outline = _outlined(given, Catalog(examples), request, several, show)
     catalog, space = outline.catalog, outline.space
     form = Form(space.canvas, outline.request.method.levels_read(space))
     needed = range(len(examples) - len(given.get("test", ())))  # of the test images, only the fingerprints
@@ -97,32 +97,35 @@ def prepare(
         _check_sizes(space, catalog, facts.sizes)
         scaled = iter(catalog.examples)  # whose boxes are at the model's pixel size
         given = {name: list(islice(scaled, len(some))) for name, some in given.items()}
-        partition = Partition.of(given, facts.fingerprints, request.recipe, request.origin.splits)
+        partition = Partition.of(
+            given,
+            facts.fingerprints,
+            request.recipe,
+            request.origin.splits,
+            several=several,
+            partial=request.partial,
+        )
         prepared = _assembled(outline, partition, stored, columns or {})
     sources = {"Labels": origin_of(splits), "Converted": facts.conversions.harmless}
     told = [f"{what}: {text}." for what, text in sources.items() if text]
     return replace(prepared, summary=[*told, *_summary(prepared, partition, ranks)])
 
 
-def _outlined(given: Splits, catalog: Catalog, request: Request, show: Show) -> _Outline:
+def _outlined(given: Splits, catalog: Catalog, request: Request, several: bool, show: Show) -> _Outline:
     """It decodes only a sample, and refuses what is past a limit."""
     training, empty = given["train"], request.recipe.empty
-    if empty is not None and empty not in (labels := sorted_classes(each.label for each in training)):
-        raise UsageError(
-            f"No training image is of the class '{empty}'. Choose --empty from: {listed(labels)}."
-        )
     places, earlier = evenly_spaced(len(training), _SIZE_SAMPLE), request.origin.config
-    rough = _glanced(catalog, places, show)
-    request = request.for_scenes(_survey(catalog, len(training), empty, rough).sizes)
+    rough, finds = _glanced(catalog, places, show), several and any(each.boxes for each in training)
+    request = request.for_scenes(_survey(catalog, len(training), empty, several, rough).sizes, finds)
     method = request.method
     if not issubclass(method.space_class, Geometry):  # so the scenes keep their own pixels
         if stated := rough.pixel_sizes[rough.pixel_sizes > 0].tolist():
             catalog = catalog.at_pixel_size((earlier and earlier.pixel_size) or median_low(stated))
             rough = _glanced(catalog, places, show)
-        space, _ = _layout(request, _survey(catalog, len(training), empty, rough))
+        space, _ = _layout(request, _survey(catalog, len(training), empty, several, rough))
         _check_sizes(space, catalog, catalog.headers().sizes)  # first, since large scenes decode slowly
     sample = _decoded(catalog, places, show)
-    survey = _survey(catalog, len(training), empty, sample)
+    survey = _survey(catalog, len(training), empty, several, sample)
     space, steps = _layout(request, survey)
     if earlier is None:
         checks.warn_of_shrinking(request, space, survey)
@@ -156,15 +159,16 @@ def _decoded(catalog: Catalog, places: list[int], show: Show) -> Facts:
     return sample
 
 
-def _survey(catalog: Catalog, training: int, empty: str | None, sample: Extents) -> Survey:
+def _survey(catalog: Catalog, training: int, empty: str | None, several: bool, sample: Extents) -> Survey:
     """Of the first examples, which are for training."""
     examples = catalog.examples[:training]
     return Survey(
         [(height, width) for height, width in sample.sizes.tolist() if height],
         [box for example in examples for box, _ in example.boxes],
-        empty_class(list(examples)) if empty is None else empty,
+        empty_class(list(examples)) if empty is None and not several else empty,
         any(example.boxes for example in catalog.examples),
-        len({example.label for example in examples}),
+        len({name for each in examples for name in (each.names if several else [each.label])}),
+        several,
     )
 
 
@@ -180,7 +184,7 @@ def _check_sizes(space: Space, catalog: Catalog, sizes: Ints) -> None:
 def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns: Columns) -> Prepared:
     request, trained = outline.request, outline.request.origin.trained
     every = partition.examples_at(np.concatenate([*partition.members.values()]))
-    task = task_for(every, trained.classes if trained else ())
+    task = request.task(every)
     task.of(partition.examples_at(partition.members["train"]))  # the training images alone must suit it too
     classes = list(task.classes)
     number = {name: index for index, name in enumerate(classes)}
@@ -198,11 +202,7 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
     channels, white = checks.common_units(in_use, partition.examples_at(partition.used), trained)
     workload = outline.workload(channels, classes, len(train))
     remedies, budget = request.method.remedies(workload), "--epochs" if request.recipe.epochs else "--minutes"
-    names = {
-        split: [name for each in partition.examples_at(places) for name in task.names_in(each)]
-        for split, places in partition.members.items()
-    }
-    checks.check_amounts(names, classes, partition.wants_test, _it_would_help(remedies))
+    checks.check_amounts(partition, task, request.method.takes_boxes, _it_would_help(remedies))
     settings, backbone, space = request.settings(workload), outline.backbone, outline.space
     checks.check_settings(settings, workload, backbone is not None, partition.examples)
     network, repeats = (
@@ -226,7 +226,8 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
         columns=columns,
         pixel_size=outline.catalog.pixel_size or checks.common_pixel_size(in_use, space),
     )
-    validation = images(partition.validation_order(request.recipe.seed, rare_first=bool(config.repeats)))
+    rare_first = bool(config.repeats) or outline.survey.several_labels
+    validation = images(partition.validation_order(request.recipe.seed, rare_first=rare_first))
     if request.origin.checkpoint:  # it goes on as it began, though its backbone may have moved
         config = request.origin.checkpoint.config.model_copy(update={"backbone": network})
     else:
@@ -252,17 +253,31 @@ def _digest(partition: Partition, train: Images) -> str:
     return blake2b(repr(contents).encode(), digest_size=16).hexdigest()
 
 
+def _of_boxes(partition: Partition, is_partial: bool) -> list[str]:
+    counts = {
+        name: sum(len(each.boxes) for each in partition.examples_at(places))
+        for name, places in partition.members.items()
+    }
+    rest = "is unknown (--partial)" if is_partial else "is empty ground. If it may not be, add --partial"
+    told = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    return [f"Boxes: {told}. What is not boxed {rest}."]
+
+
 def _summary(prepared: Prepared, partition: Partition, ranks: Ranks) -> list[str]:
     config, request, members = prepared.config, prepared.request, partition.members
     counts = ", ".join(f"{count:,} {name}" for name in SPLITS if (count := len(members[name])))
     if boxed := len(prepared.train.boxes):
         counts += f"; {boxed:,} of those for training have boxes"
-    lines = [f"{len(config.classes)} classes; images: {counts}."]
+    if isinstance(config.task_of, SeveralLabels):
+        lines = [f"Any number of these in a scene: {listed(config.classes, 12)}. Images: {counts}."]
+        lines += _of_boxes(partition, request.partial) if boxed else []
+    else:
+        lines = [f"{len(config.classes)} classes; images: {counts}."]
     if request.reason:
         lines.append(f"The method is {config.method}, since {request.reason}. --method chooses another.")
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
     lines.append(f"Training {what}: {config.describe(prepared.space)}.")
-    if (empty := config.settings.get("empty_class")) not in (None, -1):
+    if (empty := config.settings.get("empty_class")) in range(len(config.classes)):
         lines.append(f"'{config.classes[empty]}' is taken to mean that there is nothing to find (--empty).")
     repeated = zip(config.classes, config.repeats, strict=False)
     if rare := [f"'{name}' {times} times" for name, times in repeated if times > 1]:

@@ -9,7 +9,9 @@ import numpy as np
 from torch import nn
 
 from nextlook.core.space import Space
-from nextlook.data.dataset import class_name
+from nextlook.core.task import Task
+from nextlook.data.columns import Labelling
+from nextlook.data.dataset import Example, class_name
 from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Settings, Workload
 from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Survey
@@ -19,6 +21,8 @@ from nextlook.model.config import OwnCode
 from nextlook.nn.backbone import Backbone, Source, open_backbone
 from nextlook.recipe import Encoding, GridOptions, Reading, Recipe
 from nextlook.scenes.conversions import USUAL, Decoding
+from nextlook.tasks import task_for
+from nextlook.tasks.several_labels import SeveralLabels
 from nextlook.training.origin import Origin
 
 _FOR_SMALL, _FOR_LARGE = "gain", "zoom"
@@ -50,14 +54,42 @@ class Request:
     def decoding(self) -> Decoding:
         return decoding_of(dict(self.recipe), self.origin.config.decoding if self.origin.config else USUAL)
 
-    def for_scenes(self, sizes: Sequence[tuple[int, int]]) -> "Request":
-        """With the method that suits those heights and widths, if the choice was open."""
+    @property
+    def partial(self) -> bool:
+        earlier = self.origin.checkpoint.config.settings if self.origin.checkpoint else {}
+        return bool(self.recipe.settings.get("partial", earlier.get("partial")))
+
+    def for_scenes(self, sizes: Sequence[tuple[int, int]], finds: bool = False) -> "Request":
+        """With the method for those heights and widths, or one that `finds`, if the choice was open."""
         if self.for_large is None:
             return self
+        if finds:
+            return replace(self.for_large, reason="it learns to find what is boxed")
         height, width = np.median(sizes, axis=0)
         is_large = height * width > _MOST_SHRINKING**2 * np.prod(self.layout.canvas(Survey(sizes)))
         reason = f"the images are {'large' if is_large else 'small'}, at about {height:.0f}×{width:.0f}"
         return replace(self.for_large if is_large else self, for_large=None, reason=reason)
+
+    def labelling(self, boxes: str | os.PathLike[str] | None) -> Labelling:
+        """A run that goes on keeps its task, and so does one from a model of several labels."""
+        config, several = self.origin.config, None
+        if config and (self.origin.checkpoint or isinstance(config.task_of, SeveralLabels)):
+            several = isinstance(config.task_of, SeveralLabels)
+        return Labelling(boxes, several)
+
+    def task(self, examples: Sequence[Example]) -> Task:
+        """That of the data, unless the earlier model's must hold."""
+        earlier, known = self.origin.config, self.origin.trained.classes if self.origin.trained else ()
+        if earlier is None:
+            return task_for(examples)
+        kind = type(earlier.task_of)
+        had_mixes = any(";" in name for name in earlier.classes)  # as classes of their own
+        if kind is not SeveralLabels and SeveralLabels.suits(examples) and not had_mixes:
+            raise UsageError(
+                "The earlier model gives a scene one label, and this data gives it any number. "
+                "Train a new one, without --from or --resume."
+            )
+        return kind.of(examples, known)
 
     def frozen_backbone(self) -> Backbone | None:
         """The network behind the sensor. A method that owns its backbone has none there."""

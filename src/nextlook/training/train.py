@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from nextlook.data.columns import columns_of
-from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.problems import refuse, warn_of
 from nextlook.data.readers import read_data, refuse_inside_data
 from nextlook.distributed import Ranks, joined
@@ -83,7 +82,7 @@ def train(
         with ranks.together(patient=True):
             request = resolve(read_config(config, **options), origin)
             check_precision(request.recipe.precision, torch_device)
-            splits = with_boxes(read_data(data, report, request.decoding), boxes)
+            splits = read_data(data, report, request.decoding, labelling=request.labelling(boxes))
             if ranks.leads:  # the others' machines need not have the folders
                 callbacks = [*callbacks, folder.held.enter_context(tensorboard_log(tensorboard))]
                 folder.claim()

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from nextlook import Box, NextlookWarning, UsageError
+from nextlook.data.columns import Labelling
 from nextlook.data.formats.boxes import empty_class, with_boxes
 from nextlook.data.readers import read_data
 
@@ -89,3 +90,70 @@ def test_boxes_belong_to_the_upright_picture(boxed, tmp_path):
         assert boxed(HEADER + "turned.jpg,crack,5,45,15,55")[2].boxes == ((Box(45, 5, 10, 10), "crack"),)
     with pytest.raises(UsageError, match=r"Line 2 .* EXIF turns it"):
         boxed(HEADER + "turned.jpg,crack,45,5,55,15")
+
+
+def laid_out(root, names, boxes):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (60, 40), len(name)).save(root / name)
+    (root / "found.csv").write_text(boxes)
+    return root / "found.csv"
+
+
+def labels_of(data, boxes, **labelling):
+    splits = read_data(data, labelling=Labelling(boxes, **labelling))
+    return {each.source.stem: (split, each.names) for split, some in splits.items() for each in some}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("first", "second", "splits"),
+    [
+        ("", "", ("all", "all")),
+        ("images/", "images/", ("all", "all")),
+        ("train/", "val/", ("train", "validation")),
+        ("images/train/", "images/val/", ("train", "validation")),
+        ("train/images/", "valid/images/", ("train", "validation")),
+    ],
+)
+def test_a_folder_without_labels_gets_them_from_its_boxes(tmp_path, first, second, splits):
+    rows = HEADER + "a.png,ship,1,1,9,9\na.png,pier,9,9,20,20\nc.png,ship,1,1,9,9\n"
+    boxes = laid_out(tmp_path, [f"{first}a.png", f"{first}b.png", f"{second}c.png"], rows)
+    assert labels_of(tmp_path, boxes) == {
+        "a": (splits[0], ["pier", "ship"]),
+        "b": (splits[0], []),
+        "c": (splits[1], ["ship"]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("folder", "table", "name"),
+    [
+        ("images", None, "object"),
+        ("seals", None, "seals"),
+        ("images", "file,label\na.png,seal\nb.png,\n", "seal"),
+        ("images", "file,split\na.png,train\nb.png,train\n", "object"),
+    ],
+)
+def test_boxes_without_a_class_are_named_after_the_data(tmp_path, folder, table, name):
+    boxes = laid_out(tmp_path, [f"{folder}/a.png", f"{folder}/b.png"], HEADER + "a.png,,1,1,9,9\n")
+    if table:
+        (tmp_path / "labels.csv").write_text(table)
+    assert [names for _, names in labels_of(tmp_path, boxes).values()] == [[name], []]
+
+
+def test_a_model_of_one_label_gets_the_commonest_class_or_its_empty_one(tmp_path):
+    rows = HEADER + "a.png,ship,1,1,9,9\n" * 2 + "a.png,pier,9,9,20,20\n"
+    boxes = laid_out(tmp_path, ["a.png", "b.png"], rows)
+    found = read_data(tmp_path, labelling=Labelling(boxes, several=False, empty="sea"))["all"]
+    assert [each.label for each in found] == ["ship", "sea"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_table_gives_several_labels_or_none_and_a_box_must_then_say_which(tmp_path):
+    boxes = laid_out(tmp_path, ["a.png", "b.png", "c.png"], HEADER + "a.png,pier,1,1,9,9\nc.png,,1,1,9,9\n")
+    (table := tmp_path / "labels.csv").write_text("file,labels\na.png,ship; pier\nb.png,\nc.png,ship\n")
+    assert [names for _, names in labels_of(table, boxes).values()] == [["ship", "pier"], [], ["ship"]]
+    boxes.write_text(HEADER + "a.png,,1,1,9,9\n")
+    with pytest.raises(UsageError, match=r"Line 2 .* needs a class, since its image has 2 labels"):
+        labels_of(table, boxes)

@@ -1,19 +1,51 @@
 """A folder of image files. Its labels come from tables or class folders, for the whole or for each split."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from nextlook.data.columns import Columns
-from nextlook.data.dataset import UNSPLIT, Splits, split_among, words_of
+from nextlook.data.columns import Labelling
+from nextlook.data.dataset import UNSPLIT, Described, Example, Splits, split_among, split_name, words_of
 from nextlook.data.formats import tables
-from nextlook.data.formats.folders import has_class_folders, read_classes, split_folders, subfolders
-from nextlook.data.formats.tables import Tabled, origin_of
-from nextlook.data.listing import visible_entries
-from nextlook.data.problems import Report
-from nextlook.errors import UsageError, listed, warn
+from nextlook.data.formats.folders import (
+    has_class_folders,
+    is_no_class,
+    read_classes,
+    split_folders,
+    subfolders,
+    without_derived,
+)
+from nextlook.data.formats.tables import origin_of
+from nextlook.data.listing import image_files, visible_entries
+from nextlook.data.problems import Report, UnlabelledError
+from nextlook.errors import listed, warn
 
 
-def read_directory(root: Path, report: Report, columns: Columns) -> Splits:
-    named, paths = split_folders(root), _tables_in(root)
+def read_directory(root: Path, report: Report, labelling: Labelling) -> Splits:
+    """With boxes, the images need no labels."""
+    if labelling.boxes is None:
+        return _labelled(root, report, labelling)
+    names = [folder.name for folder in subfolders(root) if any(image_files(folder))]
+    if len(names) != 1 or not (is_no_class(names[0]) or split_name(names[0])) or _tables_in(root, labelling):
+        with suppress(UnlabelledError):
+            return _labelled(root, report, labelling)
+    return _unlabelled(root, report, Path(labelling.boxes))
+
+
+def _unlabelled(root: Path, report: Report, boxes: Path) -> Splits:
+    """Any folder on an image's way may name its split, as in images/val and val/images."""
+    masks, files = boxes.resolve(), list(image_files(root))
+    files = [file for file in files if not file.resolve().is_relative_to(masks)] or files
+    named, splits = split_folders(root), Splits()
+    for file in without_derived(files, root, report):
+        folders = file.relative_to(root).parts
+        name = named.get(root / folders[0]) or split_among(folders[:-1]) or UNSPLIT
+        splits.setdefault(name, []).append(Example(file, ""))
+    return splits
+
+
+def _labelled(root: Path, report: Report, labelling: Labelling) -> Splits:
+    named, paths = split_folders(root), _tables_in(root, labelling)
     # A table for a flat val/ leaves the class folders of train/ to speak for themselves.
     listed_splits = {split_among(words_of(path.stem)) for path in paths}
     by_folders = {
@@ -21,38 +53,40 @@ def read_directory(root: Path, report: Report, columns: Columns) -> Splits:
         for folder, name in named.items()
         if None not in listed_splits and name not in listed_splits and has_class_folders(folder)
     }
-    splits = tables.read_tables_in(root, paths, report, columns, [*by_folders]) if paths else None
+    splits = tables.read_tables_in(root, paths, report, labelling, [*by_folders]) if paths else None
     if splits is not None:
-        return _with_folders(splits, by_folders, report, {})
+        return _with_folders(splits, by_folders, report, replace(labelling, columns={}))
     # A class may be called "train" too, but a split holds folders or a table.
-    if not any(subfolders(folder) or _tables_in(folder) for folder in named):
+    if not any(subfolders(folder) or _tables_in(folder, labelling) for folder in named):
         if len(named) == len(subfolders(root)) > 1:
-            raise UsageError(
+            raise UnlabelledError(
                 f"The splits in {root} have no labels. "
-                "Give each a folder for each class, or list the images in a labels.csv."
+                "Give each a folder for each class, list the images in a labels.csv, or give --boxes."
             )
         return {UNSPLIT: read_classes(root, report)}
     if others := [folder.name for folder in subfolders(root) if folder not in named]:
         warn(f"Passed over folders of {root} that are not train, validation or test: {listed(others)}.")
-    return _with_folders({}, named, report, columns)
+    return _with_folders({}, named, report, labelling)
 
 
-def _with_folders(splits: Splits, named: dict[Path, str], report: Report, columns: Columns) -> Splits:
+def _with_folders(splits: Splits, named: dict[Path, str], report: Report, labelling: Labelling) -> Splits:
     origins = [origin_of(splits)]
     for folder, name in named.items():
-        paths = _tables_in(folder)
-        found = tables.read_tables_in(folder, paths, report, columns) if paths else None
+        paths = _tables_in(folder, labelling)
+        found = tables.read_tables_in(folder, paths, report, labelling) if paths else None
         if found is None:
             splits.setdefault(name, []).extend(read_classes(folder, report))
         else:
             splits.setdefault(name, []).extend(each for some in found.values() for each in some)
             origins.append(f"{folder.name}/{origin_of(found)}")
-    return Tabled(splits, "; ".join(filter(None, origins))) if any(origins) else splits
+    return Described(splits, "; ".join(filter(None, origins))) if any(origins) else splits
 
 
-def _tables_in(folder: Path) -> list[Path]:
+def _tables_in(folder: Path, labelling: Labelling) -> list[Path]:
     """A text file counts only if it is named for a split, as train.txt is, and nothing else gives labels."""
     files = [entry for entry in visible_entries(folder) if entry.suffix.lower() in (*tables.SUFFIXES, ".txt")]
+    if labelling.boxes is not None:
+        files = [file for file in files if file.resolve() != Path(labelling.boxes).resolve()]
     found = [file for file in files if file.suffix.lower() != ".txt" and file.is_file()]
     lists = [file for file in files if tables.is_list_name(file) and file.is_file()]
     return found or ([] if not lists or has_class_folders(folder) else lists)

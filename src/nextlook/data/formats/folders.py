@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nextlook.data.dataset import Example, class_name, other_words, split_name, splits_named
 from nextlook.data.listing import image_files, is_image_file, visible_entries
-from nextlook.data.problems import DOUBTFUL, Problem, Report
-from nextlook.errors import UsageError, listed, warn
+from nextlook.data.problems import DOUBTFUL, Problem, Report, UnlabelledError
+from nextlook.errors import listed, warn
 
 _DERIVED = r"masks?|labels?|annotations?|gt|ground.?truths?|seg(mentations?)?|thumb(nail)?s?|previews?"
 _DERIVED_FOLDER = re.compile(rf"(.*[\W_])?({_DERIVED})", re.IGNORECASE)
@@ -55,7 +55,7 @@ def read_classes(root: Path, report: Report) -> list[Example]:
         )
     loose = list(filter(is_image_file, visible_entries(root)))
     is_unlabelled = (
-        len(files) > 1 and all(map(_is_no_class, files)) and any(map(_PLAIN_FOLDER.fullmatch, files))
+        len(files) > 1 and all(map(is_no_class, files)) and any(map(_PLAIN_FOLDER.fullmatch, files))
     )
     if is_unlabelled and not any(name.endswith("s") for name in files):  # "photo" and "mask" may be classes
         stems = [_DERIVED_ENDING.sub("", file.stem) for found in files.values() for file in found]
@@ -65,9 +65,9 @@ def read_classes(root: Path, report: Report) -> list[Example]:
     if (is_unlabelled and len(files) == len(set(map(_kind, files)))) or not (
         any(files.values()) or split_name(root.name)
     ):
-        raise UsageError(
+        raise UnlabelledError(
             f"The images in {root} have no labels. "
-            "Put them in one folder for each class, or list them in a labels.csv."
+            "Put them in one folder for each class, list them in a labels.csv, or give --boxes."
         )
     if any(files.values()) and (empty := [name for name, found in files.items() if not found]):
         warn(f"Passed over folders of {root} that hold no images: {listed(empty)}.")
@@ -101,7 +101,7 @@ def _unwrapped(folder: Path) -> Path:
     return entries[0] if is_wrapper and subfolders(entries[0]) else folder
 
 
-def _is_no_class(name: str) -> bool:
+def is_no_class(name: str) -> bool:
     return bool(_PLAIN_FOLDER.fullmatch(name) or _DERIVED_FOLDER.fullmatch(name))
 
 
@@ -113,7 +113,7 @@ def _kind(name: str) -> str:
 def _doubts(root: Path, folders: list[Path]) -> list[Problem]:
     """Classes seldom hold folders of the same names, as splits and sites do."""
     inner = Counter(
-        each.name for folder in folders for each in subfolders(folder) if not _is_no_class(each.name)
+        each.name for folder in folders for each in subfolders(folder) if not is_no_class(each.name)
     )
     shared = [name for name, count in inner.items() if count == len(folders) > 1]
     doubts = []

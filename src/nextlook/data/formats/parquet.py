@@ -7,9 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from nextlook.data.columns import FLAGS, Columns, NoSuchColumnError
-from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_name, splits_named, with_splits
+from nextlook.data.dataset import (
+    UNSPLIT,
+    Described,
+    Example,
+    Splits,
+    class_name,
+    split_name,
+    splits_named,
+    with_splits,
+)
 from nextlook.data.formats.finder import Finder
-from nextlook.data.formats.tables import Tabled
 from nextlook.errors import UsageError, listed, warn
 from nextlook.scenes.images import Encoded
 
@@ -35,7 +43,7 @@ def read_parquet(files: list[Path], root: Path, asked: Columns) -> Splits:
         except (pyarrow.ArrowException, OSError) as error:
             raise UsageError(f"{file} is damaged, or not Parquet: {error} Fetch it again.") from None
         origins[f"Parquet ({', '.join(f'{role}: {each}' for role, each in columns.items())})"] = None
-    return Tabled(splits, "; ".join(origins))
+    return Described(splits, "; ".join(origins))
 
 
 def _splits_of(files: list[Path], root: Path) -> dict[Path, str]:

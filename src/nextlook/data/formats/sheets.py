@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from nextlook.data.columns import FLAGS, Columns, NoSuchColumnError
+from nextlook.data.columns import FLAGS, Labelling, NoSuchColumnError
 from nextlook.data.dataset import evenly_spaced, split_name
 from nextlook.data.formats.finder import Finder
 from nextlook.errors import UsageError, listed, warn
@@ -77,11 +77,11 @@ class Sheet:
     path: Path
     header: list[str]  # empty if it has none
     rows: list[Row]  # without titles, the header and empty rows
-    columns: dict[str, int]  # those of "file" and "label", and any of "split", "group" and "site"
+    columns: dict[str, int]  # that of "file", and any of "label", "split", "group" and "site"
 
     @property
     def has_label_heading(self) -> bool:
-        return bool(headed(self.header, "label")) or _cell(self.header, self.columns["label"]) == _ONE_HOT
+        return bool(headed(self.header, "label")) or _cell(self.header, self.columns.get("label")) == _ONE_HOT
 
     def __str__(self) -> str:
         names = {role: _cell(self.header, at) or f"column {at + 1}" for role, at in self.columns.items()}
@@ -94,7 +94,7 @@ class Sheet:
         return text
 
 
-def read_sheet(path: Path, finder: Finder, asked: Columns) -> Sheet | None:
+def read_sheet(path: Path, finder: Finder, labelling: Labelling) -> Sheet | None:
     """`None` if it names no image."""
     text = _text(path)
     delimiter = max(_DELIMITERS, key=lambda each: _likelihood(_rows(text, each, _SAMPLE), finder))
@@ -107,10 +107,12 @@ def read_sheet(path: Path, finder: Finder, asked: Columns) -> Sheet | None:
     if not any(matches):
         return None
     header, rows = _split_off_header(rows, matches, finder)
-    named = {role: _named(path, header, len(matches), role, name) for role, name in asked.items()}
+    named = {role: _named(path, header, len(matches), role, name) for role, name in labelling.columns.items()}
     if "label" not in named and not headed(header, "label"):
         header, rows = _with_one_hot_labels(header, rows, [*named.values()])
-    return Sheet(path, header, rows, _columns(path, header, rows, matches, named))
+    return Sheet(
+        path, header, rows, _columns(path, header, rows, matches, named, labelling.boxes is not None)
+    )
 
 
 def rows_of_table(path: Path) -> Iterator[list[Row]]:
@@ -268,7 +270,7 @@ def _with_one_hot_labels(header: list[str], rows: list[Row], taken: list[int]) -
 
 
 def _columns(
-    path: Path, header: list[str], rows: list[Row], matches: list[int], named: dict[str, int]
+    path: Path, header: list[str], rows: list[Row], matches: list[int], named: dict[str, int], is_boxed: bool
 ) -> dict[str, int]:
     if len({*named.values()}) < len(named):
         raise UsageError(
@@ -297,7 +299,7 @@ def _columns(
     splits += [at for at in marked if not split_name(_plain(header[at]))]
     if "split" not in columns and splits:
         columns["split"] = _only_split_column(path, header, splits)
-    if "label" not in columns:
+    if "label" not in columns and (not is_boxed or any(values[at] for at in values.keys() - {*splits})):
         columns["label"] = _only_label_column(path, header, rows, values, splits)
     rivals = {role: headed(header, role) for role in ("label", "split", "group")}
     rivals["split"] += marked

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nextlook.data.columns import Columns, NoSuchColumnError
+from nextlook.data.columns import Labelling, NoSuchColumnError
 from nextlook.data.dataset import (
     UNSPLIT,
+    Described,
     Example,
     Splits,
     class_name,
@@ -28,40 +29,35 @@ SUFFIXES = (".csv", ".tsv")
 _OUTPUT = re.compile("pred|submission", re.IGNORECASE)  # a model's answers, and no labels
 
 
-class Tabled(Splits):
-    def __init__(self, splits: Splits, origin: str) -> None:
-        super().__init__(splits)
-        self.origin = origin  # the tables, and the columns that were used
-
-
 def origin_of(splits: Splits) -> str | None:
-    return splits.origin if isinstance(splits, Tabled) else None
+    return splits.origin if isinstance(splits, Described) else None
 
 
 def is_list_name(path: Path) -> bool:
     return bool(split_among(words_of(path.stem))) or path.stem.lower() == "labels"
 
 
-def read_table(path: Path, report: Report, columns: Columns) -> Splits:
+def read_table(path: Path, report: Report, labelling: Labelling) -> Splits:
     finder = Finder(path.parent)
-    if (sheet := read_sheet(path, finder, columns)) is None:
+    if (sheet := read_sheet(path, finder, labelling)) is None:
         raise UsageError(f"No row of {path} names an image. {_where_to_put(finder)}")
-    return _read({UNSPLIT: [sheet]}, finder, report, owns_root=False)
+    return _read({UNSPLIT: [sheet]}, finder, report, labelling, owns_root=False)
 
 
 def read_tables_in(
-    root: Path, paths: list[Path], report: Report, columns: Columns, apart: Sequence[Path] = ()
+    root: Path, paths: list[Path], report: Report, labelling: Labelling, apart: Sequence[Path] = ()
 ) -> Splits | None:
     """By the folder's one table of labels, or its one for each split. `None` if it has none.
 
     The images in the folders `apart` have labels from elsewhere.
     """
+    columns = labelling.columns
     paths = [path for path in paths if path.stem.casefold() != "boxes"] or paths  # that one is for --boxes
     files = [file for file in image_files(root) if not any(map(file.is_relative_to, apart))]
     finder, sheets, faults = Finder(root, files), [], list[UsageError]()
     for path in paths:
         try:
-            sheets.append(read_sheet(path, finder, columns))
+            sheets.append(read_sheet(path, finder, labelling))
         except (NoLabelsError, NoSuchColumnError) as fault:
             faults.append(fault)
     has_classes = has_class_folders(root) and not are_numbered_parts(root)
@@ -88,7 +84,7 @@ def read_tables_in(
     chosen = _by_split(root, usable)
     if others := [each.path.name for each in usable if not any(each in some for some in chosen.values())]:
         warn(f"Passed over tables of {root}: {listed(others)}. To use one, give it in place of the folder.")
-    return _read(chosen, finder, report, owns_root=True)
+    return _read(chosen, finder, report, labelling, owns_root=True)
 
 
 def _where_to_put(finder: Finder) -> str:
@@ -121,14 +117,19 @@ def _by_split(root: Path, sheets: list[Sheet]) -> dict[str, list[Sheet]]:
     return named
 
 
-def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report, *, owns_root: bool) -> Splits:
+def _read(
+    sheets: dict[str, list[Sheet]], finder: Finder, report: Report, labelling: Labelling, *, owns_root: bool
+) -> Splits:
     rows: dict[Path, dict[tuple[str, Example], str]] = {}  # for each file, what is said of it, and where
     unmatched: list[Problem] = []
+    cells = {sheet.cell(row, "label") for some in sheets.values() for sheet in some for _, row in sheet.rows}
+    are_several = any(";" in cell for cell in cells) if labelling.several is None else labelling.several
+    boxes_decide = labelling.boxes is not None and len(cells - {""}) <= (labelling.several is None)
     for name, some in sheets.items():
         for sheet in some:
-            for where, split, example in _rows(sheet, name, finder, unmatched):
+            for where, split, example in _rows(sheet, name, finder, unmatched, are_several or boxes_decide):
                 rows.setdefault(example.source, {}).setdefault((split, example), where)
-    splits = Tabled({}, "; ".join(str(sheet) for some in sheets.values() for sheet in some))
+    splits = Described({}, "; ".join(str(sheet) for some in sheets.values() for sheet in some))
     for file, said in rows.items():
         if len(said) > 1:
             unmatched.append(Problem(str(file), f"Its rows disagree: {listed(said.values())}."))
@@ -142,14 +143,15 @@ def _read(sheets: dict[str, list[Sheet]], finder: Finder, report: Report, *, own
     ]
     report("unlabelled image(s)", [Problem(str(file), "No row of the table names it.") for file in unlisted])
     _warn_of_doubtful_labels(examples := [example for examples in splits.values() for example in examples])
-    if several := _with_several_labels({example.label for example in examples}):
-        reason = f"Cells such as '{several[0]}' seem to hold several labels. Each mix counts as a class."
+    if not are_several and (several := _with_several_labels({example.label for example in examples})):
+        reason = f"Cells such as '{several[0]}' seem to hold several labels. Each mix counts as a class, "
+        reason += "unless its labels are joined by ';'."
         report(DOUBTFUL, [Problem(next(iter(sheets.values()))[0].path.name, reason)])
     return _with_groups_together(splits)
 
 
 def _rows(
-    sheet: Sheet, default_split: str, finder: Finder, unmatched: list[Problem]
+    sheet: Sheet, default_split: str, finder: Finder, unmatched: list[Problem], may_be_empty: bool
 ) -> Iterator[tuple[str, str, Example]]:
     # pandas writes whole numbers as 1.0 once any is missing.
     are_floats = all(re.fullmatch(r"(-?\d+\.0)?", sheet.cell(cells, "label")) for _, cells in sheet.rows)
@@ -168,7 +170,7 @@ def _rows(
         if len(files) != 1:
             fault = f"may mean {listed(files, 3)}" if files else "matches no image file"
             unmatched.append(Problem(name or str(sheet.path), f"The name on {where} {fault}."))
-        elif not label:
+        elif not (label or may_be_empty):
             unmatched.append(Problem(str(files[0]), f"The label on {where} is empty."))
         elif split is None:
             raise UsageError(
@@ -212,14 +214,15 @@ def _with_several_labels(labels: set[str]) -> list[str]:
 def _warn_of_doubtful_labels(examples: list[Example]) -> None:
     spellings: dict[str, set[str]] = {}
     for example in examples:
-        spellings.setdefault(example.label.casefold(), set()).add(example.label)
+        for name in example.names:
+            spellings.setdefault(name.casefold(), set()).add(name)
     if alike := [" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1]:
         warn(f"These labels differ only in case, and count as different classes: {listed(alike)}.")
     folders = {each.source: each.source.parent.name.casefold() for each in examples}
     if misfiled := [
         each.source
         for each in examples
-        if folders[each.source] in spellings and folders[each.source] != each.label.casefold()
+        if folders[each.source] in spellings and folders[each.source] not in map(str.casefold, each.names)
     ]:
         warn(
             f"The table's labels count, but {len(misfiled):,} image(s) lie in another class's folder: "

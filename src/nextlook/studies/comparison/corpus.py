@@ -11,8 +11,8 @@ import numpy as np
 
 from nextlook.analysis.cases import Selection, select
 from nextlook.data.catalog import Catalog
+from nextlook.data.columns import Labelling
 from nextlook.data.dataset import UNSPLIT, Example
-from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.readers import AlreadyRead, read_data
 from nextlook.data.splitting import SPLITS, folds_of
@@ -34,7 +34,7 @@ class Corpus:
         decoding: Decoding = USUAL,
     ) -> None:
         """If it `pools` them, the data's own splits are set aside."""
-        splits = with_boxes(read_data(data, decoding=decoding), boxes)
+        splits = read_data(data, decoding=decoding, labelling=Labelling(boxes))
         if progress and (tables := origin_of(splits)):
             tell(f"Labels: {tables}.")
         self.splits, self.progress = AlreadyRead(splits), progress
