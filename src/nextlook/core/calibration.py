@@ -43,6 +43,24 @@ class Familiarity(Schema):
         return self
 
 
+class ErrorRate(Schema):
+    """How often a reader erred in one way on boxed scenes."""
+
+    errors: NonNegativeFloat
+    exposure: PositiveFloat  # the hits, the finds or the megapixels that they are a rate of
+    spread: float = Field(ge=1)  # their variance over their mean, which clusters raise
+    unseen: PositiveFloat  # the errors of one bad scene, such as the boxed ones may have lacked
+
+
+class Miscounts(Schema):
+    """A reader's errors on one class, in scans of boxed scenes. `portable.true_counts` applies them."""
+
+    scenes: PositiveInt
+    missed_per_hit: ErrorRate
+    false_per_find: ErrorRate
+    false_per_megapixel: ErrorRate
+
+
 class Calibration(Schema):
     """The fitted values, what they promise, and the conditions that they were fitted under."""
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from nextlook.core.calibration import Calibration
+from nextlook.core.calibration import Calibration, Miscounts
 from nextlook.core.interfaces import Sensor
 from nextlook.core.ordinary import Ordinary
 from nextlook.core.preprocessing import Preprocessing
@@ -86,6 +86,7 @@ class ModelConfig(Schema):
     )  # that were named
     pixel_size: PositiveFloat | None = None  # in metres, as the model saw its images, if their files state it
     ordinary: Ordinary | None = None  # without it, no scene is held
+    miscounts: dict[str, Miscounts] = Field(default_factory=dict)  # by class, if its count is calibrated
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
