@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from nextlook.data.inspection import Check, check
     from nextlook.data.regions import read_regions
     from nextlook.deploy.export import export
+    from nextlook.model.finds import Count, Finds, Found
     from nextlook.model.model import Model, load
     from nextlook.model.prediction import Prediction
+    from nextlook.outputs.writing import write_finds
     from nextlook.studies.comparison.compare import compare
     from nextlook.studies.comparison.results import Comparison
     from nextlook.training.train import train
@@ -29,9 +31,12 @@ __all__ = [
     "Box",
     "Check",
     "Comparison",
+    "Count",
     "Episode",
     "EpisodeOptions",
     "Evaluation",
+    "Finds",
+    "Found",
     "Model",
     "NextlookError",
     "NextlookWarning",
@@ -49,6 +54,7 @@ __all__ = [
     "load",
     "read_regions",
     "train",
+    "write_finds",
 ]
 
 # Imported on first use, so that `nextlook --help` does not wait for torch.
@@ -57,9 +63,12 @@ _HOMES = {
     "Box": "core.boxes",
     "Check": "data.inspection",
     "Comparison": "studies.comparison.results",
+    "Count": "model.finds",
     "Episode": "core.episode",
     "EpisodeOptions": "core.options",
     "Evaluation": "analysis.evaluation",
+    "Finds": "model.finds",
+    "Found": "model.finds",
     "Model": "model.model",
     "Prediction": "model.prediction",
     "Table": "data.columns",
@@ -74,6 +83,7 @@ _HOMES = {
     "load": "model.model",
     "read_regions": "data.regions",
     "train": "training.train",
+    "write_finds": "outputs.writing",
 }
 
 

@@ -1,42 +1,71 @@
-"""An answer's reads and evidence as GeoJSON, for QGIS and QuPath."""
+"""Reads, evidence and finds as GeoJSON, for QGIS and QuPath."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
-_COLOURS = {"read": [255, 127, 14], "evidence": [232, 23, 125]}
+FINDS_MARK = "nextlook find"
+
+_COLOURS = {"read": "ff7f0e", "evidence": "e8177d"}
+# Bright, to stand out on ground and on tissue.
+_OF_CLASSES = "ff2d95 00e5ff ffe600 7cff3a ff7a1a b388ff ff3b30 3d7bff 00ffb3 ffb3d9".split()  # noqa: SIM905
 
 
 def geojson_of(answer: Any) -> dict[str, Any]:
     """Of a `Trace` or a `Prediction`: in its `georeference`'s map coordinates, or else in pixels."""
-    place = answer.georeference
+
+    def feature(box: Sequence[int], kind: str, name: str, **figures: float) -> dict[str, Any]:
+        properties = {"objectType": "annotation", "name": name, **_for_qupath(kind, _COLOURS[kind], figures)}
+        return _feature(box, properties, answer.georeference)
+
     reads = [
-        _feature(box, "read", f"{kind} {number}", {"read": number}, place)
+        feature(box, "read", f"{kind} {number}", read=number)
         for number, (box, kind) in enumerate(zip(answer.boxes, answer.kinds, strict=True), start=1)
     ]
     evidence = [
-        _feature(box, "evidence", answer.label, {"rank": rank, "probability": answer.probability}, place)
+        feature(box, "evidence", answer.label, rank=rank, probability=answer.probability)
         for rank, box in enumerate(answer.evidence, start=1)
     ]
-    # The `crs` member is from GeoJSON's first specification, which GDAL and QGIS still follow.
-    named = {"type": "name", "properties": {"name": f"urn:ogc:def:crs:EPSG::{place and place.epsg}"}}
-    return {
-        "type": "FeatureCollection",
-        **({"crs": named} if place and place.epsg else {}),
-        "features": reads + evidence,
-    }
+    return _collection(reads + evidence, answer.georeference)
 
 
-def _feature(box: Sequence[int], kind: str, name: str, figures: dict[str, float], place: Any) -> Any:
-    """With the properties that QuPath reads."""
+def geojson_of_finds(finds: Any) -> dict[str, Any]:
+    """The counted objects of a `Finds`. QGIS styles by plain properties, and QuPath reads nested ones."""
+    colours, features = class_colours(finds), []
+    for each in finds.objects:
+        figures = {"probability": each.probability}
+        nested = _for_qupath(each.label, colours[each.label], figures)
+        properties = {"label": each.label, **figures, "objectType": "detection", **nested}
+        features.append(_feature(each.box, properties, finds.georeference))
+    return _collection(features, finds.georeference, generator=FINDS_MARK, partial=finds.partial)
+
+
+def classes_in(finds: Any) -> list[str]:
+    """In the model's order."""
+    return [*dict.fromkeys([*finds.counts, *(each.label for each in (*finds.objects, *finds.doubtful))])]
+
+
+def class_colours(finds: Any) -> dict[str, str]:
+    """As six hexadecimal digits."""
+    return dict(zip(classes_in(finds), cycle(_OF_CLASSES)))
+
+
+def _collection(features: list[dict[str, Any]], place: Any, **members: object) -> dict[str, Any]:
+    if place and place.epsg:  # `crs` is from GeoJSON's first specification, which GDAL and QGIS still follow
+        members["crs"] = {"type": "name", "properties": {"name": f"urn:ogc:def:crs:EPSG::{place.epsg}"}}
+    return {"type": "FeatureCollection", **members, "features": features}
+
+
+def _for_qupath(name: str, colour: str, figures: dict[str, float]) -> dict[str, Any]:
+    """QuPath refuses a class that has no colour."""
+    return {"classification": {"name": name, "color": [*bytes.fromhex(colour)]}, "measurements": figures}
+
+
+def _feature(box: Sequence[int], properties: dict[str, Any], place: Any) -> dict[str, Any]:
     top, left, bottom, right = box[0], box[1], box[0] + box[2], box[1] + box[3]
     ring = [[left, top], [left, bottom], [right, bottom], [right, top], [left, top]]
     return {
         "type": "Feature",
         "geometry": {"type": "Polygon", "coordinates": [place.to_map(ring).tolist() if place else ring]},
-        "properties": {
-            "objectType": "annotation",
-            "name": name,
-            "classification": {"name": kind, "color": _COLOURS[kind]},
-            "measurements": figures,
-        },
+        "properties": properties,
     }

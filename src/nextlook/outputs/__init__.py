@@ -1,0 +1,1 @@
+"""What a search for objects found, as words, tables, maps and pictures."""
