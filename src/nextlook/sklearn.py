@@ -93,6 +93,8 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise UsageError(
                 f"Training needs at least two classes, and y has {len(classes)} class. Add another."
             )
+        if any(";" in class_name(label) for label in classes.tolist()):
+            raise UsageError('A ";" means several labels a scene. Rename the class, or use `nextlook.train`.')
         data: Any = {"train": (list(images), labels)}
         if counts.min() > 1:
             held_out = max(len(classes), min(_MOST_VALIDATED, len(labels) // 10))

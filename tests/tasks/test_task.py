@@ -1,5 +1,6 @@
 """The tasks, and several labels a scene through the whole product."""
 
+import csv
 import json
 from types import SimpleNamespace
 
@@ -10,6 +11,10 @@ from PIL import Image
 
 import nextlook
 from nextlook import UsageError, tasks
+from nextlook.analysis.calibration import fit_rules
+from nextlook.analysis.calibration_data import Promises
+from nextlook.analysis.guarantees import Played
+from nextlook.core.stopping import stop_rule
 from nextlook.tasks.one_label import OneLabel
 
 from toys import assert_same_trace, run, train_tiny
@@ -71,15 +76,46 @@ def test_it_is_saved_with_the_model_and_reaches_the_commands(several, tmp_path):
     }
     assert_same_trace(nextlook.load(tmp_path / "model").look(image, seed=0), model.look(image, seed=0))
     Image.fromarray(image).save(tmp_path / "a.png")
-    answer = json.loads(run("predict", tmp_path / "model", tmp_path / "a.png", "--json").stdout)
+    answer = json.loads(
+        run("predict", tmp_path / "model", tmp_path / "a.png", "--json", "--csv", tmp_path / "a.csv").stdout
+    )
+    (row,) = csv.DictReader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines())
+    assert (row["labels"], model.predict(image).labels) == (answer["label"], answer["labels"])
+    assert model.predict(np.zeros_like(image)).as_printed()["labels"] is None  # it is held
     assert ";".join(answer["labels"]) == answer["label"] == model.look(image, seed=0).label
     assert run("explain", tmp_path / "model", tmp_path / "a.png", "--out", tmp_path / "a.html").exit_code == 0
+
+
+@pytest.mark.learns
+def test_calibration_keeps_each_class_apart_and_its_promises_are_measured(several, tmp_path):
+    images, labels = tinted(900, 2)
+    labels[::4] = "red"  # so an eighth of the flags is wrong, which the probabilities must own up to
+    plain, plot = several[0], tmp_path / "reliability.png"
+    model = nextlook.calibrate(plain, (images, labels), max_loss=0.1, coverage=0.9, plot=plot)
+    before, after = (each.look(tinted(3, 1)[0][2], seed=0) for each in (plain, model))
+    assert (after.label, sorted(after.label_set), after.steps < before.steps) == (
+        before.label,
+        plain.classes,
+        True,
+    )
+    assert (after.probabilities[-1] > 0.5).all()
+    chances = np.array([model.predict(image).probabilities for image in images[:12]])
+    assert np.maximum(chances, 1 - chances).mean() == pytest.approx(7 / 8, abs=0.06)
+    assert nextlook.evaluate(model, tinted(30, 3)).stopped.coverage > 0.9
+
+
+def test_a_single_class_is_evaluated_and_explained(tmp_path):
+    images, labels = tinted(30, 0)
+    data = images, np.where(labels == "blue", ";", "red;")
+    model = train_tiny(data, method="gain", epochs=1)
+    assert (model.classes, model.look(images[0]).reasons[1][:20]) == (["red"], "It believed 'red' at")
+    assert nextlook.evaluate(model, (images[1::3], data[1][1::3]), split="all").auc is None
 
 
 def test_what_knows_only_one_label_refuses_it(several, tmp_path):
     model, data = several[0], tinted(60, 1)
     for call in (
-        lambda: nextlook.calibrate(model, data),
+        lambda: nextlook.calibrate(model, data, recall={"red": 0.5}),
         lambda: nextlook.audit(model, data),
         lambda: nextlook.export(model, tmp_path),
         lambda: train_tiny(data, method="ram"),
@@ -129,4 +165,33 @@ def test_the_loss_and_the_odds_of_several_labels_are_those_of_the_whole_answer()
     for log_belief, target, loss in zip(logs.numpy(), targets, losses, strict=True):
         chance = task.chance(task.probabilities(log_belief), target)
         assert loss == pytest.approx(-np.log(chance), rel=1e-5)
-        assert task.log_odds(log_belief, target) == pytest.approx(np.log(chance / (1 - chance)), abs=1e-5)
+        if target.any():
+            named = task.probabilities(log_belief)[:, target].prod(axis=1)
+            assert task.log_odds(log_belief, target) == pytest.approx(np.log(named / (1 - named)), abs=1e-5)
+        else:
+            assert np.ptp(task.log_odds(log_belief, target)) == 0  # so nothing is evidence
+
+
+def test_the_promises_of_several_labels_are_fitted_on_what_the_loop_does():
+    random, task = np.random.default_rng(0), tasks.task_for(examples("a;b;c", ""))
+    flags = random.random((3_000, 3)) < 0.3
+    logits = (
+        np.cumsum(2 * flags[:, None, None] - 1 + random.normal(0, 1, (3_000, 1, 4, 3)), axis=2) * 2 - 0.85
+    )
+    beliefs = (1 / (1 + np.exp(-logits))).astype(np.float32)
+    played = Played.of_flags(task.choices(beliefs), flags)
+    rules = fit_rules(played[:1_000], played[:0], played[1_000:2_000], Promises(0.05, coverage=0.97))
+    fitted = SimpleNamespace(thresholds=rules[0].tolist(), recall=None, set_floor=rules[2], sure_by="lead")
+    rule = stop_rule(nextlook.EpisodeOptions(), task, fitted)
+    beliefs, flags = beliefs[2_000:, 0], flags[2_000:]
+    stops = np.array([rule.stops(beliefs[:, step], step + 1) | (step == 3) for step in range(4)]).argmax(
+        axis=0
+    )
+    assert stops.tolist() == played[2_000:].stops(rules.thresholds)[:, 0].tolist()
+    assert stops.mean() < 2.5
+    ends = beliefs[np.arange(1_000), stops]
+    early, late = (task.is_right(task.decide(each), flags).mean() for each in (ends, beliefs[:, -1]))
+    assert 0 < late - early < 0.05
+    sets = [task.promised(belief, fitted)[1] for belief in ends]
+    covered = [{*task.names(truth)} <= {*labels} for truth, labels in zip(flags, sets, strict=True)]
+    assert np.mean(covered) == pytest.approx(0.97, abs=0.02)

@@ -27,7 +27,7 @@ from nextlook.files import save
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.model import Model, classifier_of, model_of
 from nextlook.plots.reliability import reliability_plot
-from nextlook.portable.promises import has_promises, tempered
+from nextlook.portable.promises import has_promises
 from nextlook.progress import Show, progress_bar
 
 _MOST_FOR_FAMILIARITY = 10_000
@@ -38,7 +38,7 @@ class Episodes(NamedTuple):
     """One image's, through the whole budget, under each run's seed."""
 
     image: int
-    label: int
+    label: Any  # its target
     size: tuple[int, int]
     probabilities: Probabilities  # (runs, steps, classes), uncalibrated
     appearance: NDArray[np.float32]  # (runs, steps, counts)
@@ -46,12 +46,14 @@ class Episodes(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
-    """What is kept of all the episodes. It does not grow with the classes."""
+    """What is kept of all the episodes. Of one label a scene, it does not grow with the classes."""
 
     temperatures: list[float]
     for_temperatures: int  # the first so many images
     images: Images
     played: Played
+    targets: NDArray[Any]  # (images, ...)
+    answers: NDArray[Any]  # like those, after the whole budget
     raw_sureness: Probabilities  # (images, steps), before the temperatures
     sizes: NDArray[np.int64]  # (images, 2)
     appearance: NDArray[np.float32]  # (images, runs, steps, counts), of the first few thousand
@@ -103,7 +105,7 @@ def fit_model(
     rows = [
         [row_of[image] for image in images] for images in (for_rule.tolist(), of_class, for_sets.tolist())
     ]
-    _check_labels(model, played, played[rows[0] + rows[1] + rows[2]], promises)
+    _check_labels(model, record, rows[0] + rows[1] + rows[2], promises)
     thresholds, recall, floor = fit_rules(played[rows[0]], played[rows[1]], played[rows[2]], promises)
     stops = played[: len(record.appearance)].stops(thresholds, recall)
     groups = numbered([pool.examples[pool.index_of[image]].group for image in row_of])
@@ -149,22 +151,25 @@ def play(
     episodes = _episodes(model, pool, [*dict.fromkeys(order)], options, seed, show, ranks)
     if not (first := list(islice(episodes, len(for_temperatures)))):
         share_out(pool.fresh[:0], pool.fresh[:0], promises, pool.advice)  # which says how many it needs
-    beliefs, labels = (
-        np.array([each.probabilities[0] for each in first]),
-        np.array([each.label for each in first]),
-    )
-    temperatures = guarantees.fit_temperatures(beliefs, labels).tolist()
+    task = model.task
+    choices = np.concatenate([task.choices(each.probabilities[0]).swapaxes(0, 1) for each in first])
+    truths = np.array([each.label for each in first], np.int64).ravel()
+    temperatures = guarantees.fit_temperatures(choices, truths).tolist()
     watched = 0 if promises.watched is None else model.classes.index(promises.watched)
     rest, parts, facts, appearances = chain(first, episodes), [], [], list[NDArray[np.float32]]()
     while chunk := list(islice(rest, _CHUNK)):
         images, labels, sizes, beliefs, appearance = map(np.array, zip(*chunk, strict=True))
-        parts.append(Played.of(tempered(beliefs, temperatures), labels, watched))
-        facts.append((images, beliefs[:, 0].max(axis=-1), sizes))
+        raw, beliefs = task.choices(beliefs[:, 0]), task.tempered(beliefs, temperatures)
+        parts.append(
+            Played.of(beliefs, labels, watched)
+            if task.is_exclusive
+            else Played.of_flags(task.choices(beliefs), labels)
+        )
+        facts.append((images, labels, task.decide(beliefs[:, 0, -1]), raw.max(axis=-1).prod(axis=-1), sizes))
         appearances += [appearance] * (len(appearances) * _CHUNK < _MOST_FOR_FAMILIARITY)
-    images, raw, sizes = map(np.concatenate, zip(*facts, strict=True))
-    return Record(
-        temperatures, len(first), images, Played.joined(parts), raw, sizes, np.concatenate(appearances)
-    )
+    images, targets, answers, raw, sizes = map(np.concatenate, zip(*facts, strict=True))
+    played, appearance = Played.joined(parts), np.concatenate(appearances)
+    return Record(temperatures, len(first), images, played, targets, answers, raw, sizes, appearance)
 
 
 def _episodes(
@@ -215,7 +220,8 @@ def _episodes(
 
 
 def _check_promises(model: Classifier, promises: Promises) -> None:
-    model.task.check_one_label("`calibrate`")
+    if promises.recall is not None:
+        model.task.check_one_label("--recall, unlike --coverage,")
     if promises.max_loss is not None and model.steps == 1:
         raise UsageError("This model reads just once, so it cannot stop earlier. Leave out --max-loss.")
     if promises.watched is not None and promises.watched not in model.classes:
@@ -224,18 +230,19 @@ def _check_promises(model: Classifier, promises: Promises) -> None:
         )
 
 
-def _check_labels(model: Classifier, everything: Played, for_promises: Played, promises: Promises) -> None:
-    present = np.unique((for_promises if has_promises(promises) else everything).labels).tolist()
-    if len(present) == 1 and has_promises(promises):
+def _check_labels(model: Classifier, record: Record, for_promises: list[int], promises: Promises) -> None:
+    task, targets = model.task, record.targets[for_promises] if has_promises(promises) else record.targets
+    present = {name for target in np.unique(targets, axis=0) for name in task.names(target)}
+    if len(present) == 1 and has_promises(promises) and task.is_exclusive:
         raise UsageError(
-            f"All these images are of one class, '{model.classes[present[0]]}', so no promise would hold for "
+            f"All these images are of one class, '{present.pop()}', so no promise would hold for "
             "the others. Give a fair sample of the scenes that the model will meet."
         )
-    if absent := [name for index, name in enumerate(model.classes) if index not in present]:
+    if absent := [name for name in model.classes if name not in present]:
         warn(
             f"These classes have no calibration image, so it says nothing of their scenes: {listed(absent)}."
         )
-    if doubt := doubts.of_labels(everything.labels, everything.answers[:, 0, -1], model.task):
+    if doubt := doubts.of_labels(record.targets, record.answers, task):
         warn(doubt)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from nextlook.core import seeds
 from nextlook.core.scene import Scene
 from nextlook.data.catalog import UNKNOWN, Catalog
+from nextlook.data.columns import Labelling
 from nextlook.data.dataset import (
     UNSPLIT,
     Example,
@@ -101,9 +102,11 @@ class Selection:
         opener.conclude(ranks, expects_overlap)
 
 
-def read_for(model: Classifier, data: Any, progress: bool = False) -> Splits:
+def read_for(model: Classifier, data: Any, progress: bool = False, boxes: Any = None) -> Splits:
     """As the model's own data was read."""
-    splits = read_data(data, decoding=model.config.decoding, usual_columns=model.config.columns)
+    config = model.config
+    labelling = Labelling.of(model.task.name, config.classes, config.settings, boxes)
+    splits = read_data(data, decoding=config.decoding, usual_columns=config.columns, labelling=labelling)
     if progress and (tables := origin_of(splits)):
         tell(f"Labels: {tables}.")
     return splits

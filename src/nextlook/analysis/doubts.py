@@ -19,10 +19,10 @@ _MOST_RACED, _MOST_RACED_SLOWLY = 1_000, 200  # images
 
 
 def of_labels(labels: NDArray[Any], answers: NDArray[Any], task: Task) -> str | None:
-    """If the labels (images,) fit the answers far better under other names, or not at all."""
-    classes, count = list(task.classes), len(task.classes)
-    right = np.bincount(labels[labels == answers], minlength=count)
+    """If the targets (images, ...) fit the answers far better under other names, or not at all."""
+    classes, is_right = list(task.classes), task.is_right(answers, labels)
     if (confusion := task.confusion(answers, labels)) is not None:
+        right = confusion.diagonal()
         rows, columns = linear_sum_assignment(confusion, maximize=True)
         best = confusion[rows, columns].sum()
         if best - right.sum() > max(0.02 * len(labels), 3 * math.sqrt(best - right[rows == columns].sum())):
@@ -32,7 +32,9 @@ def of_labels(labels: NDArray[Any], answers: NDArray[Any], task: Task) -> str | 
                 f"these images right, and would get {best / len(labels):.1%} by reading {listed(moved, 3)}. "
                 "Check the classes' names."
             )
-    doubt = beside_commonest(right, np.bincount(labels, minlength=count), classes)
+    distinct, kinds = np.unique(labels, axis=0, return_inverse=True)
+    names = list(map(task.label, distinct))
+    doubt = beside_commonest(np.bincount(kinds.ravel(), is_right), np.bincount(kinds.ravel()), names)
     return doubt and f"{doubt} Check that the labels belong to these images."
 
 
@@ -62,6 +64,8 @@ class Race:
             return None
         labels, own, random = map(np.array, zip(*self._rows, strict=True))
         _, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        if len(counts) == 1 and not self._task.is_exclusive:  # a constant answer is right wherever one looks
+            return None
         weights = 1 / counts[kinds] / len(counts)
         lead = weights @ (own - random)
         if lead > 1.5 * np.linalg.norm(weights * (own - random - lead)):

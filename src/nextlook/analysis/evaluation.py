@@ -21,7 +21,6 @@ from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.seeds import derive
 from nextlook.core.trace import Trace
 from nextlook.data.dataset import Splits
-from nextlook.data.formats.boxes import with_boxes
 from nextlook.data.readers import output_path
 from nextlook.data.spreadsheets import as_csv
 from nextlook.distributed import Ranks, joined
@@ -137,7 +136,7 @@ def evaluate(
     plot, mistakes = _checked_outputs(plot, mistakes, data, len(model.classes))
     with joined("cpu", distributed) as (ranks, _):
         with ranks.together(patient=True):
-            splits = with_boxes(read_for(classifier, data, progress and ranks.leads), boxes)
+            splits = read_for(classifier, data, progress and ranks.leads, boxes)
             selection = select(classifier, splits, split, limit, seed)
             variant = {"samples": samples, "interpolate": options.interpolate}
             led = led_by_policy(classifier, splits, seed, policy, options.first, **variant)
@@ -213,7 +212,7 @@ def _rows(
             trace.pixels_read[-1],
             fetched,
             tallies.verdict(stopped) if stopped else None,
-            tallies.ending(stopped, task.label(case.label)) if stopped else {},
+            tallies.ending(stopped, task.names(case.label)) if stopped else {},
         )
     for doubt in filter(None, [scorer.doubt(), race.doubt, scorer.collapse]):
         warn(doubt)
@@ -273,7 +272,7 @@ def _mistakes(given: Answers, selection: Selection, places: Sequence[int]) -> It
         example = selection.examples[place := places[row]]
         yield Mistake(
             image=name_of(example.source, place),
-            label=example.label,
+            label=given.task.label(given.targets[row]),
             answer=None if given.is_held[row] else given.task.label(given.answers[row]),
             probability=float(given.sureness[row]),
             group=example.group,

@@ -54,6 +54,19 @@ class Played:
         return cls(labels, answers, beliefs.max(axis=-1), leads(beliefs), truth, beliefs[..., watched].copy())
 
     @classmethod
+    def of_flags(cls, choices: Probabilities, flags: NDArray[np.bool_]) -> "Played":
+        """Of several labels, from choices (images, runs, steps, classes, 2) and the truth (images, classes).
+
+        The answer stands as its number of wrong flags, and so the label as 0. Its best rival differs in its
+        least sure flag, and a set must reach down to the least probable true class that it does not name.
+        """
+        chances, flags = choices[..., 1], flags[:, None, None]
+        wrong = ((chances > 0.5) != flags).sum(axis=-1, dtype=np.int32)
+        truth = np.where(flags & (chances < 0.5), chances, 1).min(axis=-1)
+        sureness, lead = choices.max(axis=-1).prod(axis=-1), leads(choices).min(axis=-1)
+        return cls(np.zeros(len(flags), np.int64), wrong, sureness, lead, truth, np.zeros_like(truth))
+
+    @classmethod
     def joined(cls, parts: list["Played"]) -> "Played":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 

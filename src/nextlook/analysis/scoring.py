@@ -153,9 +153,10 @@ def beside_commonest(
     # A model that is only as good wins as often as it loses, so the difference has a variance of twice that.
     if images < FEWEST_JUDGED or counts[commonest] == images or won - lost > 2 * math.sqrt(2 * lost):
         return None
+    saying = f"'{classes[commonest]}'" if classes[commonest] else "that there is nothing"
     return (
         f"The model is no better than the commonest class, within chance: it gets {right.sum() / images:.1%} "
-        f"of {images:,} {what} right, and always saying '{classes[commonest]}' gets "
+        f"of {images:,} {what} right, and always saying {saying} gets "
         f"{counts[commonest] / images:.1%}."
     )
 

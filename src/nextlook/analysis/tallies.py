@@ -138,7 +138,7 @@ def verdict(trace: Trace) -> tuple[NDArray[Any], bool, float]:
     return answer_of(trace), trace.held is not None, trace.probability
 
 
-def ending(trace: Trace, label: str) -> dict[str, float]:
+def ending(trace: Trace, labels: list[str]) -> dict[str, float]:
     """What `stopped` needs of an episode."""
     sets = trace.label_set
     values = {
@@ -148,7 +148,7 @@ def ending(trace: Trace, label: str) -> dict[str, float]:
         "undecided": trace.undecided,
         "guaranteed": trace.guaranteed,
         "unfamiliar": bool(trace.unfamiliar),
-        "coverage": label in (sets or ()),
+        "coverage": sets is not None and {*labels} <= {*sets},
         "set_size": len(sets or ()),
     }
     return {name: float(value) for name, value in values.items()}

@@ -83,7 +83,7 @@ def calibrate(
         fitted = classifier_of(calibrated)
         storage.write_model(model, fitted.config, fitted.method.state_dict(), fitted.splits)
     assert fitted.calibration is not None
-    print(output.calibration(fitted.calibration, fitted.classes))
+    print(output.calibration(fitted.calibration, fitted.task))
     output.say(f"The model in {model} is calibrated, and the plot is {plot}. `nextlook eval` tests it.")
 
 

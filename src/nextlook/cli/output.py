@@ -11,6 +11,7 @@ from nextlook.errors import listed, printable
 if TYPE_CHECKING:
     from nextlook.analysis.audit import MeanGain
     from nextlook.core.calibration import Calibration
+    from nextlook.core.task import Task
     from nextlook.data.inspection import Check
     from nextlook.model.prediction import Prediction
     from nextlook.studies.comparison.results import Comparison, Summary
@@ -127,24 +128,29 @@ def _verdicts(claims: "list[Claim]") -> list[str]:
     return [printable(f"{'Holds' if claim.holds else 'Fails'}: {claim.text}") for claim in claims]
 
 
-def calibration(fitted: "Calibration", classes: list[str]) -> str:
+def calibration(fitted: "Calibration", task: "Task") -> str:
+    accuracy, top, truth = (
+        ("accuracy", "the top class", "the true label")
+        if task.is_exclusive
+        else ("accuracy, where a scene is right if all its labels are", "the answer's", "all the true labels")
+    )
     for_temperatures, for_rule, for_sets = fitted.images
     lines = [f"Temperatures, from {for_temperatures:,} images: {_each(fitted.temperatures, '.2f')}"]
     if fitted.thresholds and fitted.max_loss:
         lines += [
             f"Thresholds, from {for_rule:,} images: {_each(fitted.thresholds[:-1], '.4f')}",
             f"  With {100 * fitted.confidence:g}% confidence, stopping there loses at most "
-            f"{100 * fitted.max_loss:g} point(s) of accuracy.",
+            f"{100 * fitted.max_loss:g} point(s) of {accuracy}.",
         ]
     if fitted.coverage:
         lines += [
-            f"Label sets, from {for_sets:,} images: the top class, and any at {fitted.set_floor:.3g} or more",
-            f"  On average, at least {100 * fitted.coverage:g}% of the sets hold the true label.",
+            f"Label sets, from {for_sets:,} images: {top}, and any at {fitted.set_floor:.3g} or more",
+            f"  On average, at least {100 * fitted.coverage:g}% of the sets hold {truth}.",
         ]
     if recall := fitted.recall:
         lines += [
             printable(
-                f"Recall, from {recall.images:,} images: the label is '{classes[recall.label]}' "
+                f"Recall, from {recall.images:,} images: the label is '{task.classes[recall.label]}' "
                 f"wherever its probability is {recall.floors[-1]:.3g} or more"
             ),
             f"  With {100 * fitted.confidence:g}% confidence, at least {100 * recall.share:g}% of its scenes "
@@ -165,9 +171,10 @@ def _each(values: Sequence[float], form: str) -> str:
 def prediction(answer: "Prediction") -> str:
     if answer.held:
         return printable(f"{answer.path}: held, with no label: {answer.held}")
-    notes = [f"{answer.label} ({answer.probability:.1%}) after {answer.steps} glimpse(s)"]
+    notes = [f"{answer.label or 'nothing'} ({answer.probability:.1%}) after {answer.steps} glimpse(s)"]
     notes += ["undecided"] * (answer.calibrated and answer.undecided)
-    notes += [f"one of {listed(answer.label_set or ())}"] if len(answer.label_set or ()) > 1 else []
+    if len(answer.label_set or ()) > len(answer.labels or ()):
+        notes.append(f"{'at most' if answer.details else 'one of'} {listed(answer.label_set or ())}")
     notes += ["unfamiliar, so no guarantee"] * bool(answer.unfamiliar)
     notes += [f"no guarantee ({listed(answer.lapsed)})"] if answer.lapsed else []
     return printable(f"{answer.path}: {'; '.join(notes)}")

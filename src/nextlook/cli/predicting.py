@@ -66,8 +66,9 @@ def predict(
             usual = None if episodes.depend_on_the_image else episodes.on()
             answer = partial(_prediction, loaded, episode_seed(seed), usual or episodes)
             _check_outputs(csv, geojson, images)
+            more = [] if classifier_of(loaded).task.is_exclusive else ["labels"]
             if table := csv and ranks.leads and stack.enter_context(atomic_file(csv)):
-                table.write(as_csv([[*_COLUMNS, *(f"p({name})" for name in classes), *_LAST_COLUMNS]]))
+                table.write(as_csv([[*_COLUMNS, *(f"p({name})" for name in classes), *_LAST_COLUMNS, *more]]))
         if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
             warn("This model's calibration is old, and cannot tell an unfamiliar scene. Calibrate it again.")
         report, name_of, outside = (
@@ -81,7 +82,9 @@ def predict(
                     continue
                 report.add(each)
                 if table:
-                    table.write(as_csv([_row(each, len(classes))], starts_file=False))
+                    table.write(
+                        as_csv([[*_row(each, len(classes)), *[each.label] * len(more)]], starts_file=False)
+                    )
                 if geojson and each.error is None:
                     # The ending keeps it apart from a user's own annotations.
                     file = geojson / f"{name_of(Path(str(each.path)))}.reads.geojson"

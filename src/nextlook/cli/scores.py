@@ -84,7 +84,7 @@ def _stopped(result: "Stopped", is_calibrated: bool) -> str:
         lines.append(f"False alarms: {_shown(result, 'false_alarms')} of the other classes' images.")
     if result.coverage is not None:
         lines.append(
-            f"Label sets: {_shown(result, 'coverage', '.2%')} hold the true label, with "
+            f"Label sets: {_shown(result, 'coverage', '.2%')} hold every true label, with "
             f"{result.set_size:.2f} labels."
         )
     if result.unfamiliar is not None:

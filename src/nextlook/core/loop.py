@@ -23,7 +23,6 @@ from nextlook.core.stopping import budget_of, stop_rule
 from nextlook.core.trace import Trace
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.portable.familiarity import appearance
-from nextlook.portable.promises import tempered
 
 _name_of = cache(lambda dtype: dtype.name)  # which NumPy works out afresh, slowly
 
@@ -237,7 +236,7 @@ class Loop:
         belief = terms.task.probabilities(log_belief)
         if terms.calibration is None:
             return belief
-        return tempered(belief, terms.calibration.temperatures[self._recorder.steps])
+        return terms.task.tempered(belief, terms.calibration.temperatures[self._recorder.steps])
 
     def _drop_stopped(self, belief: Beliefs) -> None:
         steps, rule = self._recorder.steps, self._rule

@@ -22,8 +22,8 @@ def _percent(probability: float) -> str:
 def believed(classes: list[str], belief: NDArray[np.float32] | None) -> str:
     if belief is None:
         return "It had seen nothing yet."
-    second, first = np.argsort(belief, kind="stable")[-2:]
-    leaders = (f"{classes[at]!r} at {_percent(belief[at])}" for at in (first, second))
+    ranked = np.argsort(belief, kind="stable")[::-1]
+    leaders = (f"{classes[at]!r} at {_percent(belief[at])}" for at in ranked[:2])
     return f"It believed {', and '.join(leaders)}."
 
 
@@ -38,6 +38,16 @@ def expected(scores: NDArray[np.float32], unit: str | None, is_tied: bool) -> st
     return text + " A near-tie: another place scored almost as well." * is_tied
 
 
+def moved(classes: list[str], before: NDArray[np.float32] | None, after: NDArray[np.float32]) -> str:
+    """Where the classes do not compete, what counts is the one that moved most."""
+    if before is None:
+        return f"Then '{classes[after.argmax()]}' was the most probable, at {_percent(after.max())}."
+    at = int(abs(after - before).argmax())
+    if (now := _percent(after[at])) == _percent(before[at]):
+        return "Little changed."
+    return f"'{classes[at]}' {'rose' if after[at] > before[at] else 'fell'} to {now}."
+
+
 def changed(classes: list[str], before: NDArray[np.float32] | None, after: NDArray[np.float32]) -> str:
     leader = int(after.argmax())
     name, now = classes[leader], _percent(after[leader])
@@ -45,6 +55,4 @@ def changed(classes: list[str], before: NDArray[np.float32] | None, after: NDArr
         return f"Then '{name}' led, at {now}."
     if leader != before.argmax():
         return f"It changed its mind to '{name}', at {now}."
-    if now == _percent(before[leader]):
-        return "Little changed."
-    return f"'{name}' {'rose' if after[leader] > before[leader] else 'fell'} to {now}."
+    return moved([name], before[[leader]], after[[leader]])

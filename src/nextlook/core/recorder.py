@@ -211,11 +211,11 @@ class Recorder:
         """The fields of a trace that a calibration fills."""
         if (fitted := self._terms.calibration) is None:
             return {"lapsed": []}
-        belief, has_set = beliefs[-1], has_ended and not held
+        answer, label_set = self._terms.task.promised(beliefs[-1], fitted)
         return {
             "calibrated": True,
-            "answer": promises.promised_answer(belief, fitted),
-            "label_set": promises.label_set(belief, fitted, self._terms.task.classes) if has_set else None,
+            "answer": answer,
+            "label_set": label_set if has_ended and not held else None,
             "lapsed": [*lapsed],
             "unfamiliar": unfamiliar if has_ended else None,
             "guaranteed": has_ended and promises.is_guaranteed(fitted, bool(lapsed), unfamiliar, held),

@@ -1,7 +1,6 @@
 """Stop rules."""
 
 from collections.abc import Callable
-from functools import partial
 from numbers import Integral
 from typing import NamedTuple
 
@@ -33,5 +32,8 @@ def stop_rule(options: EpisodeOptions, task: Task, calibration: Calibration | No
     if (threshold := options.stop_at) is not None:
         return StopRule("confidence", lambda belief, _: task.is_sure(belief, threshold))
     if calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
-        return StopRule("calibrated", partial(may_stop, fitted=calibration))
+        return StopRule(
+            "calibrated",
+            lambda belief, steps: may_stop(task.choices(belief), steps, calibration).all(axis=-1),
+        )
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from nextlook.core.boxes import Box
@@ -36,6 +36,7 @@ class Task(Schema):
     """
 
     name: ClassVar[str]
+    is_exclusive: ClassVar[bool] = False  # whether an answer is the most probable class
 
     classes: tuple[str, ...]
 
@@ -102,18 +103,38 @@ class Task(Schema):
         """Which episodes (batch,) `stop_at` ends."""
         return np.array([self.chance(each, self.decide(each)) >= threshold for each in probabilities])
 
+    @abstractmethod
+    def names(self, answer: Answers) -> list[str]:
+        """The classes of one answer."""
+
     def label(self, answer: Answers) -> str:
         """One answer in words, as the data would have it."""
-        return ";".join(name for index, name in enumerate(self.classes) if self.holds(answer, index))
+        return ";".join(self.names(answer))
 
     def details(self, answer: Answers) -> dict[str, Any]:
         """What a prediction says beside its label, as JSON."""
         return {}
 
+    @abstractmethod
     def log_odds(self, log_belief: NDArray[np.float32], answer: Answers) -> NDArray[np.float64]:
         """Those (...) of one answer, from the observer's (..., outputs). Evidence is what raises them."""
-        chance = self.chance(self.probabilities(log_belief), answer).astype(np.float64).clip(1e-30, 1 - 1e-7)
-        return np.log(chance) - np.log1p(-chance)
+
+    # Calibration
+
+    @abstractmethod
+    def choices(self, probabilities: Probabilities) -> NDArray[np.float32]:
+        """The independent choices that make up an answer, as (..., choices, options).
+
+        Flattened, a target holds the index of each choice's true option.
+        """
+
+    @abstractmethod
+    def tempered(self, probabilities: Probabilities, temperature: ArrayLike) -> Probabilities:
+        """With each choice's logarithms divided by the temperatures (...)."""
+
+    @abstractmethod
+    def promised(self, belief: Probabilities, fitted: Any) -> tuple[int | None, list[str] | None]:
+        """A trace's `answer` and `label_set`, from its last belief (classes,) and a `Calibration`."""
 
     # Evaluation
 
@@ -144,7 +165,8 @@ class Task(Schema):
 
     def check_one_label(self, what: str) -> None:
         """For `what`, which takes an answer to be the most probable class."""
-        raise UsageError(f"{what} needs one label a scene, and this model's task is '{self.name}'.")
+        if not self.is_exclusive:
+            raise UsageError(f"{what} needs one label a scene, and here a scene may have several, or none.")
 
     def saved(self) -> dict[str, Any]:
         """The `classes` and the `task` of a model's config."""

@@ -55,7 +55,7 @@ class Trace:
         travel_cost: What one pixel of travel costs.
         calibrated: Whether the model was calibrated, and so its probabilities.
         label_set: The conformal set, most probable first, once the episode has ended. `None` unless the
-            model was calibrated with a coverage.
+            model was calibrated with a coverage. Of several labels, it is meant to hold all.
         lapsed: How the episode departs from those of calibration: "policy", "budget", "stop rule", "costs",
             "forbidden regions", "resolution", "precision", "another box" or "failed read". Any of them voids
             its promises.
@@ -115,7 +115,10 @@ class Trace:
 
     @property
     def label(self) -> str | None:
-        """The most probable class after the last glimpse, or that of a promised recall. `None` if `held`."""
+        """The most probable class after the last glimpse, or that of a promised recall. `None` if `held`.
+
+        Where a scene may have several labels, it is those that are more probable than not, joined by ";".
+        """
         return None if self.held else self._task.label(answer_of(self))
 
     @property
@@ -189,6 +192,7 @@ class Trace:
     def reasons(self) -> list[str]:
         """For each glimpse: what the model believed, what it expected to learn, and what changed."""
         sentences, befores, ties = [], [None, *self.probabilities[:-1]], self.near_ties
+        outcome = reasons.changed if self._task.is_exclusive else reasons.moved
         for step, (before, scores, after) in enumerate(
             zip(befores, self.scores, self.probabilities, strict=True)
         ):
@@ -204,8 +208,7 @@ class Trace:
             else:
                 why = "Its policy gives a place without scoring the others, so there is no map."
             sentences.append(
-                f"{reasons.believed(self.classes, before)} {why} "
-                f"{reasons.changed(self.classes, before, after)}"
+                f"{reasons.believed(self.classes, before)} {why} {outcome(self.classes, before, after)}"
             )
         return sentences
 

@@ -65,15 +65,21 @@ class Prediction(Schema):
             "label": trace.label,
             "probability": trace.probability,
             "probabilities": trace.probabilities[-1].tolist(),
-            "details": trace._task.details(answer_of(trace)),
         }
+        details = trace._task.details(answer_of(trace))
         return cls(
             path=path,
             pixels_read=trace.pixels_read.tolist(),
             remarks=sorted(remarks),
             **{name: getattr(trace, name) for name in (*_AS_TRACED, *_PROMISES, "calibrated")},
+            details=dict.fromkeys(details) if trace.held else details,
             **({} if trace.held else answer),
         )
+
+    @property
+    def labels(self) -> list[str] | None:
+        """The classes that `label` names: one or, if a scene may have several, any number."""
+        return None if self.label is None else self.details.get("labels", [self.label])
 
     @property
     def geojson(self) -> dict[str, Any]:

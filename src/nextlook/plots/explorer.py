@@ -55,7 +55,7 @@ def _model(name: str, episodes: Sequence[Explained], labels: Sequence[str | None
 def _episode(explained: Explained, label: str | None) -> dict[str, Any]:
     trace, space = explained.trace, explained.space
     shown = panels.shown_classes(trace).tolist()
-    if label is not None and (truth := trace.classes.index(label)) not in shown:
+    if label in trace.classes and (truth := trace.classes.index(label)) not in shown:
         shown.append(truth)
     # The page can cut patches out of the picture by itself, if they are as sharp as it.
     boxes, shapes = space.layers(trace.positions[0], trace.size)
@@ -68,7 +68,7 @@ def _episode(explained: Explained, label: str | None) -> dict[str, Any]:
             "area": round(float(trace.area[step]), 4),
             "reason": reasons[step],
             "isNearTie": near_ties[step],
-            "leader": int(belief.argmax()),
+            "answer": trace._task.names(trace._task.decide(belief)),
             "belief": [round(float(belief[index]), 4) for index in shown],
             "map": _map(explained.score_map(step), trace.score_unit),
             "seen": None if is_plain else _data_uri(explained.seen(step)),

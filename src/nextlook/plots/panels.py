@@ -142,7 +142,7 @@ def verdict_of(trace: Trace) -> str:
     return (
         f"held, as {trace.held}"
         if trace.label is None
-        else f"{shortened(trace.label, 30)} ({trace.probability:.1%})"
+        else f"{shortened(trace.label or 'nothing', 30)} ({trace.probability:.1%})"
     )
 
 
@@ -213,7 +213,8 @@ def draw_scores(axes: Axes, explained: Explained, step: int) -> None:
 def draw_belief(axes: Axes, explained: Explained, step: int) -> None:
     trace = explained.trace
     shown, belief = shown_classes(trace), trace.probabilities[step]
-    colours = [_LEADING if index == belief.argmax() else _OTHER for index in shown]
+    answer = trace._task.decide(belief)
+    colours = [_LEADING if trace._task.holds(answer, index) else _OTHER for index in shown]
     axes.barh(range(len(shown)), belief[shown], color=colours)
     for row, index in enumerate(shown):
         name = shortened(trace.classes[index], _NAME_LENGTH)

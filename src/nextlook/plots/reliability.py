@@ -32,7 +32,7 @@ def reliability_plot(
     with matplotlib.style.context("default"):
         figure = Figure((max(5.5, 2.7 * columns), 2.8 * rows + 0.7), dpi=110, layout="constrained")
         figure.suptitle(f"Reliability on {len(is_right):,} images, with the mean gap in points", fontsize=10)
-        figure.supxlabel("Probability of the most probable class", fontsize=10)
+        figure.supxlabel("Probability of the answer", fontsize=10)
         figure.supylabel("Share of images that are right", fontsize=10)
         for place, step in enumerate(steps, start=1):
             axes = figure.add_subplot(rows, columns, place, xlim=(0, 1.03), ylim=(0, 1.03), aspect="equal")

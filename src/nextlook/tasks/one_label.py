@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import model_validator
 from torch import Tensor
 
 from nextlook.core.task import Answers, Labelled, Probabilities, Task
 from nextlook.errors import listed
+from nextlook.portable import promises
 
 _MOST_REPEATS = 16
 _MOST_CONFUSED = 1_000  # classes; with more, the matrix is left out
@@ -19,6 +20,7 @@ class OneLabel(Task):
     """An answer is the index of the most probable class, and the loss is the cross-entropy."""
 
     name = "label"
+    is_exclusive = True
 
     @model_validator(mode="after")
     def _has_a_choice(self) -> Self:
@@ -59,13 +61,22 @@ class OneLabel(Task):
     def is_sure(self, probabilities: Probabilities, threshold: float) -> NDArray[np.bool_]:
         return probabilities.max(axis=-1) >= threshold
 
-    def label(self, answer: Any) -> str:
-        return self.classes[answer]
+    def names(self, answer: Any) -> list[str]:
+        return [self.classes[answer]]
 
     def log_odds(self, log_belief: NDArray[np.float32], answer: Answers) -> NDArray[np.float64]:
         """They still rise where the probability has rounded to 1."""
         logs = log_belief.astype(np.float64)
         return logs[..., answer] - np.logaddexp.reduce(np.delete(logs, answer, axis=-1), axis=-1)
+
+    def choices(self, probabilities: Probabilities) -> NDArray[np.float32]:
+        return probabilities[..., None, :]
+
+    def tempered(self, probabilities: Probabilities, temperature: ArrayLike) -> Probabilities:
+        return promises.tempered(probabilities, temperature)
+
+    def promised(self, belief: Probabilities, fitted: Any) -> tuple[int, list[str] | None]:
+        return promises.promised_answer(belief, fitted), promises.label_set(belief, fitted, self.classes)
 
     def scores(self, probabilities: Probabilities) -> NDArray[np.float32]:
         """Each class's log-odds against the rest, which still differ where probabilities round to 1."""
@@ -77,6 +88,3 @@ class OneLabel(Task):
         if (count := len(self.classes)) > _MOST_CONFUSED:
             return None
         return np.bincount(targets * count + answers, minlength=count**2).reshape(count, count)
-
-    def check_one_label(self, what: str) -> None:
-        """It has."""

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import model_validator
 from torch import Tensor
 from torch.nn import functional
 
 from nextlook.core.task import Answers, Labelled, Probabilities, Task
+from nextlook.portable import promises
 
 
 class SeveralLabels(Task):
@@ -79,14 +80,31 @@ class SeveralLabels(Task):
     def holds(self, answers: Answers, index: int) -> NDArray[np.bool_]:
         return answers[..., index]
 
+    def names(self, answer: Answers) -> list[str]:
+        return [self.classes[index] for index in np.flatnonzero(answer)]
+
     def details(self, answer: Answers) -> dict[str, Any]:
-        return {"labels": [name for name, flag in zip(self.classes, answer, strict=True) if flag]}
+        return {"labels": self.names(answer)}
 
     def log_odds(self, log_belief: NDArray[np.float32], answer: Answers) -> NDArray[np.float64]:
-        """They still rise where the probability has rounded to 1."""
+        """That all the named classes are there. A read that only rules out the others is no evidence."""
         logits = log_belief[..., :-1].astype(np.float64) - log_belief[..., -1:]
-        surprise = np.logaddexp(0, np.where(answer, -logits, logits)).sum(axis=-1).clip(min=1e-300)
+        surprise = np.logaddexp(0, -logits[..., answer]).sum(axis=-1).clip(min=1e-300)
         return -surprise - np.log(-np.expm1(-surprise))
+
+    def choices(self, probabilities: Probabilities) -> NDArray[np.float32]:
+        """A probability that has rounded to 1 leaves half a rounding step to the other option."""
+        return np.stack([(1 - probabilities).clip(min=2**-25), probabilities], axis=-1)
+
+    def tempered(self, probabilities: Probabilities, temperature: ArrayLike) -> Probabilities:
+        return promises.tempered(self.choices(probabilities), np.asarray(temperature)[..., None])[..., 1]
+
+    def promised(self, belief: Probabilities, fitted: Any) -> tuple[None, list[str] | None]:
+        """The set is meant to hold all of a scene's labels. It has the answer's, and may be empty."""
+        if fitted.set_floor is None:
+            return None, None
+        ranked = np.argsort(-belief, kind="stable")
+        return None, [self.classes[index] for index in ranked if belief[index] >= min(fitted.set_floor, 0.5)]
 
     def metrics(self, answers: Answers, targets: Answers) -> dict[str, float]:
         """The Hamming loss: the share of the flags that are wrong."""

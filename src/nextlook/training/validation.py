@@ -49,6 +49,8 @@ class Validation:
     def doubt(self, classifier: Classifier, scorer: Scorer | None) -> str | None:
         """A warning, unless that score shows that the model and its policy both beat chance."""
         advice = self.data.advice
+        if classifier.task.is_trivial:
+            return None
         if scorer is None:
             return f"No image was left to validate the model, so it may be no better than chance. {advice}"
         (right, counts), images = scorer.by_class, scorer.images

@@ -3,7 +3,7 @@ const { images, models } = data.explorer;
 const chosen = { image: 0, step: Infinity, timer: null };
 
 const chosenModel = () => models[byId("model").value];
-const answerOf = ({ classes, episodes }, number) => (episodes[number].held ? "held" : classes[episodes[number].steps.at(-1).leader]);
+const answerOf = ({ episodes }, number) => (episodes[number].held ? "held" : episodes[number].steps.at(-1).answer.join(";") || "nothing");
 const isMistaken = (model, number) => images[number].label !== null && answerOf(model, number) !== images[number].label;
 // Without true labels, the filter goes by the model's answers.
 const classOf = (number) => images[number].label ?? answerOf(models[0], number);

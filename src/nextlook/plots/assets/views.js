@@ -79,10 +79,10 @@ function seenPanel(moment) {
 }
 
 function beliefPanel({ model, image, episode, step }) {
-  const { belief, leader } = episode.steps[step];
+  const { belief, answer } = episode.steps[step];
   const bars = episode.shown.map((index, row) => {
     const name = model.classes[index];
-    const colour = index === leader ? "#56b4e988" : "#8884";
+    const colour = answer.includes(name) ? "#56b4e988" : "#8884";
     const style = `background: linear-gradient(90deg, ${colour} ${percent(belief[row], 1)}, #8881 0)`;
     const words = html("span", {}, name, name === image.label ? " ✓" : "");
     return html("div", { class: "bar", style, title: name }, words, html("span", {}, percent(belief[row])));
