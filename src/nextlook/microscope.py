@@ -17,6 +17,10 @@ from nextlook.errors import NextlookError, UsageError, first_line, warn
 from nextlook.scenes.resample import resample
 
 __all__ = ["Microscope"]
+from typing import overload
+
+from nextlook.model.finds import Finds
+from nextlook.model.live_finding import FindEpisode
 
 _USED = 0.9  # of a frame's side, so that a stage that stops a little short still shows all that is wanted
 _MOST_FAILURES = 3  # in a row
@@ -58,8 +62,14 @@ class Microscope:
         }:
             raise UsageError("Pixel sizes must be above 0, and `directions` 1 or -1.")
 
-    def run(self, episode: Episode) -> Trace:
-        """Play an episode from `Model.start` to its end. A read that the hardware fails is reported to it."""
+    @overload
+    def run(self, episode: Episode) -> Trace: ...
+
+    @overload
+    def run(self, episode: FindEpisode) -> Finds: ...
+
+    def run(self, episode: Episode | FindEpisode) -> Trace | Finds:
+        """Play an episode from `Model.start` or `start_finding` to its end. It is told of any failed read."""
         failures = 0
         while not episode.done:
             box = episode.next()
@@ -75,7 +85,7 @@ class Microscope:
                 episode.fail(box)
             else:
                 episode.observe(box, pixels, resample=True)
-        return episode.trace
+        return episode.trace if isinstance(episode, Episode) else episode.finds
 
     def read(self, box: Box, shape: tuple[int, int]) -> Pixels:
         """The box at that height and width, from the coarsest objective that resolves it, and few frames."""

@@ -7,7 +7,7 @@ leaves of one. A position in this space is (level, top, left), in that level's p
 import math
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,8 @@ class Pyramid(Space):
 
     levels: tuple[NonNegativeInt, ...] = Field(min_length=1)  # from the coarsest
     patch: int = Field(ge=16, le=256)
+    object_levels: tuple[NonNegativeInt, ...] = ()  # at which `find` reads, from the finest, if it can
+    window: Literal[32, 64] = 64  # the side of its reads
 
     @model_validator(mode="after")
     def _can_descend(self) -> Self:

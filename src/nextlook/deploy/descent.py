@@ -14,22 +14,26 @@ from nextlook.methods.zoom.descent import SearchObserver
 class _Lone(nn.Module):
     """From one read's normalised pixels (height, width, channels)."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: Any) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.finds = network, getattr(network, "finder", None) is not None
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.network(pixels[None])[0]
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        network, reads = self.network, pixels[None]
+        return [each[0] for each in (network.heads(network.tone(reads)) if self.finds else [network(reads)])]
 
 
 def exported(method: Method) -> tuple[dict[str, bytes], dict[str, Any], str]:
-    """The graphs by name, the description, and the runner's module. The overview's map takes any size."""
+    """The graphs by name, the description, and the runner's module. The overview's map, and any that finds, takes any size."""
     observer, graphs = cast(SearchObserver, method.observer), {}
     networks, numbers = observer.exported()
     for depth, (network, side) in enumerate(networks):
         name = "reader.onnx" if depth == len(networks) - 1 else f"map-{depth}.onnx"
-        example = torch.zeros(side, side + 2 * (not depth), method.sensor.channels)
-        sides = None if depth else [{0: Dim.AUTO, 1: Dim.AUTO}]
-        graphs[name] = graph_of(_Lone(network), (example,), ["pixels"], ["logits"], sides)
+        is_free = (lone := _Lone(network)).finds or not depth
+        example = torch.zeros(
+            side + 16 * lone.finds, side + 2 * is_free + 32 * lone.finds, method.sensor.channels
+        )
+        sides = [{0: Dim.AUTO, 1: Dim.AUTO}] if is_free else None
+        graphs[name] = graph_of(lone, (example,), ["pixels"], ["logits", *["objects"] * lone.finds], sides)
     layout = {name: getattr(observer.search, name) for name in ("levels", "patch", "sure", "spare_gain")}
     return graphs, layout | numbers, observer.runner

@@ -24,6 +24,12 @@ class FirstSearch(Search):
     def log_belief(self, seen: Seen) -> Array:
         return first_belief(self.tally, seen.positions, seen.votes, self.patch, len(seen.votes) - 1)
 
+    def _promises(self, logits: Array) -> Array:
+        return logits
+
+    def _sureness(self, log_belief: Array) -> float:
+        return math.exp(log_belief.max())
+
     def _votes(self, logits: Array) -> Array:
         """A map has one output, and no vote."""
         return logits[0, 0] if logits.shape[-1] > 1 else np.zeros(self.classes, np.float32)

@@ -68,11 +68,13 @@ class Classifier:
         return self.method._for_episodes(self.agent.policy).eval()
 
     @cached_property
+    def inspector(self) -> Inspector | None:
+        config = self.config
+        return Inspector(config.preprocessing, config.ordinary, config.types) if config.ordinary else None
+
+    @cached_property
     def _terms(self) -> Terms:
-        config, fitted = self.config, self.calibration
-        inspector = (
-            Inspector(config.preprocessing, config.ordinary, config.types) if config.ordinary else None
-        )
+        config, fitted, inspector = self.config, self.calibration, self.inspector
         describes = self.describes or bool(fitted and fitted.familiarity)
         return Terms(self.task, self.steps, fitted, config.repeats, inspector, describes, _picture_of)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nextlook.core.boxes import Box
 from nextlook.core.episode import Episode, Read
@@ -24,15 +24,20 @@ from nextlook.model import storage
 from nextlook.model.backbone import needed_backbone
 from nextlook.model.classifier import Classifier
 from nextlook.model.config import ModelConfig, OwnCode
+from nextlook.model.finds import Finds
 from nextlook.model.identity import Identity
 from nextlook.model.prediction import Prediction
 from nextlook.model.saved_episode import Opening, read_episode, write_episode
 from nextlook.model.storage import model_folder
 from nextlook.nn.backbone import Source
+from nextlook.progress import Show, quietly
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import as_pixels, open_scene
 from nextlook.scenes.views import scaled_size
 from nextlook.sensors.patch import PatchSensor
+
+if TYPE_CHECKING:
+    from nextlook.model.live_finding import FindEpisode
 
 PolicyMaker = Callable[[Any], Policy]  # from the model's space
 
@@ -141,6 +146,52 @@ class Model:
             return Prediction(path=_path_of(image), error=str(error))
         return Prediction.of(trace, _path_of(image), remarks)
 
+    @property
+    def findable(self) -> list[str]:
+        """The classes whose objects `find` reports: those that a `zoom` model had boxes of."""
+        from nextlook.model.finder import findable
+
+        return findable(self._classifier)
+
+    @takes_options
+    def find(
+        self,
+        image: Any,
+        *,
+        scan: bool = False,
+        seed: int | None = COMMAND_SEED,
+        max_reads: int | None = None,
+        min_gain: float | None = None,
+        read_cost: float | None = None,
+        travel_cost: float | None = None,
+        forbidden: Iterable[Box] = (),
+        pixel_size: float | None = None,
+        options: EpisodeOptions | None = None,
+        progress: Show | None = None,
+    ) -> Finds:
+        """Find and count the objects in a scene of any size. As in `predict`, the answer says any error.
+
+        Args:
+            image: As in `look`.
+            scan: Read every pixel, with the same reader.
+            seed: Fixes the random reads.
+            max_reads: The most patches to read, beside the overview. By default, as many as it takes.
+            min_gain: Read only where so many objects are expected per cost. By default, 0.01 a read.
+            options: Of these, the costs, `forbidden` and `pixel_size` apply too.
+            progress: Called now and then, with a few words and the fraction done.
+        """
+        from nextlook.model.finder import finder_of
+
+        finder, path = finder_of(self._classifier), _path_of(image)
+        try:
+            scene = open_scene(image, self._classifier.config.decoding)
+            terms = {"scan": scan, "max_reads": max_reads, "show": progress or quietly}
+            finds = finder.find(scene, given_or_drawn(seed), options or USUAL_OPTIONS, **terms)
+        except UnreadableImageError as error:
+            return Finds(path=path, error=str(error))
+        whole = os.path.getsize(path) if path and not scene.fetched and os.path.isfile(path) else 0
+        return finds.model_copy(update={"path": path, "bytes_fetched": finds.bytes_fetched or whole})
+
     @takes_options
     def start(
         self,
@@ -164,12 +215,32 @@ class Model:
 
         The options are those of `look`, and `Episode` has an example.
         """
-        if not all(isinstance(side, Integral) and 0 < side < 2**31 for side in (height, width)):
-            raise UsageError(f"A scene's sides must be positive whole numbers, not {height}×{width}.")
-        options = self._classifier.resolved(options or USUAL_OPTIONS)
-        return self._episode(
-            Opening(size=(int(height), int(width)), seed=given_or_drawn(seed), terms=options)
-        )
+        size, options = _size_of(height, width), self._classifier.resolved(options or USUAL_OPTIONS)
+        return self._episode(Opening(size=size, seed=given_or_drawn(seed), terms=options))
+
+    @takes_options
+    def start_finding(
+        self,
+        height: int,
+        width: int,
+        *,
+        scan: bool = False,
+        seed: int | None = COMMAND_SEED,
+        max_reads: int | None = None,
+        min_gain: float | None = None,
+        read_cost: float | None = None,
+        travel_cost: float | None = None,
+        forbidden: Iterable[Box] = (),
+        pixel_size: float | None = None,
+        options: EpisodeOptions | None = None,
+    ) -> "FindEpisode":
+        """Begin a `find` in a scene of this size, which the caller reads box by box."""
+        from nextlook.model.finder import Quest, finder_of
+        from nextlook.model.live_finding import FindEpisode
+
+        finder, size = finder_of(self._classifier), _size_of(height, width)
+        quest = Quest(finder, size, None, given_or_drawn(seed), options or USUAL_OPTIONS, scan, max_reads)
+        return FindEpisode(quest, partial(as_pixels, decoding=self._classifier.config.decoding))
 
     def resume(self, path: str | os.PathLike[str]) -> Episode:
         """Go on with an episode that this model began, from the file that `Episode.save` wrote.
@@ -238,6 +309,12 @@ class Model:
         loop = self._classifier.scaled_loop([opening.size], [opening.seed], opening.terms, magnification)
         pixels_of = partial(as_pixels, decoding=self._classifier.config.decoding)
         return Episode(loop, opening.size, scaled_size(opening.size, magnification[0]), pixels_of, write)
+
+
+def _size_of(height: int, width: int) -> tuple[int, int]:
+    if not all(isinstance(side, Integral) and 0 < side < 2**31 for side in (height, width)):
+        raise UsageError(f"A scene's sides must be positive whole numbers, not {height}×{width}.")
+    return int(height), int(width)
 
 
 def _path_of(image: Any) -> str | None:

@@ -23,7 +23,7 @@ class Descending(Exported):
 
     def logits(self, depth: int, pixels: Array) -> Array:
         graph = self.graphs.get(f"map-{depth}.onnx") or self.graphs["reader.onnx"]
-        return graph.run(None, {"pixels": pixels})[0]
+        return graph.run(["logits"], {"pixels": pixels})[0]
 
     def run(
         self, height: int, width: int, read: Callable[..., Array], seed: int | None = None
@@ -63,16 +63,20 @@ class Descending(Exported):
         start, end = corner.clip(min=0), np.minimum(corner + shape, extent)
         box = (*(start << level).tolist(), *(np.minimum(end << level, size) - (start << level)).tolist())
         crop = np.atleast_3d(read(*box, level))
-        if crop.shape[:2] not in (box[2:], tuple(end - start)):
-            raise ValueError(
-                f"A box of {box[2:]} pixels at level {level} was read as an array of shape {crop.shape}."
-            )
-        values = crop.astype(np.float32)
-        if crop.shape[:2] != tuple(end - start):
-            rows, columns = (np.arange(0, side, 1 << level) for side in box[2:])
-            areas = np.outer(np.diff(rows, append=box[2]), np.diff(columns, append=box[3]))
-            values = np.add.reduceat(np.add.reduceat(values, rows), columns, axis=1) / areas[..., None]
         pixels = np.zeros((*shape, len(self.model["mean"])), np.float32)
         (top, left), (bottom, right) = start - corner, end - corner
-        pixels[top:bottom, left:right] = self.normalised(self.in_training_units(values, crop.dtype))
+        pixels[top:bottom, left:right] = self.at_level(crop, box[2:], tuple(end - start), level)
         return box, crop, pixels
+
+    def at_level(self, crop: Array, sides: tuple[int, ...], shape: tuple[int, ...], level: int) -> Array:
+        """A box of those sides, normalised and at its level's shape, from either its own pixels or those."""
+        if crop.shape[:2] not in (sides, shape):
+            raise ValueError(
+                f"A box of {sides} pixels at level {level} was read as an array of shape {crop.shape}."
+            )
+        values = crop.astype(np.float32)
+        if crop.shape[:2] != shape:
+            rows, columns = (np.arange(0, side, 1 << level) for side in sides)
+            areas = np.outer(np.diff(rows, append=sides[0]), np.diff(columns, append=sides[1]))
+            values = np.add.reduceat(np.add.reduceat(values, rows), columns, axis=1) / areas[..., None]
+        return self.normalised(self.in_training_units(values, crop.dtype)).astype(np.float32)

@@ -30,6 +30,10 @@ class Fields(dict[str, Any]):
         return self.get(name)
 
 
+def reader_of(image: Array) -> Callable[..., Array]:
+    return lambda top, left, height, width, level=0: image[top : top + height, left : left + width]
+
+
 class Exported:
     """A subclass writes `run`, which ends in `result`."""
 
@@ -56,11 +60,7 @@ class Exported:
 
     def look(self, image: Array, seed: int | None = None) -> dict[str, Any]:
         """Classify an H×W[×C] array."""
-
-        def read(top: int, left: int, height: int, width: int, level: int = 0) -> Array:
-            return image[top : top + height, left : left + width]
-
-        return self.run(image.shape[0], image.shape[1], read, seed)
+        return self.run(image.shape[0], image.shape[1], reader_of(image), seed)
 
     def in_training_units(self, values: Array, dtype: np.dtype[Any]) -> Array:
         """Values (height, width, channels) that came as `dtype`."""

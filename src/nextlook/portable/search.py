@@ -57,6 +57,7 @@ class Tally:
     log_prior: Array  # (classes,)
     has_evidence: Array  # (classes,), false for the class of empty scenes
     area: Array  # (2,): the usual `AREA` in training, and how far decoys' log-odds rise with each unit more
+    is_several: bool = False  # labels a scene, so that each class's odds are those against the last one
 
     def parts(self, terms: Array) -> tuple[Array, Array]:
         """The log-odds (..., classes) from terms (..., 6, classes): of the reads, and of the rest."""
@@ -70,6 +71,18 @@ class Tally:
 
     def log_belief(self, terms: Array) -> Array:
         return log_softmax(self.log_prior + np.logaddexp(*self.parts(terms)) * self.has_evidence)
+
+    def log_chances(self, log_belief: Array) -> Array:
+        """Those of the outcomes: the classes, or among several labels, each one's presence and then its absence."""
+        if not self.is_several:
+            return log_belief
+        logits = log_belief[..., :-1] - log_belief[..., -1:]
+        return -np.logaddexp(0, np.concatenate([-logits, logits], axis=-1))
+
+    def sureness(self, log_belief: Array) -> float:
+        """The probability of the best answer."""
+        questions = len(log_belief) - 1 if self.is_several else 1
+        return math.exp(self.log_chances(log_belief).reshape(-1, questions).max(axis=0).sum())
 
 
 @dataclass(frozen=True)
@@ -106,7 +119,7 @@ class Search:
             if depth:
                 children = log_sum(logits, -1)
             elif not len(seen.positions):
-                overview = log_sum(logits, -1)
+                overview = log_sum(self._promises(logits), -1)
         return Seen(
             np.vstack([seen.positions, position]),
             np.vstack([seen.votes, self._votes(logits)]),
@@ -150,9 +163,16 @@ class Search:
         position = seen.positions[-1] if is_spent and len(seen.positions) > 1 else position
         facts = self._facts(seen, log_belief, logits, position[0] == self.levels[-1])
         nats = 0.0 if is_spent else self._nats(facts, log_belief)
-        is_firm = math.exp(log_belief.max()) >= self.sure
+        is_firm = self._sureness(log_belief) >= self.sure
         has_little_left = nats * (self.steps - len(seen.positions)) <= self.spare_gain
         return Step(position, logits, facts, nats, bool(is_spent or (is_firm and has_little_left)))
+
+    def _promises(self, logits: Array) -> Array:
+        """Among several labels, one find settles a class, so a crowded one must not take all the reads."""
+        return logits - self._votes(logits).clip(min=0) * self.tally.is_several
+
+    def _sureness(self, log_belief: Array) -> float:
+        return self.tally.sureness(log_belief)
 
     def _votes(self, logits: Array) -> Array:
         return log_sum(logits.reshape(-1, logits.shape[-1]), 0)
@@ -167,7 +187,7 @@ class Search:
         return np.array(
             [
                 1,
-                math.log(entropy(log_belief) + 1e-6),
+                math.log(entropy(self.tally.log_chances(log_belief)) + 1e-6),
                 max(-np.logaddexp(0, read - unread), FAINTEST),
                 peak - max(float(log_sum(logits)), peak),
                 -np.logaddexp(0, -peak),

@@ -2,15 +2,25 @@
 
     result = Runner().look(image)                    # an H×W[×C] array
     result = Runner().run(height, width, slide.read)  # read(top, left, height, width, level) gives the box
+    finds = Runner().find(image)                     # if it was trained with boxes
+    finds = Runner().run_finding(height, width, slide.read)
 
 `read` may give the box's own pixels, or those of the level, which are shrunk 2 ** level times.
 Or, for arrays saved by numpy: python runner.py IMAGE.npy...
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from nextlook.portable.descending import Descending
+from nextlook.portable.exported import reader_of
+from nextlook.portable.hunting import Hunt, Hunter, Terms
+from nextlook.portable.reporting import Report
 from nextlook.portable.search import Search, Tally
+from nextlook.portable.surveying import Request, driven
+from nextlook.portable.units import Array
 
 
 class Runner(Descending):
@@ -18,7 +28,40 @@ class Runner(Descending):
 
     def search(self) -> Search:
         numbers = {name: np.array(values, np.float32) for name, values in self.model.tally.items()}
-        return Search(*self.layout(), gain=numbers.pop("gain"), tally=Tally(**numbers))
+        gain, is_several = numbers.pop("gain"), len(numbers["log_prior"]) > len(self.model.classes)
+        return Search(*self.layout(), gain=gain, tally=Tally(**numbers, is_several=is_several))
+
+    def find(self, image: Array, **terms: Any) -> dict[str, Any]:
+        """Find and count the objects in an H×W[×C] array."""
+        return self.run_finding(image.shape[0], image.shape[1], reader_of(image), **terms)
+
+    def run_finding(
+        self, height: int, width: int, read: Callable[..., Array], **terms: Any
+    ) -> dict[str, Any]:
+        """The same in a scene of this size. The terms are those of `Terms`, such as `seed` and `max_reads`."""
+        if not (finding := self.model.finding):
+            raise ValueError("This model cannot find objects, since it was trained without boxes.")
+        hunt = Hunt(self._hunter(finding), (height, width), Terms(**terms))
+        report = Report(hunt, (height, width), self.inspector)
+
+        def picture(request: Request) -> Array:
+            crop = np.atleast_3d(read(*(box := report.box_of(request)), request.level))
+            pixels = self.at_level(crop, tuple(box[2:]), request[4:], request.level)
+            report.inspect(request, pixels, crop.dtype.name, crop.shape[2])
+            return pixels
+
+        driven(hunt.run(), lambda requests: list(map(picture, requests)))
+        return report.values(self.model.classes, finding.classes, self.model.miscounts or {})
+
+    def _hunter(self, finding: Any) -> Hunter:
+        def network(name: str) -> Callable[[Array], Array]:
+            return lambda reads: np.stack(
+                [self.graphs[name].run(["objects"], {"pixels": each})[0] for each in reads]
+            )
+
+        levels, numbers = self.model.levels, map(np.float32, (finding.promise, finding.trust))
+        networks = network(f"map-{len(levels) - 2}.onnx"), network("reader.onnx")
+        return Hunter(levels[-2], tuple(finding.levels), finding.window, finding.plain, *numbers, *networks)
 
 
 if __name__ == "__main__":

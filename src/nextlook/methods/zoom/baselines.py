@@ -16,8 +16,8 @@ from nextlook.methods.batch import rollout
 from nextlook.methods.layout import LayoutOptions, Survey
 from nextlook.methods.lessons import Allowance, Lessons
 from nextlook.methods.zoom.learner import EvidenceLearner, EvidenceObserver
-from nextlook.methods.zoom.losses import Level
 from nextlook.methods.zoom.method import levels_of, levels_to_keep
+from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import in_tiles
 from nextlook.methods.zoom.settings import pyramid_for
 from nextlook.portable import search
@@ -87,7 +87,8 @@ class Scan(_Baseline):
     @classmethod
     def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
         pyramid, _ = pyramid_for(options.model_copy(update={"steps": None}), survey)
-        return Scanned(levels=pyramid.levels[-1:], patch=pyramid.patch, proposals=pyramid), 1
+        labelling = pyramid.model_copy(update={"object_levels": ()})
+        return Scanned(levels=pyramid.levels[-1:], patch=pyramid.patch, proposals=labelling), 1
 
     @classmethod
     def levels_read(cls, space: Space) -> tuple[int, ...]:

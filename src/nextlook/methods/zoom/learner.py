@@ -9,23 +9,27 @@ import torch
 from torch import Tensor, nn
 
 from nextlook.core.interfaces import Observer
+from nextlook.core.pyramid import Pyramid
+from nextlook.core.task import Task
 from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Stage, Workload
 from nextlook.methods.batch import Batch
 from nextlook.methods.layout import Preset
 from nextlook.methods.lessons import Allowance, Lessons
 from nextlook.methods.zoom import teacher
-from nextlook.methods.zoom.losses import EvidenceLoss, Level
+from nextlook.methods.zoom.losses import EvidenceLoss
+from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import Detector, fastest_products
 from nextlook.methods.zoom.settings import ZoomSettings, is_pretrained, preset
+from nextlook.methods.zoom.supervision import flags_of
 from nextlook.methods.zoom.tally import TallyWeights
-from nextlook.methods.zoom.views import find_symmetries, windows_around
+from nextlook.methods.zoom.views import find_symmetries, in_all_ways, windows_around
 from nextlook.nn.backbone import Source
 from nextlook.nn.resnet import PRETRAINED, WIDTH, published_weights
 
 _MIRRORED_SCENES = 256  # from which symmetries are judged
 _CONCLUDING_SCENES = 16, 512  # the fewest whatever the time, and the most
-_MIRRORS = "top to bottom", "left to right", "along the diagonal"
+_MIRRORS = "top to bottom", "left to right", "along the diagonal", "at any angle"
 
 
 class EvidenceObserver(Observer):
@@ -40,7 +44,7 @@ class EvidenceObserver(Observer):
 
 class EvidenceLearner(Method):
     settings_class = ZoomSettings
-    owns_backbone = takes_boxes = keeps_last = varies_itself = knows_frequencies = True
+    owns_backbone = takes_boxes = keeps_last = varies_itself = knows_frequencies = takes_any_task = True
     concluding_share = 0.05
 
     settings: ZoomSettings
@@ -58,13 +62,22 @@ class EvidenceLearner(Method):
     def tally(self) -> TallyWeights:
         return self.observer.numbers
 
+    def take_task(self, task: Task) -> None:
+        super().take_task(task)
+        self.tally.is_several = task.outputs > len(task.classes)
+
     @classmethod
     def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:
         return preset(workload)
 
-    def detector(self, *, stages: int, zoom: int, cell: int) -> Detector:
+    @property
+    def finding(self) -> Pyramid | None:
+        """Its pyramid, if it learns to find objects too."""
+        return None
+
+    def detector(self, *, stages: int, zoom: int, cell: int, finds: bool = False) -> Detector:
         sizes = self.sensor, self.settings.width, self.classes
-        return Detector(*sizes, stages=stages, zoom=zoom, cell=cell)
+        return Detector(*sizes, stages=stages, zoom=zoom, cell=cell, finds=finds)
 
     def load_pretrained(self, backbone: Source | None) -> None:
         if not is_pretrained(backbone, self.settings.width):
@@ -88,7 +101,7 @@ class EvidenceLearner(Method):
     def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor]:
         generator = torch.Generator().manual_seed(self._seed)
         leads, empty = self._taught(lessons, allowance, generator)
-        if self.settings.empty_class is None:
+        if self.settings.empty_class is None and lessons.labels.ndim == 1:
             found = "Every class seems to have evidence of its own"
             if empty is not None:
                 found = f"'{self.task.classes[empty]}' seems to mean that there is nothing to find"
@@ -106,14 +119,17 @@ class EvidenceLearner(Method):
         rates: dict[Tensor, float] = {}
         if (rate := self.settings.head_rate) != 1:
             rates = {each: rate for name, each in self.named_parameters() if ".trunk." not in name}
-        loss = EvidenceLoss(self.levels, self.settings)
+        loss = EvidenceLoss(self.levels, self.settings, self.finding)
         return [Stage("evidence", loss, self, rates=rates, judged_steps=slice(-1, None))]
 
-    def held_out(self, validation: Lessons, allowance: Allowance) -> Iterator[Batch]:
-        """One scene at a time, while there is time."""
-        count = min(len(validation), _CONCLUDING_SCENES[1])
+    def held_out(self, validation: Lessons, allowance: Allowance, share: float = 1) -> Iterator[Batch]:
+        """One scene at a time, for that share of the time that is left."""
+        count, end = (
+            min(len(validation), _CONCLUDING_SCENES[1]),
+            0.98 * share + allowance.spent() * (1 - share),
+        )
         for index in range(count):
-            if index >= _CONCLUDING_SCENES[0] and allowance.spent() > 0.98:
+            if index >= _CONCLUDING_SCENES[0] and allowance.spent() > end:
                 return
             allowance.show("Fitting the probabilities", index / count)
             yield validation.batch([index])
@@ -129,8 +145,10 @@ class EvidenceLearner(Method):
         empty = None if given == -1 else given
         if (is_inherited := may_be_empty & (self.tally.has_evidence.cpu() == 0)).any():  # by --from
             empty = int(is_inherited.nonzero()[0])
-        if all(label == empty or at in lessons.boxes for at, label in enumerate(lessons.labels.tolist())):
-            return torch.zeros(len(lessons), teacher.LEADS, 5), empty
+        empty = self.classes - 1 if lessons.labels.ndim > 1 else empty
+        labels = flags_of(lessons.labels, self.classes).int().argmax(dim=1).tolist()
+        if all(label == empty or at in lessons.boxes for at, label in enumerate(labels)):
+            return torch.zeros(len(lessons), teacher.LEADS, 6), empty
         top = max(self.levels[0].level, 2)
         scales = range(max(reader.level, top - 2), top + 1)
         with fastest_products([reader.network], self.settings.mixed):
@@ -141,23 +159,24 @@ class EvidenceLearner(Method):
 
     @torch.no_grad()
     def _symmetries(self, lessons: Lessons, leads: Tensor, kinds: int, generator: torch.Generator) -> Tensor:
-        """(3,), as `find_symmetries` gives them, but for those that the user has settled."""
-        reader, patches = self.levels[-1], []
+        """(4,), as `find_symmetries` gives them, but for those that the user has settled."""
+        reader, patches, classes = self.levels[-1], [], []
         order = torch.randperm(len(lessons), generator=generator).tolist()
         marked = [index for index in order if index in lessons.boxes or leads[index, 0, 4] > 0]
         for index in marked[:_MIRRORED_SCENES]:
             batch = lessons.batch([index])
-            box = batch.boxes[0, 0] if index in lessons.boxes else leads[index, 0, :4].to(self.device)
-            centre = (box[:2] + box[2:] / 2)[None, None]
-            patches.append(windows_around(batch, centre, reader.level, reader.side)[0][0])
-        found = [False] * 3
+            box = lessons.boxes[index][0] if index in lessons.boxes else leads[index, 0]
+            centre = (box[:2] + box[2:4] / 2)[None, None].to(self.device)
+            level = torch.full((1, 1, 1), reader.level, device=self.device)
+            patches.append(windows_around(batch, centre, level, reader.side * 3 // 2)[0][0])
+            classes.append(int(box[-1]))
+        found = [False] * 4
         if patches:
-            real = torch.cat(patches)
-            mirrored = real, real.flip(1), real.flip(2), real.transpose(1, 2)
+            mirrored = in_all_ways(torch.cat(patches), reader.side)
             features = torch.stack([reader.network.features(each).mean(dim=(1, 2)) for each in mirrored])
-            found = find_symmetries(features.cpu(), lessons.labels[marked[:_MIRRORED_SCENES]], kinds).tolist()
+            found = find_symmetries(features.cpu(), torch.tensor(classes), kinds).tolist()
         flip, turn = self.settings.flip, self.settings.turn
-        asked = turn, turn or flip, turn
+        asked = turn, turn or flip, turn, None if all(found) and turn is not False else False
         return torch.tensor(
             [holds if given is None else given for holds, given in zip(found, asked, strict=True)]
         )

@@ -2,32 +2,35 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, one_hot, pad, softplus
+from torch.nn.functional import pad, softplus
 
+from nextlook.core.pyramid import Pyramid
 from nextlook.methods.base import Loss
 from nextlook.methods.batch import Batch
-from nextlook.methods.zoom.networks import Detector, fastest_products, in_tiles
+from nextlook.methods.zoom.detection import detection_error
+from nextlook.methods.zoom.mining import Level, parts_of, scores_and_sides
+from nextlook.methods.zoom.networks import fastest_products
 from nextlook.methods.zoom.settings import ZoomSettings
-from nextlook.methods.zoom.views import Marks, Views, best_apart, lattice, relit, signed
+from nextlook.methods.zoom.supervision import Supervision
+from nextlook.methods.zoom.views import Marks, Views, anywhere, best_apart, relit, signed
+from nextlook.portable.detections import level_for, octaves
 
-_MOST_BOXES = 64  # of a scene, in one batch
-_MINED_SIDE = 192  # pixels, of the window that is searched for decoys
 _STRAY = 0.2  # the chance that what is found in a scene is of another class than its label
+_OBJECTS = 6.0  # the weight of the objects' loss
+_FOR_LABELS = 1 / 3  # of the reader's views, where objects are read at other levels than evidence is
 
 
-@dataclass(frozen=True)
-class Level:
-    """A network, and what it learns from."""
+class Sight(NamedTuple):
+    """What one network made of its views."""
 
-    network: Detector
-    level: int
-    side: int  # of its views
-    reach: float  # scene pixels, by which a place may miss the centre of its evidence
-    sees_whole: bool = False  # scenes at inference, and not patches
-    is_mined: bool = False  # for decoys of its own, beside those that the level above proposes
+    views: Views
+    levels: Tensor  # (batch, views, 1)
+    heads: list[Tensor]  # each (batch, views, cells, outputs)
+    spots: Tensor  # (batch, views, cells, 2), the places of the first head's cells
 
 
 @dataclass(frozen=True)
@@ -40,95 +43,115 @@ class EvidenceLoss:
 
     levels: list[Level]
     settings: ZoomSettings
+    pyramid: Pyramid | None  # if its networks find objects
 
     def __call__(self, batch: Batch) -> Loss:
-        boxes, is_known = _given_marks(batch, self.levels[0].network)
-        rows, has_no_box = batch.notes["leads"], boxes.worth.sum(dim=1, keepdim=True) == 0
-        leads = Marks(rows[..., :4], batch.labels[:, None].expand(rows.shape[:2]), rows[..., 4] * has_no_box)
+        known = Supervision.of(batch, self.levels[0].network.barred, self.settings.partial)
         with fastest_products([level.network for level in self.levels], self.settings.mixed):
-            *maps, reader = self._descend(batch, boxes + leads, is_known)
-        marks = boxes + replace(leads, worth=leads.worth * max(0, 1 - 2 * batch.progress))
-        terms = {
-            "reader_error": evidence_error(
-                *reader, marks, batch.labels, is_known, self.levels[-1].reach, False
+            *maps, reader = sights = self._descend(batch, known)
+        marks = known.boxes + replace(known.leads, worth=known.leads.worth * max(0, 1 - 2 * batch.progress))
+        terms = {"reader_error": evidence_error(reader, self.levels[-1], marks, known, False)}
+        marks += _finds(reader, known)
+        for sight, level in zip(maps, self.levels, strict=False):
+            terms["map_error"] = terms.get("map_error", 0) + evidence_error(sight, level, marks, known, True)
+        if pyramid := self.pyramid:
+            # At the finest level there is no better one to leave an object to.
+            smallest = (pyramid.window / 6 * 2**reader.levels * (reader.levels > pyramid.object_levels[0]))[
+                ..., 0
+            ]
+            errors = (
+                detection_error(sight.heads[1], sight.views, known, smallest * (sight is reader))
+                for sight in sights[-2:]
             )
-        }
-        marks += _finds(reader[0].detach(), reader[1], is_known)
-        for found, level in zip(maps, self.levels, strict=False):
-            error = evidence_error(*found, marks, batch.labels, is_known, level.reach, True)
-            terms["map_error"] = terms.get("map_error", 0) + error
+            terms |= zip(
+                ("proposal_error", "object_error"), (_OBJECTS * each for each in errors), strict=True
+            )
         return Loss(torch.stack([*terms.values()]).sum(), terms)
 
-    def _descend(self, batch: Batch, marks: Marks, is_known: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each level, logits (batch, views, cells, classes) and their places (batch, views, cells, 2)."""
-        settings, found = self.settings, []
-        count, few, has_marks = settings.places, max(1, settings.places // 2), marks.worth.sum(dim=1) > 0
-        parts = _parts(batch, self.levels[0], marks, is_known)
+    def _descend(self, batch: Batch, known: Supervision) -> list[Sight]:
+        count, marks, sights = self.settings.places, known.boxes + known.leads, []
+        few, has_marks = max(1, count // 2), marks.worth.sum(dim=1) > 0
+        parts = parts_of(batch, self.levels[0], marks, known.is_known | known.is_open)
         # What stands out in a scene stands in for marks that it lacks, and for a map that is yet to learn.
-        salient = torch.stack(
-            [_best(_salience(part), corner + 0.5, 1, self.levels[0], count) for part, corner in parts]
-        )
-        is_cold = ~is_known & ~has_marks & (batch.uniform() > 3 * batch.progress - 0.75)
-        proposed = torch.stack(
-            [
-                own if cold else _peaks(self.levels[0], *part, count)
-                for own, cold, part in zip(salient, is_cold, parts, strict=True)
-            ]
-        )
+        salient = torch.stack([part.salient(count) for part in parts])
+        is_cold = ~known.is_known & ~has_marks & (batch.uniform() > 3 * batch.progress - 0.75)
+        rows = zip(salient, is_cold, parts, strict=True)
+        proposed = torch.stack([own if cold else part.peaks(count) for own, cold, part in rows])
+        if known.is_open.any():  # the best places there are often unboxed objects, and random ones seldom
+            is_random = known.is_open[:, None] & (batch.uniform(count) > min(0.5, batch.progress))
+            proposed = pad(anywhere(batch, count), (0, 2)).where(is_random[..., None], proposed)
+        # A class that is scarce in a scene gets more than its share of the views.
+        alike = marks.worth.new_zeros(known.is_own.shape).scatter_add(1, marks.classes, marks.worth)
+        weights = alike.gather(1, marks.classes).clamp(min=1).rsqrt()
         for depth, level in enumerate(self.levels):
-            places = [marks.drawn(batch, few).where(has_marks[:, None, None], salient[:, :few]), proposed]
+            drawn = torch.cat(marks.drawn(batch, few, weights), dim=-1)
+            picks = [drawn.where(has_marks[:, None, None], salient[:, :few]), proposed]
             if level.is_mined:
-                parts = _parts(batch, level, marks, torch.ones_like(is_known))
-                places.append(torch.stack([_peaks(level, *part, few) for part in parts]))
-            centres = torch.cat(places, dim=1)
-            slack = 0.2 if level is self.levels[-1] else 0.35  # a map's view need only hold the evidence
-            centres = centres + signed(batch, centres.shape[1], 2) * slack * (level.side << level.level)
-            # For an overview's specks, shrinking a finer level gives new phases without blur.
-            source = max(0, level.level - (depth == 0))
-            views = Views.at(batch, centres, level.level, source, level.side, settings.distortion)
-            toned = relit(
-                batch, level.network.tone(views.pixels), 0.3 * settings.distortion + settings.jitter
-            )
-            found.append((logits := _logits(batch, level, toned), spots := views.spots(level.network.cell)))
+                parts = parts_of(batch, level, marks, torch.ones_like(has_marks))
+                picks.append(torch.stack([part.peaks(few) for part in parts]))
+            sights.append(sight := self._seen(batch, depth, torch.cat(picks, dim=1)))
             if 0 < depth < len(self.levels) - 1:
-                scores, spots = logits.detach().logsumexp(dim=-1).flatten(1), spots.flatten(1, 2)
-                proposed = spots.take_along_dim(
-                    best_apart(scores, spots, count, 3 * level.reach)[..., None], 1
-                )
-        return found
+                proposed = _best_picks(level, sight, count)
+        return sights
+
+    def _seen(self, batch: Batch, depth: int, picks: Tensor) -> Sight:
+        """Through views near picks (batch, views, 4)."""
+        settings, level, is_reader = self.settings, self.levels[depth], depth == len(self.levels) - 1
+        levels, side = torch.full_like(picks[..., :1], level.level).long(), level.side
+        if is_reader and self.pyramid:
+            levels = self._levels_for(batch, picks[..., 2:], self.pyramid)
+            side = side if batch.uniform()[0] < _FOR_LABELS else self.pyramid.window
+        slack = 0.35 if not is_reader else 0.3 if self.pyramid else 0.2  # a map's view need only hold it
+        centres = picks[..., :2] + signed(batch, picks.shape[1], 2) * slack * side * 2**levels
+        # For an overview's specks, shrinking a finer level gives new phases without blur.
+        views = Views.at(batch, centres, levels, side, settings.distortion, depth == 0 and level.level > 0)
+        toned = relit(batch, level.network.tone(views.pixels), 0.3 * settings.distortion + settings.jitter)
+        return Sight(views, levels, _heads(batch, level, toned), views.spots(level.network.cell))
+
+    def _levels_for(self, batch: Batch, sides: Tensor, pyramid: Pyramid) -> Tensor:
+        """(batch, views, 1): mostly the level that suits objects of those sides, or one near it."""
+        count, own = sides.shape[1], pyramid.object_levels
+        sizes = octaves(sides.cpu().numpy(), pyramid.window) + 0.3 * batch.normal(count).cpu().numpy()
+        levels = torch.from_numpy(level_for(sizes, own)).to(sides.device)
+        levels = levels.where(sides[..., 0] > 0, own[0] + (batch.uniform(count) * len(own)).long())
+        return levels.masked_fill(batch.uniform(count) < _FOR_LABELS, self.levels[-1].level)[..., None]
 
 
-def evidence_error(
-    logits: Tensor, spots: Tensor, marks: Marks, labels: Tensor, is_known: Tensor, reach: float, is_map: bool
-) -> Tensor:
-    """The mean over scenes, from logits (batch, views, cells, classes) at places (batch, views, cells, 2).
+def evidence_error(sight: Sight, level: Level, marks: Marks, known: Supervision, is_map: bool) -> Tensor:
+    """The mean over scenes.
 
     A view that holds a mark must find it, and where all the evidence is known, nothing else. In any other
-    scene some view must find the scene's class, and whatever is found is probably of that class.
+    scene some view must find each of the scene's classes, and whatever is found is probably of those.
     """
-    near = marks.log_closeness(spots.flatten(1, 2), reach).unflatten(1, logits.shape[1:3])
-    slots = marks.classes[:, None, None].expand_as(near)
-    at_marks = (logits.gather(-1, slots) + 2 * near).logsumexp(dim=2) - (2 * near).logsumexp(dim=2)
-    worth = marks.worth[:, None] * (near.amax(dim=2) > math.log(0.5))  # (batch, views, marks)
-    missed = (softplus(-at_marks) * worth).sum(dim=-1) / worth.sum(dim=-1).clamp(min=1)
+    logits, own, shape = sight.heads[0], sight.views.marks_among(marks), sight.spots.shape[:2]
+    reaches = level.reach * 2.0 ** (sight.levels.flatten() - level.level)
+    near = own.log_closeness(sight.spots.flatten(0, 1), reaches[:, None, None, None]).unflatten(0, shape)
+    slots, worth = own.classes.unflatten(0, shape)[:, :, None].expand_as(near), own.worth.unflatten(0, shape)
 
     # As in CenterNet, a place beside a mark is hardly a mistake.
-    beside = torch.zeros_like(logits).scatter_reduce(
-        -1, slots, near.exp() * marks.worth[:, None, None], "amax"
-    )
+    beside = torch.zeros_like(logits).scatter_reduce(-1, slots, near.exp() * worth[:, :, None], "amax")
     invented = softplus((logits + 8 * (1 - beside).clamp(min=1e-3).log()).logsumexp(dim=2))
-    is_own = one_hot(labels, logits.shape[-1])[:, None]
-    doubted = _STRAY * (1 - is_own)
+    is_own = known.is_own[:, None].to(logits)
+    doubted = (1 if known.is_several else _STRAY) * (1 - is_own)
     if is_map:  # which is wrong only where the reader has found better, but then about any class
-        doubted = _STRAY * marks.worth.amax(dim=1)[:, None, None].expand_as(is_own)
-    invented = (invented * doubted.masked_fill(is_known[:, None, None], 1)).sum(dim=-1)
+        doubted = (_STRAY * marks.worth.amax(dim=1)[:, None, None]).maximum(doubted * known.is_several)
+    doubted = doubted.masked_fill(known.is_known[:, None, None], 1)
+    doubted = doubted.where(~known.is_open[:, None, None], (invented.detach() < 0.7).to(logits))
+    invented = (invented * doubted).sum(dim=-1)
+
+    at_marks = (logits.gather(-1, slots) + 2 * near).logsumexp(dim=2) - (2 * near).logsumexp(dim=2)
+    worth = worth * (near.amax(dim=2) > math.log(0.5))  # (batch, views, marks)
+    missed = (softplus(-at_marks) * worth).sum(dim=-1) / worth.sum(dim=-1).clamp(min=1)
 
     votes = logits.logsumexp(dim=2)
-    unexplained = softplus(-(votes * is_own).sum(dim=-1).logsumexp(dim=1))
-    shares = (votes.softmax(dim=-1) * is_own).sum(dim=-1)
-    misnamed = -((1 - _STRAY) * shares + _STRAY / logits.shape[-1]).log() * _telling(votes.detach())[1]
-    unexplained = unexplained * _STRAY if is_map else unexplained + misnamed.sum(dim=1)
-    return ((missed + invented).sum(dim=1) / 2 + unexplained * ~is_known).mean()
+    unexplained = (softplus(-votes.logsumexp(dim=1)) * known.is_own).sum(dim=-1)
+    if is_map:
+        unexplained = unexplained * _STRAY
+    elif not known.is_several:
+        shares = (votes.softmax(dim=-1) * is_own).sum(dim=-1)
+        misnamed = -((1 - _STRAY) * shares + _STRAY / logits.shape[-1]).log() * _telling(votes.detach())[1]
+        unexplained = unexplained + misnamed.sum(dim=1)
+    return ((missed + invented).sum(dim=1) / 2 + unexplained * ~known.is_known * ~known.is_open).mean()
 
 
 def _telling(votes: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,64 +161,37 @@ def _telling(votes: Tensor) -> tuple[Tensor, Tensor]:
     return margins, margins / margins.amax(dim=1, keepdim=True).clamp(min=1e-6)
 
 
-def _given_marks(batch: Batch, network: Detector) -> tuple[Marks, Tensor]:
-    """The user's boxes, or a sample, and the scenes (batch,) of which that is all the evidence."""
-    is_box = batch.boxes[..., 0].isfinite() & (network.barred[batch.box_labels] == 0)
-    slots = (batch.uniform(is_box.shape[1]) + is_box).topk(min(_MOST_BOXES, is_box.shape[1])).indices
-    boxes = batch.boxes.take_along_dim(slots[..., None], dim=1).nan_to_num()
-    counts, is_empty = is_box.sum(dim=1), network.barred[batch.labels] < 0
-    marks = Marks(boxes, batch.box_labels.gather(1, slots), is_box.gather(1, slots).float())
-    return marks, (is_empty | (counts > 0)) & (counts <= _MOST_BOXES)
-
-
-def _finds(logits: Tensor, spots: Tensor, is_known: Tensor) -> Marks:
+def _finds(reader: Sight, known: Supervision) -> Marks:
     """Where each view's evidence lies, which is worth as much as the reader is sure that there is any."""
+    logits = reader.heads[0].detach()
     votes, shares = logits.logsumexp(dim=2), (2 * logits.logsumexp(dim=-1)).softmax(dim=-1)
-    places = (shares[..., None] * spots).sum(dim=2)
+    places = (shares[..., None] * reader.spots).sum(dim=2)
     margins, relative = _telling(votes)
-    worth = (3 * margins).clamp(max=1) * relative * ~is_known[:, None]
+    worth = (3 * margins).clamp(max=1) * relative * (~known.is_known & ~known.is_open)[:, None]
     return Marks(pad(places, (0, 2)), votes.argmax(dim=-1), worth)
 
 
-def _logits(batch: Batch, level: Level, toned: Tensor) -> Tensor:
-    """(batch, views, cells, classes), of views (batch, views, side, side, channels)."""
+def _best_picks(level: Level, sight: Sight, count: int) -> Tensor:
+    """(batch, count, 4), as `Part.peaks` gives them, among all of a scene's views."""
+    maps = [each.detach().flatten(0, 1).unflatten(1, (math.isqrt(each.shape[2]), -1)) for each in sight.heads]
+    found, spots = (
+        scores_and_sides(level.network, maps).view(len(sight.spots), -1, 3),
+        sight.spots.flatten(1, 2),
+    )
+    best = best_apart(found[..., 0], spots, count, 3 * level.reach)[..., None]
+    return torch.cat([spots, found[..., 1:] * 2**level.level], dim=-1).take_along_dim(best, dim=1)
+
+
+def _heads(batch: Batch, level: Level, toned: Tensor) -> list[Tensor]:
+    """Each (batch, views, cells, outputs), of views (batch, views, side, side, channels)."""
     if not level.sees_whole:
-        return level.network.of_toned(toned.flatten(0, 1)).flatten(1, 2).unflatten(0, toned.shape[:2])
+        heads = level.network.heads(toned.flatten(0, 1))
+        return [each.flatten(1, 2).unflatten(0, toned.shape[:2]) for each in heads]
     # In a whole scene it will meet few borders, so the views are joined, in an order that tells nothing.
     order = batch.uniform(toned.shape[1]).argsort(dim=1)[..., None, None]
     joined = toned.take_along_dim(order[..., None], dim=1).transpose(1, 2).flatten(2, 3).flatten(0, 1)
-    logits = level.network.of_toned(joined[None])[0].unflatten(1, (toned.shape[1], -1))
-    logits = logits.unflatten(0, (len(toned), -1)).transpose(1, 2).flatten(2, 3)
-    return logits.take_along_dim(order.argsort(dim=1), dim=1)
-
-
-def _parts(batch: Batch, level: Level, marks: Marks, is_known: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """Each scene's pixels at a level, and their corner. Of a known scene, a part has decoys enough."""
-    shapes = torch.from_numpy(-(-batch.sizes >> level.level))
-    parts = shapes.clamp(max=_MINED_SIDE).where(is_known.cpu()[:, None], shapes)
-    around = (marks.drawn(batch, 1)[:, 0].cpu() / 2**level.level - batch.uniform(2).cpu() * parts).long()
-    corners = around.clamp(min=0).minimum(shapes - parts)
-    positions = pad(corners, (1, 0), value=level.level)[:, None]
-    pictures = batch.windows(positions, tuple(parts.amax(dim=0).tolist()))[:, 0]
-    rows = zip(pictures, corners, parts.tolist(), strict=True)
-    return [(picture[:height, :width], corner) for picture, corner, (height, width) in rows]
-
-
-@torch.no_grad()
-def _peaks(level: Level, picture: Tensor, corner: Tensor, count: int) -> Tensor:
-    scores = in_tiles(level.network, picture, level.network.cell).logsumexp(dim=-1)
-    return _best(scores, corner, level.network.cell, level, count)
-
-
-def _best(scores: Tensor, corner: Tensor, cell: int, level: Level, count: int) -> Tensor:
-    """The places (count, 2) of a map's best scores (rows, columns), which are `cell` pixels apart."""
-    places = (corner.to(scores) + cell * lattice(len(scores), scores.shape[1], scores)) * 2**level.level
-    return places[best_apart(scores.flatten(), places, count, 3 * level.reach)]
-
-
-def _salience(picture: Tensor) -> Tensor:
-    """How far (height, width) each small spot departs from its surroundings."""
-    spot, surroundings = (
-        avg_pool2d(picture.permute(2, 0, 1), side, 1, side // 2, count_include_pad=False) for side in (3, 9)
+    tiled = (
+        each[0].unflatten(1, (toned.shape[1], -1)).unflatten(0, (len(toned), -1))
+        for each in level.network.heads(joined[None])
     )
-    return (spot - surroundings).square().sum(dim=0)
+    return [each.transpose(1, 2).flatten(2, 3).take_along_dim(order.argsort(dim=1), dim=1) for each in tiled]

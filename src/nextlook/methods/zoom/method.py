@@ -13,14 +13,19 @@ from nextlook.methods.layout import LayoutOptions, Survey
 from nextlook.methods.lessons import Allowance, Lessons
 from nextlook.methods.zoom.descent import Descent, SearchObserver
 from nextlook.methods.zoom.learner import EvidenceLearner, EvidenceObserver
-from nextlook.methods.zoom.losses import Level
+from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import in_tiles
+from nextlook.methods.zoom.objects import ObjectWeights
 from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for
+from nextlook.portable.hunting import Hunter
 from nextlook.portable.search import Search, Seen
 from nextlook.portable.units import Array
 from nextlook.sensors.pyramid import PyramidSensor
 
-_OVERVIEW_VIEW = 16  # the side of the pieces of an overview at 1/8 that teach its map; twice that at 1/4
+_OVERVIEW_VIEW = (
+    16  # the side of the pieces of an overview at 1/8 that teach its map; twice for larger things
+)
+_WINDOW = 64  # pixels, to which the reader enlarges a smaller window
 
 
 def levels_of(method: EvidenceLearner, pyramid: Pyramid) -> list[Level]:
@@ -30,23 +35,26 @@ def levels_of(method: EvidenceLearner, pyramid: Pyramid) -> list[Level]:
     """
     *upper, finest = pyramid.levels
     reach = max(pyramid.patch, 32) / 6  # never much less than the 8 pixels between two places
+    finds = bool(pyramid.object_levels)
+    is_near = pyramid.cell(0) > 1 or max(pyramid.object_levels, default=-2) >= upper[0] - 1
     maps = [
         Level(
-            method.detector(stages=2, zoom=2, cell=pyramid.cell(depth)),
+            method.detector(stages=2, zoom=2, cell=pyramid.cell(depth), finds=finds and level == upper[-1]),
             level,
-            pyramid.patch if depth else _OVERVIEW_VIEW * min(2, pyramid.cell(0)),
+            pyramid.patch if depth else _OVERVIEW_VIEW << is_near,
             reach * 2 ** pyramid.levels[depth + 1],
-            sees_whole=depth == 0,
+            sees_whole=depth == 0 or (finds and level == upper[-1]),
         )
         for depth, level in enumerate(upper)
     ]
-    reader = method.detector(stages=3, zoom=1, cell=8)
+    zoom = _WINDOW // pyramid.window
+    reader = method.detector(stages=3, zoom=zoom, cell=8 // zoom, finds=finds)
     return [*maps, Level(reader, finest, pyramid.patch, reach * 2**finest)]
 
 
 def levels_to_keep(pyramid: Pyramid) -> tuple[int, ...]:
     """Views of an overview are made from the level under it."""
-    return tuple(sorted({*pyramid.levels, pyramid.levels[0] - 1}, reverse=True))
+    return tuple(sorted({*pyramid.levels, *pyramid.object_levels, pyramid.levels[0] - 1}, reverse=True))
 
 
 class ZoomObserver(EvidenceObserver, SearchObserver):
@@ -90,9 +98,30 @@ class Zoom(EvidenceLearner):
     def build(self) -> None:
         levels = levels_of(self, self.sensor.space)
         self.observer, self.policy = ZoomObserver(levels, self.settings, self.classes, self.steps), Descent()
+        if self.finding:
+            self.objects = ObjectWeights(self.classes)
+
+    @property
+    def finding(self) -> Pyramid | None:
+        return self.sensor.space if self.sensor.space.object_levels else None
+
+    @property
+    def hunter(self) -> Hunter:
+        return self.objects.hunter(self.sensor.space, *(level.network for level in self.levels[-2:]))
+
+    def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor]:
+        if self.finding:
+            self.objects.measure(lessons, self.finding)
+        return super().study(lessons, allowance)
 
     @torch.no_grad()
     def conclude(self, validation: Lessons, training: Lessons, allowance: Allowance) -> None:
+        if self.finding and not self.settings.partial:  # where an unboxed find need not be false
+            self.objects.fit(self.hunter, validation, self.held_out(validation, allowance, 0.5))
+        if not self.task.is_trivial:
+            self._fit_labels(validation, allowance)
+
+    def _fit_labels(self, validation: Lessons, allowance: Allowance) -> None:
         """The maps alone decide where it reads, so the same episodes serve for any beliefs and gains."""
         episodes = []
         for batch in self.held_out(validation, allowance):
@@ -107,7 +136,7 @@ class Zoom(EvidenceLearner):
             allowance.show("Fitting the gains", len(facts) / len(episodes))
             facts.append([search.next(seen, size).facts for seen in episode[:-1]])
         parents = self.sensor.space.parents(np.array([episode[-1].positions for episode in episodes]))
-        nats = realised_gains(search.tally.log_belief(terms), parents)
+        nats = realised_gains(search.tally.log_chances(search.tally.log_belief(terms)), parents)
         self.tally.fit_gains(np.concatenate(facts), nats.ravel())
 
 

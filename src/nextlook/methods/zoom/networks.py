@@ -6,15 +6,16 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, layer_norm, silu
+from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad, silu
 
 from nextlook.core.interfaces import Sensor
 from nextlook.nn.resnet import ResNet
 
 _STRIDE = 8  # of the trunk's second stage
 _TILE, _MARGIN = 1024, 32  # pixels, in which a large picture is taken
-_HIDDEN = 64
+_HIDDEN, _HIDDEN_FOR_OBJECTS = 64, 96
 _RARE = -7.0  # the log-odds of evidence at a place, before training
+_RARE_CENTRE = -5.0  # the same, of an object's centre
 
 
 class Tone(nn.Module):
@@ -38,39 +39,56 @@ class Detector(nn.Module):
     """Gives each class's log-odds (n, rows, columns, classes) that its evidence lies at a place.
 
     Places are `cell` pixels apart, from the top left corner. Pictures are first enlarged `zoom` times.
+    One that `finds` has a second head, for objects.
     """
 
     barred: Tensor  # (classes,), added to the logits
     is_mixed = False  # whether its trunk computes in bfloat16
 
     def __init__(
-        self, sensor: Sensor, width: int, classes: int, *, stages: int, zoom: int, cell: int
+        self,
+        sensor: Sensor,
+        width: int,
+        classes: int,
+        *,
+        stages: int,
+        zoom: int,
+        cell: int,
+        finds: bool = False,
     ) -> None:
         super().__init__()
         self.zoom, self.cell = zoom, cell
         self.tone, self.trunk = Tone(sensor), ResNet(sensor.channels, width, stages)
+        hidden = _HIDDEN_FOR_OBJECTS if finds else _HIDDEN
         self.laterals = nn.ModuleList(
-            nn.Conv2d(wide, _HIDDEN, 3 if depth == 0 else 1, padding="same")
+            nn.Conv2d(wide, hidden, 3 if depth == 0 else 1, padding="same")
             for depth, wide in enumerate(self.trunk.widths[1:])
         )
-        self.head = nn.Linear(_HIDDEN, classes)
+        self.head = nn.Linear(hidden, classes)
         nn.init.constant_(self.head.bias, _RARE)
+        self.finder = None
+        if finds:
+            last = nn.Conv2d(hidden, classes + 4, 1)
+            last.bias = nn.Parameter(torch.tensor([_RARE_CENTRE] * classes + [0.0] * 4))
+            self.finder = nn.Sequential(nn.SiLU(), nn.Conv2d(hidden, hidden, 3, padding=1), nn.SiLU(), last)
         self.register_buffer("barred", torch.zeros(classes))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.of_toned(self.tone(pixels))
+        return self._evidence(self._hidden(self.tone(pixels)))
 
-    def of_toned(self, pixels: Tensor) -> Tensor:
-        first, *deeper = (
-            lateral(_normalised(features))
-            for lateral, features in zip(self.laterals, self._stages(pixels), strict=True)
-        )
-        for features in deeper:
-            first = first + interpolate(features, first.shape[2:], mode="bilinear")
-        if (finer := _STRIDE // (self.zoom * self.cell)) > 1:
-            first = interpolate(first, scale_factor=finer, mode="bilinear")
-        return self.head(silu(first.permute(0, 2, 3, 1))) + self.barred
+    def objects(self, pixels: Tensor) -> Tensor:
+        """(n, rows, columns, classes + 4), `object_cell` pixels apart. See `portable.detections.decoded`."""
+        return self._objects(self._hidden(self.tone(pixels)))
+
+    def heads(self, toned: Tensor) -> list[Tensor]:
+        """The evidence, and the objects if it finds any."""
+        hidden = self._hidden(toned)
+        return [self._evidence(hidden), *([self._objects(hidden)] if self.finder else [])]
+
+    @property
+    def object_cell(self) -> int:
+        return _STRIDE // self.zoom
 
     @property
     def feature_cell(self) -> int:
@@ -86,6 +104,24 @@ class Detector(nn.Module):
         self.barred.zero_()
         if empty_class is not None:
             self.barred[empty_class] = -1e4
+
+    def _hidden(self, toned: Tensor) -> Tensor:
+        first, *deeper = (
+            lateral(_normalised(features))
+            for lateral, features in zip(self.laterals, self._stages(toned), strict=True)
+        )
+        for features in deeper:
+            first = first + interpolate(features, first.shape[2:], mode="bilinear")
+        return first
+
+    def _evidence(self, hidden: Tensor) -> Tensor:
+        if (finer := self.object_cell // self.cell) > 1:
+            hidden = interpolate(hidden, scale_factor=finer, mode="bilinear")
+        return self.head(silu(hidden.permute(0, 2, 3, 1))) + self.barred
+
+    def _objects(self, hidden: Tensor) -> Tensor:
+        assert self.finder
+        return self.finder(hidden).permute(0, 2, 3, 1) + pad(self.barred, (0, 4))
 
     def _stages(self, pixels: Tensor) -> list[Tensor]:
         pictures = pixels.permute(0, 3, 1, 2)

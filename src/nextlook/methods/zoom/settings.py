@@ -11,12 +11,14 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Settings, Workload
 from nextlook.methods.layout import LayoutOptions, Survey
 from nextlook.nn.resnet import WIDTH
+from nextlook.portable.detections import octaves
 
 _OVERVIEW_SIDE, _LARGEST_OVERVIEW = 288, 1_024  # at most: of the median scene, and of any
 _LONGEST_WITHOUT_BOXES = 2_048  # the median scene's side at the finest level, if only labels teach
 _PATCHES = 32, 48, 64  # their sides
 # The pixels of an episode's patches: to name a thing, to rule one out, and as a share of the median scene.
 _TO_NAME, _TO_RULE_OUT, _SHARE = 23_040, 32_768, 0.01
+_TINY = 18  # pixels: objects with a median side under this are enlarged twice
 _ENOUGH_SCENES = 250  # to fine-tune at the full rate
 _READS = 8, 48  # the fewest patches for each level under the overview, and the most in all
 
@@ -73,12 +75,23 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     if evidence and not options.glimpse:  # the smallest that holds the median box, with some surroundings
         fitting = (side for side in _PATCHES if side << pyramid.levels[-1] >= 1.1 * evidence)
         pyramid = Pyramid(levels=pyramid.levels, patch=next(fitting, _PATCHES[-1]))
+    pyramid = pyramid.model_copy(update=_for_objects(survey))
     pixels = np.median(survey.sizes, axis=0).prod()
     least = _TO_RULE_OUT if survey.empty_class or survey.classes == 2 else _TO_NAME
     patches = max(least, _SHARE * pixels) // pyramid.patch**2
     patches = min(max(patches, _READS[0] * (len(pyramid.levels) - 1)), _READS[1])
     tiles = pixels / (pyramid.patch << pyramid.levels[-1]) ** 2  # a small scene is never read twice over
     return pyramid, options.steps or 1 + max(len(pyramid.levels), int(min(patches, tiles / 2)))
+
+
+def _for_objects(survey: Survey) -> dict[str, Any]:
+    """The window and the levels that suit all but the very smallest and largest boxes."""
+    if not survey.boxes:
+        return {}
+    sides = np.array(survey.boxes)[:, 2:]
+    window = 32 if np.median(sides) < _TINY else 64
+    finest, coarsest = np.ceil(np.quantile(octaves(sides, window), (0.05, 0.99))).clip(min=0).astype(int)
+    return {"window": window, "object_levels": tuple(range(finest, coarsest + 1))}
 
 
 def _levels(survey: Survey, evidence: float) -> list[int]:
@@ -89,4 +102,12 @@ def _levels(survey: Survey, evidence: float) -> list[int]:
     # Labels can only point to what shows in a scan that training has time for.
     excess = evidence / _PATCHES[-1] if evidence else np.median(longest) / _LONGEST_WITHOUT_BOXES
     finest = min(top - 1, max(0, math.ceil(math.log2(excess))))
+    if (
+        top > 3
+        and top - finest <= 3
+        and 0 < evidence < 8 << top
+        and longest.max() <= _LARGEST_OVERVIEW << top - 1
+    ):
+        top -= 1  # so that the median box is more than a speck
+        finest = min(finest, top - 1)
     return [top, *reversed(range(finest, max(finest + 1, top - 1), 2))]

@@ -1,13 +1,16 @@
 """The few numbers that make beliefs and gains honest. They are fitted last, on scenes that no network saw."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 from scipy.special import logit, logsumexp
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from nextlook.methods.zoom.supervision import flags_of
 from nextlook.portable.search import Tally
 from nextlook.portable.units import Array
 
@@ -37,6 +40,7 @@ class TallyWeights(nn.Module):
     has_evidence: Tensor
     area: Tensor
     gain: Tensor
+    is_several = False
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -53,12 +57,13 @@ class TallyWeights(nn.Module):
     @property
     def tally(self) -> Tally:
         fields = self.weights, self.log_prior, self.has_evidence, self.area
-        return Tally(*(each.cpu().numpy() for each in fields))
+        return Tally(*(each.cpu().numpy() for each in fields), self.is_several)
 
     def expect(self, labels: Tensor, empty_class: int | None, area: float) -> None:
         """From the training scenes, of which the median one had that many pixels."""
-        counts = labels.bincount(minlength=len(self.log_prior)) + 1
-        self.log_prior.copy_((counts / counts.sum()).log())
+        counts = flags_of(labels, len(self.log_prior)).sum(dim=0) + 1
+        odds = pad((counts[:-1] / (len(labels) + 2)).logit(), (0, 1)) if self.is_several else counts.log()
+        self.log_prior.copy_(odds.log_softmax(dim=0))
         self.has_evidence.copy_(torch.tensor([index != empty_class for index in range(len(counts))]))
         self.area.copy_(torch.tensor([math.log(area), _DECOY_RISE[1]]))
 
@@ -66,18 +71,21 @@ class TallyWeights(nn.Module):
         """From terms (scenes, steps, 6, classes). The last step counts as much as all the others."""
         tally, (_, steps, _, classes) = self.tally, terms.shape
         # Platt's targets, with which scenes that are all right do not make it certain.
-        is_empty = tally.has_evidence[labels] == 0
-        doubt = 1 / (np.where(is_empty, is_empty.sum(), (~is_empty).sum())[:, None] + 2) / classes
-        targets = np.where(np.arange(classes) == labels[:, None], 1 - doubt * (classes - 1), doubt)
+        if tally.is_several:
+            is_empty = np.zeros(len(labels), np.bool_)
+            targets = np.where(labels, 1 - 0.5 / (labels.sum() + 2), 0.5 / ((~labels).sum() + 2))
+            targets = np.c_[targets, 1 - targets]
+        else:
+            is_empty = tally.has_evidence[labels] == 0
+            doubt = 1 / (np.where(is_empty, is_empty.sum(), (~is_empty).sum())[:, None] + 2) / classes
+            targets = np.where(np.arange(classes) == labels[:, None], 1 - doubt * (classes - 1), doubt)
         shares = np.full(steps, 0.5 / steps) + 0.5 * (np.arange(steps) == steps - 1)
 
         def beliefs(weights: Array) -> Array:
-            return Tally(weights, tally.log_prior, tally.has_evidence, tally.area).log_belief(terms)
+            return tally.log_chances(replace(tally, weights=weights).log_belief(terms))
 
         def error(weights: Array) -> float:
-            return -np.einsum("nsc,nc,s", beliefs(weights), targets, shares) + _penalty(
-                weights, _BELIEF_PRIOR
-            )
+            return -np.einsum("nsc,nc,s", beliefs(weights), targets, shares) + penalty(weights, _BELIEF_PRIOR)
 
         # A stronger find, or more of them, never lowers a class's odds.
         bounds = [(0.05, None), (0, None), (0.05, None), (None, None), (0, None), (0, None), (None, None)]
@@ -95,12 +103,12 @@ class TallyWeights(nn.Module):
         def error(weights: Array) -> tuple[float, Array]:
             predicted = np.exp(logs := (facts @ weights).clip(max=10))
             slope = (predicted - nats) @ facts + (weights - _GAIN_PRIOR[0]) / _GAIN_PRIOR[1] ** 2
-            return (predicted - nats * logs).sum() + _penalty(weights, _GAIN_PRIOR), slope
+            return (predicted - nats * logs).sum() + penalty(weights, _GAIN_PRIOR), slope
 
         self.gain.copy_(torch.from_numpy(minimize(error, _GAIN_PRIOR[0], jac=True).x))
 
 
-def _penalty(weights: Array, prior: Array) -> float:
+def penalty(weights: Array, prior: Array) -> float:
     return float(np.square((weights - prior[0]) / prior[1]).sum() / 2)
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from nextlook.methods.batch import Batch
 from nextlook.methods.lessons import Allowance, Lessons
 from nextlook.methods.zoom.exemplars import CHUNK, Bank, auc, best_matches, emptiest, significance
 from nextlook.methods.zoom.networks import Detector, in_tiles
+from nextlook.methods.zoom.supervision import flags_of
 from nextlook.methods.zoom.views import Marks, best_apart, lattice
 from nextlook.nn.resnet import WIDTH
 
@@ -73,7 +74,7 @@ class _Collector:
 
 @dataclass(frozen=True)
 class Findings:
-    leads: Tensor  # (scenes, LEADS, 5): a box and its worth, which is 0 in a scene that was not scanned
+    leads: Tensor  # (scenes, LEADS, 6): a box, its worth, which is 0 where nothing was scanned, and its class
     empty_class: int | None
     scanned: int
 
@@ -95,8 +96,7 @@ def teach(
     gives_leads = network.trunk.widths[0] == WIDTH
     most = min(_SCENES if gives_leads else _SCENES // 8, _SCENES_BY_CLASSES // len(network.barred))
     scenes, banks = _scanned(lessons, network, levels, most, allowance, generator)
-    labels, classes = lessons.labels[scenes], len(network.barred)
-    is_own = one_hot(labels, classes).bool()
+    is_own = flags_of(lessons.labels[scenes], classes := len(network.barred))
     mined: list[Tensor] = []
     for bank in banks:
         allowance.show("Looking for evidence", len(mined) / len(banks))
@@ -104,18 +104,20 @@ def teach(
     aucs = torch.stack([auc(each.amax(dim=1), is_own) for each in mined])
     if empty_class is None:
         empty_class = emptiest(torch.stack([each.amax(dim=1) for each in mined]), is_own, may_be_empty)
-    leads = torch.zeros(len(lessons), LEADS, 5)
+    leads = torch.zeros(len(lessons), LEADS, 6)
     has_evidence = torch.tensor([index != empty_class for index in range(classes)])
     best = int(aucs[:, has_evidence].mean(dim=1).argmax())
     if not gives_leads or significance(aucs[best], is_own, has_evidence) < _BEYOND_LUCK:
         return Findings(leads, empty_class, 0)
-    bank, rows = banks[best], torch.arange(len(scenes))
-    chances = _refined(bank, is_own, mined[best][rows, :, labels], generator, allowance.show).sigmoid()
+    bank = banks[best]
+    chances = _refined(bank, is_own, mined[best], generator, allowance.show).sigmoid()
+    chances, named = (chances * (is_own & has_evidence)[:, None]).max(dim=-1)
     slots = best_apart(chances, bank.places, LEADS, bank.cell)
-    chances = chances.gather(1, slots) * has_evidence[labels, None]
+    chances, named = chances.gather(1, slots), named.gather(1, slots)
     corners = bank.places.take_along_dim(slots[..., None], dim=1) - bank.cell / 2
     worth = chances * (chances > chances[:, :1] / 2)
-    leads[scenes] = torch.cat([corners, torch.full_like(corners, bank.cell), worth[..., None]], dim=-1)
+    sides = torch.full_like(corners, bank.cell)
+    leads[scenes] = torch.cat([corners, sides, torch.stack([worth, named], dim=-1)], dim=-1)
     return Findings(leads, empty_class, len(scenes))
 
 
@@ -132,22 +134,24 @@ def _scanned(
     order = torch.randperm(len(lessons), generator=generator).tolist()
     first = {*[index for index in order if index in lessons.boxes][:_FIRST_SCENES]}
     order.sort(key=lambda index: index not in first)
-    turns = one_hot(lessons.labels[order]).cumsum(dim=0).gather(1, lessons.labels[order, None])[:, 0]
+    flags = flags_of(lessons.labels[order], len(network.barred))
+    turns = flags.cumsum(dim=0).masked_fill(~flags, len(order)).amin(dim=1)
     scenes = torch.tensor(order)[turns.argsort(stable=True)][:most]
     collectors = [_Collector(network.feature_cell << level) for level in levels]
     for done, index in enumerate(scenes.tolist(), start=1):
         batch = lessons.batch([index])
         for collector, level in zip(collectors, levels, strict=True):
             picture = batch.windows(torch.tensor([[[level, 0, 0]]]), tuple(-(-batch.sizes[0] >> level)))
-            collector.add(in_tiles(network.features, picture[0, 0], network.feature_cell), _own_boxes(batch))
+            features = in_tiles(network.features, picture[0, 0], network.feature_cell)
+            collector.add(features, _own_boxes(batch, len(network.barred)))
         allowance.show("Scanning the training scenes", max(done / len(scenes), allowance.spent() / _SHARE))
         if allowance.spent() > _SHARE and done >= _FIRST_SCENES:
             break
     return scenes[:done], [collector.bank() for collector in collectors]
 
 
-def _own_boxes(batch: Batch) -> Marks:
-    is_own = batch.boxes[0, :, 0].isfinite() & (batch.box_labels[0] == batch.labels[0])
+def _own_boxes(batch: Batch, classes: int) -> Marks:
+    is_own = batch.boxes[0, :, 0].isfinite() & flags_of(batch.labels, classes)[0, batch.box_labels[0]]
     boxes = batch.boxes[:, is_own][:, :_PLACES].cpu()
     return Marks(boxes, batch.box_labels[:, is_own], torch.ones(boxes.shape[:2]))
 
@@ -160,7 +164,7 @@ def _refined(
     generator: torch.Generator,
     show: Callable[[str, float], None],
 ) -> Tensor:
-    """Each place's log-odds (scenes, places) for its scene's class, by multiple-instance learning.
+    """Each place's log-odds (scenes, places, classes), by multiple-instance learning.
 
     A scene counts by its two best places. For its own class those are at first the best `matches`.
     """
@@ -183,7 +187,7 @@ def _refined(
         some = torch.multinomial(chances, CHUNK, True, generator=generator)
         with torch.no_grad():
             scores = logits(features := bank.features[some])
-            scores = matches[some, :, None].where(is_own[some, None] & (step < steps / 4), scores)
+            scores = matches[some].where(is_own[some, None] & (step < steps / 4), scores)
         slots = scores.topk(min(2, scores.shape[1]), dim=1).indices
         best = features[torch.arange(CHUNK)[:, None, None], slots]
         best = best * (torch.rand(best.shape, generator=generator) > 0.3) / 0.7  # dropout
@@ -193,4 +197,4 @@ def _refined(
         binary_cross_entropy_with_logits(pooled, is_own[some].float()).backward()
         optimiser.step()
     with torch.no_grad():
-        return (torch.cat(list(map(logits, bank.features.split(CHUNK)))) * is_own[:, None]).sum(dim=-1)
+        return torch.cat(list(map(logits, bank.features.split(CHUNK))))

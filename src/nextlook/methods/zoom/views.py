@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample, pad
+from torch.nn.functional import avg_pool2d, grid_sample
 
 from nextlook.methods.batch import Batch
+
+_MOST_IN_VIEW = 128  # marks
 
 
 def signed(batch: Batch, *shape: int) -> Tensor:
@@ -18,15 +20,21 @@ def signed(batch: Batch, *shape: int) -> Tensor:
     return 2 * batch.uniform(*shape) - 1
 
 
+def anywhere(batch: Batch, count: int) -> Tensor:
+    """Places (batch, count, 2)."""
+    draws = batch.uniform(count, 2)
+    return draws * draws.new_tensor(batch.sizes)[:, None]
+
+
 def lattice(rows: int, columns: int, like: Tensor) -> Tensor:
     """Each cell's row and column (rows × columns, 2)."""
     return torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).to(like)
 
 
-def windows_around(batch: Batch, places: Tensor, level: int, side: int) -> tuple[Tensor, Tensor]:
-    """Pixels (batch, n, side, side, channels) at a level, and the places (batch, n, 2) of their corners."""
-    corners = (places / 2**level).round().long() - side // 2
-    return batch.windows(pad(corners, (1, 0), value=level), (side, side)), corners * 2**level
+def windows_around(batch: Batch, places: Tensor, levels: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """Pixels (batch, n, side, side, channels) at levels (batch, n, 1), and their corners' places."""
+    corners = (places / 2**levels).round().long() - side // 2
+    return batch.windows(torch.cat([levels, corners], dim=-1), (side, side)), corners * 2**levels
 
 
 def best_apart(scores: Tensor, places: Tensor, count: int, reach: float) -> Tensor:
@@ -51,24 +59,35 @@ class Marks:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Marks(*(torch.cat(pair, dim=1) for pair in pairs))
 
-    def drawn(self, batch: Batch, count: int) -> Tensor:
-        """Places (batch, count, 2) on the midlines of marks, chosen by worth, or else anywhere."""
-        totals = self.worth.cumsum(dim=1)
+    def drawn(self, batch: Batch, count: int, weights: Tensor | float = 1) -> tuple[Tensor, Tensor]:
+        """Places (batch, count, 2) on the midlines of marks, or else anywhere, and those marks' sides.
+
+        Marks are chosen by their worth, times the weights (batch, n).
+        """
+        totals = (self.worth * weights).cumsum(dim=1)
         slots = torch.searchsorted(totals, batch.uniform(count) * totals[:, -1:], right=True)
         boxes = self.boxes.take_along_dim(slots.clamp(max=totals.shape[1] - 1)[..., None], dim=1)
         corners, sides = boxes.split(2, dim=-1)
         inside = corners + (sides + signed(batch, count, 2) * (sides - sides.amin(dim=-1, keepdim=True))) / 2
-        return inside.where(
-            totals[:, -1:, None] > 0, batch.uniform(count, 2) * boxes.new_tensor(batch.sizes)[:, None]
-        )
+        return inside.where(totals[:, -1:, None] > 0, anywhere(batch, count)), sides
 
-    def log_closeness(self, places: Tensor, reach: float) -> Tensor:
+    def within(self, places: Tensor, reaches: Tensor) -> "Marks":
+        """For each view, as (batch × views, n), those within its reach (batch, views, 1) of its place."""
+        corners, sides = self.boxes[:, None].split(2, dim=-1)
+        apart = ((places[:, :, None] - corners - sides / 2).abs() - sides / 2).amax(dim=-1)
+        apart = apart.masked_fill(self.worth[:, None] == 0, math.inf)
+        count = int((apart < reaches).sum(dim=-1).max().clamp(1, _MOST_IN_VIEW))
+        slots = apart.topk(count, largest=False).indices
+        rows = torch.arange(len(places), device=slots.device)[:, None, None]
+        return Marks(*(each[rows, slots].flatten(0, 1) for each in vars(self).values()))
+
+    def log_closeness(self, places: Tensor, reach: Tensor | float) -> Tensor:
         """(batch, points, n): the log of a Gaussian around each mark, at places (batch, points, 2)."""
         corners, sides = self.boxes[:, None].split(2, dim=-1)
         short = sides.amin(dim=-1, keepdim=True)
         # Anywhere along a long box, such as a crack's, will do.
         apart = ((places[:, :, None] - corners - sides / 2).abs() - (sides - short) / 2).clamp(min=0)
-        down, across = (apart / (short / 4).clamp(min=reach)).square().unbind(-1)
+        down, across = (apart / (short / 4).maximum(torch.as_tensor(reach).to(short))).square().unbind(-1)
         return (-0.5 * (down + across)).clamp(min=-30).masked_fill(self.worth[:, None] == 0, -30)
 
 
@@ -82,24 +101,33 @@ class Views:
 
     @classmethod
     def at(
-        cls, batch: Batch, places: Tensor, level: int, source: int, side: int, distortion: float
+        cls, batch: Batch, places: Tensor, levels: Tensor, side: int, distortion: float, shrinks: bool
     ) -> "Views":
-        """At `level`, made from the pixels of `source`, which is that level or the next finer."""
-        count, fine = places.shape[1], side << (level - source)
-        pixels, corners = windows_around(batch, places, source, wide := fine * 3 // 2)
+        """At levels (batch, n, 1). If it `shrinks`, they are made from the pixels of the next finer."""
+        count, fine, sources = places.shape[1], side << shrinks, levels - int(shrinks)
+        pixels, corners = windows_around(batch, places, sources, wide := fine * 3 // 2)
         warps = _warps(batch, count, distortion)
         offsets = (lattice(fine, fine, places) + 0.5 - fine / 2) @ warps.mT
-        inside = ((places - corners) / 2**source)[:, :, None] + offsets
+        inside = ((places - corners) / 2**sources)[:, :, None] + offsets
         grid = (2 * inside / wide - 1).flip(-1).view(-1, fine, fine, 2)  # grid_sample takes x before y
         pictures = pixels.flatten(0, 1).permute(0, 3, 1, 2)
         pictures = grid_sample(pictures, grid, padding_mode="border", align_corners=False)
-        pictures = avg_pool2d(pictures, 2) if source < level else pictures
-        return cls(pictures.permute(0, 2, 3, 1).unflatten(0, (-1, count)), places, warps * 2**level)
+        pictures = avg_pool2d(pictures, 2) if shrinks else pictures
+        return cls(
+            pictures.permute(0, 2, 3, 1).unflatten(0, (-1, count)), places, warps * 2 ** levels[..., None]
+        )
+
+    @property
+    def side(self) -> int:
+        return self.pixels.shape[2]
+
+    def marks_among(self, marks: Marks) -> Marks:
+        """Those (batch × views, n) that each view may show."""
+        return marks.within(self.places, self.side * self.warps.abs().amax(dim=(-1, -2))[..., None])
 
     def spots(self, cell: int) -> Tensor:
         """The places (batch, n, cells, 2) that lie `cell` pixels apart in each view, from its corner."""
-        side = self.pixels.shape[2]
-        offsets = cell * lattice(side // cell, side // cell, self.places) - side / 2
+        offsets = cell * lattice(self.side // cell, self.side // cell, self.places) - self.side / 2
         return self.places[:, :, None] + offsets @ self.warps.mT
 
 
@@ -114,15 +142,31 @@ def _warps(batch: Batch, count: int, distortion: float) -> Tensor:
     """(batch, count, 2, 2). They mirror only in the ways that `find_symmetries` allowed."""
     warps = torch.eye(2, device=batch.labels.device) + 0.1 * distortion * signed(batch, count, 2, 2)
     warps = warps * (0.2 * distortion * signed(batch, count, 1, 1)).exp()
-    mirrors = batch.notes["symmetries"][:, None] & (batch.uniform(count, 3) < 0.5)
-    warps = warps * (1 - 2 * mirrors[..., None, :2].float())
+    mirrors = batch.notes["symmetries"][:, None] & (batch.uniform(count, 4) < 0.5)
+    angles = mirrors[..., 3] * signed(batch, count) * math.pi / 4
+    turns = torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], dim=-1).view_as(warps)
+    warps = turns @ warps * (1 - 2 * mirrors[..., None, :2].float())
     return warps.flip(-1).where(mirrors[..., 2, None, None], warps)
 
 
-def find_symmetries(features: Tensor, classes: Tensor, kinds: int) -> Tensor:
-    """Whether (3,) evidence of so many kinds may be mirrored: upside down, sideways, and diagonally.
+def in_all_ways(windows: Tensor, side: int) -> list[Tensor]:
+    """The middles of windows (n, wide, wide, channels), as `find_symmetries` compares them."""
+    offsets, patches = lattice(side, side, windows) - side / 2, []
+    for angle in (0.03, math.pi / 4):  # a slight turn blurs as much as any
+        turn = windows.new_tensor([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        grid = (2 * offsets @ turn / windows.shape[1]).flip(-1).view(1, side, side, 2)
+        pictures = grid_sample(
+            windows.permute(0, 3, 1, 2), grid.expand(len(windows), -1, -1, -1), align_corners=False
+        )
+        patches.append(pictures.permute(0, 2, 3, 1))
+    real, turned = patches
+    return [real, real.flip(1), real.flip(2), real.transpose(1, 2), turned]
 
-    Features (4, n, features) are of patches with evidence, as they are and in those mirrors. A mirror is safe
+
+def find_symmetries(features: Tensor, classes: Tensor, kinds: int) -> Tensor:
+    """Whether (4,) evidence of so many kinds may be mirrored upside down, sideways or diagonally, or turned.
+
+    Features (5, n, features) are of patches with evidence, as they are and in those ways. A mirror is safe
     if, within a class, the other patches cannot tell which of a pair is the real one.
     """
     changes = (features[1:] - features[0]) / (features.flatten(0, 1).std(dim=0) + 1e-3)

@@ -1,0 +1,117 @@
+"""The few numbers that a search for objects needs beside its networks, and how they are measured."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor, nn
+
+from nextlook.core.pyramid import Pyramid
+from nextlook.data.dataset import evenly_spaced
+from nextlook.methods.batch import Batch
+from nextlook.methods.lessons import Lessons
+from nextlook.methods.zoom.networks import Detector
+from nextlook.methods.zoom.supervision import flags_of
+from nextlook.methods.zoom.tally import penalty
+from nextlook.methods.zoom.views import windows_around
+from nextlook.portable.hunting import Hunt, Hunter, Terms
+from nextlook.portable.search import sigmoid
+from nextlook.portable.surveying import SCREEN_HOP, Request, driven, edges
+from nextlook.portable.units import Array
+
+# Means and deviations of Gaussian priors, which decide where validation scenes are few.
+_PROMISE_PRIOR = np.array([(2.0, 0.7), (0.5, 1.5)]).T
+_TRUST_PRIOR = np.array([(2.5, 0.7), (0.8, 0.5), (1.0, 1.5)]).T
+_MEASURED = 256  # boxes, whose edges say what ground is plain
+_MOST_READS = 400  # of a validation scene
+
+
+class ObjectWeights(nn.Module):
+    """Fields of `Hunter`, kept with the model."""
+
+    plain: Tensor
+    promise: Tensor
+    trust: Tensor
+    boxes: Tensor  # (classes,): how many it has learned from
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        starts = {"plain": 0, "promise": _PROMISE_PRIOR[0], "trust": _TRUST_PRIOR[0], "boxes": [0] * classes}
+        for name, values in starts.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+
+    def hunter(self, pyramid: Pyramid, surveyor: Detector, reader: Detector) -> Hunter:
+        def on_arrays(network: Detector) -> Callable[[Array], Array]:
+            @torch.no_grad()
+            def outputs(pixels: Array) -> Array:
+                return network.objects(torch.from_numpy(pixels).to(self.plain.device)).cpu().numpy()
+
+            return outputs
+
+        numbers = float(self.plain), self.promise.cpu().numpy(), self.trust.cpu().numpy()
+        layout = pyramid.levels[-2], pyramid.object_levels, pyramid.window
+        return Hunter(*layout, *numbers, on_arrays(surveyor), on_arrays(reader))
+
+    def measure(self, lessons: Lessons, pyramid: Pyramid) -> None:
+        """Ground is plain if its edges are under half as strong as those of all but the faintest objects."""
+        if not lessons.boxes:
+            return
+        scenes = torch.cat([torch.full((len(boxes),), at) for at, boxes in lessons.boxes.items()])
+        boxes, strengths = torch.cat([*lessons.boxes.values()]).to(self.plain), []
+        level = torch.full((1, 1, 1), pyramid.levels[-2] + SCREEN_HOP, device=boxes.device)
+        for index in evenly_spaced(len(boxes), _MEASURED):
+            corner, sides = boxes[index, :4].split(2)
+            centre, side = (corner + sides / 2)[None, None], min(64, 2 + int(sides.max() / 2**level))
+            pixels = windows_around(lessons.batch([int(scenes[index])]), centre, level, side)[0]
+            strengths.append(edges(pixels[0, 0].cpu().numpy()).max())
+        self.plain.fill_(np.quantile(strengths or [0], 0.02) / 2)
+        self.boxes += boxes[:, 4].long().bincount(minlength=len(self.boxes))
+
+    def fit(self, hunter: Hunter, validation: Lessons, batches: Iterable[Batch]) -> None:
+        """By logistic regression, on scenes whose objects are all boxed."""
+        proposals, objects, hunter = [], [], replace(hunter, plain=0)
+        for batch in batches:
+            index = int(batch.indices[0])
+            truths = validation.boxes.get(index, torch.zeros(0, 5)).numpy()
+            if not len(truths) and self.boxes[flags_of(batch.labels, len(self.boxes))[0]].any():
+                continue  # it has only a label
+            hunt = Hunt(hunter, batch.sizes[0], Terms(max_reads=_MOST_READS))
+            driven(hunt.run(), partial(_read, batch))
+            guesses, found = hunt.proposals[np.argsort(-hunt.proposals[:, 4])], hunt.objects()
+            proposals.append(np.c_[guesses[:, 4], np.ones(len(guesses)), _hits(guesses, None, truths)])
+            objects.append(np.c_[found.facts, _hits(found.boxes, found.classes, truths)])
+        if objects:
+            self.promise.copy_(_regressed(np.concatenate(proposals), _PROMISE_PRIOR))
+            self.trust.copy_(_regressed(np.concatenate(objects), _TRUST_PRIOR))
+
+
+def _read(batch: Batch, requests: list[Request]) -> list[Array]:
+    return [batch.windows(torch.tensor([[each[1:4]]]), each[4:])[0, 0].cpu().numpy() for each in requests]
+
+
+def _hits(boxes: Array, classes: Array | None, truths: Array) -> Array:
+    """Which boxes (n, 4), in turn, are centred in a true one (m, 5) that is still unmatched."""
+    hits, is_free = np.zeros(len(boxes)), np.ones(len(truths), np.bool_)
+    centres, halves = truths[:, :2] + truths[:, 2:4] / 2, truths[:, 2:4] / 2
+    for index, box in enumerate(boxes if len(truths) else ()):
+        is_open = is_free if classes is None else is_free & (truths[:, 4] == classes[index])
+        apart = np.where(is_open, (abs(box[:2] - centres) / halves).max(axis=1), np.inf)
+        if apart.min() <= 1:
+            hits[index], is_free[apart.argmin()] = 1, False
+    return hits
+
+
+def _regressed(rows: Array, prior: Array) -> Tensor:
+    """From facts and then an outcome in each row. Only the last weight, a constant's, may be negative."""
+    facts, outcomes = rows[:, :-1], rows[:, -1]
+
+    def error(weights: Array) -> tuple[float, Array]:
+        logits = facts @ weights
+        slope = (sigmoid(logits) - outcomes) @ facts + (weights - prior[0]) / prior[1] ** 2
+        return (np.logaddexp(0, logits) - outcomes * logits).sum() + penalty(weights, prior), slope
+
+    bounds = [(0.1, None)] * (facts.shape[1] - 1) + [(None, None)]
+    return torch.from_numpy(minimize(error, prior[0], jac=True, bounds=bounds).x)

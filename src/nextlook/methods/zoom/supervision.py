@@ -1,0 +1,43 @@
+"""What is known of a batch's scenes, whether it comes from one label, from several, or from boxes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from nextlook.methods.batch import Batch
+from nextlook.methods.zoom.views import Marks
+
+
+def flags_of(labels: Tensor, outputs: int) -> Tensor:
+    """The classes (scenes, outputs) of each scene. Among several labels, the last output means none."""
+    if labels.ndim == 1:
+        return one_hot(labels, outputs).bool()
+    return torch.cat([labels, ~labels.any(dim=1, keepdim=True)], dim=1)
+
+
+@dataclass(frozen=True)
+class Supervision:
+    boxes: Marks  # the user's
+    leads: Marks  # the teacher's, in scenes without boxes
+    is_own: Tensor  # (batch, classes): whose evidence a scene holds
+    is_known: Tensor  # (batch,): whether its boxes are all of its evidence
+    is_open: Tensor  # (batch,): whether it may hold unboxed evidence of any class
+    is_several: bool  # so a class that the label leaves out is surely absent
+
+    @classmethod
+    def of(cls, batch: Batch, barred: Tensor, is_partial: bool) -> "Supervision":
+        is_box = batch.boxes[..., 0].isfinite() & (barred[batch.box_labels] == 0)
+        is_own, has_box = flags_of(batch.labels, len(barred)) & (barred == 0), is_box.any(dim=1)
+        rows, is_several, is_empty = batch.notes["leads"], batch.labels.ndim > 1, ~is_own.any(dim=1)
+        # A scene with no label at all is not known to be empty, but one of the empty class is.
+        is_open = is_partial & (has_box | is_several)
+        return cls(
+            Marks(batch.boxes.nan_to_num(), batch.box_labels, is_box.float()),
+            Marks(rows[..., :4], rows[..., 5].long(), rows[..., 4] * ~has_box[:, None]),
+            is_own,
+            (has_box | is_empty) & ~is_open,
+            is_open,
+            is_several,
+        )
