@@ -6,13 +6,16 @@ INSTALLED := .venv/installed
 # Compiling every installed file takes a minute, so Python compiles those that are used, and must keep them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo zoom-demo quick test lint docs lowest seeds install format
+.PHONY: demo zoom-demo find-demo quick test lint docs lowest seeds install format
 
 demo: install
 	$(BIN)/nextlook demo
 
 zoom-demo: install
 	$(BIN)/nextlook demo --zoom
+
+find-demo: install
+	$(BIN)/nextlook demo --find
 
 quick: install
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from typer import Argument, Option
 import nextlook
 from nextlook.cli import groups, output, scores
 from nextlook.cli.deploying import calibrate, export
+from nextlook.cli.finding import find
 from nextlook.cli.flags import (
     AsJson,
     BackbonePrecision,
@@ -36,16 +37,22 @@ def demo(
     out: Annotated[
         Path | None, Option(help="A folder for the results. [default: a new one in runs/]")
     ] = None,
-    minutes: Annotated[float, Option(help="The training budget.")] = 1.0,
+    minutes: Annotated[
+        float | None, Option(help="The training budget. [default: 1, or 1.5 with --find]")
+    ] = None,
     overwrite: Overwrite = False,
     zoom: Annotated[
         bool, Option("--zoom", help="Find digits in scenes of a million pixels, with zoom.")
     ] = False,
+    finds: Annotated[bool, Option("--find", help="Find and count drawn objects in a large mosaic.")] = False,
 ) -> None:
-    """Train on a sample of MNIST, and explain a few predictions."""
-    from nextlook.cli.demo import run_demo, run_zoom_demo
+    """Train on a sample of MNIST or on drawn scenes, and show a few answers."""
+    from nextlook.cli.demo import run_demo, run_find_demo, run_zoom_demo
 
-    (run_zoom_demo if zoom else run_demo)(out, minutes, overwrite)
+    if zoom and finds:
+        raise nextlook.UsageError("--zoom and --find are two demos. Ask for just one.")
+    run, usual = (run_find_demo, 1.5) if finds else (run_zoom_demo if zoom else run_demo, 1.0)
+    run(out, usual if minutes is None else minutes, overwrite)
 
 
 @groups.made_by(data=groups.labelled, reading=groups.options("keep", "series", "nodata"))
@@ -227,6 +234,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
     "eval": evaluate,
     "predict": predict,
+    "find": find,
     "explain": explain,
     "audit": audit,
     "calibrate": calibrate,

@@ -1,4 +1,4 @@
-"""`nextlook demo`: from the sample in the package to an explained prediction."""
+"""`nextlook demo`: from the sample in the package, or from drawn scenes, to a picture of an answer."""
 
 import io
 import os
@@ -6,20 +6,28 @@ import shlex
 import shutil
 import sys
 import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+import tifffile
 from PIL import Image
 
 import nextlook
+from nextlook.cli.finding import in_words, meaning_of
 from nextlook.cli.output import per_glimpse
 from nextlook.data import store
 from nextlook.data.dataset import UNSPLIT, evenly_spaced, fingerprint
+from nextlook.data.drawn_ground import SIDE, drawn_ground, write_ground
 from nextlook.data.generators import grey_digits
 from nextlook.data.large_scenes import write_scenes
 from nextlook.data.readers import read_data
 from nextlook.files import save
 from nextlook.model.model import classifier_of
+from nextlook.outputs.raster import geotags
 from nextlook.progress import progress_bar
 from nextlook.training.folder import earlier_run
 
@@ -27,6 +35,9 @@ SAMPLE = Path(nextlook.__file__).parent / "data" / "sample"
 
 _EXPLAINED = 3
 _SCENES, _SIDE = 1_000, 1_200
+_GROUND_SCENES, _MOSAIC_SIDE, _MOSAIC_SHARE = 300, 6_144, 0.08
+_MOSAIC_MATRIX = (0.5, 0, 400_000), (0, -0.5, 5_500_000)  # half a metre a pixel
+_MOSAIC_KEYS = (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32633)  # GeoTIFF's words for UTM zone 33N
 
 
 def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
@@ -45,9 +56,7 @@ def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
 
 def run_zoom_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
     out = out or _new_folder()
-    earlier_run(out, resume=False, overwrite=overwrite)  # so that a refusal does not wait for the scenes
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ[store.VARIABLE] = str(Path(folder, "cache"))  # copies of these scenes would only take room
+    with _scratch_for(out, overwrite) as folder:
         with progress_bar(True) as show:
             scenes = Path(folder, "scenes")
             write_scenes("megapixel-mnist", scenes, grey_digits(SAMPLE, 0), _SCENES, 0, show, _SIDE)
@@ -69,12 +78,65 @@ def run_zoom_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
     _point_on(out, out / "scenes")
 
 
+def run_find_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
+    out, random = out or _new_folder(), np.random.default_rng(0)
+    with _scratch_for(out, overwrite) as folder:
+        with progress_bar(True) as show:
+            boxes = write_ground(folder, _GROUND_SCENES, random, show)
+        options = {"method": "zoom", "backbone": "none", "minutes": minutes}
+        model = nextlook.train(folder / "scenes", out=out, config=options, boxes=boxes, overwrite=overwrite)
+    image, drawn = drawn_ground(_MOSAIC_SIDE, _MOSAIC_SHARE, random)
+    save(mosaic := out / "mosaic.tif", _as_mosaic(image))
+    with progress_bar(True) as show:
+        finds = model.find(mosaic, progress=show)
+    truth = ", ".join(f"{count:,} {name}s" for name, count in sorted(Counter(n for _, n in drawn).items()))
+    print(f"\nIt learned from scenes of {SIDE}×{SIDE}, and searched one of {image.height:,}×{image.width:,}.")
+    print(in_words(finds), f"Drawn there: {len(drawn):,} objects, which are {truth}.", sep="\n")
+    print(f"\n{meaning_of(finds)}")
+    for name in ("finds.png", "finds.geojson", "looked.tif"):
+        nextlook.write_finds(finds, out / name)
+    print(f"\nThe model:       {out}")
+    print(f"The picture:     {out / 'finds.png'}")
+    print(f"For QGIS:        {mosaic}, finds.geojson and looked.tif")
+    _suggest("find", str(out), str(mosaic), "--scan")
+
+
+@contextmanager
+def _scratch_for(out: Path, overwrite: bool) -> Iterator[Path]:
+    """A folder for scenes that are drawn only to train on."""
+    earlier_run(out, resume=False, overwrite=overwrite)  # so that a refusal does not wait for the scenes
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ[store.VARIABLE] = str(Path(folder, "cache"))  # copies of these scenes would only take room
+        yield Path(folder)
+
+
+def _as_mosaic(image: Image.Image) -> bytes:
+    """A tiled GeoTIFF with overviews."""
+    with tifffile.TiffWriter(file := io.BytesIO()) as tiff:
+        for level in range(4):
+            tiff.write(
+                np.asarray(image.reduce(1 << level)),
+                tile=(256, 256),
+                compression="zlib",
+                compressionargs={"level": 1},
+                predictor=True,
+                metadata=None,
+                subfiletype=int(level > 0),
+                extratags=[] if level else geotags(_MOSAIC_MATRIX, _MOSAIC_KEYS),
+            )
+    return file.getvalue()
+
+
 def _point_on(out: Path, images: Path) -> None:
     print(f"\nThe model:       {out}")
     print(f"The explanation: {out / 'explanation.png'} and .gif")
+    _suggest("predict", str(out), str(images))
+
+
+def _suggest(*words: str) -> None:
     # `make demo` leaves the environment unactivated.
     program = ["nextlook"] if shutil.which("nextlook") else [sys.executable, "-m", "nextlook"]
-    print(f"Try next:        {shlex.join([*program, 'predict', str(out), str(images)])}")
+    print(f"Try next:        {shlex.join([*program, *words])}")
 
 
 def _new_folder() -> Path:

@@ -27,7 +27,7 @@ _DOTS_PER_INCH = 120
 _LONGEST, _LONGEST_CLOSE_UP, _GRID = 2_048, 512, 400  # pixels that are read; cells of the small maps
 _LARGEST_READ, _LEAST_READ = 512, 16  # pixels of a level
 _LEAST_BOX = 1 / 150  # of a view's side. A smaller find is drawn as a dot.
-_CLOSE_UPS, _CLASSES = 6, 12
+_CLOSE_UPS, _CLASSES = 6, 10
 _READS = {"search": CHOSEN, "random": "#1565ff", "unread": "#222222"}
 
 
