@@ -117,7 +117,7 @@ def rollout(
     `Method` has an example.
     """
     seeds, sensor = batch.seeds(), batch.sensor
-    history = batch.labels.new_zeros(len(batch), 0, sensor.space.axes)
+    history = batch.labels.new_zeros(len(batch), 0, sensor.space.axes, dtype=torch.int64)
     states, choices = [observer.start(len(batch))], list[Choice]()
     preliminary = place = latest = None
     if (read := policy.preliminary) is not None:
