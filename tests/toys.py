@@ -12,13 +12,12 @@ import nextlook
 from nextlook.cli.main import app
 from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
-from nextlook.data.readers import read_data
 from nextlook.model.config import ModelConfig
 from nextlook.recipe import read_config
 from nextlook.scenes.images import open_scene
 from nextlook.sensors.patch import PatchSensor
 from nextlook.training.batches import CanvasBatch
-from nextlook.training.prepare import prepare
+from nextlook.training.prepare import prepare, read_for_training
 from nextlook.training.request import resolve
 
 ROOT = Path(__file__).parents[1]
@@ -184,8 +183,7 @@ def settings_for(config, space, steps, channels, classes, images, survey=None):
 
 
 def prepared(data, boxes=None, **config):
-    request = resolve(read_config(config))
-    return prepare(read_data(data, decoding=request.decoding, labelling=request.labelling(boxes)), request)
+    return prepare(*read_for_training(data, boxes, resolve(read_config(config))))
 
 
 def build(method, **changes):

@@ -218,6 +218,10 @@ class Variation(Schema):
         bool,
         Flag("What is not boxed is unknown, not empty.", "only for a single scene", has_opposite=True),
     ] = False
+    point_size: Annotated[
+        PositiveInt | None,
+        Flag("The side of the square that a point in --boxes stands for.", "from their spacing", "PIXELS"),
+    ] = None
 
 
 def _flags_of(group: type[Schema]) -> dict[str, tuple[Any, Flag]]:

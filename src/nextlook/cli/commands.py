@@ -55,11 +55,11 @@ def demo(
     run(out, usual if minutes is None else minutes, overwrite)
 
 
-@groups.made_by(data=groups.labelled, reading=groups.options("keep", "series", "nodata"))
-def check(data: Table, reading: dict[str, Any], as_json: AsJson = False) -> None:
+@groups.made_by(data=groups.labelled, reading=groups.options("point_size", "keep", "series", "nodata"))
+def check(data: Table, reading: dict[str, Any], boxes: Boxes = None, as_json: AsJson = False) -> None:
     """Report what a data set holds, and every problem in it, before any training."""
     reading["keep"] = reading["keep"] or ()
-    result = nextlook.check(data, **reading, progress=True)
+    result = nextlook.check(data, boxes=boxes, **reading, progress=True)
     print(json.dumps(asdict(result)) if as_json else output.check(result))
 
 

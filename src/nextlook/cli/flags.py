@@ -9,7 +9,11 @@ from nextlook.recipe import FLAGS
 
 Data = Annotated[
     Path,
-    Argument(metavar="DATA", help="Class folders, a CSV table, or IDX, Parquet, CIFAR, SVHN or .npz files."),
+    Argument(
+        metavar="DATA",
+        help="Class folders, a CSV table, or IDX, Parquet, CIFAR, SVHN or .npz files. "
+        "With --boxes, also a folder without labels, or one large scene.",
+    ),
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The folder that `train` wrote.")]
 Device = Annotated[str, Option(help="A torch device, such as cpu, cuda or mps.")]
@@ -33,8 +37,8 @@ Boxes = Annotated[
     Path | None,
     Option(
         metavar="PATH",
-        help="Where the evidence is: a CSV of file,label,xmin,ymin,xmax,ymax, a COCO file, or a "
-        "folder of YOLO, Pascal VOC or GeoJSON files, or of masks.",
+        help="Where the things are: a CSV of file,label,xmin,ymin,xmax,ymax or of points, a COCO or GeoJSON "
+        "file, or a folder of YOLO, Pascal VOC or GeoJSON files, or of masks.",
     ),
 ]
 PixelSize = Annotated[str | None, Option(metavar="LENGTH", help=FLAGS["pixel_size"][1].help)]

@@ -29,6 +29,7 @@ from nextlook.data.units import white_and_peak
 from nextlook.distributed import Ranks
 from nextlook.errors import NextlookError, UnreadableImageError, warn
 from nextlook.progress import Show, quietly
+from nextlook.scenes.areas import Area
 from nextlook.scenes.conversions import EVERY, USUAL, Tally
 from nextlook.scenes.images import Encoded, header_of, name_of
 from nextlook.scenes.views import at_pixel_size, factor_between, scaled_size
@@ -72,7 +73,7 @@ class Catalog:
         self.examples, self._decoding = examples, examples[0].decoding if examples else USUAL
         sources = [example.source for example in examples]
         self._home = (folder := _home(sources)) and (folder, self._decoding)
-        stamps, sizes = np.array([_stamp(each) for each in sources], np.int64).reshape(-1, 2).T
+        stamps, sizes = np.array([stamp_of(each) for each in sources], np.int64).reshape(-1, 2).T
         self._stamps, self._bytes = stamps, int(sizes.sum())
         self._keys = stamps if self._home else np.arange(len(examples))
 
@@ -94,9 +95,13 @@ class Catalog:
         """Quick, but the sizes are not always upright. What is no file has zeros."""
 
         def header(place: int) -> tuple[float, ...]:
-            if isinstance(source := self.examples[place].source, str | os.PathLike):
+            if isinstance(source := self.examples[place].source, str | os.PathLike | Area):
                 with suppress(UnreadableImageError):  # which is reported when it is decoded
-                    size, own = header_of(Path(source), self._decoding)
+                    size, own = (
+                        (source.box[2:], source.pixel_size)
+                        if isinstance(source, Area)
+                        else header_of(Path(source), self._decoding)
+                    )
                     return *scaled_size(size, factor_between(own, self.pixel_size)), own or 0
             return 0, 0, 0
 
@@ -256,7 +261,7 @@ class Catalog:
             raise NextlookError(f"{self.name(place)} can no longer be read: {error} {mend}") from None
         # A folder's stamp takes too long.
         is_file = isinstance(source, str | os.PathLike) and not Path(source).is_dir()
-        if is_file and (stamp := _stamp(source)[0]) != self._stamps[place]:
+        if is_file and (stamp := stamp_of(source)[0]) != self._stamps[place]:
             raise NextlookError(
                 f"{self.name(place)} {'changed' if stamp else 'vanished'} during training. {mend}"
             )
@@ -296,23 +301,25 @@ def _rows(index: store.Index, keys: NDArray[np.int64]) -> store.Index:
 
 def _home(sources: list[Any]) -> str | None:
     """The folder that holds all the files. There is none for arrays, or if it holds the cache too."""
-    if not sources or not all(isinstance(source, str | os.PathLike | Encoded) for source in sources):
+    if not sources or not all(isinstance(source, str | os.PathLike | Encoded | Area) for source in sources):
         return None
-    folders = {each.origin if isinstance(each, Encoded) else Path(each).parent for each in sources}
+    folders = {each.origin if isinstance(each, Encoded | Area) else Path(each).parent for each in sources}
     home = Path(os.path.commonpath([folder.absolute() for folder in folders])).resolve()
     return None if store.cache_folder().resolve().is_relative_to(home) else str(home)
 
 
-def _stamp(source: Any) -> tuple[int, int]:
+def stamp_of(source: Any) -> tuple[int, int]:
     """A number that changes when a file does, and the source's bytes. Each is 0 if it cannot be told."""
     if isinstance(source, Encoded):
         return store.key_of(source.content or b""), len(source.content or b"")
+    if isinstance(source, Area):
+        return source.stamp, source.nbytes
     if not isinstance(source, str | os.PathLike):
         return 0, getattr(source, "nbytes", 0)
     try:
         found = Path(source).stat()
         if stat.S_ISDIR(found.st_mode):  # OME-Zarr, any of whose files may change
-            stamps = [_stamp(file) for file in sorted(Path(source).rglob("*")) if file.is_file()]
+            stamps = [stamp_of(file) for file in sorted(Path(source).rglob("*")) if file.is_file()]
             return store.key_of(stamps), sum(size for _, size in stamps)
     except OSError:
         return 0, 0  # it will not decode either

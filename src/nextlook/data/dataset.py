@@ -68,9 +68,12 @@ Splits = dict[str, list[Example]]
 class Described(Splits):
     """Splits, with what a user is told of their labels."""
 
-    def __init__(self, splits: Splits, origin: str | None, point_size: int | None = None) -> None:
+    def __init__(
+        self, splits: Splits, origin: str | None, by_boxes: bool = False, point_size: int | None = None
+    ) -> None:
         super().__init__(splits)
         self.origin = origin  # the tables and the columns that were used, or the boxes
+        self.by_boxes = by_boxes  # whether each scene's labels are just those of its boxes
         self.point_size = point_size  # if there were points among the boxes
 
 

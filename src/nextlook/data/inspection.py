@@ -1,5 +1,6 @@
 """`nextlook.check`: what a data set holds, and what is wrong with it."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.core.task import check_classes, sorted_classes
+from nextlook.core.task import Task, check_classes, sorted_classes
+from nextlook.data.columns import Labelling
 from nextlook.data.dataset import Example, require_finite, strangers
+from nextlook.data.formats.boxes import FEW_BOXES
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.parallel import in_parallel
 from nextlook.data.problems import Problem
@@ -18,8 +21,10 @@ from nextlook.data.units import dim_type, odd_channels
 from nextlook.errors import UnreadableImageError
 from nextlook.portable.units import white_of
 from nextlook.progress import progress_bar
+from nextlook.recipe import Variation
 from nextlook.scenes.conversions import Decoding, Tally
 from nextlook.scenes.images import name_of
+from nextlook.tasks.several_labels import SeveralLabels
 
 _NO_SHARED_CLASS = "This split shares no class with training, so its folders are probably not classes."
 
@@ -37,6 +42,7 @@ class Check:
         conversions: How many images each conversion applies to.
         duplicates: The paths of each set of images with the same pixels.
         problems: Each has a `path` and a `reason`.
+        boxes: Each has its image's `path`, and a `label`, `top`, `left`, `height` and `width`, in pixels.
 
     >>> nextlook.check((images, labels)).sizes
     {'12×16': 200}
@@ -52,6 +58,7 @@ class Check:
     conversions: dict[str, int]
     duplicates: list[list[str]]
     problems: list[Problem]
+    boxes: list[dict[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +76,8 @@ class _Image:
 def check(
     data: Any,
     *,
+    boxes: str | os.PathLike[str] | None = None,
+    point_size: int | None = None,
     keep: str | Sequence[str] = (),
     series: int | None = None,
     nodata: float | None = None,
@@ -78,7 +87,7 @@ def check(
 
     Args:
         data: Anything that `train` takes.
-        keep, series, nodata: As for `train`.
+        boxes, point_size, keep, series, nodata: As for `train`.
         progress: Show a progress bar on standard error.
 
     >>> found = nextlook.check((images, labels))
@@ -87,10 +96,12 @@ def check(
     """
     problems: list[Problem] = []
     decoding = Decoding.parse({"keep": keep, "series": series, "nodata": nodata})
-    splits = read_data(data, lambda _, found: problems.extend(found), decoding)
+    labelling = Labelling(boxes, point_size=Variation.parse({"point_size": point_size}).point_size)
+    splits = read_data(data, lambda _, found: problems.extend(found), decoding, labelling=labelling)
     problems += [Problem(name, _NO_SHARED_CLASS) for name in strangers(splits)]
     given = [(split, example) for split, examples in splits.items() for example in examples]
-    check_classes(len({example.label for _, example in given}))
+    task = SeveralLabels if SeveralLabels.suits([example for _, example in given]) else Task
+    check_classes(len({name for _, example in given for name in task.names_in(example)}))
     images: list[_Image] = []
     with progress_bar(progress) as show:
         outcomes = in_parallel(lambda place: _inspect(place, *given[place]), range(len(given)))
@@ -109,7 +120,7 @@ def check(
     for image in images:
         conversions.note(image.name, image.conversions)
     conversions.warn_of_losses()
-    counts = Counter((image.split, image.example.label) for image in images)
+    counts = Counter((image.split, name) for image in images for name in task.names_in(image.example))
     classes = sorted_classes(label for _, label in counts)
     return Check(
         images=len(images),
@@ -121,7 +132,12 @@ def check(
         formats=_tally(f"{image.shape[2]} × {image.type}" for image in images),
         conversions=dict(conversions.counts.most_common()),
         duplicates=[[image.name for image in alike] for alike in duplicates],
-        problems=problems,
+        problems=[*problems, *_few_boxes(images, str(boxes))],
+        boxes=[
+            {"path": each.name, "label": name, **box._asdict()}
+            for each in images
+            for box, name in each.example.boxes
+        ],
     )
 
 
@@ -153,6 +169,14 @@ def _odd_ones(images: list[_Image]) -> Iterator[Problem]:
             np.array([each.type for each in images]), np.array([each.peak for each in images])
         ):
             yield Problem(images[dim[1]].name, dim[0])
+
+
+def _few_boxes(images: list[_Image], path: str) -> Iterator[Problem]:
+    for name, count in sorted(Counter(name for each in images for _, name in each.example.boxes).items()):
+        if count < FEW_BOXES:
+            yield Problem(
+                path, f"'{name}' has only {count} box(es). Box at least {2 * FEW_BOXES} to find it."
+            )
 
 
 def _harmful(duplicates: list[list[_Image]]) -> Iterator[Problem]:

@@ -54,10 +54,6 @@ def read_data(
     )
 
 
-def is_one_scene(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike) and is_image_file(Path(data))
-
-
 def _read(data: Any, report: Report, decoding: Decoding, usual: Columns, labelling: Labelling) -> Splits:
     if isinstance(data, AlreadyRead):
         return decoded_as(data, decoding)
@@ -127,7 +123,7 @@ def _read_with_columns(
 def _read_path(path: Path, report: Report, decoding: Decoding, labelling: Labelling) -> Splits:
     if not path.exists():
         raise UsageError(f"There is no data at {path}. Check the path.")
-    if is_one_scene(path):
+    if is_image_file(path):
         if labelling.boxes is None:
             raise UsageError(
                 f"{path} is one image, so it is a data set only with --boxes. Or give {_FORMATS}."

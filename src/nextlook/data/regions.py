@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from nextlook.core.boxes import Box
 from nextlook.core.options import MAX_FORBIDDEN
-from nextlook.data.formats.annotations import GEOJSON, Ring, in_pixels, mask_of, shapes_in
+from nextlook.data.formats.annotations import GEOJSON, Ring, mask_of, shapes_in
 from nextlook.errors import UsageError
 from nextlook.scenes.images import open_scene
 
@@ -48,10 +48,7 @@ def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
                 "Give a mask of the scene's proportions."
             )
         return _covering(mask, height / len(mask), width / mask.shape[1])
-    polygons = [
-        [in_pixels(ring, None if shape.is_in_pixels else place) for ring in shape.rings]
-        for shape in shapes_in(path)
-    ]
+    polygons = [shape.in_pixels(place) for shape in shapes_in(path)]
     if not polygons:
         return []
     reach = np.concatenate([rings[0] for rings in polygons]).max(axis=0)[::-1].clip(1, 2**30)

@@ -14,7 +14,7 @@ from nextlook.portable.grid import splitmix
 SPLITS = ("train", "validation", "calibration", "test")
 CALIBRATED = "calibrated"  # recorded beside those: the images that `calibrate` used, from wherever
 INHERITED = "inherited"  # and those, not in its own data, that shaped the model that it started from
-GROUPS = "groups"  # and not images, but the keys of the groups that shaped the model
+GROUPS = "groups"  # and not images, but the keys of the groups, and the cut scenes, that shaped the model
 
 SplitRecord = dict[str, NDArray[np.int64]]  # a part's name to its images' fingerprints
 

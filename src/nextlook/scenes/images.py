@@ -39,6 +39,10 @@ class Deferred(ABC):
     def read(self) -> Any:
         """Anything else that `open_scene` takes."""
 
+    def name(self) -> str | None:
+        """What to call it in a message, if not by its index."""
+        return None
+
 
 def open_scene(source: Any, decoding: Decoding = USUAL) -> Scene:
     """A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor.
@@ -89,6 +93,8 @@ def name_of(source: Any, index: int) -> str:
     """What to call an image in a message."""
     if isinstance(source, Encoded):
         return source.name
+    if isinstance(source, Deferred) and (name := source.name()):
+        return name
     return str(source) if isinstance(source, str | os.PathLike) else f"image {index}"
 
 

@@ -1,8 +1,9 @@
 """Scenes that are worked out from another as they are read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -18,6 +19,9 @@ from nextlook.scenes.resample import in_type, resampled_in_strips
 ALIKE_SCALES = 1.25  # the greatest ratio of two pixel sizes that passes for one magnification
 
 _BLOCK = 256  # pixels a side that are resampled at a time, which keeps the weights small
+_LARGEST_HELD = 1 << 22  # pixels of a crop; a larger one is read as it is needed
+
+Layer = tuple[Box, bool]  # and whether its pixels show
 
 
 class _View(Scene):
@@ -95,6 +99,56 @@ def factor_between(own: float | None, wanted: float | None) -> float:
 
 def at_pixel_size(scene: Scene, metres: float | None) -> Scene:
     return rescaled(scene, factor_between(scene.pixel_size, metres))
+
+
+class _Cropped(_View):
+    """Above level 0, its blocks are the scene's own, so it may lie off by less than one of them."""
+
+    def __init__(self, scene: Scene, box: Box, layers: Sequence[Layer]) -> None:
+        super().__init__(scene)
+        self._box, self._layers, self.shape = box, layers, (box.height, box.width, scene.shape[2])
+        self.georeference = None
+
+    @cached_property
+    def _thumbnail(self) -> Pixels:
+        return thumbnail_of(self._scene, self._box)
+
+    def sample(self) -> Pixels:
+        return self._thumbnail
+
+    def identity(self) -> Iterator[bytes]:
+        yield self._thumbnail.tobytes()
+
+    def _read(self, level: int, box: Box) -> Pixels:
+        top, left = box.top + (self._box.top >> level), box.left + (self._box.left >> level)
+        pixels = self._scene.read(level, box._replace(top=top, left=left))
+        if not self._layers:
+            return pixels
+        shows = np.ones(pixels.shape[:2], bool)
+        for each, is_shown in self._layers:
+            starts = np.subtract(np.right_shift(each[:2], level), box[:2]).clip(min=0)
+            ends = np.subtract(-(-np.add(each[:2], each[2:]) >> level), box[:2]).clip(min=0)
+            shows[starts[0] : ends[0], starts[1] : ends[1]] = is_shown
+        paint = np.ma.masked_invalid(self._thumbnail).mean(axis=(0, 1), dtype=np.float64).filled(np.nan)
+        return np.where(shows[..., None], pixels, paint.astype(pixels.dtype))
+
+
+def cropped(scene: Scene, box: Box, layers: Sequence[Layer] = ()) -> Scene:
+    """A box as a scene. The layers lie on it in turn, and what they hide gets the box's mean colour."""
+    view = _Cropped(scene, box, layers)
+    if box.height * box.width > _LARGEST_HELD:
+        return view
+    held = ArrayScene(np.ascontiguousarray(view.read()))
+    held.notes, held.pixel_size = scene.notes, scene.pixel_size
+    return held
+
+
+def thumbnail_of(scene: Scene, box: Box) -> Pixels:
+    """The box at the finest level at which it has at most about 256 pixels a side."""
+    level = ((max(box.height, box.width) - 1) // _BLOCK).bit_length()
+    return scene.read(
+        level, Box(box.top >> level, box.left >> level, *(max(1, each >> level) for each in box[2:]))
+    )
 
 
 class _Hidden(_View):

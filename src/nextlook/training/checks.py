@@ -139,6 +139,10 @@ def check_labelling(request: Request, training: list[Example], several: bool) ->
         raise UsageError(
             f"No training image is of the class '{empty}'. Choose --empty from: {listed(labels)}."
         )
+    if len(training) < 2:
+        raise UsageError(
+            "Training needs two images, or one that is several times as wide as its boxes. Add more."
+        )
     if request.partial and not any(each.boxes for each in training):
         raise UsageError("--partial is about boxes, and no training image has any. Give --boxes.")
 

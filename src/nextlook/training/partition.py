@@ -20,6 +20,7 @@ from nextlook.data.splitting import (
 )
 from nextlook.errors import UsageError, listed
 from nextlook.recipe import Sampling
+from nextlook.scenes.areas import Area
 
 _LEADING = 16  # validation images, shared among the classes
 
@@ -90,7 +91,8 @@ class Partition:
         """What a model keeps of it, with what shaped any `earlier` model that the run started from."""
         record = {name: self.fingerprints[places] for name, places in self.members.items()}
         own = group_keys(example.group for example in self.examples_at(self.used))
-        if len(groups := np.union1d(own, earlier.get(GROUPS, own))):
+        cut = [each.source.scene_key for each in self.examples_at(self.used) if isinstance(each.source, Area)]
+        if len(groups := np.union1d(np.array([*own, *cut], np.int64), earlier.get(GROUPS, own))):
             record[GROUPS] = groups
         if earlier:
             shaped = [earlier[name] for name in ("train", "validation", INHERITED) if name in earlier]

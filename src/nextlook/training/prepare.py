@@ -4,17 +4,20 @@ from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import islice
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 
 from nextlook.core.geometry import Geometry
 from nextlook.core.space import Ints, Space
+from nextlook.data.areas import in_areas
 from nextlook.data.catalog import Catalog, Extents, Facts
 from nextlook.data.columns import Columns
-from nextlook.data.dataset import Splits, evenly_spaced, known_by_index
+from nextlook.data.dataset import Described, Splits, evenly_spaced, known_by_index
 from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import UNREADABLE, Report, warn_of
+from nextlook.data.readers import read_data
 from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, SPLITS, SplitRecord
 from nextlook.data.stored import Form, Stored
 from nextlook.data.units import odd_channels
@@ -27,6 +30,7 @@ from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.model.ordinary import with_record
 from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.progress import Show, quietly
+from nextlook.scenes.areas import Area
 from nextlook.tasks.several_labels import SeveralLabels
 from nextlook.training import checks
 from nextlook.training.images import Images
@@ -71,6 +75,18 @@ class _Outline:
         return self.backbone.configured(side, channels, white in (1, 255), asked)
 
 
+def read_for_training(
+    data: Any, boxes: Any, request: Request, report: Report = warn_of
+) -> tuple[Splits, Request]:
+    """The data, with huge scenes cut into areas, and the request with what the data settles."""
+    splits = read_data(data, report, request.decoding, labelling=(labelling := request.labelling(boxes)))
+    if isinstance(splits, Described) and splits.point_size:
+        request = request.assuming(point_size=splits.point_size)
+    if boxes is not None and sum(map(len, splits.values())) == 1:  # people seldom box all of a mosaic
+        request = request.assuming(partial=True)
+    return in_areas(splits, labelling, is_partial=request.partial), request
+
+
 def prepare(
     splits: Splits,
     request: Request,
@@ -106,7 +122,19 @@ def prepare(
             partial=request.partial,
         )
         prepared = _assembled(outline, partition, stored, columns or {})
-    sources = {"Labels": origin_of(splits), "Converted": facts.conversions.harmless}
+    side = splits.point_size if isinstance(splits, Described) else None
+    points = side and f"each stands for a square of {side} pixels. --point-size sets another"
+    areas = [each.source for each in examples if isinstance(each.source, Area)]
+    cut = (
+        areas
+        and f"{len({each.origin for each in areas}):,} scene(s) gave {len(areas):,}, which count as images"
+    )
+    sources = {
+        "Labels": origin_of(splits),
+        "Points": points,
+        "Areas": cut,
+        "Converted": facts.conversions.harmless,
+    }
     told = [f"{what}: {text}." for what, text in sources.items() if text]
     return replace(prepared, summary=[*told, *_summary(prepared, partition, ranks)])
 
@@ -258,7 +286,11 @@ def _of_boxes(partition: Partition, is_partial: bool) -> list[str]:
         name: sum(len(each.boxes) for each in partition.examples_at(places))
         for name, places in partition.members.items()
     }
-    rest = "is unknown (--partial)" if is_partial else "is empty ground. If it may not be, add --partial"
+    rest = (
+        "is unknown. If everything is boxed, add --no-partial"
+        if is_partial
+        else "is empty ground. If things were left out, add --partial"
+    )
     told = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     return [f"Boxes: {told}. What is not boxed {rest}."]
 

@@ -56,8 +56,14 @@ class Request:
 
     @property
     def partial(self) -> bool:
-        earlier = self.origin.checkpoint.config.settings if self.origin.checkpoint else {}
-        return bool(self.recipe.settings.get("partial", earlier.get("partial")))
+        return bool(self.recipe.settings.get("partial"))
+
+    def assuming(self, **settings: Any) -> "Request":
+        """With those settings, where the user gave none. A run that goes on has its own."""
+        if self.origin.checkpoint:
+            return self
+        recipe = self.recipe.model_copy(update={"settings": settings | self.recipe.settings})
+        return replace(self, recipe=recipe, for_large=self.for_large and self.for_large.assuming(**settings))
 
     def for_scenes(self, sizes: Sequence[tuple[int, int]], finds: bool = False) -> "Request":
         """With the method for those heights and widths, or one that `finds`, if the choice was open."""
@@ -75,7 +81,7 @@ class Request:
         config, several = self.origin.config, None
         if config and (self.origin.checkpoint or isinstance(config.task_of, SeveralLabels)):
             several = isinstance(config.task_of, SeveralLabels)
-        return Labelling(boxes, several)
+        return Labelling(boxes, several, point_size=self.recipe.settings.get("point_size"))
 
     def task(self, examples: Sequence[Example]) -> Task:
         """That of the data, unless the earlier model's must hold."""

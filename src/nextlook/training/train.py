@@ -10,7 +10,7 @@ import torch
 
 from nextlook.data.columns import columns_of
 from nextlook.data.problems import refuse, warn_of
-from nextlook.data.readers import read_data, refuse_inside_data
+from nextlook.data.readers import refuse_inside_data
 from nextlook.distributed import Ranks, joined
 from nextlook.errors import Terminated, UsageError, listed, warn
 from nextlook.model.model import Model, load
@@ -21,7 +21,7 @@ from nextlook.training.folder import RunFolder
 from nextlook.training.interrupts import Interrupt, deferred_interrupt
 from nextlook.training.origin import Origin
 from nextlook.training.precision import check_precision
-from nextlook.training.prepare import Prepared, prepare
+from nextlook.training.prepare import Prepared, prepare, read_for_training
 from nextlook.training.request import resolve
 from nextlook.training.trainer import Trainer
 
@@ -53,10 +53,11 @@ def train(
 
     Args:
         data: A path or a `Table`, a pair (images, labels), a torch data set, or a dict of those by split.
+            With `boxes`, it may be a folder without labels, or one large scene.
         out: A folder for the model, its checkpoint and its metrics. Without it only the cache is written.
         **options: `method`, `minutes`, `epochs` and the other flags of `nextlook train`, by the same names.
-        boxes: Where the evidence is, in any share of the images, for "zoom" and its baselines: a CSV or COCO
-            file, or a folder of YOLO, Pascal VOC or GeoJSON files, or of masks.
+        boxes: Where the things are, for "zoom" and its baselines: a CSV, COCO or GeoJSON file, or a folder of
+            YOLO, Pascal VOC or GeoJSON files, or of masks. Points serve too.
         start_from: A trained model's folder. Its weights, method, layout and settings are taken over, and its
             classes are kept beside any new ones.
         config: A TOML or JSON file, or a dict, of the options and of the method's settings.
@@ -82,7 +83,7 @@ def train(
         with ranks.together(patient=True):
             request = resolve(read_config(config, **options), origin)
             check_precision(request.recipe.precision, torch_device)
-            splits = read_data(data, report, request.decoding, labelling=request.labelling(boxes))
+            splits, request = read_for_training(data, boxes, request, report)
             if ranks.leads:  # the others' machines need not have the folders
                 callbacks = [*callbacks, folder.held.enter_context(tensorboard_log(tensorboard))]
                 folder.claim()

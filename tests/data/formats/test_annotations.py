@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 import pytest
+import rasterio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from rasterio import warp
 
 import nextlook
 from nextlook import Box, NextlookWarning, UsageError
@@ -141,3 +143,31 @@ def test_a_large_mask_is_covered_and_a_polygons_hole_stays_open(tmp_path):
     covered = painted(nextlook.read_regions(tmp_path / "glass.geojson"), (HEIGHT, WIDTH))
     assert not covered[12:28, 22:38].any()
     assert covered[~painted([Box(10, 20, 20, 20)], covered.shape)].all()
+
+
+@pytest.mark.parametrize(
+    "crs", [None, "urn:ogc:def:crs:OGC:1.3:CRS84", "EPSG:3857", "EPSG:32633", "unstated"]
+)
+def test_a_layer_lands_on_its_geotiff_from_any_projection(tmp_path, crs):
+    """GDAL, through rasterio, places the scene and the shapes."""
+    placed = {"crs": "EPSG:32633", "transform": rasterio.Affine(2, 0, 400_000, 0, -2, 5_000_000)}
+    with rasterio.open(
+        scene := tmp_path / "map.tif", "w", "GTiff", WIDTH, HEIGHT, 1, dtype="uint8", **placed
+    ) as file:
+        file.write(np.ones((1, HEIGHT, WIDTH), np.uint8))
+    drawn, shapes = [Box(5, 10, 8, 12), Box(30, 50, 30, 30), Box(100, 0, 9, 9)], []
+    for box in drawn:
+        corners = [(400_000 + 2 * x, 5_000_000 - 2 * y) for x, y in ring(box)]
+        target = {None: "EPSG:4326", "unstated": "EPSG:32633"}.get(crs, crs)
+        shapes.append(
+            warp.transform_geom("EPSG:32633", target, {"type": "Polygon", "coordinates": [corners]})
+        )
+    layer = {
+        "type": "FeatureCollection",
+        "features": [{"type": "Feature", "geometry": each} for each in shapes],
+    }
+    layer |= {} if crs in (None, "unstated") else {"crs": {"type": "name", "properties": {"name": crs}}}
+    (tmp_path / "courts.geojson").write_text(json.dumps(layer))
+    with pytest.warns(NextlookWarning, match="Passed over 1 shape.* outside their scene: Shape 3"):
+        found = nextlook.check(scene, boxes=tmp_path / "courts.geojson").boxes
+    assert [Box(*map(each.get, Box._fields)) for each in found] == [drawn[0], Box(30, 50, 10, 10)]

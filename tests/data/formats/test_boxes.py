@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import nextlook
 from nextlook import Box, NextlookWarning, UsageError
 from nextlook.data.columns import Labelling
 from nextlook.data.formats.boxes import empty_class, with_boxes
@@ -157,3 +158,19 @@ def test_a_table_gives_several_labels_or_none_and_a_box_must_then_say_which(tmp_
     boxes.write_text(HEADER + "a.png,,1,1,9,9\n")
     with pytest.raises(UsageError, match=r"Line 2 .* needs a class, since its image has 2 labels"):
         labels_of(table, boxes)
+
+
+@pytest.mark.parametrize(
+    ("text", "size", "side"),
+    [
+        ("x\ty\tclass\tname\n20.0\t20\tcell\tmine\n40\t20\tcell\tmine\n", None, 20),  # as QuPath saves them
+        ("file,x,y,label\na.png,20,20,cell\nb.png,9,9,cell\na.png,40,20,cell\n", 6, 6),
+        ("id;X;Y;class\n1;20;20;cell\n2;22;20;cell\n", None, 12),
+    ],
+)
+def test_a_point_stands_for_a_square_as_wide_as_their_spacing(tmp_path, text, size, side):
+    found = nextlook.check(tmp_path / "a.png", boxes=laid_out(tmp_path, ["a.png"], text), point_size=size)
+    square = {"top": 20 - side // 2, "left": 20 - side // 2, "height": side, "width": side}
+    assert found.boxes[0] == {"path": str(tmp_path / "a.png"), "label": "cell", **square}
+    assert (len(found.boxes), found.classes) == (2, ["cell"])
+    assert "'cell' has only 2 box(es)" in found.problems[0].reason

@@ -3,9 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -27,6 +28,7 @@ GEOJSON = (".geojson", ".json")
 Ring = NDArray[np.float64]  # (points, 2), as x and y
 
 _ENDING = re.compile(r"[\W_](mask|label|gt|seg(mentation)?|annotations?)s?([\W_]\d+)?$", re.IGNORECASE)
+_DEGREES = "OGC:CRS84"
 _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names")
 
 
@@ -37,7 +39,8 @@ class Outline:
     label: str | None
     corners: tuple[float, ...]  # the top, left, bottom and right
     drawn_on: tuple[float, float] | None = None  # the height and width, if stated; (1, 1) for fractions
-    may_be_on_a_map: bool = False
+    shape: "Shape | None" = None  # in whose coordinates the corners are
+    is_point: bool = False
 
     def __post_init__(self) -> None:
         if not all(0 < side < math.inf for side in self.drawn_on or ()):
@@ -46,11 +49,29 @@ class Outline:
 
 @dataclass(frozen=True)
 class Shape:
-    """One polygon of a GeoJSON file."""
+    """One polygon, line or point of a GeoJSON file."""
 
     rings: list[Ring]  # its outside, and then its holes
     label: str | None
     is_in_pixels: bool  # as QuPath's are, whatever the scene
+    crs: str | None = None  # the name that its file states
+
+    def in_pixels(self, place: Georeference | None) -> list[Ring]:
+        """Its rings, on a scene that lies there."""
+        if place is None or self.is_in_pixels:
+            return self.rings
+        # GeoJSON is in degrees unless it says otherwise, but files in a map's own metres often say nothing.
+        is_projected = abs(np.array(place.matrix)[:, 2]).max() > 360
+        crs = self.crs or (_DEGREES if is_projected and (abs(self.rings[0]) <= (180, 90)).all() else None)
+        is_own = not (crs and place.epsg) or re.split(r"\W", crs)[-1].replace("CRS84", "4326") == str(
+            place.epsg
+        )
+        rings = (
+            self.rings
+            if is_own
+            else [np.stack(_projection(crs, place.epsg)(*ring.T), -1) for ring in self.rings]
+        )
+        return [place.to_pixels(np.nan_to_num(ring, posinf=1e12)) for ring in rings]
 
 
 def outlines_in(path: Path) -> Iterator[Outline]:
@@ -70,8 +91,21 @@ def shapes_in(path: Path) -> list[Shape]:
         return list(_shapes(json.loads(read_text(path))))
 
 
-def in_pixels(points: Ring, place: Georeference | None) -> Ring:
-    return points if place is None else place.to_pixels(points)
+@lru_cache(4)
+def _projection(crs: str, epsg: int) -> Callable[..., Any]:
+    try:
+        import pyproj
+    except ImportError:
+        raise UsageError(
+            f"The shapes are in {crs}, and the scene in EPSG:{epsg}, which needs the 'maps' extra. "
+            "Run: pip install pyproj"
+        ) from None
+    try:
+        return pyproj.Transformer.from_crs(pyproj.CRS(crs), epsg, always_xy=True).transform
+    except pyproj.exceptions.ProjError:
+        raise UsageError(
+            f"Cannot convert from '{crs}'. Save the shapes in the scene's EPSG:{epsg}."
+        ) from None
 
 
 def mask_of(path: Path) -> NDArray[np.bool_]:
@@ -132,7 +166,7 @@ def _json(path: Path) -> Iterator[Outline]:
         for number, shape in enumerate(_shapes(content), start=1):
             where, corners = f"Shape {number} of {path}", _corners(shape.rings[0])
             yield Outline(
-                where, _image_name(path), shape.label, corners, may_be_on_a_map=not shape.is_in_pixels
+                where, _image_name(path), shape.label, corners, shape=shape, is_point=len(shape.rings[0]) == 1
             )
         return
     images = {image["id"]: image for image in content["images"]}
@@ -146,12 +180,13 @@ def _json(path: Path) -> Iterator[Outline]:
         yield Outline(f"Annotation {number} of {path}", str(image["file_name"]), label, corners, size)
 
 
-def _shapes(item: Any, properties: Any = None, is_on_a_map: bool = False) -> Iterator[Shape]:
+def _shapes(item: Any, properties: Any = None, stated_crs: Any = None) -> Iterator[Shape]:
     if isinstance(item, list) or item["type"] in ("FeatureCollection", "GeometryCollection"):
+        stated_crs = (item.get("crs") if isinstance(item, dict) else None) or stated_crs
         for each in item if isinstance(item, list) else item.get("features", item.get("geometries")):
-            yield from _shapes(each, properties, is_on_a_map or "crs" in item)
+            yield from _shapes(each, properties, stated_crs)
     elif item["type"] == "Feature":
-        yield from _shapes(item["geometry"] or [], item.get("properties"), is_on_a_map)
+        yield from _shapes(item["geometry"] or [], item.get("properties"), item.get("crs") or stated_crs)
     else:
         stated = properties or {}
         label = stated.get("classification") or stated.get("label") or stated.get("class")
@@ -162,7 +197,9 @@ def _shapes(item: Any, properties: Any = None, is_on_a_map: bool = False) -> Ite
             rings = [np.array(line, float)[:, [0, 1]] for line in lines]
             _corners(np.concatenate(rings))
             is_qupath = bool({"objectType", "object_type", "classification"} & stated.keys())
-            yield Shape(rings, None if label is None else str(label), is_qupath and not is_on_a_map)
+            crs = (stated_crs or {}).get("properties", {}).get("name")
+            name = None if label is None else str(label)
+            yield Shape(rings, name, is_qupath and not stated_crs, crs and str(crs))
 
 
 def _voc(path: Path) -> Iterator[Outline]:

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -18,7 +18,7 @@ from nextlook.core.scene import Georeference
 from nextlook.data.catalog import Catalog
 from nextlook.data.columns import Labelling
 from nextlook.data.dataset import Described, Example, Splits, changed, class_name, label_of_boxes, split_name
-from nextlook.data.formats.annotations import GEOJSON, Outline, in_pixels, outlines_in, without_ending
+from nextlook.data.formats.annotations import GEOJSON, Outline, outlines_in, without_ending
 from nextlook.data.formats.finder import Finder
 from nextlook.data.formats.folders import is_no_class
 from nextlook.data.formats.sheets import headed, rows_of_table
@@ -37,8 +37,10 @@ _CORNERS = {
     "ymax": ("ymax", "y2", "bottom"),
     "xmax": ("xmax", "x2", "right"),
 }
+_POINT = {"y": ("y", "cy", "centery", "centrey"), "x": ("x", "cx", "centerx", "centrex")}
+_POINT_SIDES = 12, 48  # the least and the most that the spacing of points may suggest
 _FORM = "file,label,xmin,ymin,xmax,ymax"
-_FORMS = f"a CSV file of {_FORM}, a COCO file, or a folder of YOLO, Pascal VOC or GeoJSON files or of masks"
+_FORMS = f"a CSV file of {_FORM}, a COCO or GeoJSON file, or a folder of YOLO, VOC or GeoJSON files or masks"
 _OVERHANG = 0.02  # of a side, by which a box may leave the image
 
 _UNNAMED = "object"  # the class of boxes that nothing names
@@ -81,16 +83,15 @@ def with_boxes(
     else:
         own = {file: each.names if several else [each.label] for file, each in by_file.items()}
         rows = _named_as_classes(rows, own, path, is_strict=is_table)
-    placed = _placed(rows, by_file, is_table)
+    placed, side = _placed(rows, by_file, labelling.point_size)
     own_boxes = {id(by_file[file]): tuple(some) for file, some in placed.items()}
 
     def boxed(example: Example) -> Example:
         example = replace(example, boxes=own_boxes.get(id(example), ()))
         return labelled_by_boxes(example, labelling) if gives_labels else example
 
-    return Described(
-        changed(splits, boxed), f"the boxes in {path.name}" if gives_labels else origin_of(splits)
-    )
+    origin = f"the boxes in {path.name}" if gives_labels else origin_of(splits)
+    return Described(changed(splits, boxed), origin, gives_labels, side)
 
 
 def labelled_by_boxes(example: Example, labelling: Labelling) -> Example:
@@ -112,13 +113,20 @@ def empty_class(examples: Sequence[Example]) -> str | None:
 
 
 def _table_rows(path: Path, finder: Finder) -> Iterator[Row]:
-    files, find = set(finder.files), cache(finder.find)
-    for where, cells in _named_cells(path):
-        found = [file for file in find(cells["file"], label=cells.get("label", "")) if file in files]
+    """For one scene, a table need not name it, and may be of others too."""
+    files, find, count = set(finder.files), cache(finder.find), 0
+    for where, cells in _named_cells(path, finder):
+        named = find(cells["file"], label=cells.get("label", "")) if "file" in cells else files
+        if not (found := [file for file in named if file in files]) and len(files) == 1:
+            continue
         if len(found) != 1:
             problem = f"fits {listed(found, 2)}" if found else "is not among the data's images"
             raise UsageError(f"{where}: '{cells['file']}' {problem}. Mend its path, or remove the row.")
-        yield Outline(where, cells["file"], cells.get("label") or None, (*_corners(where, cells),)), found[0]
+        is_point, count = "x" in cells, count + 1
+        corners = _numbers(where, cells, _POINT) * 2 if is_point else _corners(where, cells)
+        yield Outline(where, "", cells.get("label") or None, (*corners,), is_point=is_point), found[0]
+    if not count:
+        raise UsageError(f"No row of {path} names {finder.files[0].name}. Check --boxes.")
 
 
 def _annotation_rows(path: Path, finder: Finder) -> Iterator[Row]:
@@ -129,6 +137,8 @@ def _annotation_rows(path: Path, finder: Finder) -> Iterator[Row]:
         {name: _image_of(name, finder) for name in {each.image for each in outlines}},
         {*finder.files},
     )
+    if len(known) == 1 and path.is_file() and [*files] == [str(path.with_suffix(""))]:
+        files = dict.fromkeys(files, finder.files[0])  # one scene's own file may have any name
     if unknown := sorted(Path(name).name for name, file in files.items() if file not in known):
         if len(unknown) == len(files):
             raise UsageError(
@@ -188,9 +198,9 @@ def _named_as_classes(rows: list[Row], own: dict[Path, list[str]], path: Path, i
 
 
 def _placed(
-    rows: list[Row], by_file: dict[Path, Example], is_table: bool
-) -> dict[Path, list[tuple[Box, str]]]:
-    """In each image's pixels."""
+    rows: list[Row], by_file: dict[Path, Example], side: int | None
+) -> tuple[dict[Path, list[tuple[Box, str]]], int | None]:
+    """In each image's pixels, with the side that any points were given."""
     files = list(dict.fromkeys(file for _, file in rows))
     turned = [file for file in files if _is_turned(file)]
     catalog = Catalog([by_file[file] for file in files])
@@ -199,18 +209,57 @@ def _placed(
     found[unsure] = catalog.survey(unsure).sizes
     sizes = {file: (height, width) for file, (height, width) in zip(files, found.tolist(), strict=True)}
     place_of = cache(lambda file: open_scene(file, by_file[file].decoding).georeference)
+    rows = [  # an unreadable image is reported with the others
+        (_in_pixels(outline, file, sizes[file], place_of), file) for outline, file in rows if any(sizes[file])
+    ]
+    rows = _on_their_scenes(rows, sizes)
+    side = (side or _point_side(rows)) if any(outline.is_point for outline, _ in rows) else None
     boxes: dict[Path, list[tuple[Box, str]]] = {}
     for outline, file in rows:
-        if sizes[file] != (0, 0):  # or it is unreadable, which is reported with the others
-            corners = [*outline.corners] if is_table else _in_pixels(outline, file, sizes[file], place_of)
-            box = _box(outline.where, corners, sizes[file], file in turned)
-            boxes.setdefault(file, []).append((box, outline.label or ""))
+        box = _box(outline.where, outline.corners, sizes[file], file in turned)
+        if side and outline.is_point:
+            top, left = (round(centre - side / 2) for centre in outline.corners[:2])
+            box = _clipped((top, left, top + side, left + side), sizes[file])
+        boxes.setdefault(file, []).append((box, outline.label or ""))
     if turned:
         warn(
             f"{len(turned):,} image(s) are turned upright as their EXIF says, and their boxes are "
             f"taken to be drawn on the upright picture: {listed(turned, 3)}."
         )
-    return boxes
+    return boxes, side
+
+
+def _on_their_scenes(rows: list[Row], sizes: dict[Path, Size]) -> list[Row]:
+    """A map's layer may reach beyond the scene that lies under it."""
+    kept, outside = [], []
+    for outline, file in rows:
+        if outline.shape is None:
+            kept.append((outline, file))
+        elif min(outline.corners[2:]) < 0 or any(np.greater_equal(outline.corners[:2], sizes[file])):
+            outside.append(outline.where)
+        else:
+            kept.append((replace(outline, corners=(*np.clip(outline.corners, 0, sizes[file] * 2),)), file))
+    if outside and not kept:
+        raise UsageError(
+            f"{outside[0]} lies outside its scene, as all the others do. Save them in the scene's pixels or, "
+            "for a GeoTIFF, in its map projection."
+        )
+    if outside:
+        warn(f"Passed over {len(outside):,} shape(s) that lie outside their scene: {listed(outside, 3)}.")
+    return kept
+
+
+def _point_side(rows: list[Row]) -> int:
+    """That of any boxes among them, or else the usual distance to the nearest point, as in a crowd."""
+    from scipy.spatial import KDTree  # which is slow to import
+
+    if boxes := [outline.corners for outline, _ in rows if not outline.is_point]:
+        return max(1, round(np.median(np.diff(np.reshape(boxes, (-1, 2, 2)), axis=1))))
+    points: dict[Path, set[tuple[float, ...]]] = {}
+    for outline, file in rows:
+        points.setdefault(file, set()).add(outline.corners[:2])
+    gaps = [KDTree([*some]).query([*some], k=2)[0][:, 1] for some in points.values()]
+    return round(np.median(np.concatenate(gaps).clip(*_POINT_SIDES)))
 
 
 def _image_of(name: str, finder: Finder) -> Path:
@@ -228,46 +277,63 @@ def _image_of(name: str, finder: Finder) -> Path:
 
 def _in_pixels(
     outline: Outline, file: Path, size: Size, place_of: Callable[[Path], Georeference | None]
-) -> list[float]:
-    corners, drawn_on = np.reshape(outline.corners, (2, 2)), np.array(outline.drawn_on or size)
-    if outline.may_be_on_a_map:
-        points = np.stack(np.meshgrid(corners[:, 1], corners[:, 0]), axis=-1).reshape(4, 2)
-        corners = np.sort(in_pixels(points, place_of(file)), axis=0)[[0, -1], ::-1]
+) -> Outline:
+    if (shape := outline.shape) and not shape.is_in_pixels:
+        ring = shape.in_pixels(place_of(file))[0][:, ::-1].round(3)
+        return replace(outline, corners=(*ring.min(axis=0).tolist(), *ring.max(axis=0).tolist()))
+    if outline.drawn_on is None:
+        return outline
+    corners, drawn_on = np.reshape(outline.corners, (2, 2)), np.array(outline.drawn_on)
     if outline.drawn_on != (1, 1) and abs(drawn_on[0] * size[1] - drawn_on[1] * size[0]) > 2 * max(size):
         raise UsageError(
             f"{outline.where} was drawn on a picture {drawn_on[1]:g} wide and {drawn_on[0]:g} high, and "
             f"{file} is {size[1]} wide and {size[0]} high. Draw on the upright image, in its own proportions."
         )
-    return (corners * size / drawn_on).round(3).ravel().tolist()
+    return replace(outline, corners=(*(corners * size / drawn_on).round(3).ravel().tolist(),))
 
 
-def _named_cells(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+def _named_cells(path: Path, finder: Finder) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row below the header: its place in words, and its cells by role."""
+    is_alone = len(finder.files) == 1
     for rows in rows_of_table(path):
         for place, (_, header) in enumerate(rows[:20]):
             columns = {role: found[0] for role in ("file", "label") if (found := headed(header, role))}
-            columns |= {
-                role: found[0] for role, names in _CORNERS.items() if (found := headed(header, names))
-            }
-            if columns.keys() >= {"file", *_CORNERS}:
+            has_sides = headed(header, ("w", "h", "width", "height"))  # so x and y may be a corner
+            for form in (_CORNERS,) if has_sides else (_CORNERS, _POINT):
+                places = {role: found[0] for role, names in form.items() if (found := headed(header, names))}
+                if len(places) < len(form) or not (is_alone or "file" in columns):
+                    continue
                 if not (below := [row for row in rows[place + 1 :] if row[1] != header]):
                     raise UsageError(f"{path} holds no boxes. Add some, or leave out --boxes.")
+                if is_alone and columns.get("file") in headed(header, ("name", "id")):
+                    names = {cell for _, cells in below for cell in cells[columns["file"] :][:1]}
+                    if not any(map(finder.find, names)):  # so they are the boxes' own
+                        del columns["file"]
                 for line, cells in below:
                     padded = cells + [""] * len(header)
-                    yield f"Line {line} of {path}", {role: padded[column] for role, column in columns.items()}
+                    yield (
+                        f"Line {line} of {path}",
+                        {role: padded[at] for role, at in (columns | places).items()},
+                    )
                 return
-    raise UsageError(f"{path} needs a header with the columns {_FORM}. The label may be left out.")
+    raise UsageError(
+        f"{path} needs a header with the columns {_FORM}, or file,label,x,y for points. "
+        "The label may be left out."
+    )
 
 
-def _corners(where: str, cells: dict[str, str]) -> list[float]:
-    """The top, left, bottom and right."""
-    corners = []
-    for role in _CORNERS:
+def _numbers(where: str, cells: dict[str, str], roles: Iterable[str]) -> list[float]:
+    for role in roles:
         if not re.fullmatch(r"[+-]?\d+(\.\d*|,\d\d?)?(e[+-]?\d\d?)?", cells[role], re.IGNORECASE):
             raise UsageError(
                 f"{where}: {role} is '{cells[role]}'. Give a number of pixels, such as 1042 or 17.5."
             )
-        corners.append(float(cells[role].replace(",", ".")))
+    return [float(cells[role].replace(",", ".")) for role in roles]
+
+
+def _corners(where: str, cells: dict[str, str]) -> list[float]:
+    """The top, left, bottom and right."""
+    corners = _numbers(where, cells, _CORNERS)
     for axis, start, end in zip("yx", corners[:2], corners[2:], strict=True):
         if start >= end:
             raise UsageError(
@@ -279,7 +345,7 @@ def _corners(where: str, cells: dict[str, str]) -> list[float]:
     return corners
 
 
-def _box(where: str, corners: list[float], size: Size, is_turned: bool) -> Box:
+def _box(where: str, corners: Sequence[float], size: Size, is_turned: bool) -> Box:
     """Tools differ by a pixel in how they count, and people draw a little beyond an edge."""
     down, across = (max(1, _OVERHANG * side) for side in size)
     top, left, bottom, right = corners
@@ -298,7 +364,13 @@ def _box(where: str, corners: list[float], size: Size, is_turned: bool) -> Box:
             f"{where}: the box reaches outside its image, which is {size[1]} wide and {size[0]} high. "
             f"{cause}."
         )
-    top, left = (max(0, math.floor(corner)) for corner in corners[:2])
+    return _clipped(corners, size)
+
+
+def _clipped(corners: Sequence[float], size: Size) -> Box:
+    top, left = (
+        min(side - 1, max(0, math.floor(corner))) for corner, side in zip(corners[:2], size, strict=True)
+    )
     bottom, right = (min(side, math.ceil(corner)) for corner, side in zip(corners[2:], size, strict=True))
     return Box(top, left, max(1, bottom - top), max(1, right - left))
 
