@@ -181,7 +181,7 @@ class _Cutter:
             - np.searchsorted(np.sort(some[near, axis + 2]), places, side="right")
             for some in (self._corners, self._around)
         )
-        return int(places[np.lexsort((abs(places - target), crossed))[0]])
+        return int(places[np.argmin(crossed * len(places) + abs(places - target))])
 
 
 def _touch(corners: Corners, other: Corners) -> NDArray[np.bool_]:

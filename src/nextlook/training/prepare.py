@@ -309,7 +309,7 @@ def _summary(prepared: Prepared, partition: Partition, ranks: Ranks) -> list[str
         lines.append(f"The method is {config.method}, since {request.reason}. --method chooses another.")
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
     lines.append(f"Training {what}: {config.describe(prepared.space)}.")
-    if (empty := config.settings.get("empty_class")) in range(len(config.classes)):
+    if (empty := config.settings.get("empty_class", -1)) in range(len(config.classes)):
         lines.append(f"'{config.classes[empty]}' is taken to mean that there is nothing to find (--empty).")
     repeated = zip(config.classes, config.repeats, strict=False)
     if rare := [f"'{name}' {times} times" for name, times in repeated if times > 1]:

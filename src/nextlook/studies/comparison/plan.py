@@ -19,7 +19,7 @@ from nextlook.training.request import resolve
 MOST_SEEDS = MOST_FOLDS = 100
 
 # Presets would differ in these, so a comparison gives every method the same.
-_PINNED = dict(Variation())
+_PINNED = Variation().model_dump(exclude={"partial", "point_size"})  # which the data settles
 _NEVER_PER_METHOD = [name for group in (Budget, Sampling, Reading) for name in group.model_fields]
 
 
