@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -55,6 +56,8 @@ def check(result: "Check") -> str:
         ("Sizes", result.sizes),
         ("Channels", result.formats),
         ("Conversions", result.conversions),
+        *[("Boxes", dict(Counter(each["label"] for each in result.boxes).most_common()))]
+        * bool(result.boxes),
     ):
         lines.append(
             f"{title}: {listed((f'{name} ({count:,})' for name, count in tally.items()), 8) or 'none'}"
