@@ -2,6 +2,7 @@
 
 import csv
 import json
+import runpy
 from types import SimpleNamespace
 
 import numpy as np
@@ -102,6 +103,12 @@ def test_calibration_keeps_each_class_apart_and_its_promises_are_measured(severa
     chances = np.array([model.predict(image).probabilities for image in images[:12]])
     assert np.maximum(chances, 1 - chances).mean() == pytest.approx(7 / 8, abs=0.06)
     assert nextlook.evaluate(model, tinted(30, 3)).stopped.coverage > 0.9
+    nextlook.export(model, tmp_path)
+    runner = runpy.run_path(tmp_path / "runner.py")["Runner"](tmp_path)
+    for seed, image in enumerate(images[:6]):
+        result, answer = runner.look(image, seed), model.predict(image, seed=seed)
+        assert result.pop("probability") == pytest.approx(answer.probability, abs=1e-4)
+        assert result == {name: getattr(answer, name) for name in result}
 
 
 def test_a_single_class_is_evaluated_and_explained(tmp_path):
@@ -117,7 +124,7 @@ def test_what_knows_only_one_label_refuses_it(several, tmp_path):
     for call in (
         lambda: nextlook.calibrate(model, data, recall={"red": 0.5}),
         lambda: nextlook.audit(model, data),
-        lambda: nextlook.export(model, tmp_path),
+        lambda: nextlook.compare(data, methods=["gain"], epochs=1, out=tmp_path),
         lambda: train_tiny(data, method="ram"),
     ):
         with pytest.raises(UsageError, match="needs one label a scene"):

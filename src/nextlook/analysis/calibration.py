@@ -10,8 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.analysis import doubts, guarantees
-from nextlook.analysis.calibration_data import Images, Pool, Promises, find_pool, for_recall, share_out
+from nextlook.analysis.calibration_data import (
+    Images,
+    Pool,
+    Promises,
+    find_pool,
+    for_recall,
+    share_out,
+    with_images,
+)
 from nextlook.analysis.cases import Selection, read_for
+from nextlook.analysis.counting import fit_counts
 from nextlook.analysis.estimates import numbered
 from nextlook.analysis.guarantees import Played, Probabilities
 from nextlook.core.calibration import Calibration, Recall
@@ -25,6 +34,7 @@ from nextlook.distributed import ALONE, Ranks, joined
 from nextlook.errors import UsageError, listed, warn
 from nextlook.files import save
 from nextlook.model.classifier import Case, Classifier
+from nextlook.model.finder import findable, finder_of
 from nextlook.model.model import Model, classifier_of, model_of
 from nextlook.plots.reliability import reliability_plot
 from nextlook.portable.promises import has_promises
@@ -129,8 +139,8 @@ def fit_model(
     )
     _warn_of_weak_promises(model, calibration)
     fitted_on = np.concatenate([first, for_rule[: calibration.images[1]], np.array(of_class, int), for_sets])
-    used = {CALIBRATED: np.setdiff1d(fitted_on, pool.validation)}
-    calibrated = replace(model.with_calibration(calibration), splits=model.splits | used)
+    used = np.setdiff1d(fitted_on, pool.validation)
+    calibrated = with_images(model.with_calibration(calibration), used, adds=bool(model.config.miscounts))
     return calibrated, record, rows[0] + rows[2] or list(range(len(first)))
 
 
@@ -210,13 +220,27 @@ def _episodes(
 
     copies, selection = 0, Selection(UNSPLIT, pool.examples, [*image_at], seed)
     for done, (case, episodes) in enumerate(selection.played(model, runs, ranks, expects_overlap=True)):
-        if case.part is not None and episodes.image not in validation:
+        if case.part not in (None, CALIBRATED) and episodes.image not in validation:
             copies += 1
         else:
             yield episodes
         show("Calibrating", done / len(images))
     if copies:
         warn(f"{copies:,} image(s) are left out: they are the model's own, saved again in another type.")
+
+
+def _check_aims(model: Classifier, fits_labels: bool, has_boxes: bool, plots: bool) -> None:
+    if fits_labels and model.task.is_trivial and findable(model):
+        raise UsageError(
+            "This model's training scenes all had the same labels, so only its counts can be calibrated. "
+            + ("Leave out the promises." if has_boxes else "Add --boxes FILE.")
+        )
+    if not fits_labels:
+        finder_of(model)
+        if plots:
+            raise UsageError(
+                "The plot is of the labels, and boxes alone calibrate the counts. Leave out `plot`."
+            )
 
 
 def _check_promises(model: Classifier, promises: Promises) -> None:
@@ -270,6 +294,7 @@ def calibrate(
     confidence: float = 0.95,
     coverage: float | None = None,
     recall: Mapping[str, float] | None = None,
+    boxes: str | os.PathLike[str] | None = None,
     split: str | None = None,
     read_cost: float = 1.0,
     travel_cost: float = 0.0,
@@ -282,16 +307,18 @@ def calibrate(
     """A copy of a model, with calibrated probabilities and any promises asked for. `save` keeps it.
 
     Args:
-        model: A trained model. An earlier calibration is replaced.
+        model: A trained model. An earlier calibration of its labels, or of its counts, is replaced.
         data: The data that it was trained on, for the part that was set aside, or new labelled images.
         max_loss: Stop as early as possible, but lose at most this much accuracy against the full budget.
         confidence: How surely the loss and the recall hold, over the draw of the calibration images.
         coverage: Give each episode a set of labels that holds the true one at least this often.
         recall: One class and a share, such as {"defect": 0.99}. The label is then that class for at least
             this share of its scenes.
+        boxes: Every object in the scenes, as for `train`. They give `Model.find` an interval for the true
+            count. The labels' calibration then stays as it is, unless a promise is asked for too.
         split: Use this split. By default, all images that were not for training, validation or test.
         read_cost, travel_cost: As in `EpisodeOptions`. They become the model's own.
-        plot: A `.png`, `.svg` or `.pdf` file for the reliability plot.
+        plot: A `.png`, `.svg` or `.pdf` file for the reliability plot of the labels.
         seed: Shares out the images, and gives each its seed.
         progress: Show a progress bar on standard error.
         options: Its costs stand in for those, and it may have a `pixel_size`. Anything else would void the
@@ -309,12 +336,17 @@ def calibrate(
         raise UsageError(
             f"A calibration holds for the model's own episodes, at any costs. Leave out {listed(others)}."
         )
-    plot = output_path(plot, data, "`plot`")
+    plot, fitted, record = output_path(plot, data, "`plot`"), classifier_of(model), None
+    fits_labels = boxes is None or has_promises(promises)
+    _check_aims(fitted, fits_labels, boxes is not None, plot is not None)
     with joined("cpu", distributed) as (ranks, _), progress_bar(progress and ranks.leads) as show:
         with ranks.together(patient=True):
-            splits = read_for(classifier := classifier_of(model), data, progress and ranks.leads)
-        fitted, record, rows = fit_model(classifier, splits, split, promises, options, seed, show, ranks)
-    if plot is not None and ranks.leads:
+            splits = read_for(fitted, data, progress and ranks.leads, boxes)
+        if fits_labels:
+            fitted, record, rows = fit_model(fitted, splits, split, promises, options, seed, show, ranks)
+        if boxes is not None and (findable(fitted) or not fits_labels):
+            fitted = fit_counts(fitted, splits, split, options, given_or_drawn(seed), show, ranks)
+    if plot is not None and record and ranks.leads:
         shown = record.played[rows]
         before, after = record.raw_sureness[rows], shown.sureness[:, 0]
         save(plot, reliability_plot(before, after, shown.is_right[:, 0], record.temperatures, plot.suffix))

@@ -11,7 +11,14 @@ from nextlook.analysis import guarantees
 from nextlook.analysis.cases import select, warn_if_overlap_is_unknown
 from nextlook.data.catalog import UNKNOWN, Catalog
 from nextlook.data.dataset import Example, Splits, class_name
-from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, INHERITED, SplitRecord, known_groups, shuffled
+from nextlook.data.splitting import (
+    CALIBRATED,
+    FEWEST_FOR_CALIBRATION,
+    INHERITED,
+    SplitRecord,
+    known_groups,
+    shuffled,
+)
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
 
@@ -111,6 +118,12 @@ def find_pool(
             "images. Give new labelled images, or use --split test, after which `eval` needs new ones."
         )
     return Pool(examples, index_of, shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES], fresh, mates, advice)
+
+
+def with_images(model: Classifier, images: Images, adds: bool) -> Classifier:
+    """With a record of those that calibrated it. It `adds` them if the labels' or the counts' still count."""
+    earlier = model.splits.get(CALIBRATED, images) if adds else images
+    return replace(model, splits=model.splits | {CALIBRATED: np.union1d(earlier, images)})
 
 
 def _one_of_each_group(

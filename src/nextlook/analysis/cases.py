@@ -51,6 +51,7 @@ class Selection:
     examples: list[Example]
     indices: list[int]
     seed: int
+    is_repeat: bool = False  # the user has already heard of its unreadable and familiar images
 
     @property
     def count(self) -> int:
@@ -100,6 +101,22 @@ class Selection:
         ):
             yield from some
         opener.conclude(ranks, expects_overlap)
+
+    def searched(
+        self, model: Classifier, work: Callable[[Case], Outcome], ranks: Ranks, expects_overlap: bool
+    ) -> Iterator[tuple[Case, Outcome]]:
+        """As `played`, one scene at a time, and even if it is too large to be given a label."""
+        opener = _Opener(model, self, checks_size=False)
+
+        def outcomes(index: int) -> list[tuple[Case, Outcome]]:
+            return [(replace(case, scene=_NO_SCENE), work(case)) for case in opener.cases([index])]
+
+        yield from chain.from_iterable(ranks.mapped(outcomes, self.indices))
+        opener.conclude(ranks, expects_overlap)
+
+
+def check_size(model: Classifier, scene: Scene) -> None:
+    model.space.check_size(scaled_size(scene.size, model.magnified(scene.size, scene.pixel_size)[0]))
 
 
 def read_for(model: Classifier, data: Any, progress: bool = False, boxes: Any = None) -> Splits:
@@ -160,11 +177,16 @@ def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tup
 class _Opener:
     """Turns a selection's images into cases, and keeps count of what a user should hear of."""
 
-    def __init__(self, model: Classifier, selection: Selection) -> None:
+    def __init__(self, model: Classifier, selection: Selection, checks_size: bool = True) -> None:
         model.task.check_labels(selection.examples)
-        self._model, self._selection = model, selection
+        self._model, self._selection, self._checks_size = model, selection, checks_size
         self._targets = model.task.targets(selection.examples)
-        known = [*[CALIBRATED] * (model.calibration is not None), "validation", "train", INHERITED]
+        known = [
+            *[CALIBRATED] * bool(model.calibration or model.config.miscounts),
+            "validation",
+            "train",
+            INHERITED,
+        ]
         self._part_of = {
             image: part for part in known for image in model.splits.get(part, np.zeros(0)).tolist()
         }
@@ -179,9 +201,8 @@ class _Opener:
             try:
                 scene = replace(example, decoding=config.decoding).open(loaded=not model.is_slow)
                 config.preprocessing.conform(np.zeros((1, 1, scene.shape[2]), np.float32), scene.dtype)
-                model.space.check_size(
-                    scaled_size(scene.size, model.magnified(scene.size, scene.pixel_size)[0])
-                )
+                if self._checks_size:
+                    check_size(model, scene)
                 self._remarks.note(name, model.remarks(scene))
             except UnreadableImageError as error:
                 self._skipped.append(Problem(name, str(error)))
@@ -199,6 +220,8 @@ class _Opener:
             raise UsageError(
                 f"None of the {self._selection.count} images could be used: {listed(skipped, 1)}"
             )
+        if self._selection.is_repeat:
+            return
         warn_of(UNREADABLE, skipped)
         remarks.warn_of_losses()
         if not expects_overlap:

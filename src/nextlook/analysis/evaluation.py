@@ -1,6 +1,7 @@
 """Score a model on a data set."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 from itertools import starmap, zip_longest
@@ -11,9 +12,11 @@ import numpy as np
 
 from nextlook.analysis import doubts, tallies
 from nextlook.analysis.cases import Selection, read_for, select
+from nextlook.analysis.detection import Detection, detection_of
 from nextlook.analysis.estimates import MOST_RANKED, Interval, mean, numbered, share
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
+from nextlook.analysis.searches import Search, Searched, findings, worst
 from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Subset, has_found, reported
 from nextlook.core.interfaces import First
 from nextlook.core.options import USUAL_OPTIONS, Costs, EpisodeOptions, costs_of, has_stop_rule, takes_options
@@ -27,8 +30,9 @@ from nextlook.distributed import Ranks, joined
 from nextlook.errors import UsageError, warn
 from nextlook.files import save
 from nextlook.model.classifier import Case, Classifier
+from nextlook.model.finder import findable, finder_of
 from nextlook.model.model import Model, classifier_of
-from nextlook.plots.curves import curves_plot, operating_points
+from nextlook.plots.curves import Curves, curves_plot, operating_points
 from nextlook.progress import Show, progress_bar
 from nextlook.scenes.images import name_of
 
@@ -59,6 +63,11 @@ class Evaluation:
     `held` is the share of the images that got no label. They count as wrong at every step, and are not in
     `confusion`. `auc` ranks them with the rest. `metrics` has any figures of the model's task.
 
+    If the model can find objects and the scenes have boxes, `detection` says how well, and `ap50` and
+    `centre_ap` are its own. Otherwise the three are `None`. Where the labels say nothing, since all training
+    scenes had the same, or the scenes are too large to be given one, only finds are measured. `accuracy` is
+    then empty, and `pixels_read` has one entry, that of the search.
+
     >>> nextlook.evaluate(model, (images, labels)).per_class['dark'].images
     15
     """
@@ -84,6 +93,9 @@ class Evaluation:
     mistakes: list[Mistake] = field(default_factory=list, repr=False)
     held: float = 0.0
     metrics: dict[str, float] = field(default_factory=dict)
+    ap50: float | None = None
+    centre_ap: float | None = None
+    detection: Detection | None = field(default=None, repr=False)
 
 
 @takes_options
@@ -98,6 +110,8 @@ def evaluate(
     interpolate: bool = False,
     pixel_size: float | None = None,
     boxes: str | os.PathLike[str] | None = None,
+    scan: bool = False,
+    max_reads: int | None = None,
     plot: str | os.PathLike[str] | None = None,
     mistakes: str | os.PathLike[str] | None = None,
     limit: int | None = None,
@@ -118,8 +132,9 @@ def evaluate(
         first: "random" or "learned": who chooses the first glimpse. By default as in training.
         samples: EXPAC's P, in place of the model's own.
         interpolate, pixel_size: As in `EpisodeOptions`.
-        boxes: Where the evidence is, as for `train`.
-        plot: A `.png`, `.svg` or `.pdf` file for the ROC and precision-recall curves.
+        boxes: Where the evidence or the objects are, as for `train`.
+        scan, max_reads: As for `Model.find`.
+        plot: A `.png`, `.svg` or `.pdf` file for the curves, and for any worst misses and false finds.
         mistakes: A `.csv` file for the mistakes, with a row for each image.
         limit: Score only this many images, evenly spaced through the split.
         batch_size: Changes only speed. It is capped to bound memory.
@@ -134,6 +149,7 @@ def evaluate(
     """
     options, classifier = options or USUAL_OPTIONS, classifier_of(model)
     plot, mistakes = _checked_outputs(plot, mistakes, data, len(model.classes))
+    search = _search_for(classifier, Search(options, scan, max_reads), boxes, policy, mistakes)
     with joined("cpu", distributed) as (ranks, _):
         with ranks.together(patient=True):
             splits = read_for(classifier, data, progress and ranks.leads, boxes)
@@ -141,11 +157,13 @@ def evaluate(
             variant = {"samples": samples, "interpolate": options.interpolate}
             led = led_by_policy(classifier, splits, seed, policy, options.first, **variant)
         with progress_bar(progress and ranks.leads) as show:
-            result, whole = _measured(led, selection, options, ranks, batch_size, show)
+            result, whole, scenes = _finds_and_labels(
+                led, selection, search, options, ranks, batch_size, show
+            )
     if mistakes is not None and ranks.leads:
         save(mistakes, _mistakes_table(result.mistakes))
     if plot is not None and ranks.leads:
-        save(plot, _curves(result, whole, plot))
+        save(plot, _plot(result, whole, scenes, plot))
     return result
 
 
@@ -156,6 +174,57 @@ def _checked_outputs(plot: Any, mistakes: Any, data: Any, classes: int) -> tuple
     if mistakes and mistakes.exists() and not mistakes.read_bytes().startswith(_mistakes_table([])):
         raise UsageError(f"{mistakes} exists, and is not a table of mistakes. Choose another file.")
     return plot, mistakes
+
+
+def _search_for(model: Classifier, search: Search, boxes: Any, policy: str, mistakes: Any) -> Search | None:
+    """Unless there are no finds to measure."""
+    only_finds = model.task.is_trivial and findable(model)
+    if only_finds or search.scan or search.max_reads is not None:
+        finder_of(model)
+        why = "This model's training scenes all had the same labels" if only_finds else "You ask for a search"
+        if boxes is None or policy != "own":
+            raise UsageError(
+                f"{why}, so its finds are measured. That needs --boxes FILE, and its own policy."
+            )
+        if only_finds and mistakes:
+            raise UsageError(
+                f"{why}, so no label is a mistake. --plot shows the worst misses and false finds."
+            )
+    return search if boxes is not None and policy == "own" and findable(model) else None
+
+
+def _finds_and_labels(
+    led: Classifier,
+    selection: Selection,
+    search: Search | None,
+    options: EpisodeOptions,
+    ranks: Ranks,
+    batch_size: int,
+    show: Show,
+) -> tuple[Evaluation, Answers | None, list[Searched]]:
+    began = time.perf_counter()
+    scenes, selection = search.over(led, selection, ranks, show) if search else ([], selection)
+    if not scenes:
+        return *_measured(led, selection, options, ranks, batch_size, show), scenes
+    misses, false_finds = ([slip for _, slip in worst(scenes, kind)] for kind in (True, False))
+    found = replace(detection_of([each.matched for each in scenes]), misses=misses, false_finds=false_finds)
+    if selection.count and not led.task.is_trivial:
+        if large := {each.case.index for each in scenes} - {*selection.indices}:
+            warn(f"{len(large):,} scene(s) are too large to be given a label, so only their finds count.")
+        result, whole = _measured(led, selection, options, ranks, batch_size, show)
+    else:
+        whole = None
+        result = Evaluation(
+            split=selection.split,
+            images=len(scenes),
+            first=led.agent.policy.first,
+            accuracy=[],
+            area=[],
+            images_per_second=len(scenes) / ranks.largest(time.perf_counter() - began)[0],
+            pixels_read=[found.pixels_read],
+            held=sum(each.is_held for each in scenes) / len(scenes),
+        )
+    return replace(result, ap50=found.ap50, centre_ap=found.centre_ap, detection=found), whole, scenes
 
 
 class _Played(NamedTuple):
@@ -286,23 +355,33 @@ def _mistakes_table(mistakes: list[Mistake]) -> bytes:
     return as_csv([[each.name for each in fields(Mistake)], *rows])
 
 
-def _curves(result: Evaluation, answers: Answers, path: Path) -> bytes:
-    """Of two classes the rarer, and of many the weakest."""
+def _plot(result: Evaluation, answers: Answers | None, scenes: list[Searched], path: Path) -> bytes:
+    curves, shown = _curves(result, answers) if answers else {}, None
+    if found := result.detection:
+        areas = sorted((each.ap50, name) for name, each in found.per_class.items() if each.ap50 is not None)
+        shown = findings(scenes, {name: area for area, name in areas[:_MOST_CURVES]}, found.recall_by_pixels)
+    elif not curves:
+        raise UsageError("These images all have the same labels, so they have no curves. Leave out --plot.")
+    note = f", the {_MOST_CURVES} weakest classes" * (
+        len(found.per_class if found else result.per_class) > _MOST_CURVES
+    )
+    title = f"{result.images:,} images ({result.split}){', after the last glimpse' * (not found)}{note}"
+    return curves_plot(title, curves, path.suffix, shown)
+
+
+def _curves(result: Evaluation, answers: Answers) -> Curves:
+    """Of two classes that exclude each other the rarer, and of many the weakest."""
     areas = [(each.auc, each.images, at, name) for at, (name, each) in enumerate(result.per_class.items())]
-    if not (drawn := sorted(each for each in areas if each[0] is not None)):
-        raise UsageError("These images are all of one class, so they have no curves. Leave out --plot.")
-    drawn = [min(drawn, key=lambda each: each[1])] if len(areas) == 2 else drawn
-    note = f", the {_MOST_CURVES} weakest classes" * (len(drawn) > _MOST_CURVES)
-    curves = {
+    drawn = sorted(each for each in areas if each[0] is not None)
+    if len(drawn) == len(areas) == 2 and answers.task.is_exclusive:
+        drawn = [min(drawn, key=lambda each: each[1])]
+    return {
         name: (
             operating_points(answers.scores[:, index], answers.task.holds(answers.targets, index)),
             area or 0,
         )
         for area, _, index, name in drawn[:_MOST_CURVES]
     }
-    return curves_plot(
-        f"{result.images:,} images ({result.split}), after the last glimpse{note}", curves, path.suffix
-    )
 
 
 def led_by_policy(

@@ -103,8 +103,11 @@ def evaluate(
     ] = "own",
     samples: Annotated[int | None, Option(help="EXPAC's P. [default: the model's]")] = None,
     boxes: Boxes = None,
+    scan: Annotated[bool, Option("--scan", help="Measure the finds of a scan of every pixel.")] = False,
+    max_reads: Annotated[int | None, Option(help="Measure the finds of at most this many reads.")] = None,
     plot: Annotated[
-        Path | None, Option(help="A .png, .svg or .pdf file for the ROC and precision-recall curves.")
+        Path | None,
+        Option(help="A .png, .svg or .pdf file for the curves, and the worst misses of a finder."),
     ] = None,
     mistakes: Annotated[Path | None, Option(help="A .csv file for the mistakes, by image.")] = None,
     limit: Limit = None,
@@ -116,7 +119,7 @@ def evaluate(
     precision: BackbonePrecision = "float32",
     as_json: AsJson = False,
 ) -> None:
-    """Measure accuracy and the area seen after each glimpse, and list the mistakes."""
+    """Measure accuracy after each glimpse, and list the mistakes. With boxes, measure finds."""
     from nextlook.distributed import is_leader, own_device
 
     loaded = nextlook.load(
@@ -129,6 +132,8 @@ def evaluate(
         policy=policy,
         samples=samples,
         boxes=boxes,
+        scan=scan,
+        max_reads=max_reads,
         plot=plot,
         mistakes=mistakes,
         limit=limit,
@@ -141,10 +146,10 @@ def evaluate(
     if not is_leader():
         return
     if as_json:
-        figures = asdict(result)
-        if result.stopped is None:
-            del figures["stopped"]
-        print(json.dumps(figures))
+        absent = ["stopped"] * (not result.stopped) + ["ap50", "centre_ap", "detection"] * (
+            not result.detection
+        )
+        print(json.dumps({name: value for name, value in asdict(result).items() if name not in absent}))
         return
     print(scores.evaluation(result, loaded.calibrated))
     for what, path in (("curves", plot), ("mistakes", mistakes)):

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 import nextlook
-from nextlook.cli import groups, output
+from nextlook.cli import groups, output, scores
 from nextlook.cli.flags import (
     BackbonePrecision,
     DataSeed,
@@ -37,6 +37,9 @@ def calibrate(
         list[str] | None,
         Option(metavar="CLASS=FRACTION", help="Name that class in at least this share of its scenes."),
     ] = None,
+    boxes: Annotated[
+        Path | None, Option(help="Every object in the scenes. `find` then gives the true count's interval.")
+    ] = None,
     split: Annotated[
         str | None, Option(help="[default: the images that were not for training, validation or test]")
     ] = None,
@@ -49,13 +52,14 @@ def calibrate(
     device: Device = "cpu",
     precision: BackbonePrecision = "float32",
 ) -> None:
-    """Calibrate the probabilities, a stop rule and sets of labels, and save them with the model."""
+    """Calibrate the probabilities, a stop rule and sets of labels, or the counts, and save the model."""
     from nextlook.distributed import is_leader, own_device
     from nextlook.files import claimed
     from nextlook.model import storage
     from nextlook.model.model import classifier_of
 
     shares, plot = dict(map(_class_and_share, recall)) if recall else None, model / storage.RELIABILITY_PLOT
+    fits_labels = boxes is None or (max_loss, coverage, shares) != (None, None, None)
     if not storage.holds_model(model):
         storage.read_model(model)  # which says what is missing, before a wrong path makes a folder
     # From loading to saving, or a run could write newer weights in between.
@@ -72,7 +76,8 @@ def calibrate(
             split=split,
             read_cost=read_cost,
             travel_cost=travel_cost,
-            plot=plot,
+            boxes=boxes,
+            plot=plot if fits_labels else None,
             options=nextlook.EpisodeOptions(pixel_size=in_metres(pixel_size)),
             seed=seed,
             progress=True,
@@ -82,9 +87,12 @@ def calibrate(
             return
         fitted = classifier_of(calibrated)
         storage.write_model(model, fitted.config, fitted.method.state_dict(), fitted.splits)
-    assert fitted.calibration is not None
-    print(output.calibration(fitted.calibration, fitted.task))
-    output.say(f"The model in {model} is calibrated, and the plot is {plot}. `nextlook eval` tests it.")
+    if fits_labels and fitted.calibration:
+        print(output.calibration(fitted.calibration, fitted.task))
+    if boxes and fitted.config.miscounts:
+        print(scores.miscounts(fitted.config.miscounts))
+    drawn = f", and the plot is {plot}" * fits_labels
+    output.say(f"The model in {model} is calibrated{drawn}. `nextlook eval` tests it.")
 
 
 def _class_and_share(text: str) -> tuple[str, float]:

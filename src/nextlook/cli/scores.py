@@ -1,4 +1,4 @@
-"""What `eval` prints."""
+"""What `eval` prints, and `calibrate` of counts."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from nextlook.cli.output import per_glimpse, percent, table
 
 if TYPE_CHECKING:
+    from nextlook.analysis.detection import Detection, Figures, Slip
     from nextlook.analysis.evaluation import Evaluation
     from nextlook.analysis.tallies import Mistake, Stopped, Subset
+    from nextlook.core.calibration import Miscounts
 
 _MOST_CLASSES = 20  # a wider matrix fits no terminal
 _MOST_SUBSETS, _MOST_MISTAKES = 15, 10
@@ -15,6 +17,10 @@ _MOST_SUBSETS, _MOST_MISTAKES = 15, 10
 
 def evaluation(result: "Evaluation", is_calibrated: bool) -> str:
     title = f"{result.images:,} images ({result.split}), {result.images_per_second:,.0f} a second."
+    finds = _detection(result.detection) if result.detection else ""
+    if not result.accuracy:
+        held = f" {result.held:.1%} were held, so their objects count as missed." * bool(result.held)
+        return f"{result.images:,} images ({result.split}).{held}\n\n{finds}"
     if result.first == "learned" and result.area[0] < 1:
         title += "\nThe first glimpse is learned, which departs from the standard protocol."
     columns = {"Accuracy": result.accuracy, "Balanced": result.balanced_accuracy, "Area seen": result.area}
@@ -31,6 +37,7 @@ def evaluation(result: "Evaluation", is_calibrated: bool) -> str:
         _subsets("Site", result.per_site),
         _subsets("Group", result.per_group),
         _mistakes(result.mistakes),
+        finds,
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -49,7 +56,7 @@ def _headline(result: "Evaluation") -> str:
         ("Accuracy", _shown(result, "accuracy")),
         ("Balanced accuracy", _shown(result, "balanced_accuracy")),
         ("AUC", _shown(result, "auc", ".3f")),
-        *((name, f"{value:.3g}") for name, value in result.metrics.items()),
+        *((name.capitalize(), f"{value:.3g}") for name, value in result.metrics.items()),
         ("Held, and so counted as wrong", _shown(result, "held") if result.held else ""),
         ("Evidence found, where there are boxes", _shown(result, "found")),
     ]
@@ -116,8 +123,12 @@ def _mistakes(mistakes: "list[Mistake]") -> str:
     rows = (
         [
             each.image,
-            each.label,
-            *(("(held)", "") if each.answer is None else (each.answer, f"{each.probability:.1%}")),
+            each.label or "(nothing)",
+            *(
+                ("(held)", "")
+                if each.answer is None
+                else (each.answer or "(nothing)", f"{each.probability:.1%}")
+            ),
         ]
         for each in mistakes[:_MOST_MISTAKES]
     )
@@ -126,3 +137,56 @@ def _mistakes(mistakes: "list[Mistake]") -> str:
         len(mistakes) > _MOST_MISTAKES
     )
     return text if mistakes else ""
+
+
+def _detection(result: "Detection") -> str:
+    def row(name: str, each: "Figures") -> list[object]:
+        values = each.ap50, each.centre_ap, each.precision, each.recall, each.count_error, each.scene_error
+        forms = ".3f", ".3f", ".1%", ".1%", "+.1%", ".2f"
+        cells = (
+            "" if value is None else format(value, form) for value, form in zip(values, forms, strict=True)
+        )
+        return [name, each.objects, each.found, *cells]
+
+    rows = [row(*pair) for pair in result.per_class.items()]
+    header = "Class", "Objects", "Found", "AP50", "Centre AP", "Precision", "Recall", "Count", "Off a scene"
+    lines = [
+        f"Finds in {result.scenes:,} scene(s), from {percent(result.pixels_read)} of the pixels:",
+        table(header, rows + [row("All", result)] * (len(rows) > 1)),
+        "",
+    ]
+    if result.recall_by_pixels:
+        shares, recalls = zip(*result.recall_by_pixels, strict=True)
+        lines += [table(["Pixels read", *map(percent, shares)], [["Recall", *map(percent, recalls)]]), ""]
+    if result.calibration_error is not None:
+        lines.append(f"The finds' probabilities are off by {100 * result.calibration_error:.1f} points.")
+    for whose, coverage, width in (
+        ("a scan's count, which makes no such promise,", result.coverage, result.width),
+        ("the true count", result.true_coverage, result.true_width),
+    ):
+        if coverage is not None:
+            lines.append(
+                f"The interval for {whose} holds the truth in {coverage:.1%} of cases. Width: {width:.1f}."
+            )
+    slips = _slips("Worst misses", result.misses), _slips("Worst false finds", result.false_finds)
+    return "\n\n".join(filter(None, ["\n".join(lines), *slips]))
+
+
+def _slips(heading: str, slips: "list[Slip]") -> str:
+    rows = ([each.image, each.label, f"{each.probability:.1%}", each.top, each.left] for each in slips)
+    return table([heading, "Class", "Probability", "Top", "Left"], rows) if slips else ""
+
+
+def miscounts(fitted: Mapping[str, "Miscounts"]) -> str:
+    rows = (
+        [
+            name,
+            *map(int, (each.false_per_find.exposure, each.false_per_find.errors, each.missed_per_hit.errors)),
+        ]
+        for name, each in fitted.items()
+    )
+    return (
+        f"Counts, from scans of {next(iter(fitted.values())).scenes:,} scenes or groups:\n"
+        f"{table(['Class', 'Found', 'False', 'Missed'], rows)}\n"
+        "`find` now gives these classes a 95% interval for the true count."
+    )

@@ -55,6 +55,7 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
         "nextlook_export": EXPORT_VERSION,
         # The runner checks these, so a write that fails halfway cannot pair old weights with new names.
         "graphs": {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
+        "several_labels": not classifier.task.is_exclusive,
         "nodata": config.decoding.nodata,
         **config.preprocessing.model_dump(mode="json", include={"white", "mean", "deviation"}),
         **config.model_dump(mode="json", include={"classes", "stop", "types", "ordinary", "miscounts"}),
@@ -69,7 +70,6 @@ def _exportable(model: Classifier, out: Path) -> Method:
     config, method, calibration = model.config, model.method, model.calibration
     if config.method not in ("gain", "zoom") or config.own_method:
         raise UsageError(f"Only `gain` and `zoom` models can be exported, and this one is `{config.method}`.")
-    model.task.check_one_label("An export")
     if config.sensor or model.leader or (calibration and calibration.policy):
         raise UsageError("A model with parts of your own cannot be exported.")
     if model.precision != "float32":

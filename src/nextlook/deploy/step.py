@@ -21,7 +21,7 @@ class Step(nn.Module):
         sensor, observer, policy = method.sensor, method.observer, method.policy
         self.sensor, self.observer, self.policy = sensor, observer, policy
         self.sizes = [observer.sizes[0], len(policy.head.knots), *[COUNTS] * describes]
-        self.repeats = repeats
+        self.repeats, self.is_exclusive = repeats, method.task.is_exclusive
         if (
             isinstance(sensor, BackboneSensor) and sensor.backbone
         ):  # the exporter finds it only among the modules
@@ -47,7 +47,8 @@ class Step(nn.Module):
         state = torch.cat(
             [pooled, coverage, *(each + appearance(glimpse[None], units, torch) for each in counts)], dim=-1
         )
-        return at_true_frequencies(log_belief, self.repeats).exp()[0], scores[0], state[0]
+        logs = at_true_frequencies(log_belief, self.repeats)[0]
+        return logs.exp() if self.is_exclusive else (logs[:-1] - logs[-1]).sigmoid(), scores[0], state[0]
 
     def _glimpse(self, read: Tensor) -> Tensor:
         """What the sensor's `cut` gives, by operations that ONNX runs quickly."""

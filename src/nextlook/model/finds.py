@@ -74,6 +74,7 @@ class Finds(Schema):
         doubtful: The less probable ones, which are not counted.
         counts: For each class that the model can find.
         pixels_read: As a share of the scene's.
+        megapixels: The searched ground that is not blank, at the model's pixel size.
         bytes_fetched: From its file: all of it, unless it is tiled. It is 0 for an array.
         reads: In order.
         cost: Of the reads, and of the travel between them.
@@ -95,6 +96,7 @@ class Finds(Schema):
     doubtful: list[Found] = Field(default=[], repr=False)
     counts: dict[str, Count] = Field(default={})
     pixels_read: float = 0
+    megapixels: float = Field(default=0, repr=False)
     bytes_fetched: int = 0
     reads: list[Look] = Field(default=[], repr=False)
     cost: float = 0

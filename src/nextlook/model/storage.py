@@ -48,8 +48,9 @@ def write_model(
 
 
 def is_calibrated(folder: Path) -> bool:
-    stop = (_config_values(_current_config(folder)) or {}).get("stop")
-    return isinstance(stop, dict) and stop.get("calibration") is not None
+    values = _config_values(_current_config(folder)) or {}
+    stop = values.get("stop")
+    return bool(values.get("miscounts")) or (isinstance(stop, dict) and stop.get("calibration") is not None)
 
 
 def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecord]:

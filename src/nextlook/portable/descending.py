@@ -7,6 +7,7 @@ import numpy as np
 
 from nextlook.portable.exported import Exported
 from nextlook.portable.familiarity import appearance
+from nextlook.portable.promises import flag_chances
 from nextlook.portable.search import Search, log_softmax
 from nextlook.portable.units import Array
 
@@ -40,7 +41,8 @@ class Descending(Exported):
             logits = self.logits(search.levels.index(position[0]), pixels)
             seen = search.after(seen, position, pixels.shape, logits)
             log_belief = log_softmax(search.log_belief(seen) - np.log(self.model.repeats))
-            belief, is_sure = self.calibrated(np.exp(log_belief), step)
+            belief = flag_chances(log_belief) if self.has_several_labels else np.exp(log_belief)
+            belief, is_sure = self.calibrated(belief, step)
             if is_sure or step == search.steps:
                 reason = "calibrated" if is_sure else reason
                 break

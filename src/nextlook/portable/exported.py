@@ -13,6 +13,8 @@ import onnxruntime
 from nextlook.portable.familiarity import distances
 from nextlook.portable.held import Inspector
 from nextlook.portable.promises import (
+    flag_choices,
+    flag_set,
     has_calibrated_size,
     is_guaranteed,
     label_set,
@@ -52,7 +54,7 @@ class Exported:
             if hashlib.sha256(graph := (Path(folder) / name).read_bytes()).hexdigest() != digest:
                 raise ValueError(f"The files in {folder} are not from one export. Export the model again.")
             self.graphs[name] = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        self.fitted = model.stop.calibration
+        self.fitted, self.has_several_labels = model.stop.calibration, bool(model.several_labels)
         self.familiar = self.fitted and self.fitted.familiarity
         if self.familiar:
             self.familiar["whitening"] = tuple(map(tuple, self.familiar.whitening))
@@ -78,8 +80,10 @@ class Exported:
         """The probabilities after so many reads, and whether the calibrated rule stops there."""
         if not (fitted := self.fitted):
             return belief, False
-        belief = tempered(belief.astype(np.float32), fitted.temperatures[steps - 1])
-        return belief, bool(fitted.thresholds and may_stop(belief, steps, fitted))
+        belief, is_several = belief.astype(np.float32), self.has_several_labels
+        choices = tempered(flag_choices(belief) if is_several else belief, fitted.temperatures[steps - 1])
+        is_sure = bool(fitted.thresholds and may_stop(choices, steps, fitted).all())
+        return choices[:, 1] if is_several else choices, is_sure
 
     def why_held(self, reads: Array, crop: Array) -> str | None:
         """From normalised reads (n, height, width, channels), or just an overview. `crop` is any, as read."""
@@ -92,16 +96,23 @@ class Exported:
         self, belief: Array, size: Array, held: str | None, counts: Any, **others: Any
     ) -> dict[str, Any]:
         """`counts` are the sum of the reads' `appearance`, if the model is `familiar` with any."""
-        fitted, familiar, answer = self.fitted, self.familiar, promised_answer(belief, self.fitted)
+        fitted, familiar, classes = self.fitted, self.familiar, self.model.classes
+        if self.has_several_labels:
+            names = [classes[index] for index in np.flatnonzero(belief > 0.5)]
+            chance, members = np.maximum(belief, 1 - belief).prod(), flag_set(belief, fitted, classes)
+            others["labels"] = None if held else names
+        else:
+            names = [classes[answer := promised_answer(belief, fitted)]]
+            chance, members = belief[answer], label_set(belief, fitted, classes)
         unfamiliar = bool(distances(counts, familiar) > familiar.limit) if familiar else None
         has_lapsed = fitted and (
             fitted.precision not in (None, "float32") or not has_calibrated_size(size.tolist(), fitted)
         )
         return {
-            "label": None if held else self.model.classes[answer],
-            "probability": float(belief[answer]),
+            "label": None if held else ";".join(names),
+            "probability": float(chance),
             "held": held,
-            "label_set": None if held else label_set(belief, fitted, self.model.classes),
+            "label_set": None if held else members,
             "guaranteed": is_guaranteed(fitted, has_lapsed, unfamiliar, held),
             "unfamiliar": unfamiliar,
             **others,

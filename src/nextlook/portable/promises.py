@@ -53,6 +53,24 @@ def label_set(belief: NDArray[np.float32], fitted: Any, classes: Sequence[str]) 
     return [classes[index] for index in np.argsort(-belief, kind="stable") if is_member[index]]
 
 
+def flag_chances(log_belief: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of several labels (..., classes). A class's logit is its output less the last, spare one."""
+    return np.exp(-np.logaddexp(0, log_belief[..., -1:] - log_belief[..., :-1]))
+
+
+def flag_choices(chances: NDArray[np.float32]) -> NDArray[np.float32]:
+    """No and yes (..., classes, 2). A chance that has rounded to 1 leaves half a rounding step to no."""
+    return np.stack([(1 - chances).clip(min=2**-25), chances], axis=-1)
+
+
+def flag_set(chances: NDArray[np.float32], fitted: Any, classes: Sequence[str]) -> list[str] | None:
+    """As `label_set`, to hold all of a scene's several labels. It has the answer's, and may be empty."""
+    if not fitted or fitted.set_floor is None:
+        return None
+    ranked = np.argsort(-chances, kind="stable")
+    return [classes[index] for index in ranked if chances[index] >= min(fitted.set_floor, 0.5)]
+
+
 def has_promises(fitted: Any) -> bool:
     return bool(fitted and (fitted.max_loss or fitted.coverage or fitted.recall))
 

@@ -82,6 +82,7 @@ class Report:
             "held": held,
             "counts": counts,
             "pixels_read": hunt.pixels / area,
+            "megapixels": hunt.busy_pixels / 1e6,
             "cost": hunt.cost,
             "stop_reason": hunt.stop_reason,
             "unread": list(self._unread),

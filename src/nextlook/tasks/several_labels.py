@@ -68,7 +68,7 @@ class SeveralLabels(Task):
         return functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").sum(-1)
 
     def probabilities(self, log_belief: NDArray[np.float32]) -> Probabilities:
-        return np.exp(-np.logaddexp(0, log_belief[..., -1:] - log_belief[..., :-1]))
+        return promises.flag_chances(log_belief)
 
     def decide(self, probabilities: Probabilities) -> Answers:
         return probabilities > 0.5
@@ -93,18 +93,13 @@ class SeveralLabels(Task):
         return -surprise - np.log(-np.expm1(-surprise))
 
     def choices(self, probabilities: Probabilities) -> NDArray[np.float32]:
-        """A probability that has rounded to 1 leaves half a rounding step to the other option."""
-        return np.stack([(1 - probabilities).clip(min=2**-25), probabilities], axis=-1)
+        return promises.flag_choices(probabilities)
 
     def tempered(self, probabilities: Probabilities, temperature: ArrayLike) -> Probabilities:
         return promises.tempered(self.choices(probabilities), np.asarray(temperature)[..., None])[..., 1]
 
     def promised(self, belief: Probabilities, fitted: Any) -> tuple[None, list[str] | None]:
-        """The set is meant to hold all of a scene's labels. It has the answer's, and may be empty."""
-        if fitted.set_floor is None:
-            return None, None
-        ranked = np.argsort(-belief, kind="stable")
-        return None, [self.classes[index] for index in ranked if belief[index] >= min(fitted.set_floor, 0.5)]
+        return None, promises.flag_set(belief, fitted, self.classes)
 
     def metrics(self, answers: Answers, targets: Answers) -> dict[str, float]:
         """The Hamming loss: the share of the flags that are wrong."""

@@ -22,6 +22,8 @@ from nextlook.progress import progress_bar, tell
 from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.scenes.images import name_of
 from nextlook.studies.comparison.outcomes import digest
+from nextlook.tasks import task_for
+from nextlook.tasks.several_labels import SeveralLabels
 
 
 class Corpus:
@@ -39,6 +41,8 @@ class Corpus:
             tell(f"Labels: {tables}.")
         self.splits, self.progress = AlreadyRead(splits), progress
         self._examples = [example for examples in self.splits.values() for example in examples]
+        if SeveralLabels.suits(self._examples):
+            task_for(self._examples).check_one_label("`compare`")
         if pools:
             self.splits = AlreadyRead({UNSPLIT: self._examples})
         paths = [

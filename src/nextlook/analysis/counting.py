@@ -1,0 +1,75 @@
+"""Calibrate a model's counts: measure its reader's misses and false finds in scans of boxed scenes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nextlook.analysis.calibration_data import find_pool, with_images
+from nextlook.analysis.cases import Selection
+from nextlook.analysis.estimates import numbered
+from nextlook.analysis.searches import Search, Searched
+from nextlook.core.calibration import Miscounts
+from nextlook.core.options import EpisodeOptions
+from nextlook.data.dataset import UNSPLIT, Splits
+from nextlook.distributed import Ranks
+from nextlook.errors import UsageError, listed, warn
+from nextlook.model.classifier import Classifier
+from nextlook.model.finder import finder_of
+from nextlook.portable.true_counts import fit_miscounts
+from nextlook.progress import Show
+
+_FEWEST_SCENES, _MOST_SCENES = 8, 1_000
+_FEWEST_HITS = 5  # of a class
+
+
+def fit_counts(
+    model: Classifier,
+    splits: Splits,
+    split: str | None,
+    options: EpisodeOptions,
+    seed: int,
+    show: Show,
+    ranks: Ranks,
+) -> Classifier:
+    """A scan leaves nothing unread, so these errors are the reader's alone, and hold for any search."""
+    classes, pool = finder_of(model).classes, find_pool(model, splits, split, seed)
+    images = np.concatenate([pool.fresh, pool.validation])[:_MOST_SCENES].tolist()
+    image_at = {pool.index_of[image]: image for image in images}
+    _check_amount(len(images))
+    selection = Selection(UNSPLIT, pool.examples, [*image_at], seed)
+    scenes = [
+        each
+        for each in Search(options, scan=True).over(model, selection, ranks, show, expects_overlap=True)[0]
+        if each.case.part != "train" and not (each.is_held or each.is_partial)
+    ]
+    fitted = _by_class(scenes, classes)
+    fitted_on = np.setdiff1d([image_at[each.case.index] for each in scenes], pool.validation)
+    calibrated = replace(model, config=model.config.model_copy(update={"miscounts": fitted}))
+    return with_images(calibrated, fitted_on, adds=model.calibration is not None)
+
+
+def _by_class(scenes: list[Searched], classes: list[str]) -> dict[str, Miscounts]:
+    """The scenes of a group err alike, so they count as one."""
+    groups = numbered([each.example.group for each in scenes])
+    _check_amount(len(megapixels := np.bincount(groups, [each.megapixels for each in scenes])))
+    fitted = {}
+    for name in classes:
+        tallies = np.zeros((len(megapixels), 3), np.int64)
+        np.add.at(tallies, groups, [each.matched.tally(name) for each in scenes])
+        if tallies[:, 0].sum() >= _FEWEST_HITS:
+            fitted[name] = Miscounts(**fit_miscounts(tallies, megapixels))
+    if rare := listed(name for name in classes if name not in fitted):
+        fault = f"The model finds fewer than {_FEWEST_HITS} of the boxed objects of: {rare}."
+        if not fitted:
+            raise UsageError(f"{fault} Check that the boxes belong to these scenes, or add more.")
+        warn(f"{fault} Those get no interval for the true count. Add scenes that hold them.")
+    return fitted
+
+
+def _check_amount(scenes: int) -> None:
+    if scenes < _FEWEST_SCENES:
+        raise UsageError(
+            f"Calibrating counts needs at least {_FEWEST_SCENES} boxed scenes, or groups, that the model was "
+            f"not trained or tested on, and there are {scenes}. Box more scenes, or use --split test, after "
+            "which `eval` needs new ones."
+        )
