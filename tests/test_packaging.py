@@ -22,6 +22,7 @@ EXTRAS = [
     "pillow_heif",
     "pyarrow",
     "pymmcore_plus",
+    "pyproj",
     "sklearn",
     "tensorboard",
     "transformers",

@@ -48,7 +48,7 @@ def files_in(folder):
 def test_a_count_is_told_with_what_its_intervals_are_for():
     assert in_words(FINDS) == "a.tif: ship: 412 found, about 431 in all (405 to 462), from 6% of the pixels"
     assert "a full scan would count" in meaning_of(FINDS)
-    assert "`nextlook calibrate`" in meaning_of(FINDS)
+    assert "`nextlook calibrate --boxes`" in meaning_of(FINDS)
     true = COUNT.model_copy(update={"true_estimate": 440, "true_low": 398, "true_high": 1490})
     scanned = FINDS.model_copy(update={"counts": {"ship": true, "\x1b[2J": true}, "stop_reason": "scanned"})
     assert in_words(scanned).splitlines()[2] == "  \\x1b[2J: 412 found; true count about 440 (398 to 1,490)"

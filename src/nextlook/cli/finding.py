@@ -21,7 +21,7 @@ _SUFFIXES = {"--geojson": (".geojson",), "--geotiff": (".tif", ".tiff"), "--pict
 _FILES = (".geojson", ".json", ".tif", ".tiff", ".png", ".svg", ".pdf", ".jpg")  # not meant as folders
 _PLACES_NAMED = 5
 _TRUE_COUNT = {  # by whether the model is calibrated
-    False: "Even a scan errs. `nextlook calibrate`, on boxed scenes, adds an interval for the true count.",
+    False: "Even a scan errs. `nextlook calibrate --boxes` adds an interval for the true count.",
     True: "The true count, with its 95% interval, allows for the model's own misses and false finds.",
 }
 
