@@ -14,7 +14,7 @@ from nextlook.data.readers import read_data
 from nextlook.scenes import views
 from nextlook.scenes.arrays import ArrayScene
 
-from toys import prepared
+from toys import prepared, run, train_tiny
 
 
 def saved(folder, pixels, boxes):
@@ -83,13 +83,17 @@ def test_a_large_area_is_read_as_it_is_needed(monkeypatch, level):
 def test_of_fifteen_boxes_most_train_and_a_few_validate(tmp_path, size):
     pixels = np.random.default_rng(0).integers(0, 256, (1000, 1000), np.uint8)
     data = saved(tmp_path, pixels, scattered(15, 0, size))
-    run = prepared(*data, backbone="none")
-    training, validation = (sum(map(len, each.boxes.values())) for each in (run.train, run.validation))
-    assert (run.config.method, run.config.settings["partial"], training + validation) == ("zoom", True, 15)
+    ready = prepared(*data, backbone="none")
+    training, validation = (sum(map(len, each.boxes.values())) for each in (ready.train, ready.validation))
+    assert (ready.config.method, ready.config.settings["partial"], training + validation) == (
+        "zoom",
+        True,
+        15,
+    )
     assert 2 <= validation <= 5
     whole = read_data(data[0], labelling=(labelling := Labelling(data[1])))
     with pytest.warns(NextlookWarning, match="trained on parts of .*mosaic"):
-        assert as_trained(whole, labelling, run.splits, is_partial=True) == whole
+        assert as_trained(whole, labelling, ready.splits, is_partial=True) == whole
 
 
 def test_a_fully_boxed_scene_has_test_areas_that_can_be_found_again(tmp_path):
@@ -97,9 +101,23 @@ def test_a_fully_boxed_scene_has_test_areas_that_can_be_found_again(tmp_path):
     Image.fromarray(pixels).save(scene := tmp_path / "slide.png")
     points = {"type": "MultiPoint", "coordinates": [[box.left, box.top] for box in scattered(90, 0)]}
     (boxes := tmp_path / "cells.geojson").write_text(json.dumps(points))
-    run = prepared(scene, boxes, backbone="none", partial=False)
-    side = run.config.settings["point_size"]
-    assert f"Points: each stands for a square of {side} pixels" in " ".join(run.summary)
-    labelling = Labelling.of("labels", run.config.classes, run.config.settings, boxes)
-    again = as_trained(read_data(scene, labelling=labelling), labelling, run.splits, is_partial=False)["all"]
-    assert set() < set(run.splits["test"].tolist()) < {area.identity(area.open()) for area in again}
+    ready = prepared(scene, boxes, backbone="none", partial=False)
+    side = ready.config.settings["point_size"]
+    assert f"Points: each stands for a square of {side} pixels" in " ".join(ready.summary)
+    labelling = Labelling.of("labels", ready.config.classes, ready.config.settings, boxes)
+    again = as_trained(read_data(scene, labelling=labelling), labelling, ready.splits, is_partial=False)[
+        "all"
+    ]
+    assert set() < set(ready.splits["test"].tolist()) < {area.identity(area.open()) for area in again}
+
+
+@pytest.mark.slow
+def test_one_scene_trains_a_finder_and_its_run_resumes(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (256, 256), np.uint8)
+    scene, boxes = saved(tmp_path, pixels, scattered(8, 0, pixels.shape))
+    with pytest.warns(NextlookWarning, match=r"too few boxes .* 'object' \(\d\)"):
+        model = train_tiny(scene, method="zoom", epochs=1, boxes=boxes, out=tmp_path / "run")
+    assert list(model.findable) == ["object"]
+    assert run("train", scene, "--boxes", boxes, "--out", tmp_path / "run", "--resume").exit_code == 0
+    changed = run("train", scene, "--boxes", boxes, "--out", tmp_path / "run", "--resume", "--no-partial")
+    assert "partial was True, not False" in changed.stderr

@@ -35,8 +35,8 @@ from nextlook.scenes.views import Layer, thumbnail_of
 _SIDE, _LEAST_SIDE = 1_024, 64  # of an area
 _FEWEST_AREAS = 16  # that a smaller scene is cut into
 _BOXES_A_SIDE = 4  # at least, of the larger boxes
-_MOST_EMPTY = 256  # areas without a box that training keeps, unless it has more with one
-_FEWEST_UNKNOWN = 16  # the same under --partial, where they teach little
+_MOST_EMPTY = 256  # areas without a box that training keeps
+_FEWEST_UNKNOWN = 16  # under --partial, where they teach little, it keeps about as many as have a box
 _TRIES = 8  # for each of those, in a scene that mostly has no data
 _ENOUGH_SCENES = 10  # to split by scene, which tests a model harder
 
@@ -58,8 +58,8 @@ def in_areas(splits: Splits, labelling: Labelling, *, is_partial: bool | None = 
             with suppress(UnreadableImageError):  # which is reported with the others
                 group = example.group or (f"scene {_scene_key(example.source)}" if by_scene else None)
                 boxed, empty = _areas(replace(example, group=group), opened)
-                least = _FEWEST_UNKNOWN if is_partial else _MOST_EMPTY
-                most = None if is_partial is None else max(math.ceil(least / len(files)), len(boxed))
+                least = math.ceil((_FEWEST_UNKNOWN if is_partial else _MOST_EMPTY) / len(files))
+                most = None if is_partial is None else min(max(least, len(boxed)), _MOST_EMPTY)
                 kept = islice(filter(_has_data, islice(empty, most and _TRIES * most)), most)
                 return [labelled_by_boxes(each, labelling) for each in (*boxed, *kept)]
         return [example]

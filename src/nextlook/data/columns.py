@@ -58,6 +58,7 @@ class Labelling:
     several: bool | None = None  # whether a scene has any number of labels; by default the data decides
     empty: str = ""  # the label of a scene that has neither a label nor a box
     point_size: int | None = None  # the side of the square around a point; by default from the data
+    only: str | None = None  # a model's only class of things, which a box without a name then shows
     columns: Columns = field(default_factory=dict)
 
     @classmethod
@@ -65,7 +66,8 @@ class Labelling:
         """For a model with that task's name, those classes and those settings."""
         several, empty = task == "labels", settings.get("empty_class")
         name = "" if several or empty in (None, -1) else classes[empty]
-        return cls(boxes, several, name, settings.get("point_size"))
+        things = [each for each in classes if each != name]
+        return cls(boxes, several, name, settings.get("point_size"), things[0] if len(things) == 1 else None)
 
 
 def columns_of(data: object) -> Columns:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -61,9 +62,7 @@ class Partition:
         wanted = ({"validation", "calibration"} if sampling.calibration else {"validation"}) - set(given)
         if wants_test := len(given) == 1 and not (several and partial):
             wanted.add("test")
-        labels, groups = [examples[place].label for place in pool], [examples[place].group for place in pool]
-        contents = [_contents(examples[place]) for place in pool] if several else None
-        made = set_aside(fingerprints[pool], labels, wanted, sampling.seed_of_split, groups, known, contents)
+        made = _set_aside([examples[at] for at in pool], fingerprints[pool], wanted, sampling, known, several)
         members |= {name: pool[np.isin(fingerprints[pool], part)] for name, part in made.items()}
         return cls(examples, fingerprints, {name: members.get(name, pool[:0]) for name in SPLITS}, wants_test)
 
@@ -98,6 +97,27 @@ class Partition:
             shaped = [earlier[name] for name in ("train", "validation", INHERITED) if name in earlier]
             record[INHERITED] = np.setdiff1d(np.concatenate(shaped), self.fingerprints[self.used])
         return record
+
+
+def _set_aside(
+    pool: list[Example], images: Ints, wanted: set[str], sampling: Sampling, known: SplitRecord, several: bool
+) -> SplitRecord:
+    """The probabilities of finds are fitted on validation, so it should have boxes of every class."""
+    labels, groups, seed = (
+        [each.label for each in pool],
+        [each.group for each in pool],
+        sampling.seed_of_split,
+    )
+    made = set_aside(
+        images, labels, wanted, seed, groups, known, [*map(_contents, pool)] if several else None
+    )
+    if several or "validation" not in made:
+        return made
+    boxed = [{name for _, name in each.boxes} for each in pool]
+    if set().union(*compress(boxed, np.isin(images, made["validation"]))) == set().union(*boxed):
+        return made
+    kinds = [repr((label, bool(names))) for label, names in zip(labels, boxed, strict=True)]
+    return set_aside(images, kinds, wanted, seed, groups, known)
 
 
 def _contents(example: Example) -> Counter[str]:

@@ -78,10 +78,10 @@ class Request:
 
     def labelling(self, boxes: str | os.PathLike[str] | None) -> Labelling:
         """A run that goes on keeps its task, and so does one from a model of several labels."""
-        config, several = self.origin.config, None
+        config, settings = self.origin.config, self.recipe.settings
         if config and (self.origin.checkpoint or isinstance(config.task_of, SeveralLabels)):
-            several = isinstance(config.task_of, SeveralLabels)
-        return Labelling(boxes, several, point_size=self.recipe.settings.get("point_size"))
+            return Labelling.of(config.task_of.name, config.classes, settings, boxes)
+        return Labelling(boxes, point_size=settings.get("point_size"))
 
     def task(self, examples: Sequence[Example]) -> Task:
         """That of the data, unless the earlier model's must hold."""

@@ -174,3 +174,13 @@ def test_a_point_stands_for_a_square_as_wide_as_their_spacing(tmp_path, text, si
     assert found.boxes[0] == {"path": str(tmp_path / "a.png"), "label": "cell", **square}
     assert (len(found.boxes), found.classes) == (2, ["cell"])
     assert "'cell' has only 2 box(es)" in found.problems[0].reason
+
+
+def test_boxes_without_a_class_show_a_models_only_one(tmp_path):
+    boxes = laid_out(tmp_path, ["a.png"], HEADER + "a.png,,1,1,9,9\n")
+    for task, classes, settings in (
+        ("labels", ["seal"], {}),
+        ("label", ["sand", "seal"], {"empty_class": 0}),
+    ):
+        found = read_data(tmp_path / "a.png", labelling=Labelling.of(task, classes, settings, boxes))["all"]
+        assert found[0].names == ["seal"]

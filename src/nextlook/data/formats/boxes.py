@@ -79,7 +79,7 @@ def with_boxes(
     is_table = path.is_file() and path.suffix.lower() not in (*GEOJSON, ".xml") and not is_image_file(path)
     rows = list((_table_rows if is_table else _annotation_rows)(path, finder))
     if gives_labels:
-        rows = _named_freely(rows, classes)
+        rows = _named_freely(rows, {labelling.only} if labelling.only else classes)
     else:
         own = {file: each.names if several else [each.label] for file, each in by_file.items()}
         rows = _named_as_classes(rows, own, path, is_strict=is_table)
