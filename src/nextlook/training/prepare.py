@@ -321,7 +321,12 @@ def _summary(prepared: Prepared, partition: Partition, ranks: Ranks) -> list[str
     if request.recipe.calibration and not aside:
         lines.append(
             f"No images are set aside for `calibrate`, which takes {FEWEST_FOR_CALIBRATION:,} distinct ones "
-            "to train on. It will need new labelled images, or --split test."
+            "to train on. It will need new "
+            + (
+                "scenes in which everything is boxed."
+                if request.partial
+                else "labelled images, or --split test."
+            )
         )
     elif groups < min(100, len(aside)):
         lines.append(f"`calibrate` counts one image a group, so it has {groups}. It may need new ones.")
