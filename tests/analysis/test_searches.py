@@ -42,7 +42,12 @@ def fresh(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def finder(own):
-    return train_tiny(own[0], method="zoom", boxes=own[1], epochs=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Finder, "find", lambda *_: Finds())
+        with pytest.warns(NextlookWarning, match="finds only 0%") as caught:
+            model = train_tiny(own[0], method="zoom", boxes=own[1], epochs=1)
+    assert not [each for each in caught if "chance" in str(each.message)]
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +129,32 @@ def test_the_calibrations_of_labels_and_of_counts_keep_each_other(labeller, fres
     labels, both, again = (classifier_of(each).config for each in (labels, both, again))
     assert (both.stop, again.miscounts) == (labels.stop, both.miscounts)
     assert both.miscounts["spot"].scenes == 32
+
+
+@pytest.mark.parametrize("partial", [False, True])
+def test_a_mosaic_calibrates_by_its_areas_unless_the_model_learned_from_it(partial, tmp_path, monkeypatch):
+    for seed, name in enumerate(("own", "new")):
+        scenes, _, boxes = spot_scenes(12, seed=seed, classes=["down"])
+        Image.fromarray(np.hstack(scenes)[..., 0]).save(tmp_path / f"{name}.png")
+        rows = [(128 * at + left, top) for at, (top, left, _, _) in enumerate(boxes)]
+        for table, side in ((name, 8), (f"{name}-redrawn", 30)):
+            lines = "".join(f"spot,{x},{y},{x + side},{y + 8}\n" for x, y in rows if x + side < 12 * 128)
+            (tmp_path / f"{table}.csv").write_text("label,xmin,ymin,xmax,ymax\n" + lines)
+    model = train_tiny(
+        tmp_path / "own.png", method="zoom", boxes=tmp_path / "own.csv", epochs=1, partial=partial
+    )
+
+    def find(_, scene, *others, **how):
+        spots = np.argwhere(scene.read()[..., 0] == 250)[:1].tolist()
+        objects = [Found(label="spot", probability=0.9, top=y, left=x, height=4, width=4) for y, x in spots]
+        return Finds(objects=objects, megapixels=0.01)
+
+    monkeypatch.setattr(Finder, "find", find)
+    calibrated = nextlook.calibrate(model, tmp_path / "new.png", boxes=tmp_path / "new.csv")
+    missed = classifier_of(calibrated).config.miscounts["spot"].missed_per_hit
+    assert missed.errors + missed.exposure == 12
+    with pytest.raises(UsageError, match="at least 8 boxed"):
+        nextlook.calibrate(model, tmp_path / "own.png", boxes=tmp_path / "own-redrawn.csv")
 
 
 def test_what_cannot_be_measured_is_refused(finder, own, fresh, trained, tmp_path):

@@ -83,9 +83,18 @@ class Pool:
 
 
 def find_pool(
-    model: Classifier, splits: Splits, split: str | None, seed: int, watched: str | None = None
+    model: Classifier,
+    splits: Splits,
+    split: str | None,
+    seed: int,
+    watched: str | None = None,
+    *,
+    whole_groups: bool = False,
 ) -> Pool:
-    """Without a split, test images are left alone, so that they can still judge the result."""
+    """Without a split, test images are left alone, so that they can still judge the result.
+
+    Of each group that the model does not know, one image is fresh, or with `whole_groups` all are.
+    """
     record = model.splits
     if split is None:
         offered = [example for name, examples in splits.items() if name != "test" for example in examples]
@@ -106,7 +115,7 @@ def find_pool(
         warn(f"{unreadable:,} unreadable image(s) are left out. `nextlook check` lists them.")
     validation = np.intersect1d(found, record["validation"])
     groups = {image: examples[index].group for image, index in index_of.items()}
-    fresh = _one_of_each_group(unseen := shuffled(unseen, seed), groups, used, record)
+    fresh = _one_of_each_group(unseen := shuffled(unseen, seed), groups, used, record, whole_groups)
     of_class = {
         groups[each] or each: each for each in unseen.tolist() if examples[index_of[each]].label == watched
     }
@@ -127,18 +136,18 @@ def with_images(model: Classifier, images: Images, adds: bool) -> Classifier:
 
 
 def _one_of_each_group(
-    images: Images, groups: dict[int, str | None], used: Images, record: SplitRecord
+    images: Images, groups: dict[int, str | None], used: Images, record: SplitRecord, keeps_all: bool
 ) -> Images:
     """A group's images are alike, so they are no more evidence than one, and none if the model knows it."""
     met, kept = {groups.get(image) for image in used.tolist()} | known_groups(groups.values(), record), []
     for image in images.tolist():
         if not groups[image] or groups[image] not in met:
             kept.append(image)
-            met.add(groups[image])
+            met.add(None if keeps_all else groups[image])
     if len(kept) < len(images):
+        counting = "Images count only" if keeps_all else "One image counts"
         warn(
-            f"One image counts from each group whose name the model has not seen: {len(kept):,} of "
-            f"{len(images):,}."
+            f"{counting} from each group whose name the model has not seen: {len(kept):,} of {len(images):,}."
         )
     return np.array(kept, dtype=np.int64)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nextlook.core import seeds
 from nextlook.core.scene import Scene
+from nextlook.data.areas import as_trained
 from nextlook.data.catalog import UNKNOWN, Catalog
 from nextlook.data.columns import Labelling
 from nextlook.data.dataset import (
@@ -121,12 +122,15 @@ def check_size(model: Classifier, scene: Scene) -> None:
 
 def read_for(model: Classifier, data: Any, progress: bool = False, boxes: Any = None) -> Splits:
     """As the model's own data was read."""
-    config = model.config
-    labelling = Labelling.of(model.task.name, config.classes, config.settings, boxes)
+    config, labelling = model.config, labelling_of(model, boxes)
     splits = read_data(data, decoding=config.decoding, usual_columns=config.columns, labelling=labelling)
     if progress and (tables := origin_of(splits)):
         tell(f"Labels: {tables}.")
-    return splits
+    return as_trained(splits, labelling, model.splits, bool(config.settings.get("partial")))
+
+
+def labelling_of(model: Classifier, boxes: Any = None) -> Labelling:
+    return Labelling.of(model.task.name, model.classes, model.config.settings, boxes)
 
 
 def select(model: Classifier, splits: Splits, split: str | None, limit: int | None, seed: int) -> Selection:

@@ -4,19 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextlook.analysis.calibration_data import find_pool, with_images
-from nextlook.analysis.cases import Selection
+from nextlook.analysis.calibration_data import Pool, find_pool, with_images
+from nextlook.analysis.cases import Selection, labelling_of
 from nextlook.analysis.estimates import numbered
 from nextlook.analysis.searches import Search, Searched
 from nextlook.core.calibration import Miscounts
 from nextlook.core.options import EpisodeOptions
+from nextlook.data.areas import in_areas
 from nextlook.data.dataset import UNSPLIT, Splits
+from nextlook.data.splitting import GROUPS
 from nextlook.distributed import Ranks
 from nextlook.errors import UsageError, listed, warn
 from nextlook.model.classifier import Classifier
 from nextlook.model.finder import finder_of
 from nextlook.portable.true_counts import fit_miscounts
 from nextlook.progress import Show
+from nextlook.scenes.areas import Area
 
 _FEWEST_SCENES, _MOST_SCENES = 8, 1_000
 _FEWEST_HITS = 5  # of a class
@@ -32,10 +35,10 @@ def fit_counts(
     ranks: Ranks,
 ) -> Classifier:
     """A scan leaves nothing unread, so these errors are the reader's alone, and hold for any search."""
-    classes, pool = finder_of(model).classes, find_pool(model, splits, split, seed)
-    images = np.concatenate([pool.fresh, pool.validation])[:_MOST_SCENES].tolist()
-    image_at = {pool.index_of[image]: image for image in images}
-    _check_amount(len(images))
+    classes, splits = finder_of(model).classes, in_areas(splits, labelling_of(model))
+    pool = find_pool(model, splits, split, seed, whole_groups=True)
+    image_at = {pool.index_of[image]: image for image in _unlearned(model, pool)[:_MOST_SCENES]}
+    _check_amount(len(image_at))
     selection = Selection(UNSPLIT, pool.examples, [*image_at], seed)
     scenes = [
         each
@@ -46,6 +49,23 @@ def fit_counts(
     fitted_on = np.setdiff1d([image_at[each.case.index] for each in scenes], pool.validation)
     calibrated = replace(model, config=model.config.model_copy(update={"miscounts": fitted}))
     return with_images(calibrated, fitted_on, adds=model.calibration is not None)
+
+
+def _unlearned(model: Classifier, pool: Pool) -> list[int]:
+    """Of a scene whose areas it learned from, only those that were held out count, and only if fully boxed.
+
+    Other boxes would cut that scene in other places, so an area may be new although its pixels are not.
+    """
+    record, is_partial = model.splits, model.config.settings.get("partial")
+    learned = set(record[GROUPS].tolist()) if GROUPS in record else set()
+    held_out = {image for name in ("validation", "calibration", "test") for image in record[name].tolist()}
+
+    def counts(image: int) -> bool:
+        source = pool.examples[pool.index_of[image]].source
+        is_own = isinstance(source, Area) and source.scene_key in learned
+        return not is_own or (image in held_out and not is_partial)
+
+    return list(filter(counts, [*pool.fresh.tolist(), *pool.validation.tolist()]))
 
 
 def _by_class(scenes: list[Searched], classes: list[str]) -> dict[str, Miscounts]:

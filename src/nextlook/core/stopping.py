@@ -32,8 +32,9 @@ def stop_rule(options: EpisodeOptions, task: Task, calibration: Calibration | No
     if (threshold := options.stop_at) is not None:
         return StopRule("confidence", lambda belief, _: task.is_sure(belief, threshold))
     if calibration and calibration.thresholds and options.stop_early and options.min_gain is None:
-        return StopRule(
-            "calibrated",
-            lambda belief, steps: may_stop(task.choices(belief), steps, calibration).all(axis=-1),
-        )
+
+        def is_sure(belief: Beliefs, steps: int) -> NDArray[np.bool_]:
+            return np.asarray(may_stop(task.choices(belief), steps, calibration).all(axis=-1))
+
+        return StopRule("calibrated", is_sure)
     return None

@@ -55,7 +55,7 @@ def close_up(scene: Scene, box: Box) -> tuple[NDArray[np.float32], Box]:
 
 
 def draw_findings(figure: SubFigure, findings: Findings) -> None:
-    curves, *rows = figure.subfigures(3, height_ratios=(2.4, 1, 1))
+    curves, *rows = figure.subfigures(3, height_ratios=(2.4, 1, 1), squeeze=False)[:, 0]
     precise, spent = curves.subplots(1, 2, subplot_kw={"ylim": (-0.02, 1.02)})
     lines, names = [], []
     for name, (recall, precision, area) in findings.curves.items():

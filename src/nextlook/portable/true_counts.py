@@ -16,7 +16,7 @@ _TRUE_DRAWS = 2_000
 _UNSEEN_SCENES = 0.5  # Jeffreys' prior, for a kind of failure that no boxed scene showed
 
 
-def fit_miscounts(tallies: NDArray[np.int64], megapixels: NDArray[np.float64]) -> dict[str, Any]:
+def fit_miscounts(tallies: NDArray[np.int64], megapixels: NDArray[Any]) -> dict[str, Any]:
     """The fields of `Miscounts`, from one class's hits, false finds and misses (scenes, 3)."""
     hits, false, missed = tallies.T
     objects = hits + missed

@@ -3,20 +3,25 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from scipy.special import bdtrc, entr
 
 from nextlook.analysis import doubts
+from nextlook.analysis.detection import Matched, detection_of
 from nextlook.analysis.scoring import FEWEST_JUDGED, Scorer
+from nextlook.core.boxes import Box
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.seeds import derive
 from nextlook.distributed import ALONE, Ranks
 from nextlook.model.classifier import Case, Classifier
+from nextlook.model.finder import findable, finder_of
 from nextlook.training.batches import VALIDATION
 from nextlook.training.prepare import Prepared
 
 _BATCH = 128
 _SLOW_BATCH, _SLOW_IMAGES = 8, 256  # with a backbone, or off a grid
+_SEARCHED, _LEAST_RECALL = 6, 0.25  # boxed scenes, and the share of their objects that a useful model finds
 _BEYOND_LUCK = 0.01  # the chance that guessing does as well on a handful of images
 
 
@@ -49,7 +54,9 @@ class Validation:
     def doubt(self, classifier: Classifier, scorer: Scorer | None) -> str | None:
         """A warning, unless that score shows that the model and its policy both beat chance."""
         advice = self.data.advice
-        if classifier.task.is_trivial:
+        if not classifier.task.is_exclusive and findable(classifier) and self.data.validation.boxes:
+            return self._doubt_of_finds(classifier)
+        if classifier.task.is_trivial and scorer is not None:
             return None
         if scorer is None:
             return f"No image was left to validate the model, so it may be no better than chance. {advice}"
@@ -69,6 +76,20 @@ class Validation:
                 )
             return f"Training found no evidence. {doubt} {advice}"
         return scorer.collapse or self._against_random_places(classifier, images)
+
+    def _doubt_of_finds(self, classifier: Classifier) -> str | None:
+        """Labels that follow from boxes are often nearly all alike, so a few searches judge the model."""
+        images, finder, scenes = self.data.validation, finder_of(classifier), []
+        for place, rows in islice(images.boxes.items(), _SEARCHED):
+            truths = [(Box(*box), classifier.classes[index]) for *box, index in rows.tolist()]
+            scenes.append(Matched.of(finder.find(images.canvases[place], 0, EpisodeOptions()), truths))
+        found = detection_of(scenes)
+        if (found.recall or 0) >= _LEAST_RECALL:
+            return None
+        return (
+            f"The model finds only {found.recall or 0:.0%} of the {found.objects:,} objects in "
+            f"{found.scenes} validation scene(s). {self.data.advice}"
+        )
 
     def _against_random_places(self, classifier: Classifier, images: int) -> str | None:
         race = doubts.Race(classifier)
