@@ -144,7 +144,7 @@ def test_the_loss_of_one_label_is_the_cross_entropy_at_every_step():
 
 
 def examples(*labels, boxes=()):
-    return [SimpleNamespace(label=label, boxes=boxes) for label in labels]
+    return [SimpleNamespace(label=label, boxes=boxes, is_one_name=False) for label in labels]
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,9 @@ class Labelled(Protocol):
     def label(self) -> str: ...
 
     @property
+    def is_one_name(self) -> bool: ...  # whatever its label holds, as a folder's is
+
+    @property
     def boxes(self) -> Sequence[tuple[Box, str]]: ...
 
 

@@ -43,6 +43,7 @@ class Example:
     index_key: int | None = None  # in place of a fingerprint, if its pixels change from one read to the next
     site: str | None = None  # such as a hospital or a line, for which `eval` gives figures of its own
     decoding: Decoding = USUAL
+    is_one_name: bool = False  # so a ";" in its label joins nothing
 
     @property
     def names(self) -> list[str]:

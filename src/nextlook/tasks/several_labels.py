@@ -36,11 +36,13 @@ class SeveralLabels(Task):
     def suits(cls, examples: Sequence[Labelled]) -> bool:
         labels = {example.label for example in examples}
         is_boxed = any(example.boxes for example in examples)
-        return any(";" in label for label in labels) or (is_boxed and ("" in labels or len(labels) == 1))
+        has_lists = any(";" in example.label and not example.is_one_name for example in examples)
+        return has_lists or (is_boxed and ("" in labels or len(labels) == 1))
 
     @classmethod
     def names_in(cls, example: Labelled) -> list[str]:
-        return list(dict.fromkeys(name for part in example.label.split(";") if (name := part.strip())))
+        parts = [example.label] if example.is_one_name else example.label.split(";")
+        return list(dict.fromkeys(name for part in parts if (name := part.strip())))
 
     @classmethod
     def of(cls, examples: Sequence[Labelled], known: Sequence[str] = ()) -> Self:

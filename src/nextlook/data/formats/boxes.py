@@ -97,7 +97,7 @@ def with_boxes(
 def labelled_by_boxes(example: Example, labelling: Labelling) -> Example:
     """For a model of one label a scene, that is the commonest class."""
     if labelling.several is not False:
-        return replace(example, label=label_of_boxes(example.boxes))
+        return replace(example, label=label_of_boxes(example.boxes), is_one_name=False)
     counts = Counter(name for _, name in example.boxes)
     return replace(example, label=max(sorted(counts), key=counts.__getitem__, default=labelling.empty))
 

@@ -73,7 +73,7 @@ def read_classes(root: Path, report: Report) -> list[Example]:
         warn(f"Passed over folders of {root} that hold no images: {listed(empty)}.")
     report("unlabelled image(s)", [Problem(str(file), "It is in no class folder.") for file in loose])
     report(DOUBTFUL, _doubts(root, folders))
-    return [Example(file, name) for name, found in files.items() for file in found]
+    return [Example(file, name, is_one_name=True) for name, found in files.items() for file in found]
 
 
 def without_derived(files: list[Path], root: Path, report: Report) -> list[Path]:
