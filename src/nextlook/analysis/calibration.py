@@ -229,6 +229,14 @@ def _episodes(
         warn(f"{copies:,} image(s) are left out: they are the model's own, saved again in another type.")
 
 
+def _check_options(options: EpisodeOptions) -> None:
+    fixed = vars(replace(options, read_cost=None, travel_cost=None, pixel_size=None))
+    if others := [name for name, value in fixed.items() if value != getattr(USUAL_OPTIONS, name)]:
+        raise UsageError(
+            f"A calibration holds for the model's own episodes, at any costs. Leave out {listed(others)}."
+        )
+
+
 def _check_aims(model: Classifier, fits_labels: bool, has_boxes: bool, plots: bool) -> None:
     if fits_labels and model.task.is_trivial and findable(model):
         raise UsageError(
@@ -330,12 +338,7 @@ def calibrate(
     True
     """
     promises = Promises.of(max_loss, confidence, coverage, recall)
-    options = options or USUAL_OPTIONS
-    fixed = vars(replace(options, read_cost=None, travel_cost=None, pixel_size=None))
-    if others := [name for name, value in fixed.items() if value != getattr(USUAL_OPTIONS, name)]:
-        raise UsageError(
-            f"A calibration holds for the model's own episodes, at any costs. Leave out {listed(others)}."
-        )
+    _check_options(options := options or USUAL_OPTIONS)
     plot, fitted, record = output_path(plot, data, "`plot`"), classifier_of(model), None
     fits_labels = boxes is None or has_promises(promises)
     _check_aims(fitted, fits_labels, boxes is not None, plot is not None)

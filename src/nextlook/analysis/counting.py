@@ -21,7 +21,7 @@ from nextlook.portable.true_counts import fit_miscounts
 from nextlook.progress import Show
 from nextlook.scenes.areas import Area
 
-_FEWEST_SCENES, _MOST_SCENES = 8, 1_000
+_FEWEST_SCENES, _MOST_SCENES = 8, 300  # a scan is slow
 _FEWEST_HITS = 5  # of a class
 
 

@@ -20,7 +20,7 @@ from nextlook.model.finds import Count, Finds
 Truths = Sequence[tuple[Box, str]]
 
 _RECALLS = np.linspace(0, 1, 101)  # at which COCO reads the precision
-_SHARES = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)  # of the pixels
+_SHARES = (0.01, 0.02, 0.03, 0.05, 0.07, 0.08, 0.1, 0.12, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)  # of the pixels
 _BINS = 10
 
 

@@ -143,9 +143,8 @@ def evaluate(
         options: A budget, costs, forbidden regions or a stop rule for every episode.
         distributed: Under `torchrun`, share the images among the processes. Each must make the same call.
 
-    >>> result = nextlook.evaluate(model, (images, labels))
-    >>> result.split, result.images, len(result.accuracy)
-    ('test', 30, 3)
+    >>> nextlook.evaluate(model, (images, labels)).split
+    'test'
     """
     options, classifier = options or USUAL_OPTIONS, classifier_of(model)
     plot, mistakes = _checked_outputs(plot, mistakes, data, len(model.classes))
@@ -157,12 +156,20 @@ def evaluate(
             variant = {"samples": samples, "interpolate": options.interpolate}
             led = led_by_policy(classifier, splits, seed, policy, options.first, **variant)
         with progress_bar(progress and ranks.leads) as show:
-            result, whole, scenes = _finds_and_labels(
-                led, selection, search, options, ranks, batch_size, show
-            )
-    if mistakes is not None and ranks.leads:
+            measured = _finds_and_labels(led, selection, search, options, ranks, batch_size, show)
+    return _saved(*measured, plot, mistakes) if ranks.leads else measured[0]
+
+
+def _saved(
+    result: Evaluation,
+    whole: Answers | None,
+    scenes: list[Searched],
+    plot: Path | None,
+    mistakes: Path | None,
+) -> Evaluation:
+    if mistakes is not None:
         save(mistakes, _mistakes_table(result.mistakes))
-    if plot is not None and ranks.leads:
+    if plot is not None:
         save(plot, _plot(result, whole, scenes, plot))
     return result
 

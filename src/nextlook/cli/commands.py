@@ -152,7 +152,10 @@ def evaluate(
         print(json.dumps({name: value for name, value in asdict(result).items() if name not in absent}))
         return
     print(scores.evaluation(result, loaded.calibrated))
-    for what, path in (("curves", plot), ("mistakes", mistakes)):
+    for what, path in (
+        ("curves and close-ups" if result.detection else "curves", plot),
+        ("mistakes", mistakes),
+    ):
         if path is not None:
             output.say(f"The {what} are in {path}.")
 

@@ -155,8 +155,8 @@ def _detection(result: "Detection") -> str:
         table(header, rows + [row("All", result)] * (len(rows) > 1)),
         "",
     ]
-    if result.recall_by_pixels:
-        shares, recalls = zip(*result.recall_by_pixels, strict=True)
+    if rising := [pair for pair in result.recall_by_pixels if pair[1]]:
+        shares, recalls = zip(*rising, strict=True)
         lines += [table(["Pixels read", *map(percent, shares)], [["Recall", *map(percent, recalls)]]), ""]
     if result.calibration_error is not None:
         lines.append(f"The finds' probabilities are off by {100 * result.calibration_error:.1f} points.")
