@@ -13,16 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 _TRUE_DRAWS = 2_000
-_UNSEEN_SCENES = 0.5  # Jeffreys' prior, for a kind of failure that no boxed scene showed
 
 
 def fit_miscounts(tallies: NDArray[np.int64], megapixels: NDArray[Any]) -> dict[str, Any]:
     """The fields of `Miscounts`, from one class's hits, false finds and misses (scenes, 3)."""
     hits, false, missed = tallies.T
     objects = hits + missed
-    # What went unseen could be a scene in which all is missed, or in which as much again is falsely found.
-    crowd = objects[objects > 0].mean()
-    clutter = max(crowd, 2 * false.max())
+    # An unseen scene could be as bad as the worst, or lose the whole crowd that a typical object is in.
+    crowd = max(objects @ objects / objects.sum(), missed.max())
+    clutter = max(objects[objects > 0].mean() / 2, false.max())  # false finds come in smaller clusters
     return {
         "scenes": len(tallies),
         "missed_per_hit": _fit_error_rate(missed, hits, crowd),
@@ -42,14 +41,15 @@ def true_count(
     random = np.random.default_rng(0)
     steps = random.standard_normal(_TRUE_DRAWS) / 1.96
     scanned = (estimate + steps * np.where(steps < 0, estimate - low, high - estimate)).clip(min=0)
-    false = [
-        _drawn_errors(fitted.false_per_find, scanned, random),
-        _drawn_errors(fitted.false_per_megapixel, megapixels, random),
-    ]
-    hits = (scanned - false).clip(min=0)
-    # Objects can be missed where none was hit: the 1 is that of a flat prior over their number.
-    counts = hits + [_drawn_errors(fitted.missed_per_hit, each + 1, random) for each in hits]
-    lows, highs = np.quantile(counts, [0.025, 0.975], axis=1).round().astype(int).tolist()
+    lows, highs = [], []
+    for rate, exposure in ((fitted.false_per_find, scanned), (fitted.false_per_megapixel, megapixels)):
+        false, more_false = _drawn_errors(rate, exposure, random)
+        hits = (scanned - false).clip(min=0)
+        # Objects can be missed where none was hit: the 1 is that of a flat prior over their number.
+        misses, more_misses = _drawn_errors(fitted.missed_per_hit, hits + 1, random)
+        fewest = (hits + misses) * (hits - more_false).clip(min=0) / hits.clip(min=1e-9)
+        lows.append(round(np.quantile(fewest, 0.025)))
+        highs.append(round(np.quantile(hits + misses + more_misses, 0.975)))
     missed, per_find, per_area = (
         rate.errors / rate.exposure
         for rate in (fitted.missed_per_hit, fitted.false_per_find, fitted.false_per_megapixel)
@@ -66,9 +66,13 @@ def _fit_error_rate(errors: NDArray[Any], exposures: NDArray[Any], unseen: float
     return {name: float(value) for name, value in (values | {"unseen": unseen}).items()}
 
 
-def _drawn_errors(rate: Any, exposure: Any, random: np.random.Generator) -> NDArray[np.float64]:
-    """Negative binomial counts (draws,), each at a rate that is drawn from its quasi-Poisson posterior."""
-    seen = random.gamma(rate.errors / rate.spread, rate.spread, _TRUE_DRAWS)
-    unseen = random.gamma(_UNSEEN_SCENES, rate.unseen, _TRUE_DRAWS)
-    means, excess = (seen + unseen) * exposure / rate.exposure, max(rate.spread - 1, 1e-6)
-    return random.poisson(random.gamma(means / excess, excess)).astype(np.float64)
+def _drawn_errors(rate: Any, exposure: Any, random: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Negative binomial counts (draws,), each at a rate that is drawn from its quasi-Poisson posterior.
+
+    With them come the errors that one more bad scene would add, as in the rule of three. Those allow for
+    failures that no boxed scene showed, and so must only ever widen the interval.
+    """
+    scale, excess = exposure / rate.exposure, max(rate.spread - 1, 1e-6)
+    means = scale * random.gamma(rate.errors / rate.spread, rate.spread, _TRUE_DRAWS)
+    unseen = scale * random.exponential(rate.unseen, _TRUE_DRAWS)
+    return random.poisson(random.gamma(means / excess, excess)), unseen
