@@ -28,7 +28,6 @@ class Sight(NamedTuple):
     """What one network made of its views."""
 
     views: Views
-    levels: Tensor  # (batch, views, 1)
     heads: list[Tensor]  # each (batch, views, cells, outputs)
     spots: Tensor  # (batch, views, cells, 2), the places of the first head's cells
 
@@ -48,24 +47,16 @@ class EvidenceLoss:
     def __call__(self, batch: Batch) -> Loss:
         known = Supervision.of(batch, self.levels[0].network.barred, self.settings.partial)
         with fastest_products([level.network for level in self.levels], self.settings.mixed):
-            *maps, reader = sights = self._descend(batch, known)
+            *maps, reader = self._descend(batch, known)
         marks = known.boxes + replace(known.leads, worth=known.leads.worth * max(0, 1 - 2 * batch.progress))
         terms = {"reader_error": evidence_error(reader, self.levels[-1], marks, known, False)}
         marks += _finds(reader, known)
         for sight, level in zip(maps, self.levels, strict=False):
             terms["map_error"] = terms.get("map_error", 0) + evidence_error(sight, level, marks, known, True)
-        if pyramid := self.pyramid:
-            # At the finest level there is no better one to leave an object to.
-            smallest = (pyramid.window / 6 * 2**reader.levels * (reader.levels > pyramid.object_levels[0]))[
-                ..., 0
-            ]
-            errors = (
-                detection_error(sight.heads[1], sight.views, known, smallest * (sight is reader))
-                for sight in sights[-2:]
-            )
-            terms |= zip(
-                ("proposal_error", "object_error"), (_OBJECTS * each for each in errors), strict=True
-            )
+        if self.pyramid:
+            for name, sight, pyramid in (("proposal", maps[-1], None), ("object", reader, self.pyramid)):
+                error = detection_error(sight.heads[1], sight.views, known, pyramid)
+                terms[f"{name}_error"] = _OBJECTS * error
         return Loss(torch.stack([*terms.values()]).sum(), terms)
 
     def _descend(self, batch: Batch, known: Supervision) -> list[Sight]:
@@ -106,12 +97,12 @@ class EvidenceLoss:
         # For an overview's specks, shrinking a finer level gives new phases without blur.
         views = Views.at(batch, centres, levels, side, settings.distortion, depth == 0 and level.level > 0)
         toned = relit(batch, level.network.tone(views.pixels), 0.3 * settings.distortion + settings.jitter)
-        return Sight(views, levels, _heads(batch, level, toned), views.spots(level.network.cell))
+        return Sight(views, _heads(batch, level, toned), views.spots(level.network.cell))
 
     def _levels_for(self, batch: Batch, sides: Tensor, pyramid: Pyramid) -> Tensor:
         """(batch, views, 1): mostly the level that suits objects of those sides, or one near it."""
         count, own = sides.shape[1], pyramid.object_levels
-        sizes = octaves(sides.cpu().numpy(), pyramid.window) + 0.3 * batch.normal(count).cpu().numpy()
+        sizes = octaves(sides.cpu().numpy(), pyramid.window) + 0.4 * batch.normal(count).cpu().numpy()
         levels = torch.from_numpy(level_for(sizes, own)).to(sides.device)
         levels = levels.where(sides[..., 0] > 0, own[0] + (batch.uniform(count) * len(own)).long())
         return levels.masked_fill(batch.uniform(count) < _FOR_LABELS, self.levels[-1].level)[..., None]
@@ -124,7 +115,7 @@ def evidence_error(sight: Sight, level: Level, marks: Marks, known: Supervision,
     scene some view must find each of the scene's classes, and whatever is found is probably of those.
     """
     logits, own, shape = sight.heads[0], sight.views.marks_among(marks), sight.spots.shape[:2]
-    reaches = level.reach * 2.0 ** (sight.levels.flatten() - level.level)
+    reaches = level.reach * 2.0 ** (sight.views.levels.flatten() - level.level)
     near = own.log_closeness(sight.spots.flatten(0, 1), reaches[:, None, None, None]).unflatten(0, shape)
     slots, worth = own.classes.unflatten(0, shape)[:, :, None].expand_as(near), own.worth.unflatten(0, shape)
 

@@ -10,7 +10,7 @@ from nextlook.methods.batch import Batch
 from nextlook.methods.zoom.networks import Detector, in_tiles
 from nextlook.methods.zoom.views import Marks, best_apart, lattice
 
-_MINED_SIDE = 192  # pixels, of the window that is searched for decoys
+_MINED_SIDE = 112  # pixels, of the window that is searched for decoys
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,7 @@ class Detector(nn.Module):
         self.finder = None
         if finds:
             last = nn.Conv2d(hidden, classes + 4, 1)
+            nn.init.zeros_(last.weight)
             last.bias = nn.Parameter(torch.tensor([_RARE_CENTRE] * classes + [0.0] * 4))
             self.finder = nn.Sequential(nn.SiLU(), nn.Conv2d(hidden, hidden, 3, padding=1), nn.SiLU(), last)
         self.register_buffer("barred", torch.zeros(classes))

@@ -10,7 +10,6 @@ from scipy.optimize import minimize
 from torch import Tensor, nn
 
 from nextlook.core.pyramid import Pyramid
-from nextlook.data.dataset import evenly_spaced
 from nextlook.methods.batch import Batch
 from nextlook.methods.lessons import Lessons
 from nextlook.methods.zoom.networks import Detector
@@ -62,7 +61,7 @@ class ObjectWeights(nn.Module):
         scenes = torch.cat([torch.full((len(boxes),), at) for at, boxes in lessons.boxes.items()])
         boxes, strengths = torch.cat([*lessons.boxes.values()]).to(self.plain), []
         level = torch.full((1, 1, 1), pyramid.levels[-2] + SCREEN_HOP, device=boxes.device)
-        for index in evenly_spaced(len(boxes), _MEASURED):
+        for index in range(0, len(boxes), -(-len(boxes) // _MEASURED)):
             corner, sides = boxes[index, :4].split(2)
             centre, side = (corner + sides / 2)[None, None], min(64, 2 + int(sides.max() / 2**level))
             pixels = windows_around(lessons.batch([int(scenes[index])]), centre, level, side)[0]

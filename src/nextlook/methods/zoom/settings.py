@@ -29,7 +29,7 @@ class ZoomSettings(Settings):
     flip: bool | None = None  # type: ignore[assignment]
     turn: bool | None = None  # type: ignore[assignment]
     width: PositiveInt = WIDTH
-    places: PositiveInt = 6
+    places: PositiveInt = 4
     distortion: float = Field(default=1.0, ge=0, le=2)
     head_rate: float = Field(default=1.0, gt=0)  # a multiple of the learning rate, for the new layers
     mixed: bool = False  # whether to train in bfloat16, where the hardware has it
@@ -49,7 +49,7 @@ def preset(workload: Workload) -> dict[str, Any]:
         restraint = min(1, workload.images / _ENOUGH_SCENES)
         rates = {"learning_rate": 6e-4 * restraint, "head_rate": 5 / restraint}
     return {
-        "batch_size": 8,
+        "batch_size": 4,
         "gradient_norm": 1.0,
         "shift": 0,
         "balance": 1.0,

@@ -98,6 +98,7 @@ class Views:
     pixels: Tensor  # (batch, n, side, side, channels)
     places: Tensor  # (batch, n, 2), of their centres
     warps: Tensor  # (batch, n, 2, 2), from an offset in a view to one in the scene
+    levels: Tensor  # (batch, n, 1)
 
     @classmethod
     def at(
@@ -114,7 +115,7 @@ class Views:
         pictures = grid_sample(pictures, grid, padding_mode="border", align_corners=False)
         pictures = avg_pool2d(pictures, 2) if shrinks else pictures
         return cls(
-            pictures.permute(0, 2, 3, 1).unflatten(0, (-1, count)), places, warps * 2 ** levels[..., None]
+            pictures.permute(0, 2, 3, 1).unflatten(0, (-1, count)), places, warps * 2 ** levels[..., None], levels
         )
 
     @property
