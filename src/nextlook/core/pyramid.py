@@ -60,6 +60,11 @@ class Pyramid(Space):
         """The pixels of a read at `levels[depth]` from one of its children to the next."""
         return self.child_stride >> (self.levels[depth] - self.levels[depth + 1])
 
+    @property
+    def surveyed(self) -> int:
+        """The depth at which `find` reads the whole scene: the coarsest at which objects still show."""
+        return next(depth for depth, level in enumerate(self.levels) if level <= self.levels[-1] + 3)
+
     def overview_shape(self, sizes: Ints) -> tuple[int, int]:
         """That of the largest among scenes of sizes (..., 2)."""
         height, width = extents(sizes.reshape(-1, 2).max(axis=0), self.levels[0]).tolist()

@@ -24,12 +24,12 @@ class _Lone(nn.Module):
 
 
 def exported(method: Method) -> tuple[dict[str, bytes], dict[str, Any], str]:
-    """The graphs by name, the description, and the runner's module. The overview's map, and any that finds, takes any size."""
+    """The graphs by name, the description, and the runner's module."""
     observer, graphs = cast(SearchObserver, method.observer), {}
     networks, numbers = observer.exported()
     for depth, (network, side) in enumerate(networks):
         name = "reader.onnx" if depth == len(networks) - 1 else f"map-{depth}.onnx"
-        is_free = (lone := _Lone(network)).finds or not depth
+        is_free = (lone := _Lone(network)).finds or not depth  # to take a read of any size
         example = torch.zeros(
             side + 16 * lone.finds, side + 2 * is_free + 32 * lone.finds, method.sensor.channels
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -80,9 +80,8 @@ class Finder:
 
     def exported(self) -> dict[str, Any]:
         """What a runner needs beside the networks."""
-        hunter = self.method.hunter
-        numbers = {name: np.array(getattr(hunter, name)).tolist() for name in ("plain", "promise", "trust")}
-        return {"classes": self.classes, "levels": hunter.levels, "window": hunter.window, **numbers}
+        fields = {name: each for name, each in vars(self.method.hunter).items() if not callable(each)}
+        return {"classes": self.classes} | {name: np.array(each).tolist() for name, each in fields.items()}
 
 
 class Quest:
@@ -130,7 +129,7 @@ class Quest:
         """A read's pixels, normalised."""
         units = self._finder.classifier.config.preprocessing
         values = units.conform(pixels.astype(np.float32), dtype)
-        values = (values - np.float32(units.mean)) / np.float32(units.deviation)
+        values = (values - np.array(units.mean, np.float32)) / np.array(units.deviation, np.float32)
         self._report.inspect(request, values, dtype.name, pixels.shape[2])
         return values
 
@@ -151,7 +150,7 @@ class Quest:
         return Finds(**values, **where, size=self.size, seed=self._seed)
 
 
-_KINDS = {"search": "search", "random": "random"}
+_KINDS: dict[str, Literal["overview", "search", "random"]] = {"search": "search", "random": "random"}
 
 
 def _check(options: EpisodeOptions, scan: bool, max_reads: int | None) -> None:

@@ -81,7 +81,7 @@ class Finds(Schema):
         stop_reason: "settled" once few objects are expected to remain, "budget" at `max_reads`, or "scanned".
         expected: Rows of squares of `expected_cell` pixels, from the top left corner. Each says how many
             objects are still expected there.
-        unread: Places that could not be read or were forbidden, each with the cause. The counts leave them out.
+        unread: Places that could not be read or were forbidden, with the cause. The counts leave them out.
         remarks: What decoding did to the scene.
 
     >>> Finds(size=(600, 800)).partial

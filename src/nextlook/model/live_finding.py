@@ -82,7 +82,7 @@ class FindEpisode:
 
 
 def _resampled(crop: Pixels, box: Box, edges: tuple[Array, Array]) -> Pixels:
-    """As floats, so that nothing is rounded. One NaN would spread along its row, so gaps are carried apart."""
+    """As floats, so that nothing is rounded. A NaN would spread along its row, so gaps go apart."""
     values = misreads.resampled(np.nan_to_num(crop.astype(np.float32)), box, edges)
     if crop.dtype.kind == "f" and (gaps := np.isnan(crop)).any():
         values[misreads.resampled(gaps, box, edges) > 0] = np.nan

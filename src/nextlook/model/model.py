@@ -185,12 +185,12 @@ class Model:
         finder, path = finder_of(self._classifier), _path_of(image)
         try:
             scene = open_scene(image, self._classifier.config.decoding)
-            terms = {"scan": scan, "max_reads": max_reads, "show": progress or quietly}
-            finds = finder.find(scene, given_or_drawn(seed), options or USUAL_OPTIONS, **terms)
+            seed, options, show = given_or_drawn(seed), options or USUAL_OPTIONS, progress or quietly
+            finds = finder.find(scene, seed, options, scan=scan, max_reads=max_reads, show=show)
         except UnreadableImageError as error:
             return Finds(path=path, error=str(error))
-        whole = os.path.getsize(path) if path and not scene.fetched and os.path.isfile(path) else 0
-        return finds.model_copy(update={"path": path, "bytes_fetched": finds.bytes_fetched or whole})
+        fetched = Path(path).stat().st_size if path and not scene.fetched else finds.bytes_fetched
+        return finds.model_copy(update={"path": path, "bytes_fetched": fetched})
 
     @takes_options
     def start(

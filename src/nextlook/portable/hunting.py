@@ -26,6 +26,7 @@ _FAINTEST_REPORT = -3.0  # the reader's log-odds
 _SLACK, _OCTAVE_SLACK = 0.125, 0.25  # of a cell and of a level, by which neighbours answer for an object too
 _SECOND_LOOK = 0.25  # × p (1 − p): the chance that a neighbour's view of an object changes the count
 _RANDOM_SHARE, _FEWEST_RANDOM = 0.1, 4  # of the search's reads, and in number
+_CAPPED_SHARE = 0.25  # of a cap that ends the search, after which the count rests more on them
 _EVEN_SHARE = 0.25  # of the random reads, which fall anywhere
 _RENAMED = 0.005  # of the finds: those that a scan would merge, or give another class
 
@@ -150,7 +151,7 @@ class Hunt:
         return counts
 
     def expected(self, most: int) -> tuple[Array, int]:
-        """The objects that are still expected in squares (rows, columns) of at most so many a side, and their side."""
+        """The objects still expected in squares (rows, columns), at most so many a side, and their side."""
         side = max(self._windows.stride << self._hunter.levels[0], math.ceil(self.size.max() / most))
         squares = np.zeros(-(-self.size // side))
         for cell, promise in self._promises.items():
@@ -161,31 +162,29 @@ class Hunt:
         yield from self._survey.run()
         self.proposals, most = self._survey.proposals, self._terms.max_reads
         if self._terms.scan:
-            cells = filter(self._is_allowed, self._windows)
-            while batch := list(islice(cells, _BATCH)):
+            allowed = filter(self._is_allowed, self._windows)
+            while batch := list(islice(allowed, _BATCH)):
                 yield from self._look(batch, "search")
             return
         totals: dict[Cell, float] = {}
         for cell, chance in zip(self._owners(self.proposals[:, :4]), self._chances().tolist(), strict=True):
             totals[cell] = totals.get(cell, 0) + chance
         self._expect(totals.items())
-        yield from self._search(most and most - min(most // 2, self._random_reads(most)))
-        objects = self.objects()
+        spare = 0 if most is None else min(most // 2, max(_FEWEST_RANDOM, round(_CAPPED_SHARE * most)))
+        yield from self._search(most and most - spare)
+        count = max(_FEWEST_RANDOM, round(_RANDOM_SHARE * self._cells_read))
+        if most:
+            count = spare if self.stop_reason == "budget" else min(count, most - self._cells_read)
+        yield from self._sample_rest(count)
+        yield from self._search(most)
+
+    def _sample_rest(self, count: int) -> Reading:
+        objects, cells = self.objects(), self._drawn(count)
         self._before_sample = objects.classes[objects.logits > 0]
-        count = self._random_reads(self._cells_read)
-        cells = self._drawn(
-            count
-            if most is None
-            else most - self._cells_read
-            if self._queue
-            else min(count, most - self._cells_read)
-        )
-        self._sample = Ground(
-            sum(self._promises.get(cell, 0) for cell in cells), len(cells) / len(self._windows)
-        )
+        promise = sum(self._promises.get(cell, 0) for cell in cells)
+        self._sample = Ground(promise, len(cells) / len(self._windows))
         for start in range(0, len(cells), _BATCH):
             yield from self._look(self._toured(cells[start : start + _BATCH]), "random")
-        yield from self._search(most)
 
     def _search(self, most: int | None) -> Reading:
         """Until no cell promises enough, or so many have been read in all."""
@@ -200,9 +199,6 @@ class Hunt:
                 return
             if cells := self._toured(list(batch), self._terms.min_gain or 0):
                 yield from self._look(cells, "search")
-
-    def _random_reads(self, reads: int) -> int:
-        return max(_FEWEST_RANDOM, round(_RANDOM_SHARE * reads))
 
     def _drawn(self, count: int) -> list[Cell]:
         """Unread cells: most in proportion to their promise, and the others evenly."""
@@ -262,7 +258,7 @@ class Hunt:
     def _context(self, box: Array) -> float:
         """The log-odds of the best proposal that is centred in a box."""
         reach = np.maximum(box[2:] / 2, 4 << self._hunter.overview_level)
-        rows = self.proposals[:, 0].searchsorted(np.float32([box[0] - reach[0], box[0] + reach[0]]))
+        rows = self.proposals[:, 0].searchsorted((box[0] + reach[0] * np.array([-1, 1])).astype(np.float32))
         near = self.proposals[slice(*rows)]
         return float(near[abs(near[:, 1] - box[1]) <= reach[1], 4].max(initial=FAINTEST_PROPOSAL))
 

@@ -34,7 +34,7 @@ class Report:
         return [*start.tolist(), *(end - start).tolist()]
 
     def inspect(self, request: Request, pixels: Array, pixel_type: str, channels: int) -> None:
-        """Normalised pixels, and the form that they came in. Only overviews decide whether a scene is held."""
+        """Normalised pixels, and the form that they came in. Overviews decide whether a scene is held."""
         if self._inspector and request.kind in self._tallies:
             self._tallies[request.kind] += self._inspector.tally(self._hunt.concealed(request, pixels)[None])
             self._form = pixel_type, channels
@@ -55,7 +55,7 @@ class Report:
     def values(
         self, names: Sequence[str], findable: Sequence[str], miscounts: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """As the fields of `nextlook.Finds`. `names` are all the model's classes, and `miscounts` its config's."""
+        """As the fields of `nextlook.Finds`. `names` are all the model's classes."""
         hunt, objects, held = self._hunt, self._hunt.objects(), self._held()
         area, scale = float(hunt.size.prod()), self._size / hunt.size
         starts, ends = (np.rint(each * scale).astype(np.int64) for each in corners(objects.boxes))

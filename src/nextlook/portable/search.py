@@ -73,7 +73,7 @@ class Tally:
         return log_softmax(self.log_prior + np.logaddexp(*self.parts(terms)) * self.has_evidence)
 
     def log_chances(self, log_belief: Array) -> Array:
-        """Those of the outcomes: the classes, or among several labels, each one's presence and then its absence."""
+        """Those of the classes or, among several labels, of each one's presence and then of its absence."""
         if not self.is_several:
             return log_belief
         logits = log_belief[..., :-1] - log_belief[..., -1:]

@@ -1,7 +1,7 @@
 """The lattice that a search for objects reads on.
 
 Each level is cut into square *cells*. A cell (level, row, column) is read through a *window* of twice its
-side, and answers for the objects that are centred in it. So a scan is every cell, and a search is some of them.
+side, and answers for the objects that are centred in it. A scan reads every cell, and a search some.
 """
 
 from collections import OrderedDict
@@ -38,7 +38,7 @@ class Windows:
     def numbered(self, number: int) -> Cell:
         for level, (rows, columns) in self.shapes.items():
             if number < rows * columns:
-                return level, *divmod(number, columns)
+                return level, number // columns, number % columns
             number -= rows * columns
         raise IndexError(number)
 
@@ -56,38 +56,41 @@ class Windows:
         return (self.corner(cell) + self.stride) << cell[0]
 
     def read(self, cells: list[Cell], kind: str) -> Generator[list[Request], list[Array], Array]:
-        """Their windows (cells, side, side, channels), with 0 beyond the scene. A cell takes at most one read."""
-        asked, wanted, stride = [], set[Cell](), self.stride
+        """Their windows (cells, side, side, channels), with 0 beyond the scene. Each takes a read at most."""
+        spans, wanted = [], set[Cell]()
         for level, row, column in cells:
             blocks = list(product([level], (row, row + 1), (column, column + 1)))
             for block in self._blocks.keys() & blocks:
                 self._blocks.move_to_end(block)
             if missing := [block for block in blocks if block not in self._blocks and block not in wanted]:
                 wanted.update(missing)
-                first, last = np.min(missing, axis=0)[1:], np.max(missing, axis=0)[1:] + 1
-                asked.append((level, first, last))
-        requests = [self._request(kind, *each) for each in asked]
-        inside = [request for request in requests if request.height > 0 and request.width > 0]
-        pictures = iter((yield inside) if inside else [])
-        for (level, first, last), request in zip(asked, requests, strict=True):
-            canvas = np.zeros((*(last - first) * stride, 1), np.float32)
-            if request.height > 0 and request.width > 0:
-                top, left = np.array(request[2:4]) - self.corner((level, *first))
-                picture = np.nan_to_num(next(pictures))
-                canvas = canvas.repeat(picture.shape[2], axis=2)
-                canvas[top : top + request.height, left : left + request.width] = picture
-            for row, column in np.ndindex(*last - first):
-                block = canvas[row * stride : (row + 1) * stride, column * stride : (column + 1) * stride]
-                self._blocks[level, int(first[0]) + row, int(first[1]) + column] = block
+                _, rows, columns = zip(*missing, strict=True)
+                spans.append(((level, min(rows), min(columns)), (level, max(rows) + 1, max(columns) + 1)))
+        requests = [self._request(kind, *span) for span in spans]
+        inside = [request for request in requests if min(request.height, request.width) > 0]
+        pictures = dict(zip(inside, (yield inside) if inside else [], strict=True))
+        for span, request in zip(spans, requests, strict=True):
+            self._keep(*span, request, pictures.get(request, np.zeros((0, 0, 1), np.float32)))
         windows = np.stack(list(map(self._window, cells)))
         while len(self._blocks) > _KEPT_BLOCKS:
             self._blocks.popitem(last=False)
         return windows
 
-    def _request(self, kind: str, level: int, first: Array, last: Array) -> Request:
-        start = self.corner((level, *first)).clip(min=0)
-        end = np.minimum(self.corner((level, *last)), extent(self._size, level))
-        return Request(kind, level, *start.tolist(), *(end - start).tolist())
+    def _request(self, kind: str, first: Cell, end: Cell) -> Request:
+        """For the blocks from `first` up to `end`, as far as they lie in the scene."""
+        start = self.corner(first).clip(min=0)
+        sides = np.minimum(self.corner(end), extent(self._size, first[0])) - start
+        return Request(kind, first[0], *start.tolist(), *sides.tolist())
+
+    def _keep(self, first: Cell, end: Cell, request: Request, picture: Array) -> None:
+        (level, top, left), stride = first, self.stride
+        canvas = np.zeros((*(self.corner(end) - self.corner(first)), picture.shape[2]), np.float32)
+        down, across = np.array(request[2:4]) - self.corner(first)
+        canvas[down : down + len(picture), across : across + picture.shape[1]] = np.nan_to_num(picture)
+        for row, column in np.ndindex(end[1] - top, end[2] - left):
+            self._blocks[level, top + row, left + column] = canvas[row * stride :, column * stride :][
+                :stride, :stride
+            ]
 
     def _window(self, cell: Cell) -> Array:
         level, row, column = cell

@@ -38,7 +38,7 @@ class Runner(Descending):
     def run_finding(
         self, height: int, width: int, read: Callable[..., Array], **terms: Any
     ) -> dict[str, Any]:
-        """The same in a scene of this size. The terms are those of `Terms`, such as `seed` and `max_reads`."""
+        """The same in a scene of this size. The keywords are those of `Terms`, such as `max_reads`."""
         if not (finding := self.model.finding):
             raise ValueError("This model cannot find objects, since it was trained without boxes.")
         hunt = Hunt(self._hunter(finding), (height, width), Terms(**terms))
@@ -59,9 +59,14 @@ class Runner(Descending):
                 [self.graphs[name].run(["objects"], {"pixels": each})[0] for each in reads]
             )
 
-        levels, numbers = self.model.levels, map(np.float32, (finding.promise, finding.trust))
-        networks = network(f"map-{len(levels) - 2}.onnx"), network("reader.onnx")
-        return Hunter(levels[-2], tuple(finding.levels), finding.window, finding.plain, *numbers, *networks)
+        depth, promise, trust = (
+            self.model.levels.index(finding.overview_level),
+            finding.promise,
+            finding.trust,
+        )
+        numbers = finding.plain, np.array(promise, np.float32), np.array(trust, np.float32)
+        layout = finding.overview_level, tuple(finding.levels), finding.window
+        return Hunter(*layout, *numbers, network(f"map-{depth}.onnx"), network("reader.onnx"))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def fields(mirrors=False):
         "labels": torch.zeros(1),
         "sizes": np.array([[200, 240]]),
         "generator": torch.Generator().manual_seed(0),
-        "notes": {"symmetries": torch.full((1, 3), mirrors)},
+        "notes": {"symmetries": torch.full((1, 4), mirrors)},
     }
 
 
@@ -28,7 +28,7 @@ def fields(mirrors=False):
 def test_a_view_shows_the_places_that_it_claims(level, mirrors):
     batch = SceneBatch(scenes=[open_scene(RAMPS)], **fields(mirrors))
     places = torch.tensor([[[90.3, 120.6], [101.0, 99.5]] * 4])
-    views = Views.at(batch, places, level, max(0, level - 1), 16, distortion=1)
+    views = Views.at(batch, places, torch.full((1, 8, 1), level), 16, distortion=1, shrinks=level > 0)
     corners = views.spots(1).unflatten(2, (16, 16))
     claimed = (corners[:, :, 2:-3, 2:-3] + corners[:, :, 3:-2, 3:-2]) / 2
     torch.testing.assert_close(views.pixels[:, :, 2:-3, 2:-3], claimed, atol=1e-3, rtol=0)
@@ -46,7 +46,7 @@ def test_a_canvas_gives_the_windows_that_a_scene_does(level):
 def test_places_are_drawn_on_the_midlines_of_marks_that_have_worth():
     boxes = torch.tensor([[[0, 0, 8, 8], [10, 20, 4, 100], [50, 50, 8, 8.0]]])
     marks = Marks(boxes, torch.zeros(1, 3).long(), torch.tensor([[0, 1, 0.0]]))
-    places = marks.drawn(SceneBatch(scenes=[], **fields()), 50)
+    places = marks.drawn(SceneBatch(scenes=[], **fields()), 50)[0]
     assert (places[..., 0] == 12).all()
     assert 22 <= places[..., 1].min() < 40 < 100 < places[..., 1].max() <= 118
     assert marks.log_closeness(places, 2).amin(dim=1).tolist() == [[-30, 0, -30]]

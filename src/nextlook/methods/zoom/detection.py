@@ -34,7 +34,9 @@ def detection_error(outputs: Tensor, views: Views, known: Supervision, pyramid: 
     apart = (offsets / (_SPREAD * sides).clamp(min=_LEAST_SPREAD)[:, None]).square().sum(dim=-1)
     nearest = apart.amin(dim=1, keepdim=True).clamp(max=1.5)  # so an object's best cell has a heat of 1
     closeness = (0.5 * (nearest - apart)).exp() * marks.worth[:, None]
-    fits = _fits(sides * cell, views.levels.flatten(0, 1), pyramid) if pyramid else torch.ones_like(marks.worth)
+    fits = (
+        _fits(sides * cell, views.levels.flatten(0, 1), pyramid) if pyramid else torch.ones_like(marks.worth)
+    )
     slots = (closeness * (fits[:, None] + 0.1)).argmax(dim=-1)
     closeness, fits = closeness.gather(-1, slots[..., None])[..., 0], fits.gather(1, slots)
 

@@ -53,10 +53,12 @@ class EvidenceLoss:
         marks += _finds(reader, known)
         for sight, level in zip(maps, self.levels, strict=False):
             terms["map_error"] = terms.get("map_error", 0) + evidence_error(sight, level, marks, known, True)
-        if self.pyramid:
-            for name, sight, pyramid in (("proposal", maps[-1], None), ("object", reader, self.pyramid)):
-                error = detection_error(sight.heads[1], sight.views, known, pyramid)
-                terms[f"{name}_error"] = _OBJECTS * error
+        if pyramid := self.pyramid:
+            errors = (
+                detection_error(each.heads[1], each.views, known, None) for each in maps[pyramid.surveyed :]
+            )
+            terms["proposal_error"] = _OBJECTS * torch.stack([*errors]).mean()
+            terms["object_error"] = _OBJECTS * detection_error(reader.heads[1], reader.views, known, pyramid)
         return Loss(torch.stack([*terms.values()]).sum(), terms)
 
     def _descend(self, batch: Batch, known: Supervision) -> list[Sight]:

@@ -37,16 +37,14 @@ def levels_of(method: EvidenceLearner, pyramid: Pyramid) -> list[Level]:
     reach = max(pyramid.patch, 32) / 6  # never much less than the 8 pixels between two places
     finds = bool(pyramid.object_levels)
     is_near = pyramid.cell(0) > 1 or max(pyramid.object_levels, default=-2) >= upper[0] - 1
-    maps = [
-        Level(
-            method.detector(stages=2, zoom=2, cell=pyramid.cell(depth), finds=finds and level == upper[-1]),
-            level,
-            pyramid.patch if depth else _OVERVIEW_VIEW << is_near,
-            reach * 2 ** pyramid.levels[depth + 1],
-            sees_whole=depth == 0 or (finds and level == upper[-1]),
+    maps = []
+    for depth, level in enumerate(upper):
+        network = method.detector(
+            stages=2, zoom=2, cell=pyramid.cell(depth), finds=finds and depth >= pyramid.surveyed
         )
-        for depth, level in enumerate(upper)
-    ]
+        side = pyramid.patch if depth else _OVERVIEW_VIEW << is_near
+        sees_whole = depth == 0 or (finds and depth == pyramid.surveyed)
+        maps.append(Level(network, level, side, reach * 2 ** pyramid.levels[depth + 1], sees_whole))
     zoom = _WINDOW // pyramid.window
     reader = method.detector(stages=3, zoom=zoom, cell=8 // zoom, finds=finds)
     return [*maps, Level(reader, finest, pyramid.patch, reach * 2**finest)]
@@ -107,7 +105,8 @@ class Zoom(EvidenceLearner):
 
     @property
     def hunter(self) -> Hunter:
-        return self.objects.hunter(self.sensor.space, *(level.network for level in self.levels[-2:]))
+        pyramid = self.sensor.space
+        return self.objects.hunter(pyramid, self.levels[pyramid.surveyed].network, self.levels[-1].network)
 
     def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor]:
         if self.finding:

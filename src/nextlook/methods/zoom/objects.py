@@ -51,7 +51,7 @@ class ObjectWeights(nn.Module):
             return outputs
 
         numbers = float(self.plain), self.promise.cpu().numpy(), self.trust.cpu().numpy()
-        layout = pyramid.levels[-2], pyramid.object_levels, pyramid.window
+        layout = pyramid.levels[pyramid.surveyed], pyramid.object_levels, pyramid.window
         return Hunter(*layout, *numbers, on_arrays(surveyor), on_arrays(reader))
 
     def measure(self, lessons: Lessons, pyramid: Pyramid) -> None:
@@ -60,7 +60,7 @@ class ObjectWeights(nn.Module):
             return
         scenes = torch.cat([torch.full((len(boxes),), at) for at, boxes in lessons.boxes.items()])
         boxes, strengths = torch.cat([*lessons.boxes.values()]).to(self.plain), []
-        level = torch.full((1, 1, 1), pyramid.levels[-2] + SCREEN_HOP, device=boxes.device)
+        level = torch.full((1, 1, 1), pyramid.levels[pyramid.surveyed] + SCREEN_HOP, device=boxes.device)
         for index in range(0, len(boxes), -(-len(boxes) // _MEASURED)):
             corner, sides = boxes[index, :4].split(2)
             centre, side = (corner + sides / 2)[None, None], min(64, 2 + int(sides.max() / 2**level))

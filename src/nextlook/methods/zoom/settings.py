@@ -18,6 +18,7 @@ _LONGEST_WITHOUT_BOXES = 2_048  # the median scene's side at the finest level, i
 _PATCHES = 32, 48, 64  # their sides
 # The pixels of an episode's patches: to name a thing, to rule one out, and as a share of the median scene.
 _TO_NAME, _TO_RULE_OUT, _SHARE = 23_040, 32_768, 0.01
+_SPECK = 6  # pixels of the overview, under which the median box is easily missed
 _TINY = 18  # pixels: objects with a median side under this are enlarged twice
 _ENOUGH_SCENES = 250  # to fine-tune at the full rate
 _READS = 8, 48  # the fewest patches for each level under the overview, and the most in all
@@ -66,7 +67,8 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     ):
         raise UsageError(f"A pyramid has no --{given[0]}. Set --glimpse, --steps, or 'levels' in --config.")
     evidence = float(np.median([min(box.height, box.width) for box in survey.boxes] or [0]))
-    levels = options.settings.get("levels") or _levels(survey, evidence)
+    rules_out = bool(survey.empty_class) or (survey.classes == 2 and not survey.several_labels)
+    levels = options.settings.get("levels") or _levels(survey, evidence, rules_out)
     pyramid = Pyramid.parse({"levels": levels, "patch": options.glimpse or _PATCHES[1]})
     if len(pyramid.levels) < 2:
         raise UsageError("'levels' needs the overview's and at least one more, such as [3, 0].")
@@ -77,7 +79,7 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
         pyramid = Pyramid(levels=pyramid.levels, patch=next(fitting, _PATCHES[-1]))
     pyramid = pyramid.model_copy(update=_for_objects(survey))
     pixels = np.median(survey.sizes, axis=0).prod()
-    least = _TO_RULE_OUT if survey.empty_class or survey.classes == 2 else _TO_NAME
+    least = _TO_RULE_OUT if rules_out or survey.several_labels else _TO_NAME
     patches = max(least, _SHARE * pixels) // pyramid.patch**2
     patches = min(max(patches, _READS[0] * (len(pyramid.levels) - 1)), _READS[1])
     tiles = pixels / (pyramid.patch << pyramid.levels[-1]) ** 2  # a small scene is never read twice over
@@ -85,29 +87,28 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
 
 
 def _for_objects(survey: Survey) -> dict[str, Any]:
-    """The window and the levels that suit all but the very smallest and largest boxes."""
+    """The window, and the levels that suit the boxes. The very smallest and largest must make do."""
     if not survey.boxes:
         return {}
     sides = np.array(survey.boxes)[:, 2:]
     window = 32 if np.median(sides) < _TINY else 64
-    finest, coarsest = np.ceil(np.quantile(octaves(sides, window), (0.05, 0.99))).clip(min=0).astype(int)
+    small, median, large = np.quantile(octaves(sides, window), (0.02, 0.5, 0.98))
+    finest, coarsest = np.ceil([min(small + 0.75, median), max(large - 0.3, median)]).clip(min=0).astype(int)
     return {"window": window, "object_levels": tuple(range(finest, coarsest + 1))}
 
 
-def _levels(survey: Survey, evidence: float) -> list[int]:
+def _levels(survey: Survey, evidence: float, rules_out: bool) -> list[int]:
     """`evidence` is the median box's shorter side, or 0."""
     longest = np.max(survey.sizes, axis=1)
-    shrinking = max(np.median(longest) / _OVERVIEW_SIDE, longest.max() / _LARGEST_OVERVIEW)
-    top = max(2, math.ceil(math.log2(shrinking)))
+    coarse_enough = max(2, math.ceil(math.log2(longest.max() / _LARGEST_OVERVIEW)))
+    top = max(coarse_enough, math.ceil(math.log2(np.median(longest) / _OVERVIEW_SIDE)))
     # Labels can only point to what shows in a scan that training has time for.
     excess = evidence / _PATCHES[-1] if evidence else np.median(longest) / _LONGEST_WITHOUT_BOXES
     finest = min(top - 1, max(0, math.ceil(math.log2(excess))))
-    if (
-        top > 3
-        and top - finest <= 3
-        and 0 < evidence < 8 << top
-        and longest.max() <= _LARGEST_OVERVIEW << top - 1
-    ):
-        top -= 1  # so that the median box is more than a speck
-        finest = min(finest, top - 1)
+    size = np.median([math.sqrt(box.height * box.width) for box in survey.boxes] or [math.inf])
+    if size < _SPECK << top and top - finest == 3:
+        if top > max(3, coarse_enough):  # where a finer overview costs few pixels
+            return [top - 1, finest]
+        if rules_out:  # a patch between covers four times the ground, so a faint speck is still met
+            return [top, finest + 1, finest]
     return [top, *reversed(range(finest, max(finest + 1, top - 1), 2))]

@@ -56,8 +56,8 @@ class TallyWeights(nn.Module):
 
     @property
     def tally(self) -> Tally:
-        fields = self.weights, self.log_prior, self.has_evidence, self.area
-        return Tally(*(each.cpu().numpy() for each in fields), self.is_several)
+        fields = {name: each.cpu().numpy() for name, each in self.named_buffers() if name != "gain"}
+        return Tally(**fields, is_several=self.is_several)
 
     def expect(self, labels: Tensor, empty_class: int | None, area: float) -> None:
         """From the training scenes, of which the median one had that many pixels."""

@@ -115,7 +115,10 @@ class Views:
         pictures = grid_sample(pictures, grid, padding_mode="border", align_corners=False)
         pictures = avg_pool2d(pictures, 2) if shrinks else pictures
         return cls(
-            pictures.permute(0, 2, 3, 1).unflatten(0, (-1, count)), places, warps * 2 ** levels[..., None], levels
+            pictures.permute(0, 2, 3, 1).unflatten(0, (-1, count)),
+            places,
+            warps * 2 ** levels[..., None],
+            levels,
         )
 
     @property

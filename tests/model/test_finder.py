@@ -1,0 +1,176 @@
+"""`Model.find` with a trained model: on arrays, files, a live sensor and its export."""
+
+import csv
+import importlib.util
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import nextlook
+from nextlook import Box, UsageError
+from nextlook.analysis.detection import Matched, detection_of
+from nextlook.core.boxes import overlap
+from nextlook.scenes.resample import block_means
+
+from toys import SAVED, train_tiny
+
+pytestmark = [pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning"), pytest.mark.slow]
+
+
+def ground(side, count, seed):
+    """Red and blue squares of 20 to 60 pixels on a gentle slope, one to a plot of 64."""
+    random, plots, boxes = np.random.default_rng(seed), side // 64, []
+    scene = np.zeros((side, side, 3), np.uint8) + np.uint8(90 + np.arange(side) * 20 // side)[:, None, None]
+    for plot in random.choice(plots**2, count, replace=False):
+        name, size = random.choice(["red", "blue"]), int(random.integers(20, 60))
+        top, left = (64 * np.array(divmod(plot, plots)) + random.integers(0, 62 - size, 2)).tolist()
+        scene[top : top + size, left : left + size] = (230, 60, 60) if name == "red" else (60, 60, 230)
+        boxes.append((Box(top, left, size, size), str(name)))
+    return scene, boxes
+
+
+SCENE, BOXES = ground(768, 12, seed=1000)
+
+
+@pytest.fixture(scope="module")
+def finder(tmp_path_factory):
+    """From boxes alone, with no table of labels."""
+    (folder := tmp_path_factory.mktemp("squares") / "scenes").mkdir()
+    with (folder.parent / "boxes.csv").open("w", newline="") as file:
+        (rows := csv.writer(file)).writerow(("file", "label", "xmin", "ymin", "xmax", "ymax"))
+        for number in range(100):
+            scene, boxes = ground(192, number % 4, number)
+            Image.fromarray(scene).save(folder / f"{number}.png")
+            rows.writerows(
+                (f"{number}.png", name, x, y, x + side, y + side) for (y, x, side, _), name in boxes
+            )
+    config = {"width": 8, "batch_size": 4, "places": 2, "distortion": 0.5, "glimpse": 32}
+    return train_tiny(folder, config, "zoom", boxes=folder.parent / "boxes.csv", epochs=8)
+
+
+@pytest.mark.learns
+def test_it_finds_in_a_larger_scene_what_a_scan_does_from_fewer_pixels(finder):
+    finds, scanned = (finder.find(SCENE, scan=scan) for scan in (False, True))
+    found = detection_of([Matched.of(finds, BOXES)])
+    assert min(found.centre_ap, found.recall, found.precision) > 0.8
+    assert found.ap50 > 0.6
+    assert finds.pixels_read < 0.5 < 1 < scanned.pixels_read
+    assert all(each.low <= scanned.counts[name].found <= each.high for name, each in finds.counts.items())
+    assert nextlook.Finds.model_validate_json(finds.model_dump_json()) == finds
+    assert finder.predict(ground(192, 1, 1001)[0]).labels == [ground(192, 1, 1001)[1][0][1]]
+
+
+def test_nothing_unseen_leaks(finder):
+    finds, changed = finder.find(SCENE, max_reads=12), SCENE.copy()
+    changed[::2, ::2] += 9  # and the mean of each block stays
+    changed[1::2, ::2] -= 9
+    for look in finds.reads[1:]:
+        changed[look.box.slices] = SCENE[look.box.slices]
+    assert (changed != SCENE).mean() > 0.3
+    assert finder.find(changed, max_reads=12) == finds
+
+
+def test_a_forbidden_region_changes_nothing_and_makes_the_count_partial(finder):
+    region, changed = BOXES[0][0], SCENE.copy()
+    changed[region.slices] = 255
+    finds = finder.find(SCENE, forbidden=[region])
+    assert finder.find(changed, forbidden=[region]) == finds
+    assert not any(overlap(look.box, region) for look in finds.reads[1:])
+    assert finds.unread == [(region, "forbidden")]
+
+
+@pytest.mark.parametrize("is_shrunk", [False, True])
+def test_a_live_episode_finds_the_same(finder, is_shrunk):
+    episode = finder.start_finding(768, 768, max_reads=20)
+    with pytest.raises(UsageError, match="resample=True"):
+        episode.observe(episode.next(), SCENE[:7, :50])
+    while not episode.done:
+        pixels = SCENE[(box := episode.next()).slices]
+        level = (box.height // episode.shape[0]).bit_length() - 1
+        episode.observe(box, block_means(pixels / 255, level) if is_shrunk else pixels)
+    finds = finder.find(SCENE, max_reads=20)
+    assert [each.box for each in episode.finds.objects] == [each.box for each in finds.objects]
+    assert episode.finds.reads[:10] == finds.reads[:10]  # later ones are near ties, which rounding settles
+
+
+def test_a_failed_live_read_is_reported(finder):
+    episode = finder.start_finding(768, 768, max_reads=4)
+    episode.observe(episode.next(), SCENE)
+    episode.fail(failed := episode.next())
+    with pytest.raises(UsageError, match="not over"):
+        episode.finds  # noqa: B018
+    while not episode.done:
+        episode.observe(episode.next(), SCENE[episode.next().slices])
+    assert [box for box, _ in episode.finds.unread] == [failed]
+
+
+@pytest.mark.learns
+def test_a_damaged_tile_is_named_and_the_rest_is_searched(finder, tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", SCENE, tile=(128, 128), compression="zlib")
+    whole = finder.find(path)
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        file.seek(tiff.pages[0].dataoffsets[2 * 6 + 4])
+        file.write(bytes(40))
+    finds = finder.find(path)
+    assert (whole.partial, finds.partial, 0 < whole.bytes_fetched <= path.stat().st_size) == (
+        False,
+        True,
+        True,
+    )
+    ((place, _),) = finds.unread
+    assert overlap(place, Box(256, 512, 128, 128)) == 128**2 > place.height * place.width / 4
+    clear = [(box, name) for box, name in BOXES if not overlap(box, place)]
+    assert detection_of([Matched.of(finds, clear)]).recall > 0.8
+
+
+@pytest.mark.learns
+def test_a_scene_at_another_pixel_size_is_searched_at_the_models_and_told_in_its_own(finder, tmp_path):
+    finder.save(tmp_path)
+    config = (
+        (tmp_path / "config.json")
+        .read_text()
+        .replace('"pixel_size": null,\n  "ordinary"', '"pixel_size": 1,\n  "ordinary"')
+    )
+    (tmp_path / "config.json").write_text(config)
+    finds = nextlook.load(tmp_path).find(SCENE.repeat(3, axis=0).repeat(3, axis=1), pixel_size=1 / 3)
+    own = [[3 * side for side in each.box] for each in finder.find(SCENE).objects]
+    np.testing.assert_allclose([each.box for each in finds.objects], own, atol=4)
+
+
+def test_a_blank_frame_is_held_and_gets_no_count(finder):
+    finds = finder.find(np.zeros_like(SCENE))
+    assert ("blank" in finds.held, finds.counts, finds.objects) == (True, {}, [])
+
+
+def test_the_export_finds_and_labels_as_the_library_does(finder, tmp_path):
+    nextlook.export(finder, tmp_path)
+    spec = importlib.util.spec_from_file_location("runner", tmp_path / "runner.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    runner, finds = module.Runner(tmp_path), finder.find(SCENE[:700, :333], seed=3)
+    exported = runner.find(SCENE[:700, :333], seed=3)
+    assert [nextlook.Found(**each).box for each in exported["objects"]] == [
+        each.box for each in finds.objects
+    ]
+    assert exported["pixels_read"] == finds.pixels_read
+    assert [each["high"] for each in exported["counts"].values()] == [
+        each.high for each in finds.counts.values()
+    ]
+    assert runner.look(SCENE[:192, :192])["labels"] == finder.predict(SCENE[:192, :192]).labels
+
+
+@pytest.mark.parametrize(
+    ("folder", "cause"),
+    [("v2/zoom", "labels alone"), ("v1/zoom", "earlier release"), ("v2/gain", "method is gain")],
+)
+def test_a_model_that_cannot_find_says_what_would_let_it(folder, cause):
+    with pytest.raises(UsageError, match=f"{cause}.*--boxes"):
+        (model := nextlook.load(SAVED / folder)).find(SCENE)
+    assert model.findable == []
+
+
+@pytest.mark.parametrize("terms", [{"max_reads": 0}, {"max_reads": 2.5}, {"scan": True, "max_reads": 3}])
+def test_terms_that_make_no_sense_are_refused(finder, terms):
+    with pytest.raises(UsageError, match=r"max_reads|just one"):
+        finder.find(SCENE, **terms)
