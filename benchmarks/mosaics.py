@@ -19,7 +19,7 @@ _GRID = 256  # pixels, on which sparse scenes lie, so that each level has them a
 
 
 def write_mosaic(path: Path, scenes: Sequence[Scene], side: int) -> Boxed:
-    """Whole scenes in rows, with black between. Once all are used, they come again, mirrored each other time."""
+    """Whole scenes in rows, with black between. Once all are used they come again, mirrored."""
     order = [scenes[at] for at in np.random.default_rng(0).permutation(len(scenes))]
     endless = cycle([(*scene, is_mirrored) for is_mirrored in (False, True) for scene in order])
     mosaic, boxes, top, left, tallest = Image.new("RGB", (side, side)), Boxed(), 0, 0, 0

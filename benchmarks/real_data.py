@@ -85,23 +85,30 @@ def partitions(row: Row, scenes: list[Scene], validates: bool) -> list[tuple[lis
     return found
 
 
+def trained(
+    row: Row, data: Path, run: Path, train: list[Scene], test: list[Scene], **options: Any
+) -> nextlook.Model:
+    """A few test scenes are listed, so that training sets no others aside. A finished run is just opened."""
+    files, boxes = {each["file"] for each in train}, None
+    given = [{"file": each["file"], "label": each["label"], "split": "train"} for each in train]
+    given += [
+        {"file": each["file"], "label": each["label"], "split": "test"} for each in test[:: len(test) // 4]
+    ]
+    if row.boxes:
+        rows = [
+            each for each in read_rows(data / row.boxes, (data / row.table).parent) if each["file"] in files
+        ]
+        boxes = write_rows(run / "boxes.csv", rows)
+    table = write_rows(run / "labels.csv", given)
+    return nextlook.train(table, out=run / "model", boxes=boxes, resume=True, **options)
+
+
 def measure(name: str, method: str, data: Path, out: Path, minutes: float, validates: bool) -> None:
     row, answers = ROWS[name], []
-    folder = (data / row.table).parent
-    for number, (train, test) in enumerate(partitions(row, read_rows(data / row.table, folder), validates)):
-        run, files = out / name / f"{method}-{number}", {each["file"] for each in train}
-        given = [{"file": each["file"], "label": each["label"], "split": "train"} for each in train]
-        given += [
-            {"file": each["file"], "label": each["label"], "split": "test"}
-            for each in test[:: len(test) // 4]
-        ]
-        table, boxes = write_rows(run / "labels.csv", given), None
-        if row.boxes:
-            rows = [each for each in read_rows(data / row.boxes, folder) if each["file"] in files]
-            boxes = write_rows(run / "boxes.csv", rows)
-        model = nextlook.train(
-            table, out=run / "model", method=method, boxes=boxes, minutes=minutes, resume=True
-        )
+    scenes = read_rows(data / row.table, (data / row.table).parent)
+    for number, (train, test) in enumerate(partitions(row, scenes, validates)):
+        run = out / name / f"{method}-{number}"
+        model = trained(row, data, run, train, test, method=method, minutes=minutes)
         for scene in test:
             trace = model.look(scene["file"], seed=0, stop_early=False)
             answers.append(

@@ -49,7 +49,8 @@ def hunted(boxes, size, promised=None, levels=(0, 1, 2, 3), **terms):
     hunt = Hunt(
         Hunter(2, levels, 64, 0, np.array([2, 0]), np.array([1, 0, 0]), *networks), size, Terms(**terms)
     )
-    driven(hunt.run(), places)
+    hunt.asked = []
+    driven(hunt.run(), lambda requests: hunt.asked.extend(requests) or places(requests))
     return hunt
 
 
@@ -137,7 +138,7 @@ def test_travel_shortens_the_path_and_finds_the_same():
 @pytest.mark.parametrize("scan", [False, True])
 def test_no_patch_touches_a_forbidden_region(scan):
     hunt = hunted(scattered(16, 512), (512, 512), forbidden=[(200, 300, 90, 50)], scan=scan, levels=(0, 1))
-    boxes = np.array([np.array(each[2:]) << each.level for each in hunt.requests[1:]])
+    boxes = np.array([np.array(each[2:]) << each.level for each in hunt.asked[1:]])
     assert not ((boxes[:, :2] < (290, 350)) & (boxes[:, :2] + boxes[:, 2:] > (200, 300))).all(axis=1).any()
     assert 8 < len(hunt.objects().boxes) < 16
 

@@ -36,7 +36,7 @@ _SIDE, _LEAST_SIDE = 1_024, 64  # of an area
 _FEWEST_AREAS = 16  # that a smaller scene is cut into
 _BOXES_A_SIDE = 4  # at least, of the larger boxes
 _MOST_EMPTY = 256  # areas without a box that training keeps
-_FEWEST_UNKNOWN = 16  # under --partial, where they teach little, it keeps about as many as have a box
+_FEWEST_UNKNOWN = 96  # under --partial, where they teach little, it keeps about as many as have a box
 _TRIES = 8  # for each of those, in a scene that mostly has no data
 _ENOUGH_SCENES = 10  # to split by scene, which tests a model harder
 

@@ -76,7 +76,7 @@ class Finds(Schema):
         pixels_read: As a share of the scene's.
         megapixels: The searched ground that is not blank, at the model's pixel size.
         bytes_fetched: From its file: all of it, unless it is tiled. It is 0 for an array.
-        reads: In order.
+        reads: In order. A scan's patches are listed as one read for each level.
         cost: Of the reads, and of the travel between them.
         stop_reason: "settled" once few objects are expected to remain, "budget" at `max_reads`, or "scanned".
         expected: Rows of squares of `expected_cell` pixels, from the top left corner. Each says how many

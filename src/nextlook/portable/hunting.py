@@ -165,6 +165,8 @@ class Hunt:
             allowed = filter(self._is_allowed, self._windows)
             while batch := list(islice(allowed, _BATCH)):
                 yield from self._look(batch, "search")
+            whole = ((level, 0, 0, *extent(self.size, level).tolist()) for level in self._hunter.levels)
+            self.requests += [Request("search", *each) for each in whole]
             return
         totals: dict[Cell, float] = {}
         for cell, chance in zip(self._owners(self.proposals[:, :4]), self._chances().tolist(), strict=True):
@@ -232,9 +234,10 @@ class Hunt:
             self._read.update(cells)
             for cell in cells:
                 self._promises.pop(cell, None)
-        for cell, window, outputs in zip(cells, windows, self._hunter.reader(windows), strict=True):
-            if outputs[..., :-4].max() > _FAINTEST_REPORT and window.any():
-                self._report(cell, outputs)
+        if len(varied := np.flatnonzero((windows != windows[:, :1, :1]).any(axis=(1, 2, 3)))):
+            for index, outputs in zip(varied.tolist(), self._hunter.reader(windows[varied]), strict=True):
+                if outputs[..., :-4].max() > _FAINTEST_REPORT:
+                    self._report(cells[index], outputs)
 
     def _report(self, cell: Cell, outputs: Array) -> None:
         """Keep the objects that the cell answers for. Any object in view is expected of the cells that do."""
@@ -311,4 +314,5 @@ class Hunt:
         travel = math.dist(centre, self._place) if self.requests else 0
         self.cost += self._terms.read_cost + self._terms.travel_cost * travel
         self.pixels, self._place = self.pixels + request.height * request.width, centre
-        self.requests.append(request)
+        if not (self._terms.scan and request.kind == "search"):  # which are listed as one for each level
+            self.requests.append(request)

@@ -142,7 +142,11 @@ class Batches:
         places = np.arange(len(lessons)) if among is None else among
         labels, config = lessons.labels.numpy(), data.config
         repeats = config.repeats or config.task_of.repeats(labels, config.settings.get("balance", 0))
-        self._places = places.repeat(np.array(repeats)[labels[places]] if repeats else 1)
+        times = np.array(repeats)[labels[places]] if repeats else 1
+        if labels.ndim > 1 and lessons.boxes:  # objects may be scarce, and no class stands for their scenes
+            is_boxed = labels[places].any(axis=1)
+            times = np.where(is_boxed, max(1, (~is_boxed).sum() // max(1, is_boxed.sum())), 1)
+        self._places = places.repeat(times)
         self.images = images = len(self._places)
         # Batches are of nearly equal size, so none is left with a single image.
         self.per_epoch = min(math.ceil(images / size), images // 2)

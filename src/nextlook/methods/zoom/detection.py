@@ -13,8 +13,7 @@ from nextlook.portable.detections import octaves
 
 _SPREAD = 0.2  # of an object's sides: the deviations of the Gaussian around its centre
 _LEAST_SPREAD = 0.6  # of a cell
-_LIKELY = 0.25  # the heat from which an unboxed thing in an open scene is no longer held to be background
-_SIZE = 1.0
+_LIKELY = 0.35  # the heat from which an unboxed thing in an open scene is no longer held to be background
 
 
 def detection_error(outputs: Tensor, views: Views, known: Supervision, pyramid: Pyramid | None) -> Tensor:
@@ -44,15 +43,15 @@ def detection_error(outputs: Tensor, views: Views, known: Supervision, pyramid: 
     targets = torch.zeros_like(logits).scatter(-1, marks.classes.gather(1, slots)[..., None], heat[..., None])
     chances = logits.sigmoid()
     errors = binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    is_taught = _is_background(chances.detach(), known, count) | (closeness[..., None] > 0.05)
-    misnamed = (errors * (targets - chances).square() * is_taught).sum()
+    taught = _background(chances.detach(), known, count).masked_fill(closeness[..., None] > 0.05, 1)
+    misnamed = (errors * (targets - chances).square() * taught).sum()
 
     weights = closeness * (closeness > 0.2) * fits.clamp(min=0.2)
     offsets = offsets.take_along_dim(slots[..., None, None], dim=2)[:, :, 0]
     sides = sides.take_along_dim(slots[..., None], dim=1)
     misplaced = (2 * outputs[..., -4:-2] - offsets).abs() / sides.clamp(min=2)
     missized = (outputs[..., -2:] - (sides / 4).log()).abs()
-    misdrawn = ((misplaced + missized * _SIZE / 2).sum(dim=-1) * weights).sum()
+    misdrawn = ((misplaced + missized / 2).sum(dim=-1) * weights).sum()
     return (misnamed + misdrawn) / weights.sum().clamp(min=len(outputs) / 2)
 
 
@@ -64,10 +63,10 @@ def _fits(sides: Tensor, levels: Tensor, pyramid: Pyramid) -> Tensor:
     return ((1 - too_small.maximum(too_large)) / 0.7).clamp(0, 1)
 
 
-def _is_background(chances: Tensor, known: Supervision, views: int) -> Tensor:
-    """Where (batch × views, cells, classes) a class is held to be absent, away from any box."""
-    is_absent = known.is_known[:, None] | (~known.is_own & ~known.is_open[:, None])
+def _background(chances: Tensor, known: Supervision, views: int) -> Tensor:
+    """How firmly (batch × views, cells, classes) a class is held to be absent, away from any box."""
+    is_absent = known.is_known[:, None] | ~known.is_own
     rows = math.isqrt(chances.shape[1])
-    around = max_pool2d(chances.amax(dim=-1).view(-1, rows, rows), 5, 1, 2).view(len(chances), -1, 1)
-    is_unlikely = known.is_open.repeat_interleave(views)[:, None, None] & (around < _LIKELY)
-    return is_absent.repeat_interleave(views, dim=0)[:, None] | is_unlikely
+    around = max_pool2d(chances.amax(dim=-1).view(-1, rows, rows), 5, 1, 2).view(-1, views, rows**2, 1)
+    firmness = known.firmness(around > _LIKELY, is_absent[:, None, None].to(chances))
+    return firmness.flatten(0, 1)

@@ -29,6 +29,7 @@ from nextlook.nn.resnet import PRETRAINED, WIDTH, published_weights
 
 _MIRRORED_SCENES = 256  # from which symmetries are judged
 _CONCLUDING_SCENES = 16, 512  # the fewest whatever the time, and the most
+_FOR_LABELS = 0.4, 0.15  # see `EvidenceLoss`: with one label a scene, and with several
 _MIRRORS = "top to bottom", "left to right", "along the diagonal", "at any angle"
 
 
@@ -119,7 +120,7 @@ class EvidenceLearner(Method):
         rates: dict[Tensor, float] = {}
         if (rate := self.settings.head_rate) != 1:
             rates = {each: rate for name, each in self.named_parameters() if ".trunk." not in name}
-        loss = EvidenceLoss(self.levels, self.settings, self.finding)
+        loss = EvidenceLoss(self.levels, self.settings, self.finding, _FOR_LABELS[self.tally.is_several])
         return [Stage("evidence", loss, self, rates=rates, judged_steps=slice(-1, None))]
 
     def held_out(self, validation: Lessons, allowance: Allowance, share: float = 1) -> Iterator[Batch]:

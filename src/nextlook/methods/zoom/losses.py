@@ -20,8 +20,7 @@ from nextlook.methods.zoom.views import Marks, Views, anywhere, best_apart, reli
 from nextlook.portable.detections import level_for, octaves
 
 _STRAY = 0.2  # the chance that what is found in a scene is of another class than its label
-_OBJECTS = 6.0  # the weight of the objects' loss
-_FOR_LABELS = 1 / 3  # of the reader's views, where objects are read at other levels than evidence is
+_OBJECTS = 20.0  # the weight of the objects' loss
 
 
 class Sight(NamedTuple):
@@ -43,6 +42,7 @@ class EvidenceLoss:
     levels: list[Level]
     settings: ZoomSettings
     pyramid: Pyramid | None  # if its networks find objects
+    for_labels: float  # the share of the reader's views that are then as a search for a label reads them
 
     def __call__(self, batch: Batch) -> Loss:
         known = Supervision.of(batch, self.levels[0].network.barred, self.settings.partial)
@@ -93,7 +93,7 @@ class EvidenceLoss:
         levels, side = torch.full_like(picks[..., :1], level.level).long(), level.side
         if is_reader and self.pyramid:
             levels = self._levels_for(batch, picks[..., 2:], self.pyramid)
-            side = side if batch.uniform()[0] < _FOR_LABELS else self.pyramid.window
+            side = side if batch.uniform()[0] < self.for_labels else self.pyramid.window
         slack = 0.35 if not is_reader else 0.3 if self.pyramid else 0.2  # a map's view need only hold it
         centres = picks[..., :2] + signed(batch, picks.shape[1], 2) * slack * side * 2**levels
         # For an overview's specks, shrinking a finer level gives new phases without blur.
@@ -107,7 +107,7 @@ class EvidenceLoss:
         sizes = octaves(sides.cpu().numpy(), pyramid.window) + 0.4 * batch.normal(count).cpu().numpy()
         levels = torch.from_numpy(level_for(sizes, own)).to(sides.device)
         levels = levels.where(sides[..., 0] > 0, own[0] + (batch.uniform(count) * len(own)).long())
-        return levels.masked_fill(batch.uniform(count) < _FOR_LABELS, self.levels[-1].level)[..., None]
+        return levels.masked_fill(batch.uniform(count) < self.for_labels, self.levels[-1].level)[..., None]
 
 
 def evidence_error(sight: Sight, level: Level, marks: Marks, known: Supervision, is_map: bool) -> Tensor:
@@ -129,7 +129,7 @@ def evidence_error(sight: Sight, level: Level, marks: Marks, known: Supervision,
     if is_map:  # which is wrong only where the reader has found better, but then about any class
         doubted = (_STRAY * marks.worth.amax(dim=1)[:, None, None]).maximum(doubted * known.is_several)
     doubted = doubted.masked_fill(known.is_known[:, None, None], 1)
-    doubted = doubted.where(~known.is_open[:, None, None], (invented.detach() < 0.7).to(logits))
+    doubted = known.firmness(invented.detach() > math.log(2), doubted)
     invented = (invented * doubted).sum(dim=-1)
 
     at_marks = (logits.gather(-1, slots) + 2 * near).logsumexp(dim=2) - (2 * near).logsumexp(dim=2)

@@ -115,7 +115,9 @@ class Zoom(EvidenceLearner):
 
     @torch.no_grad()
     def conclude(self, validation: Lessons, training: Lessons, allowance: Allowance) -> None:
-        if self.finding and not self.settings.partial:  # where an unboxed find need not be false
+        if self.finding and self.settings.partial:
+            self.objects.assume_partial()
+        elif self.finding:
             self.objects.fit(self.hunter, validation, self.held_out(validation, allowance, 0.5))
         if not self.task.is_trivial:
             self._fit_labels(validation, allowance)

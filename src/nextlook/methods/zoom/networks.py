@@ -35,6 +35,22 @@ class Tone(nn.Module):
         return 2 * (logs * self.mean.abs().clamp(min=1) / 2).asinh()
 
 
+class _ObjectHead(nn.Module):
+    """From (n, hidden, rows, columns) to each class's log-odds of a centre, and then a box's four numbers."""
+
+    def __init__(self, hidden: int, classes: int) -> None:
+        super().__init__()
+        self.mixing = nn.Conv2d(hidden, hidden, 3, padding=1)
+        self.centres, self.boxes = nn.Linear(hidden, classes), nn.Linear(hidden, 4)
+        for parameter in (self.centres.weight, *self.boxes.parameters()):
+            nn.init.zeros_(parameter)
+        nn.init.constant_(self.centres.bias, _RARE_CENTRE)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        features = silu(self.mixing(silu(hidden))).permute(0, 2, 3, 1)
+        return torch.cat([self.centres(features), self.boxes(features)], dim=-1)
+
+
 class Detector(nn.Module):
     """Gives each class's log-odds (n, rows, columns, classes) that its evidence lies at a place.
 
@@ -66,12 +82,7 @@ class Detector(nn.Module):
         )
         self.head = nn.Linear(hidden, classes)
         nn.init.constant_(self.head.bias, _RARE)
-        self.finder = None
-        if finds:
-            last = nn.Conv2d(hidden, classes + 4, 1)
-            nn.init.zeros_(last.weight)
-            last.bias = nn.Parameter(torch.tensor([_RARE_CENTRE] * classes + [0.0] * 4))
-            self.finder = nn.Sequential(nn.SiLU(), nn.Conv2d(hidden, hidden, 3, padding=1), nn.SiLU(), last)
+        self.finder = _ObjectHead(hidden, classes) if finds else None
         self.register_buffer("barred", torch.zeros(classes))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -122,7 +133,7 @@ class Detector(nn.Module):
 
     def _objects(self, hidden: Tensor) -> Tensor:
         assert self.finder
-        return self.finder(hidden).permute(0, 2, 3, 1) + pad(self.barred, (0, 4))
+        return self.finder(hidden) + pad(self.barred, (0, 4))
 
     def _stages(self, pixels: Tensor) -> list[Tensor]:
         pictures = pixels.permute(0, 3, 1, 2)

@@ -22,8 +22,9 @@ from nextlook.portable.surveying import SCREEN_HOP, Request, driven, edges
 from nextlook.portable.units import Array
 
 # Means and deviations of Gaussian priors, which decide where validation scenes are few.
-_PROMISE_PRIOR = np.array([(2.0, 0.7), (0.5, 1.5)]).T
-_TRUST_PRIOR = np.array([(2.5, 0.7), (0.8, 0.5), (1.0, 1.5)]).T
+_PROMISE_PRIOR = np.array([(3.0, 0.5), (-1.2, 1.0)]).T
+_TRUST_PRIOR = np.array([(3.0, 0.5), (0.6, 0.3), (-1.2, 1.0)]).T
+_UNBOXED = 2.2  # log-odds, by which unboxed objects in training make the networks too doubtful
 _MEASURED = 256  # boxes, whose edges say what ground is plain
 _MOST_READS = 400  # of a validation scene
 
@@ -68,6 +69,11 @@ class ObjectWeights(nn.Module):
             strengths.append(edges(pixels[0, 0].cpu().numpy()).max())
         self.plain.fill_(np.quantile(strengths or [0], 0.02) / 2)
         self.boxes += boxes[:, 4].long().bincount(minlength=len(self.boxes))
+
+    def assume_partial(self) -> None:
+        """In place of `fit`, where an unboxed find need not be false."""
+        for weights, prior in ((self.promise, _PROMISE_PRIOR), (self.trust, _TRUST_PRIOR)):
+            weights.copy_(torch.from_numpy(prior[0]))[-1] += _UNBOXED
 
     def fit(self, hunter: Hunter, validation: Lessons, batches: Iterable[Batch]) -> None:
         """By logistic regression, on scenes whose objects are all boxed."""

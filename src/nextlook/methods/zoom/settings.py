@@ -47,7 +47,7 @@ def preset(workload: Workload) -> dict[str, Any]:
     rates = {"learning_rate": 4e-3, "width": 24}
     if is_pretrained(workload.backbone, workload.given.get("width", WIDTH)):
         # A few scenes would be memorised, so with those the pretrained layers barely move.
-        restraint = min(1, workload.images / _ENOUGH_SCENES)
+        restraint = min(1, max(workload.images, len(workload.survey.boxes) / 4) / _ENOUGH_SCENES)
         rates = {"learning_rate": 6e-4 * restraint, "head_rate": 5 / restraint}
     return {
         "batch_size": 4,

@@ -9,6 +9,8 @@ from torch.nn.functional import one_hot
 from nextlook.methods.batch import Batch
 from nextlook.methods.zoom.views import Marks
 
+_UNBOXED = 0.5  # how firmly an unboxed thing that looks like an object is held to be none
+
 
 def flags_of(labels: Tensor, outputs: int) -> Tensor:
     """The classes (scenes, outputs) of each scene. Among several labels, the last output means none."""
@@ -41,3 +43,13 @@ class Supervision:
             is_open,
             is_several,
         )
+
+    def firmness(self, is_likely: Tensor, elsewhere: Tensor) -> Tensor:
+        """How firmly (batch, ...) what has no box is background. In a scene that is not open, `elsewhere`.
+
+        Objects come in groups, so in a scene with a box, a likely thing is let be. In any other it is doubted
+        a little, or a false find would never be unlearned.
+        """
+        shape = -1, *[1] * (is_likely.ndim - 1)
+        doubt = _UNBOXED * (self.boxes.worth.sum(dim=1) == 0).view(shape)
+        return doubt.where(is_likely, 1).where(self.is_open.view(shape), elsewhere)

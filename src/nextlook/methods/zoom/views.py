@@ -177,5 +177,7 @@ def find_symmetries(features: Tensor, classes: Tensor, kinds: int) -> Tensor:
     is_peer = (classes[:, None] == classes).fill_diagonal_(False)
     agreements = (changes @ changes.mT * is_peer).sum(dim=-1)
     told = (agreements > 0).float().mean(dim=-1)
+    if kinds == 1:  # a few patches may agree by luck, and need the variety most
+        return (told < 0.8 + 0.6 / len(classes) ** 0.5) & (len(classes) >= 6)
     # Among several classes, a mirror may turn one into another, as it does a 6 into a 9.
-    return (told < 0.8) & (len(classes) >= 6) if kinds == 1 else (told < 0.62) & (len(classes) >= 16 * kinds)
+    return (told < 0.62) & (len(classes) >= 16 * kinds)
