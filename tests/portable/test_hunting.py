@@ -47,7 +47,7 @@ def hunted(boxes, size, promised=None, levels=(0, 1, 2, 3), **terms):
         network(boxes, classes, sure, 8),
     )
     hunt = Hunt(
-        Hunter(2, levels, 64, 0, np.array([2, 0]), np.array([1, 0, 0]), *networks), size, Terms(**terms)
+        Hunter(2, levels, 64, 0, np.array([2, 0]), np.array([1, 0, 0, 0]), *networks), size, Terms(**terms)
     )
     hunt.asked = []
     driven(hunt.run(), lambda requests: hunt.asked.extend(requests) or places(requests))

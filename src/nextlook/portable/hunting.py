@@ -15,7 +15,7 @@ import numpy as np
 from nextlook.portable.counting import Ground, poisson_quantile, still_unfound
 from nextlook.portable.detections import decoded, level_for, merged, octaves
 from nextlook.portable.search import sigmoid
-from nextlook.portable.surveying import FAINTEST_PROPOSAL, TILE, Reading, Request, Survey, extent
+from nextlook.portable.surveying import FAINTEST_PROPOSAL, MAP_CELL, TILE, Reading, Request, Survey, extent
 from nextlook.portable.units import Array
 from nextlook.portable.windows import Cell, Windows
 
@@ -28,6 +28,7 @@ _SECOND_LOOK = 0.25  # × p (1 − p): the chance that a neighbour's view of an 
 _RANDOM_SHARE, _FEWEST_RANDOM = 0.1, 4  # of the search's reads, and in number
 _CAPPED_SHARE = 0.25  # of a cap that ends the search, after which the count rests more on them
 _EVEN_SHARE = 0.25  # of the random reads, which fall anywhere
+_MOST_SHORTFALL = -4.0  # log-odds
 _RENAMED = 0.005  # of the finds: those that a scan would merge, or give another class
 
 
@@ -40,9 +41,18 @@ class Hunter:
     window: int
     plain: float  # see `Survey`
     promise: Array  # (2,): a proposal's log-odds are linear in its map's, with this slope and offset
-    trust: Array  # (3,): an object's are linear in the reader's, its best proposal's, and 1
+    trust: Array  # (4,): an object's are linear in its `weighed_facts`
     map: Callable[[Array], Array]  # from (n, height, width, channels) to (n, rows, columns, classes + 4)
     reader: Callable[[Array], Array]  # the same, for windows
+
+
+def weighed_facts(facts: Array, promise: Array) -> Array:
+    """(n, 4): `Objects.facts`, how far the proposal falls short of being worth a read, and 1.
+
+    The reader learns only from the map's best places, so it is to be trusted less at any other.
+    """
+    shortfall = (promise[0] * facts[:, 1] + promise[1] - math.log(LEAST_PROMISE)).clip(_MOST_SHORTFALL, 0)
+    return np.c_[facts, shortfall, np.ones(len(facts))]
 
 
 class Terms(NamedTuple):
@@ -63,7 +73,7 @@ class Objects(NamedTuple):
     boxes: Array  # (n, 4), as in `detections`
     classes: Array
     logits: Array
-    facts: Array  # (n, 3), which `Hunter.trust` weighs
+    facts: Array  # (n, 2): the reader's log-odds, and those of the best proposal there
     pixels: Array  # that had been read when each was first seen
 
 
@@ -123,8 +133,8 @@ class Hunt:
 
     def objects(self) -> Objects:
         reports = np.concatenate(self._reports)
-        facts = np.c_[reports[:, 5:7], np.ones(len(reports))]
-        logits, classes = facts @ self._hunter.trust, reports[:, 4].astype(np.int64)
+        facts, classes = reports[:, 5:7], reports[:, 4].astype(np.int64)
+        logits = weighed_facts(facts, self._hunter.promise) @ self._hunter.trust
         boxes, groups = merged(reports[:, :4], logits, classes)
         best = np.array([group[0] for group in groups], np.int64)
         pixels = np.array([reports[group, 7].min() for group in groups])
@@ -251,7 +261,9 @@ class Hunt:
             if not ((box[:2] >= 0) & (box[:2] < self.size)).all():
                 continue
             facts, witnesses = (scores[best], self._context(box)), self._witnesses(box)
-            chance = float(sigmoid(np.array([*facts, 1]) @ self._hunter.trust))
+            chance = float(
+                sigmoid(weighed_facts(np.array([facts]), self._hunter.promise)[0] @ self._hunter.trust)
+            )
             if cell in witnesses:
                 self._reports.append(np.array([[*box, classes[best], *facts, self.pixels]]))
                 self._expect((other, _SECOND_LOOK * chance * (1 - chance)) for other in witnesses)
@@ -259,11 +271,14 @@ class Hunt:
                 self._expect([(self._owners(box[None])[0], chance)])
 
     def _context(self, box: Array) -> float:
-        """The log-odds of the best proposal that is centred in a box."""
-        reach = np.maximum(box[2:] / 2, 4 << self._hunter.overview_level)
+        """The log-odds of the best proposal that is centred in a box, and within twice its size."""
+        reach = np.maximum(box[2:] / 2, 2 * MAP_CELL << self._hunter.overview_level)
         rows = self.proposals[:, 0].searchsorted((box[0] + reach[0] * np.array([-1, 1])).astype(np.float32))
         near = self.proposals[slice(*rows)]
-        return float(near[abs(near[:, 1] - box[1]) <= reach[1], 4].max(initial=FAINTEST_PROPOSAL))
+        is_alike = abs(np.log2(near[:, 2:4].prod(axis=1) / box[2:].prod())) < 2
+        return float(
+            near[is_alike & (abs(near[:, 1] - box[1]) <= reach[1]), 4].max(initial=FAINTEST_PROPOSAL)
+        )
 
     def _chances(self) -> Array:
         return sigmoid(

@@ -29,7 +29,8 @@ from nextlook.nn.resnet import PRETRAINED, WIDTH, published_weights
 
 _MIRRORED_SCENES = 256  # from which symmetries are judged
 _CONCLUDING_SCENES = 16, 512  # the fewest whatever the time, and the most
-_FOR_LABELS = 0.4, 0.15  # see `EvidenceLoss`: with one label a scene, and with several
+_EMPHASES = (0.5, 10.0), (0.15, 20.0)  # see `EvidenceLoss`: with one label a scene, and with several
+_FEW_EXAMPLES = 200
 _MIRRORS = "top to bottom", "left to right", "along the diagonal", "at any angle"
 
 
@@ -120,7 +121,7 @@ class EvidenceLearner(Method):
         rates: dict[Tensor, float] = {}
         if (rate := self.settings.head_rate) != 1:
             rates = {each: rate for name, each in self.named_parameters() if ".trunk." not in name}
-        loss = EvidenceLoss(self.levels, self.settings, self.finding, _FOR_LABELS[self.tally.is_several])
+        loss = EvidenceLoss(self.levels, self.settings, self.finding, *_EMPHASES[self.tally.is_several])
         return [Stage("evidence", loss, self, rates=rates, judged_steps=slice(-1, None))]
 
     def held_out(self, validation: Lessons, allowance: Allowance, share: float = 1) -> Iterator[Batch]:
@@ -175,9 +176,12 @@ class EvidenceLearner(Method):
         if patches:
             mirrored = in_all_ways(torch.cat(patches), reader.side)
             features = torch.stack([reader.network.features(each).mean(dim=(1, 2)) for each in mirrored])
-            found = find_symmetries(features.cpu(), torch.tensor(classes), kinds).tolist()
+            are_boxed = all(index in lessons.boxes for index in marked)
+            found = find_symmetries(features.cpu(), torch.tensor(classes), kinds, are_boxed).tolist()
         flip, turn = self.settings.flip, self.settings.turn
-        asked = turn, turn or flip, turn, None if all(found) and turn is not False else False
+        # Turning blurs a box's shape, which only a few examples make up for.
+        examples = sum(len(lessons.boxes.get(index, [0])) for index in marked)
+        asked = turn, turn or flip, turn, all(found) and turn is not False and examples < _FEW_EXAMPLES
         return torch.tensor(
             [holds if given is None else given for holds, given in zip(found, asked, strict=True)]
         )

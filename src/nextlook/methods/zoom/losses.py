@@ -20,7 +20,6 @@ from nextlook.methods.zoom.views import Marks, Views, anywhere, best_apart, reli
 from nextlook.portable.detections import level_for, octaves
 
 _STRAY = 0.2  # the chance that what is found in a scene is of another class than its label
-_OBJECTS = 20.0  # the weight of the objects' loss
 
 
 class Sight(NamedTuple):
@@ -43,6 +42,7 @@ class EvidenceLoss:
     settings: ZoomSettings
     pyramid: Pyramid | None  # if its networks find objects
     for_labels: float  # the share of the reader's views that are then as a search for a label reads them
+    for_objects: float  # the weight of the objects' terms
 
     def __call__(self, batch: Batch) -> Loss:
         known = Supervision.of(batch, self.levels[0].network.barred, self.settings.partial)
@@ -57,8 +57,10 @@ class EvidenceLoss:
             errors = (
                 detection_error(each.heads[1], each.views, known, None) for each in maps[pyramid.surveyed :]
             )
-            terms["proposal_error"] = _OBJECTS * torch.stack([*errors]).mean()
-            terms["object_error"] = _OBJECTS * detection_error(reader.heads[1], reader.views, known, pyramid)
+            terms["proposal_error"] = self.for_objects * torch.stack([*errors]).mean()
+            terms["object_error"] = self.for_objects * detection_error(
+                reader.heads[1], reader.views, known, pyramid
+            )
         return Loss(torch.stack([*terms.values()]).sum(), terms)
 
     def _descend(self, batch: Batch, known: Supervision) -> list[Sight]:

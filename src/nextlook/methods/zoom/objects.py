@@ -16,14 +16,14 @@ from nextlook.methods.zoom.networks import Detector
 from nextlook.methods.zoom.supervision import flags_of
 from nextlook.methods.zoom.tally import penalty
 from nextlook.methods.zoom.views import windows_around
-from nextlook.portable.hunting import Hunt, Hunter, Terms
+from nextlook.portable.hunting import Hunt, Hunter, Terms, weighed_facts
 from nextlook.portable.search import sigmoid
 from nextlook.portable.surveying import SCREEN_HOP, Request, driven, edges
 from nextlook.portable.units import Array
 
 # Means and deviations of Gaussian priors, which decide where validation scenes are few.
 _PROMISE_PRIOR = np.array([(3.0, 0.5), (-1.2, 1.0)]).T
-_TRUST_PRIOR = np.array([(3.0, 0.5), (0.6, 0.3), (-1.2, 1.0)]).T
+_TRUST_PRIOR = np.array([(3.0, 0.5), (0.4, 0.3), (1.0, 0.4), (-1.2, 1.0)]).T
 _UNBOXED = 2.2  # log-odds, by which unboxed objects in training make the networks too doubtful
 _MEASURED = 256  # boxes, whose edges say what ground is plain
 _MOST_READS = 400  # of a validation scene
@@ -90,7 +90,9 @@ class ObjectWeights(nn.Module):
             objects.append(np.c_[found.facts, _hits(found.boxes, found.classes, truths)])
         if objects:
             self.promise.copy_(_regressed(np.concatenate(proposals), _PROMISE_PRIOR))
-            self.trust.copy_(_regressed(np.concatenate(objects), _TRUST_PRIOR))
+            rows = np.concatenate(objects)
+            facts = weighed_facts(rows[:, :2], self.promise.cpu().numpy())
+            self.trust.copy_(_regressed(np.c_[facts, rows[:, 2]], _TRUST_PRIOR))
 
 
 def _read(batch: Batch, requests: list[Request]) -> list[Array]:
@@ -118,5 +120,5 @@ def _regressed(rows: Array, prior: Array) -> Tensor:
         slope = (sigmoid(logits) - outcomes) @ facts + (weights - prior[0]) / prior[1] ** 2
         return (np.logaddexp(0, logits) - outcomes * logits).sum() + penalty(weights, prior), slope
 
-    bounds = [(0.1, None)] * (facts.shape[1] - 1) + [(None, None)]
+    bounds = [(0, None)] * (facts.shape[1] - 1) + [(None, None)]
     return torch.from_numpy(minimize(error, prior[0], jac=True, bounds=bounds).x)

@@ -67,6 +67,7 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     ):
         raise UsageError(f"A pyramid has no --{given[0]}. Set --glimpse, --steps, or 'levels' in --config.")
     evidence = float(np.median([min(box.height, box.width) for box in survey.boxes] or [0]))
+    evidence *= 4 / 3 if survey.several_labels else 1  # classes of many sizes need more room, as in `find`
     rules_out = bool(survey.empty_class) or (survey.classes == 2 and not survey.several_labels)
     levels = options.settings.get("levels") or _levels(survey, evidence, rules_out)
     pyramid = Pyramid.parse({"levels": levels, "patch": options.glimpse or _PATCHES[1]})
@@ -75,7 +76,8 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     if (options.steps or math.inf) < (fewest := len(pyramid.levels)):
         raise UsageError(f"`zoom` reads each of its levels in turn, so it needs --steps {fewest} or more.")
     if evidence and not options.glimpse:  # the smallest that holds the median box, with some surroundings
-        fitting = (side for side in _PATCHES if side << pyramid.levels[-1] >= 1.1 * evidence)
+        room = math.inf if survey.several_labels else 1.1 * evidence
+        fitting = (side for side in _PATCHES if side << pyramid.levels[-1] >= room)
         pyramid = Pyramid(levels=pyramid.levels, patch=next(fitting, _PATCHES[-1]))
     pyramid = pyramid.model_copy(update=_for_objects(survey))
     pixels = np.median(survey.sizes, axis=0).prod()

@@ -13,6 +13,7 @@ from torch.nn.functional import avg_pool2d, grid_sample
 from nextlook.methods.batch import Batch
 
 _MOST_IN_VIEW = 128  # marks
+_FEWEST_OF_A_CLASS = 16  # patches, to judge its symmetries by
 
 
 def signed(batch: Batch, *shape: int) -> Tensor:
@@ -167,7 +168,7 @@ def in_all_ways(windows: Tensor, side: int) -> list[Tensor]:
     return [real, real.flip(1), real.flip(2), real.transpose(1, 2), turned]
 
 
-def find_symmetries(features: Tensor, classes: Tensor, kinds: int) -> Tensor:
+def find_symmetries(features: Tensor, classes: Tensor, kinds: int, are_boxed: bool = False) -> Tensor:
     """Whether (4,) evidence of so many kinds may be mirrored upside down, sideways or diagonally, or turned.
 
     Features (5, n, features) are of patches with evidence, as they are and in those ways. A mirror is safe
@@ -176,8 +177,11 @@ def find_symmetries(features: Tensor, classes: Tensor, kinds: int) -> Tensor:
     changes = (features[1:] - features[0]) / (features.flatten(0, 1).std(dim=0) + 1e-3)
     is_peer = (classes[:, None] == classes).fill_diagonal_(False)
     agreements = (changes @ changes.mT * is_peer).sum(dim=-1)
-    told = (agreements > 0).float().mean(dim=-1)
+    told = (agreements > 0).float()
     if kinds == 1:  # a few patches may agree by luck, and need the variety most
-        return (told < 0.8 + 0.6 / len(classes) ** 0.5) & (len(classes) >= 6)
-    # Among several classes, a mirror may turn one into another, as it does a 6 into a 9.
-    return (told < 0.62) & (len(classes) >= 16 * kinds)
+        return (told.mean(dim=-1) < 0.8 + 0.6 / len(classes) ** 0.5) & (len(classes) >= 6)
+    # Among several classes, a mirror may turn one into another, as it does a 6 into a 9. Wrong leads hide that.
+    counts = classes.bincount().clamp(min=_FEWEST_OF_A_CLASS)
+    by_class = told.new_zeros(len(told), len(counts)).index_add(1, classes, told) / counts
+    is_safe = (told.mean(dim=-1) < (0.75 if are_boxed else 0.62)) & (by_class.amax(dim=-1) < 0.95)
+    return is_safe & (len(classes) >= _FEWEST_OF_A_CLASS * kinds)
