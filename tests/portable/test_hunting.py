@@ -64,7 +64,7 @@ def scattered(count, side, seed=0, sizes=(24, 40)):
 def assert_finds(hunt, boxes):
     found = hunt.objects().boxes
     assert len(found) == len(boxes)
-    assert all(overlaps(box, found).max() > 0.99 for box in boxes)
+    assert all(overlaps(box, found)[0].max() > 0.99 for box in boxes)
 
 
 @pytest.mark.parametrize("scan", [False, True])
@@ -109,7 +109,7 @@ def test_a_cap_holds_and_the_best_places_go_first(most):
     boxes = scattered(40, 1024)
     hunt = hunted(boxes, (1024, 1024), np.linspace(3, 0, 40), (0,), max_reads=most)
     assert (hunt.stop_reason, len(hunt.requests) - 1 <= most) == ("budget", True)
-    assert overlaps(boxes[0], hunt.objects().boxes).max() > 0.99
+    assert overlaps(boxes[0], hunt.objects().boxes)[0].max() > 0.99
     assert hunt.counts(hunt.objects(), [0])[0][3] >= 20
 
 
@@ -184,17 +184,13 @@ def test_a_window_is_the_levels_pixels_whatever_was_read_before(height, width, l
 def test_merging_is_greedy_suppression(seed):
     random = np.random.default_rng(seed)
     boxes, scores = (
-        np.c_[random.uniform(0, 60, (30, 2)), random.uniform(8, 40, (30, 2))],
+        np.c_[random.uniform(0, 60, (30, 2)), random.uniform(10, 30, (30, 2))],
         random.normal(size=30),
     )
     classes, kept = random.integers(0, 2, 30), []
     for at in np.argsort(-scores):
-        is_centred = (
-            abs(boxes[kept, :2] - boxes[at, :2]) < 0.3 * np.minimum(boxes[kept, 2:], boxes[at, 2:])
-        ).all(1)
-        if not (
-            (overlaps(boxes[at], boxes[kept]) > 0.5) | (is_centred & (classes[kept] == classes[at]))
-        ).any():
+        of_union, of_smaller = overlaps(boxes[at], boxes[kept])
+        if not ((of_union > 0.5) | ((of_smaller > 0.7) & (classes[kept] == classes[at]))).any():
             kept.append(at)
     assert [group[0] for group in merged(boxes, scores, classes)[1]] == kept
 

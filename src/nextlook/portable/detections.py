@@ -10,7 +10,7 @@ from nextlook.portable.units import Array
 FILL = 0.75  # the most of a window's side that an object takes up at its own level
 
 _SAME_OVERLAP = 0.5  # of the union, above which two boxes are one object
-_SAME_CENTRE = 0.3  # of the smaller side, within which two centres are one, if the class is the same
+_PART = 0.7  # of the smaller box: with so much inside one of its class, it is a part of that object
 
 
 def octaves(sides: Array, window: int) -> Array:
@@ -40,11 +40,12 @@ def corners(boxes: Array) -> tuple[Array, Array]:
     return boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2
 
 
-def overlaps(box: Array, others: Array) -> Array:
-    """The intersection over the union (n,) of a box with others (n, 4)."""
+def overlaps(box: Array, others: Array) -> tuple[Array, Array]:
+    """A box's intersections (n,) with others (n, 4): over their unions, and over the smaller of each pair."""
     (start, end), (starts, ends) = corners(box), corners(others)
     shared = (np.minimum(end, ends) - np.maximum(start, starts)).clip(min=0).prod(axis=-1)
-    return shared / (box[2:].prod() + others[:, 2:].prod(axis=-1) - shared)
+    area, areas = box[2:].prod(), others[:, 2:].prod(axis=-1)
+    return shared / (area + areas - shared), shared / np.minimum(area, areas)
 
 
 def merged(boxes: Array, scores: Array, classes: Array) -> tuple[Array, list[Array]]:
@@ -58,12 +59,11 @@ def merged(boxes: Array, scores: Array, classes: Array) -> tuple[Array, list[Arr
         if not is_free[best]:
             continue
         box = boxes[best]
-        near = by_row[slice(*np.searchsorted(rows, [box[0] - box[2], box[0] + box[2]]))]
+        near = by_row[slice(*np.searchsorted(rows, [box[0] - 2 * box[2], box[0] + 2 * box[2]]))]
         near = near[is_free[near]]
-        reach = _SAME_CENTRE * np.minimum(box[2:], boxes[near, 2:])
-        is_centred = (abs(boxes[near, :2] - box[:2]) < reach).all(axis=1) & (classes[near] == classes[best])
-        group = near[(is_centred | (overlaps(box, boxes[near]) > _SAME_OVERLAP)) & (near != best)]
-        group = np.append(best, group)
+        of_union, of_smaller = overlaps(box, boxes[near])
+        is_same = (of_union > _SAME_OVERLAP) | ((of_smaller > _PART) & (classes[near] == classes[best]))
+        group = np.append(best, near[is_same & (near != best)])
         is_free[group] = False
         weights = np.exp(scores[group] - scores[best])
         means.append(weights @ boxes[group] / weights.sum())

@@ -106,7 +106,8 @@ class EvidenceLoss:
     def _levels_for(self, batch: Batch, sides: Tensor, pyramid: Pyramid) -> Tensor:
         """(batch, views, 1): mostly the level that suits objects of those sides, or one near it."""
         count, own = sides.shape[1], pyramid.object_levels
-        sizes = octaves(sides.cpu().numpy(), pyramid.window) + 0.4 * batch.normal(count).cpu().numpy()
+        slips = batch.normal(count) * (0.3 + 0.7 * (batch.uniform(count) < 0.2))  # a scan meets any level
+        sizes = octaves(sides.cpu().numpy(), pyramid.window) + slips.cpu().numpy()
         levels = torch.from_numpy(level_for(sizes, own)).to(sides.device)
         levels = levels.where(sides[..., 0] > 0, own[0] + (batch.uniform(count) * len(own)).long())
         return levels.masked_fill(batch.uniform(count) < self.for_labels, self.levels[-1].level)[..., None]

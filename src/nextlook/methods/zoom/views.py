@@ -180,7 +180,7 @@ def find_symmetries(features: Tensor, classes: Tensor, kinds: int, are_boxed: bo
     told = (agreements > 0).float()
     if kinds == 1:  # a few patches may agree by luck, and need the variety most
         return (told.mean(dim=-1) < 0.8 + 0.6 / len(classes) ** 0.5) & (len(classes) >= 6)
-    # Among several classes, a mirror may turn one into another, as it does a 6 into a 9. Wrong leads hide that.
+    # Among several classes, a mirror may turn one into another, as a 6 into a 9. Wrong leads hide that.
     counts = classes.bincount().clamp(min=_FEWEST_OF_A_CLASS)
     by_class = told.new_zeros(len(told), len(counts)).index_add(1, classes, told) / counts
     is_safe = (told.mean(dim=-1) < (0.75 if are_boxed else 0.62)) & (by_class.amax(dim=-1) < 0.95)
