@@ -8,7 +8,9 @@ from scipy.stats import poisson
 
 from nextlook.portable.counting import Ground, poisson_quantile, still_unfound
 from nextlook.portable.detections import merged, overlaps
-from nextlook.portable.hunting import Hunt, Hunter, Terms
+from nextlook.portable.hunting import Hunt
+from nextlook.portable.prospects import Terms
+from nextlook.portable.sightings import Hunter
 from nextlook.portable.surveying import TILE, Survey, driven
 from nextlook.portable.windows import Windows
 
@@ -202,6 +204,12 @@ def test_the_quantiles_are_a_poisson_distributions(rate, share):
 
 
 def test_a_large_sample_overrules_the_maps_promise():
-    estimate, low, high = still_unfound(500, 400, Ground(10, 0.2), Ground(40, 0.8))
+    estimate, low, high = still_unfound(500, [Ground(0.01, 2e-4)] * 400, Ground(10, 0.2), Ground(40, 0.8))
     assert 1_200 < low < 1_600 < high < 2_000
     assert estimate == pytest.approx(1_600, rel=0.1)
+
+
+def test_a_find_where_the_map_promised_a_little_says_less_of_the_rest_than_one_where_it_promised_nothing():
+    sampled, unread = Ground(0.1, 1e-3), Ground(0.3, 1)
+    highs = [still_unfound(200, [Ground(promise, 2e-5)], sampled, unread)[2] for promise in (0.008, 0)]
+    assert 5 * highs[0] < 500 < highs[1]

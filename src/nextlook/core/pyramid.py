@@ -178,16 +178,24 @@ class Pyramid(Space):
             )
 
     def describe(self, steps: int) -> str:
-        top, *others = (f"1/{2**level}" if level else "full resolution" for level in self.levels)
+        top, *others = map(_in_words, self.levels)
         if not others:
             return f"whole scenes at {top}"
         patches = f"{steps - 1} patches of {self.patch}×{self.patch}"
-        return f"an overview at {top}, and {patches} at {', '.join(others)}"
+        words = f"an overview at {top}, and {patches} at {', '.join(others)}"
+        objects = ", ".join(map(_in_words, self.object_levels))
+        return words + (
+            f"; to find objects, patches of {self.window}×{self.window} at {objects}" if objects else ""
+        )
 
 
 def extents(sizes: Ints, levels: Ints | int) -> Ints:
     """The heights and widths (..., 2) of scenes at those levels."""
     return ((sizes - 1) >> levels) + 1
+
+
+def _in_words(level: int) -> str:
+    return f"1/{2**level}" if level else "full resolution"
 
 
 def _lattice(height: int, width: int, step: int) -> Ints:

@@ -13,7 +13,8 @@ from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.methods.zoom.method import Zoom
 from nextlook.model.classifier import Classifier
 from nextlook.model.finds import Finds, Look
-from nextlook.portable.hunting import Hunt, Terms
+from nextlook.portable.hunting import Hunt
+from nextlook.portable.prospects import Terms
 from nextlook.portable.reporting import Report
 from nextlook.portable.surveying import SCREEN_HOP, Request, driven
 from nextlook.portable.units import Array

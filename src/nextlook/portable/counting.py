@@ -5,6 +5,7 @@ even rate for what the maps are blind to. The random reads update a broad prior 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +26,17 @@ class Ground(NamedTuple):
     share: float  # of all cells
 
 
-def still_unfound(found: int, met: int, sampled: Ground, unread: Ground) -> tuple[float, int, int]:
-    """Their median rate, and the bounds of their number. `met` of the `found` were in the sampled cells."""
+def still_unfound(
+    found: int, met: Sequence[Ground], sampled: Ground, unread: Ground
+) -> tuple[float, int, int]:
+    """Their median rate, and the bounds of their number. `met` are the sampled cells of new finds."""
     multiples = np.exp(_MULTIPLE[0] + _MULTIPLE[1] * _DEVIATIONS)[:, None]
     blind = (found + unread.promise + 1) * np.exp(_BLIND[0] + _BLIND[1] * _DEVIATIONS)
     in_sample, left = (multiples * each.promise + blind * each.share for each in (sampled, unread))
     prior = -(_FREEDOM + 1) / 2 * np.log1p(_DEVIATIONS**2 / _FREEDOM)
-    logs = prior[:, None] + prior + met * np.log(in_sample + 1e-300) - in_sample
+    logs = prior[:, None] + prior - in_sample
+    for cell in met:
+        logs = logs + np.log(multiples * cell.promise + blind * cell.share)
     chances = np.exp(logs - logs.max()).ravel()
     chances, rates = chances / chances.sum(), left.ravel()
     order = np.argsort(rates)

@@ -23,7 +23,7 @@ class Windows:
     """A window is four *blocks*, which its neighbours share. Recent blocks are not asked for again."""
 
     def __init__(self, size: Array, levels: tuple[int, ...], side: int) -> None:
-        self._size, self.side, self.stride = size, side, side // 2
+        self.size, self.side, self.stride = size, side, side // 2
         self.shapes = {level: (-(-extent(size, level) // self.stride)).tolist() for level in levels}
         self._blocks = OrderedDict[Cell, Array]()
 
@@ -44,7 +44,7 @@ class Windows:
 
     def cells_at(self, places: Array, levels: Array) -> list[Cell]:
         """Those that hold places (n, 2) of the scene, or lie nearest."""
-        indices = places.clip(0, self._size - 1).astype(np.int64) // (self.stride << levels[:, None])
+        indices = places.clip(0, self.size - 1).astype(np.int64) // (self.stride << levels[:, None])
         return list(map(tuple, np.c_[levels, indices].tolist()))
 
     def corner(self, cell: Cell) -> Array:
@@ -79,7 +79,7 @@ class Windows:
     def _request(self, kind: str, first: Cell, end: Cell) -> Request:
         """For the blocks from `first` up to `end`, as far as they lie in the scene."""
         start = self.corner(first).clip(min=0)
-        sides = np.minimum(self.corner(end), extent(self._size, first[0])) - start
+        sides = np.minimum(self.corner(end), extent(self.size, first[0])) - start
         return Request(kind, first[0], *start.tolist(), *sides.tolist())
 
     def _keep(self, first: Cell, end: Cell, request: Request, picture: Array) -> None:

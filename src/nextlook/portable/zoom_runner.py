@@ -16,9 +16,11 @@ import numpy as np
 
 from nextlook.portable.descending import Descending
 from nextlook.portable.exported import reader_of
-from nextlook.portable.hunting import Hunt, Hunter, Terms
+from nextlook.portable.hunting import Hunt
+from nextlook.portable.prospects import Terms
 from nextlook.portable.reporting import Report
 from nextlook.portable.search import Search, Tally
+from nextlook.portable.sightings import Hunter
 from nextlook.portable.surveying import Request, driven
 from nextlook.portable.units import Array
 

@@ -17,8 +17,8 @@ from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import in_tiles
 from nextlook.methods.zoom.objects import ObjectWeights
 from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for
-from nextlook.portable.hunting import Hunter
 from nextlook.portable.search import Search, Seen
+from nextlook.portable.sightings import Hunter
 from nextlook.portable.units import Array
 from nextlook.sensors.pyramid import PyramidSensor
 

@@ -16,8 +16,10 @@ from nextlook.methods.zoom.networks import Detector
 from nextlook.methods.zoom.supervision import flags_of
 from nextlook.methods.zoom.tally import penalty
 from nextlook.methods.zoom.views import windows_around
-from nextlook.portable.hunting import Hunt, Hunter, Terms, weighed_facts
+from nextlook.portable.hunting import Hunt
+from nextlook.portable.prospects import Terms
 from nextlook.portable.search import sigmoid
+from nextlook.portable.sightings import Hunter, weighed_facts
 from nextlook.portable.surveying import SCREEN_HOP, Request, driven, edges
 from nextlook.portable.units import Array
 
