@@ -121,6 +121,11 @@ def test_a_damaged_tile_is_named_and_the_rest_is_searched(finder, tmp_path):
     )
     ((place, _),) = finds.unread
     assert overlap(place, Box(256, 512, 128, 128)) == 128**2 > place.height * place.width / 4
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        for offset in tiff.pages[0].dataoffsets:
+            file.seek(offset)
+            file.write(bytes(20))
+    assert finder.find(path).error
     clear = [(box, name) for box, name in BOXES if not overlap(box, place)]
     assert detection_of([Matched.of(finds, clear)]).recall > 0.8
 
@@ -142,6 +147,14 @@ def test_a_scene_at_another_pixel_size_is_searched_at_the_models_and_told_in_its
 def test_a_blank_frame_is_held_and_gets_no_count(finder):
     finds = finder.find(np.zeros_like(SCENE))
     assert ("blank" in finds.held, finds.counts, finds.objects) == (True, {}, [])
+
+
+def test_a_mosaic_that_is_mostly_black_is_searched_where_it_is_not(finder):
+    scene = np.zeros((6_000, 4_500, 3), np.uint8)
+    scene[3_072 : 3_072 + 768, 1_024 : 1_024 + 768] = SCENE
+    finds = finder.find(scene, max_reads=30)
+    assert (finds.held, finds.pixels_read < 0.02, finds.megapixels < 1) == (None, True, True)
+    assert all(overlap(each.box, Box(3_072, 1_024, 768, 768)) for each in finds.objects)
 
 
 def test_the_export_finds_and_labels_as_the_library_does(finder, tmp_path):

@@ -23,6 +23,7 @@ from nextlook.scenes.views import reach_of, rescaled, scaled_size
 
 _EXPECTED_SIDE = 512  # the most squares of `Finds.expected`
 _PIECES = 8  # along each side, into which a read that fails is cut
+_KINDS: dict[str, Literal["overview", "search", "random"]] = {"search": "search", "random": "random"}
 
 
 def findable(classifier: Classifier) -> list[str]:
@@ -77,7 +78,10 @@ class Finder:
         driven(quest.hunt.run(), read)
         fetched = scene.fetched[1] - before[1] if scene.fetched and before else 0
         own = {"georeference": scene.georeference, "remarks": sorted(scene.notes), "bytes_fetched": fetched}
-        return quest.finds().model_copy(update=own)
+        finds = quest.finds()
+        if finds.unread and not quest.has_read:
+            raise UnreadableImageError(finds.unread[0][1])
+        return finds.model_copy(update=own)
 
     def exported(self) -> dict[str, Any]:
         """What a runner needs beside the networks."""
@@ -109,7 +113,7 @@ class Quest:
         terms = Terms(
             seed, scan, max_reads, options.min_gain, costs.read, costs.travel / self.factor, forbidden
         )
-        self.hunt = Hunt(hunter, self._read_size, terms)
+        self.hunt, self.has_read = Hunt(hunter, self._read_size, terms), False
         self._report = Report(self.hunt, size, finder.classifier.inspector)
 
     def box_of(self, request: Request) -> Box:
@@ -131,6 +135,7 @@ class Quest:
         units = self._finder.classifier.config.preprocessing
         values = units.conform(pixels.astype(np.float32), dtype)
         values = (values - np.array(units.mean, np.float32)) / np.array(units.deviation, np.float32)
+        self.has_read = True
         self._report.inspect(request, values, dtype.name, pixels.shape[2])
         return values
 
@@ -149,9 +154,6 @@ class Quest:
         ]
         where = {"reads": reads, "expected": squares.tolist(), "expected_cell": side / self.factor}
         return Finds(**values, **where, size=self.size, seed=self._seed)
-
-
-_KINDS: dict[str, Literal["overview", "search", "random"]] = {"search": "search", "random": "random"}
 
 
 def _check(options: EpisodeOptions, scan: bool, max_reads: int | None) -> None:

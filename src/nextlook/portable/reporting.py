@@ -1,14 +1,16 @@
 """What a finished `Hunt` tells its user, in the pixels of their own scene."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nextlook.portable.detections import corners
-from nextlook.portable.held import SUMS, Inspector
+from nextlook.portable.held import Inspector
 from nextlook.portable.hunting import Hunt
 from nextlook.portable.search import sigmoid
+from nextlook.portable.sightings import Objects
 from nextlook.portable.surveying import Request
 from nextlook.portable.true_counts import true_count
 from nextlook.portable.units import Array
@@ -22,8 +24,7 @@ class Report:
 
     def __init__(self, hunt: Hunt, size: Sequence[int], inspector: Inspector | None) -> None:
         self._hunt, self._size, self._inspector = hunt, np.array(size), inspector
-        self._tallies: dict[str, list[list[float]]] = {"overview": [], "screen": []}
-        self._form = "", 0
+        self._reasons = {"overview": Counter[str | None](), "screen": Counter[str | None]()}
         self._unread: list[tuple[list[int], str]] = []
 
     def box_of(self, request: Request) -> list[int]:
@@ -35,9 +36,9 @@ class Report:
 
     def inspect(self, request: Request, pixels: Array, pixel_type: str, channels: int) -> None:
         """Normalised pixels, and the form that they came in. Overviews decide whether a scene is held."""
-        if self._inspector and request.kind in self._tallies:
-            self._tallies[request.kind] += self._inspector.tally(self._hunt.concealed(request, pixels)[None])
-            self._form = pixel_type, channels
+        if self._inspector and request.kind in self._reasons:
+            (tally,) = self._inspector.tally(self._hunt.concealed(request, pixels)[None])
+            self._reasons[request.kind][self._inspector.why_held(tally, 1, pixel_type, channels)] += 1
 
     def fail(self, request: Request, cause: str) -> None:
         """Places that touch are reported as one. Where a screen fails, the overview is read all the same."""
@@ -56,41 +57,45 @@ class Report:
         self, names: Sequence[str], findable: Sequence[str], miscounts: Mapping[str, Any]
     ) -> dict[str, Any]:
         """As the fields of `nextlook.Finds`. `names` are all the model's classes."""
-        hunt, objects, held = self._hunt, self._hunt.objects(), self._held()
-        area, scale = float(hunt.size.prod()), self._size / hunt.size
-        starts, ends = (np.rint(each * scale).astype(np.int64) for each in corners(objects.boxes))
-        starts = starts.clip(0, self._size - 1)
-        boxes = np.c_[starts, (np.minimum(ends, self._size) - starts).clip(min=1)].tolist()
-        rows = zip(
-            objects.classes.tolist(), objects.logits.tolist(), boxes, objects.pixels.tolist(), strict=True
-        )
-        found: dict[str, list[dict[str, Any]]] = {"objects": [], "doubtful": []}
-        for index, logit, box, pixels in () if held else rows:
-            if logit > _LEAST_DOUBTFUL and names[index] in findable:
-                sides = dict(zip(("top", "left", "height", "width"), box, strict=True))
-                facts = {"label": names[index], "probability": float(sigmoid(np.array(logit))), **sides}
-                found["objects" if logit > 0 else "doubtful"].append(facts | {"pixels_read": pixels / area})
-        counts = {}
-        for name, count in (
-            () if held else zip(findable, hunt.counts(objects, list(map(names.index, findable))), strict=True)
-        ):
-            true = (
-                true_count(miscounts[name], *count[1:], hunt.busy_pixels / 1e6) if name in miscounts else ()
-            )
-            counts[name] = dict(zip(_COUNTS, (*count, *true), strict=False))
-        return found | {
+        hunt, held = self._hunt, self._held()
+        values = {
             "held": held,
-            "counts": counts,
-            "pixels_read": hunt.pixels / area,
+            "objects": [],
+            "doubtful": [],
+            "counts": {},
+            "pixels_read": hunt.pixels / float(hunt.size.prod()),
             "megapixels": hunt.busy_pixels / 1e6,
             "cost": hunt.cost,
             "stop_reason": hunt.stop_reason,
             "unread": list(self._unread),
         }
+        if held:
+            return values
+        objects, counts = hunt.objects(), {}
+        for name, count in zip(findable, hunt.counts(objects, [*map(names.index, findable)]), strict=True):
+            true = (
+                true_count(miscounts[name], *count[1:], hunt.busy_pixels / 1e6) if name in miscounts else ()
+            )
+            counts[name] = dict(zip(_COUNTS, (*count, *true), strict=False))
+        found = [each for each in self._found(objects, names) if each["label"] in findable]
+        counted = sum(each["found"] for each in counts.values())
+        return values | {"objects": found[:counted], "doubtful": found[counted:], "counts": counts}
+
+    def _found(self, objects: Objects, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+        starts, ends = np.rint(np.array(corners(objects.boxes)) * self._size / self._hunt.size).astype(
+            np.int64
+        )
+        starts = starts.clip(0, self._size - 1)
+        boxes = np.c_[starts, (np.minimum(ends, self._size) - starts).clip(min=1)].tolist()
+        for at in np.flatnonzero(objects.logits > _LEAST_DOUBTFUL):
+            yield {
+                "label": names[objects.classes[at]],
+                "probability": float(sigmoid(objects.logits[at])),
+                **dict(zip(("top", "left", "height", "width"), boxes[at], strict=True)),
+                "pixels_read": float(objects.pixels[at] / self._hunt.size.prod()),
+            }
 
     def _held(self) -> str | None:
-        tallies = np.array(self._tallies["overview"] or self._tallies["screen"])
-        if not (self._inspector and len(tallies)):
-            return None
-        tally = [*tallies[:, :SUMS].sum(axis=0), *tallies[:, SUMS:].max(axis=0)]
-        return self._inspector.why_held(tally, 1, *self._form)
+        """A mosaic may have blank or dark parts, so it is held only if every part would be."""
+        reasons = self._reasons["overview"] or self._reasons["screen"]
+        return None if None in reasons or not reasons else reasons.most_common(1)[0][0]

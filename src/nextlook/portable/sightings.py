@@ -76,7 +76,7 @@ class Sightings:
         return Objects(boxes, classes[best], logits[best], facts[best], pixels, promises)
 
     def add(self, cell: Cell, outputs: Array, pixels: int, promise: float) -> Iterator[tuple[Cell, float]]:
-        """Keep the objects that a cell answers for, and give what those in its window promise of other cells."""
+        """Keep the objects that a cell answers for. Give what those in its window promise of other cells."""
         if outputs[..., :-4].max() <= _FAINTEST_REPORT:
             return
         windows = self._windows
