@@ -14,7 +14,7 @@ from nextlook.analysis.detection import Matched, detection_of
 from nextlook.core.boxes import overlap
 from nextlook.scenes.resample import block_means
 
-from toys import SAVED, train_tiny
+from toys import SAVED, spot_scenes, train_tiny, write_scenes
 
 pytestmark = [pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning"), pytest.mark.slow]
 
@@ -78,7 +78,8 @@ def test_a_forbidden_region_changes_nothing_and_makes_the_count_partial(finder):
     finds = finder.find(SCENE, forbidden=[region])
     assert finder.find(changed, forbidden=[region]) == finds
     assert not any(overlap(look.box, region) for look in finds.reads[1:])
-    assert finds.unread == [(region, "forbidden")]
+    ((place, cause),) = finds.unread
+    assert (overlap(place, region), cause) == (region.height * region.width, "forbidden")
 
 
 @pytest.mark.parametrize("is_shrunk", [False, True])
@@ -170,6 +171,8 @@ def test_the_export_finds_and_labels_as_the_library_does(finder, tmp_path):
     assert [each["high"] for each in exported["counts"].values()] == [
         each.high for each in finds.counts.values()
     ]
+    gapped = np.where(np.arange(768)[:, None, None] < 256, np.nan, SCENE / 255)
+    assert len(runner.find(gapped)["objects"]) == len(finder.find(gapped).objects)
     assert runner.look(SCENE[:192, :192])["labels"] == finder.predict(SCENE[:192, :192]).labels
 
 
@@ -181,6 +184,22 @@ def test_a_model_that_cannot_find_says_what_would_let_it(folder, cause):
     with pytest.raises(UsageError, match=f"{cause}.*--boxes"):
         (model := nextlook.load(SAVED / folder)).find(SCENE)
     assert model.findable == []
+
+
+def test_boxes_let_a_model_from_labels_find(tmp_path):
+    scenes, boxes = write_scenes(tmp_path, *spot_scenes(12))
+    train_tiny(scenes, method="zoom", epochs=1, out=tmp_path / "first")
+    again = nextlook.train(scenes, start_from=tmp_path / "first", boxes=boxes, epochs=1, progress=False)
+    assert again.findable == ["across", "down"]
+    assert again.find(spot_scenes(1)[0][0]).counts.keys() == {"across", "down"}
+
+
+def test_several_labels_teach_zoom_without_any_box():
+    scenes = [ground(128, number % 3, number) for number in range(24)]
+    labels = [";".join(sorted({name for _, name in boxes})) for _, boxes in scenes]
+    model = train_tiny((np.array([scene for scene, _ in scenes]), labels), method="zoom", epochs=1)
+    trace = model.look(scenes[0][0], stop_early=False)
+    assert (model.classes, trace.probabilities.shape, model.findable) == (["blue", "red"], (4, 2), [])
 
 
 @pytest.mark.parametrize("terms", [{"max_reads": 0}, {"max_reads": 2.5}, {"scan": True, "max_reads": 3}])

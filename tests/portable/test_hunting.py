@@ -42,14 +42,16 @@ def network(boxes, classes, logits, cell):
     return lambda reads: np.stack(list(map(outputs, reads)))
 
 
-def hunted(boxes, size, promised=None, levels=(0, 1, 2, 3), **terms):
+def hunted(boxes, size, promised=None, levels=(0, 1, 2, 3), window=64, **terms):
     classes, sure = np.arange(len(boxes)) % 2, np.full(len(boxes), 4.0)
     networks = (
         network(boxes, classes, sure if promised is None else promised, 4),
-        network(boxes, classes, sure, 8),
+        network(boxes, classes, sure, window // 8),
     )
     hunt = Hunt(
-        Hunter(2, levels, 64, 0, np.array([2, 0]), np.array([1, 0, 0, 0]), *networks), size, Terms(**terms)
+        Hunter(2, levels, window, 0, np.array([2, 0]), np.array([1, 0, 0, 0]), *networks),
+        size,
+        Terms(**terms),
     )
     hunt.asked = []
     driven(hunt.run(), lambda requests: hunt.asked.extend(requests) or places(requests))
@@ -104,6 +106,11 @@ def test_the_reads_grow_with_the_objects_and_not_with_the_ground():
 def test_an_object_that_the_map_misses_is_found_from_its_neighbours_window():
     boxes = np.array([(112, 112, 24, 24), (112, 138, 24, 24), (400, 400, 24, 24.0)])
     assert_finds(hunted(boxes, (512, 512), np.array([4, -9, -9]), (0,)), boxes[:2])
+
+
+def test_a_crowd_too_fine_for_the_map_is_followed_from_one_proposal():
+    boxes = np.array([(40 + 22 * row, 50 + 22 * column, 10, 10) for row, column in np.ndindex(6, 6)], float)
+    assert_finds(hunted(boxes, (256, 256), np.where(np.arange(36), -9, 4), (0,), window=32), boxes)
 
 
 @pytest.mark.parametrize("most", [1, 7, 20])

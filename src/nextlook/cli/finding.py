@@ -38,7 +38,8 @@ def find(
     scan: Annotated[bool, Option("--scan", help="Read everything, with the same reader.")] = False,
     max_reads: Annotated[int | None, Option(help="At most this many patches of a scene.")] = None,
     min_gain: Annotated[
-        float | None, Option(help="Read only where so many objects are expected per cost. [default: 0.01]")
+        float | None,
+        Option(help="Read only where so many objects are expected per --read-cost. [default: 0.01 a read]"),
     ] = None,
     seed: Annotated[int | None, Option(help="Fixes the random reads. [default: 0]")] = None,
     geojson: Annotated[Path | None, _each_scene("its objects, as QGIS and QuPath open them")] = None,

@@ -63,7 +63,8 @@ class Pyramid(Space):
     @property
     def surveyed(self) -> int:
         """The depth at which `find` reads the whole scene: the coarsest at which objects still show."""
-        return next(depth for depth, level in enumerate(self.levels) if level <= self.levels[-1] + 3)
+        finest, maps = min(self.levels[-1], *self.object_levels, self.levels[0]), self.levels[:-1]
+        return next((depth for depth, level in enumerate(maps) if level <= finest + 3), len(maps) - 1)
 
     def overview_shape(self, sizes: Ints) -> tuple[int, int]:
         """That of the largest among scenes of sizes (..., 2)."""

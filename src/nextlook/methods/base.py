@@ -239,6 +239,11 @@ class Method(Agent, ABC):
         return options.grid(survey), options.steps or GRID_STEPS
 
     @classmethod
+    def layout_after(cls, space: Space, survey: Survey) -> Space:
+        """The space of a model that goes on from one in `space`, with scenes like these."""
+        return space
+
+    @classmethod
     def with_backbone(cls, sensor: Sensor, config: BackboneConfig, backbone: Backbone | None) -> Sensor:
         """With a frozen network behind it, so that its glimpses are features."""
         return BackboneSensor(sensor, config, backbone)

@@ -103,7 +103,7 @@ class Quest:
         max_reads: int | None,
     ) -> None:
         _check(options, scan, max_reads)
-        self._finder, self.size, self._seed, self._forbidden = finder, size, seed, options.forbidden
+        self._finder, self.size, self._seed = finder, size, seed
         self.factor = finder.classifier.magnified(size, pixel_size or options.pixel_size)[0]
         self._read_size, hunter = scaled_size(size, self.factor), finder.method.hunter
         coarsest = max(hunter.overview_level + SCREEN_HOP, *hunter.levels)
@@ -114,7 +114,9 @@ class Quest:
             seed, scan, max_reads, options.min_gain, costs.read, costs.travel / self.factor, forbidden
         )
         self.hunt, self.has_read = Hunt(hunter, self._read_size, terms), False
-        self._report = Report(self.hunt, size, finder.classifier.inspector)
+        self._report = Report(
+            self.hunt, size, finder.classifier.inspector, finder.method.sensor.space.levels[0]
+        )
 
     def box_of(self, request: Request) -> Box:
         """In the user's pixels."""
@@ -147,7 +149,6 @@ class Quest:
         hunt, names = self.hunt, self._finder.classifier.classes
         values = self._report.values(names, self._finder.classes, self._finder.classifier.config.miscounts)
         values["unread"] = [(Box(*box), cause) for box, cause in values["unread"]]
-        values["unread"] += [(box, "forbidden") for box in self._forbidden]
         squares, side = hunt.expected(_EXPECTED_SIDE)
         reads = [
             Look(_KINDS.get(each.kind, "overview"), each.level, self.box_of(each)) for each in hunt.requests

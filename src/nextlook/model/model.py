@@ -176,7 +176,7 @@ class Model:
             scan: Read every pixel, with the same reader.
             seed: Fixes the random reads.
             max_reads: The most patches to read, beside the overview. By default, as many as it takes.
-            min_gain: Read only where so many objects are expected per cost. By default, 0.01 a read.
+            min_gain: Read only where so many objects are expected per `read_cost`. By default, 0.01 a read.
             options: Of these, the costs, `forbidden` and `pixel_size` apply too.
             progress: Called now and then, with a few words and the fraction done.
         """

@@ -9,7 +9,7 @@ from nextlook.portable.exported import Exported
 from nextlook.portable.familiarity import appearance
 from nextlook.portable.promises import flag_chances
 from nextlook.portable.search import Search, log_softmax
-from nextlook.portable.units import Array
+from nextlook.portable.units import Array, conformed
 
 
 class Descending(Exported):
@@ -70,15 +70,23 @@ class Descending(Exported):
         pixels[top:bottom, left:right] = self.at_level(crop, box[2:], tuple(end - start), level)
         return box, crop, pixels
 
-    def at_level(self, crop: Array, sides: tuple[int, ...], shape: tuple[int, ...], level: int) -> Array:
+    def at_level(
+        self, crop: Array, sides: tuple[int, ...], shape: tuple[int, ...], level: int, has_gaps: bool = False
+    ) -> Array:
         """A box of those sides, normalised and at its level's shape, from either its own pixels or those."""
         if crop.shape[:2] not in (sides, shape):
             raise ValueError(
                 f"A box of {sides} pixels at level {level} was read as an array of shape {crop.shape}."
             )
         values = crop.astype(np.float32)
+        if has_gaps and self.model.nodata is not None:
+            values[(values == self.model.nodata).all(axis=-1)] = np.nan
         if crop.shape[:2] != shape:
             rows, columns = (np.arange(0, side, 1 << level) for side in sides)
             areas = np.outer(np.diff(rows, append=sides[0]), np.diff(columns, append=sides[1]))
             values = np.add.reduceat(np.add.reduceat(values, rows), columns, axis=1) / areas[..., None]
+        if has_gaps:  # where the model sees the mean
+            return np.nan_to_num(
+                self.normalised(conformed(values.astype(np.float32), crop.dtype, self.model))
+            )
         return self.normalised(self.in_training_units(values, crop.dtype)).astype(np.float32)

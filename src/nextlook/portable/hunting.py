@@ -20,6 +20,7 @@ from nextlook.portable.windows import Cell, Windows
 _BATCH = 32  # cells
 _RANDOM_SHARE, _FEWEST_RANDOM = 0.1, 4  # of the search's reads, and in number
 _CAPPED_SHARE = 0.25  # of a cap that ends the search, after which the count rests more on them
+_FLAT = 1e-6  # a scan skips only ground with no edge at all
 _RENAMED = 0.005  # of the finds: those that a scan would merge, or give another class
 
 
@@ -28,7 +29,8 @@ class Hunt:
 
     def __init__(self, hunter: Hunter, size: Sequence[int], terms: Terms) -> None:
         self._hunter, self.size, self._terms = hunter, np.array(size), terms
-        self._survey = Survey(self.size, hunter.overview_level, hunter.plain, hunter.map)
+        plain = min(hunter.plain, _FLAT) if terms.scan else hunter.plain
+        self._survey = Survey(self.size, hunter.overview_level, plain, hunter.map, hunter.is_crowded)
         self._windows = Windows(self.size, hunter.levels, hunter.window)
         self._prospects = Prospects(self._windows, terms, TILE << hunter.overview_level)
         self.proposals = self._survey.proposals
@@ -53,6 +55,16 @@ class Hunt:
         """Those of the scene whose overview was read, which leaves out plain ground."""
         overviews = (each for each in self.requests if each.kind == "overview")
         return sum(each.height * each.width << 2 * each.level for each in overviews)
+
+    @property
+    def shunned(self) -> Array:
+        """The forbidden boxes (n, 4), with the ground around them whose windows would touch them."""
+        reach, (corners, sides) = (
+            3 * self._windows.side // 4 << self._hunter.levels[-1],
+            np.hsplit(self._prospects.forbidden, 2),
+        )
+        starts, ends = (corners - reach).clip(0, self.size), (corners + sides + reach).clip(0, self.size)
+        return np.c_[starts, ends - starts][(ends > starts).all(axis=1)]
 
     def run(self) -> Reading:
         reading = self._run()
@@ -137,8 +149,7 @@ class Hunt:
     def _search(self, most: int | None) -> Reading:
         """Until no cell promises enough, or so many have been read in all."""
         while cells := self._prospects.best(_BATCH if most is None else min(_BATCH, most - self._cells_read)):
-            if cells := self._prospects.toured(cells, self._place, self._terms.min_gain or 0):
-                yield from self._look(cells, "search")
+            yield from self._look(self._prospects.toured(cells, self._place), "search")
 
     def _sample_rest(self, count: int) -> Reading:
         cells = self._prospects.drawn(count)

@@ -19,7 +19,7 @@ class Terms(NamedTuple):
     seed: int = 0
     scan: bool = False
     max_reads: int | None = None  # of cells
-    min_gain: float | None = None  # objects per cost, in place of `LEAST_PROMISE`
+    min_gain: float | None = None  # objects per `read_cost`, in place of `LEAST_PROMISE`
     read_cost: float = 1.0
     travel_cost: float = 0.0
     forbidden: Sequence[Sequence[int]] = ()  # each a top, a left, a height and a width
@@ -71,15 +71,14 @@ class Prospects:
         numbers = random.integers(len(self._windows), size=count - len(drawn)).tolist()
         return sorted(filter(self.allows, drawn.union(map(self._windows.numbered, numbers)) - self.spent))
 
-    def toured(self, cells: list[Cell], place: Array, least: float = 0) -> list[Cell]:
-        """From a place, in the order of their promise per cost, as long as that is at least `least`."""
+    def toured(self, cells: list[Cell], place: Array) -> list[Cell]:
+        """From a place, in the order of their promise per cost."""
         terms, tour = self._terms, list[Cell]()
         centres = np.array(list(map(self._windows.centre, cells)))
         promises = np.array([self.promises.get(cell, LEAST_PROMISE) for cell in cells])
         for _ in cells:
             worth = promises / (terms.read_cost + terms.travel_cost * np.hypot(*(centres - place).T))
-            if worth[best := int(worth.argmax())] < least:
-                break
+            best = int(worth.argmax())
             place, promises[best] = centres[best], -np.inf
             tour.append(cells[best])
         return tour

@@ -22,7 +22,11 @@ _LEAST_DOUBTFUL = -5.0  # log-odds
 class Report:
     """The hunt may be in a rescaled copy of the scene, whose own height and width are `size`."""
 
-    def __init__(self, hunt: Hunt, size: Sequence[int], inspector: Inspector | None) -> None:
+    def __init__(
+        self, hunt: Hunt, size: Sequence[int], inspector: Inspector | None, judged_level: int
+    ) -> None:
+        """The inspector's limits are those of overviews at `judged_level`."""
+        self._judged_level = judged_level
         self._hunt, self._size, self._inspector = hunt, np.array(size), inspector
         self._reasons = {"overview": Counter[str | None](), "screen": Counter[str | None]()}
         self._unread: list[tuple[list[int], str]] = []
@@ -37,7 +41,10 @@ class Report:
     def inspect(self, request: Request, pixels: Array, pixel_type: str, channels: int) -> None:
         """Normalised pixels, and the form that they came in. Overviews decide whether a scene is held."""
         if self._inspector and request.kind in self._reasons:
-            (tally,) = self._inspector.tally(self._hunt.concealed(request, pixels)[None])
+            pixels = self._hunt.concealed(request, pixels)
+            for _ in range(request.level, self._judged_level):
+                pixels = _halved(pixels)
+            (tally,) = self._inspector.tally(pixels[None])
             self._reasons[request.kind][self._inspector.why_held(tally, 1, pixel_type, channels)] += 1
 
     def fail(self, request: Request, cause: str) -> None:
@@ -67,7 +74,10 @@ class Report:
             "megapixels": hunt.busy_pixels / 1e6,
             "cost": hunt.cost,
             "stop_reason": hunt.stop_reason,
-            "unread": list(self._unread),
+            "unread": [
+                *self._unread,
+                *((self.box_of(Request("", 0, *box)), "forbidden") for box in hunt.shunned),
+            ],
         }
         if held:
             return values
@@ -99,3 +109,8 @@ class Report:
         """A mosaic may have blank or dark parts, so it is held only if every part would be."""
         reasons = self._reasons["overview"] or self._reasons["screen"]
         return None if None in reasons or not reasons else reasons.most_common(1)[0][0]
+
+
+def _halved(pixels: Array) -> Array:
+    even = np.pad(pixels, [(0, len(pixels) % 2), (0, pixels.shape[1] % 2), (0, 0)], mode="edge")
+    return (even[::2, ::2] + even[1::2, ::2] + even[::2, 1::2] + even[1::2, 1::2]) / 4

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,11 @@ class Hunter:
     trust: Array  # (4,): an object's are linear in its `weighed_facts`
     map: Callable[[Array], Array]  # from (n, height, width, channels) to (n, rows, columns, classes + 4)
     reader: Callable[[Array], Array]  # the same, for windows
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether several cells fit between two peaks of the map, which cannot then stand for them all."""
+        return self.window << self.levels[0] < 4 * MAP_CELL << self.overview_level
 
     def chances(self, proposals: Array) -> Array:
         """That each of `Survey.proposals` is an object."""
@@ -93,6 +98,11 @@ class Sightings:
             if cell in witnesses:
                 self._reports.append(np.array([[*box, classes[best], logit, *facts[0], pixels, promise]]))
                 yield from ((other, _SECOND_LOOK * chance * (1 - chance)) for other in witnesses)
+                if logit > 0 and self._hunter.is_crowded:
+                    around = box[:2] + np.array([*product((-1, 0, 1), repeat=2)]) * (
+                        windows.stride << cell[0]
+                    )
+                    yield from zip(windows.cells_at(around, np.full(9, cell[0])), repeat(LEAST_PROMISE))
             else:
                 yield self.owners(box[None])[0], chance
 

@@ -56,7 +56,15 @@ def edges(pixels: Array) -> Array:
 class Survey:
     """Ground with no edge as strong as `plain` is left out, since every object in training had one."""
 
-    def __init__(self, size: Array, level: int, plain: float, network: Callable[[Array], Array]) -> None:
+    def __init__(
+        self,
+        size: Array,
+        level: int,
+        plain: float,
+        network: Callable[[Array], Array],
+        is_crowded: bool = False,
+    ) -> None:
+        self._is_crowded = is_crowded  # so a small thing beside a peak is proposed too
         self._size, self._level, self._plain, self._network = size, level, plain, network
         self._found: list[Array] = []
         self.done = 0.0  # the fraction
@@ -90,6 +98,7 @@ class Survey:
         best, (rows, columns) = logits.max(axis=-1), logits.shape[:2]
         around = np.pad(best, 1, constant_values=-np.inf)
         is_peak = best >= np.max([around[y : y + rows, x : x + columns] for y, x in np.ndindex(3, 3)], axis=0)
+        is_peak |= self._is_crowded & (boxes[..., 2:].max(axis=-1) < MAP_CELL << self._level)
         own = tuple(map(slice, (first - corner) // MAP_CELL, -((corner - last) // MAP_CELL)))
         is_kept = (is_peak & (best > FAINTEST_PROPOSAL))[own]
         found = np.c_[boxes[own][is_kept], best[own][is_kept], logits[own][is_kept].argmax(axis=-1)]

@@ -44,11 +44,11 @@ class Runner(Descending):
         if not (finding := self.model.finding):
             raise ValueError("This model cannot find objects, since it was trained without boxes.")
         hunt = Hunt(self._hunter(finding), (height, width), Terms(**terms))
-        report = Report(hunt, (height, width), self.inspector)
+        report = Report(hunt, (height, width), self.inspector, self.model.levels[0])
 
         def picture(request: Request) -> Array:
             crop = np.atleast_3d(read(*(box := report.box_of(request)), request.level))
-            pixels = self.at_level(crop, tuple(box[2:]), request[4:], request.level)
+            pixels = self.at_level(crop, tuple(box[2:]), request[4:], request.level, has_gaps=True)
             report.inspect(request, pixels, crop.dtype.name, crop.shape[2])
             return pixels
 

@@ -109,7 +109,8 @@ def take_weights(
 ) -> None:
     """New classes come last, so an axis of classes keeps the old ones. Any other that grows starts afresh."""
     assert origin.config is not None
-    as_it_was = config.model_copy(update={"classes": origin.config.classes}).build(own, backbone=backbone)
+    earlier = {"classes": origin.config.classes, "geometry": origin.config.geometry}
+    as_it_was = config.model_copy(update=earlier).build(own, backbone=backbone)
     try:
         as_it_was.load_state_dict(origin.weights)
     except RuntimeError:

@@ -171,7 +171,7 @@ def _outlined(given: Splits, catalog: Catalog, request: Request, several: bool, 
 def _layout(request: Request, survey: Survey) -> tuple[Space, int]:
     """An earlier model keeps its own, since even renaming a file can change the sample of sizes."""
     if earlier := request.origin.config:
-        return earlier.parsed_for(request.method)[0], earlier.stop.steps
+        return request.method.layout_after(earlier.parsed_for(request.method)[0], survey), earlier.stop.steps
     return request.method.layout(request.layout, survey)
 
 

@@ -16,7 +16,7 @@ from nextlook.methods.zoom.learner import EvidenceLearner, EvidenceObserver
 from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import in_tiles
 from nextlook.methods.zoom.objects import ObjectWeights
-from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for
+from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for, with_objects
 from nextlook.portable.search import Search, Seen
 from nextlook.portable.sightings import Hunter
 from nextlook.portable.units import Array
@@ -88,6 +88,10 @@ class Zoom(EvidenceLearner):
     @classmethod
     def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
         return pyramid_for(options, survey)
+
+    @classmethod
+    def layout_after(cls, space: Space, survey: Survey) -> Space:
+        return with_objects(Pyramid.model_validate(space), survey)
 
     @classmethod
     def levels_read(cls, space: Space) -> tuple[int, ...]:

@@ -28,6 +28,7 @@ _PROMISE_PRIOR = np.array([(3.0, 0.5), (-1.2, 1.0)]).T
 _TRUST_PRIOR = np.array([(3.0, 0.5), (0.4, 0.3), (1.0, 0.4), (-1.2, 1.0)]).T
 _UNBOXED = 2.2  # log-odds, by which unboxed objects in training make the networks too doubtful
 _MEASURED = 256  # boxes, whose edges say what ground is plain
+_NEAR_ENOUGH = 8  # pixels from an object's centre, within which a proposal leads to it
 _MOST_READS = 400  # of a validation scene
 
 
@@ -68,7 +69,9 @@ class ObjectWeights(nn.Module):
             corner, sides = boxes[index, :4].split(2)
             centre, side = (corner + sides / 2)[None, None], min(64, 2 + int(sides.max() / 2**level))
             pixels = windows_around(lessons.batch([int(scenes[index])]), centre, level, side)[0]
-            strengths.append(edges(pixels[0, 0].cpu().numpy()).max())
+            # The edges around a thing that is smaller than a pixel are mostly its surroundings'.
+            share = min(1, float(sides.prod() / 4**level))
+            strengths.append(share * edges(pixels[0, 0].cpu().numpy()).max())
         self.plain.fill_(np.quantile(strengths or [0], 0.02) / 2)
         self.boxes += boxes[:, 4].long().bincount(minlength=len(self.boxes))
 
@@ -80,11 +83,13 @@ class ObjectWeights(nn.Module):
     def fit(self, hunter: Hunter, validation: Lessons, batches: Iterable[Batch]) -> None:
         """By logistic regression, on scenes whose objects are all boxed."""
         proposals, objects, hunter = [], [], replace(hunter, plain=0)
-        for batch in batches:
-            index = int(batch.indices[0])
-            truths = validation.boxes.get(index, torch.zeros(0, 5)).numpy()
-            if not len(truths) and self.boxes[flags_of(batch.labels, len(self.boxes))[0]].any():
-                continue  # it has only a label
+        holds_any = (flags_of(validation.labels, len(self.boxes)) & (self.boxes.cpu() > 0)).any(dim=1)
+        # Scenes with only a label are left out, and so as great a share of the empty ones must be.
+        share, empties = len(validation.boxes) / max(int(holds_any.sum()), len(validation.boxes), 1), 0.0
+        for batch in batches if share else ():
+            truths = validation.boxes.get(index := int(batch.indices[0]), torch.zeros(0, 5)).numpy()
+            if not len(truths) and (holds_any[index] or int(empties) == int(empties := empties + share)):
+                continue
             hunt = Hunt(hunter, batch.sizes[0], Terms(max_reads=_MOST_READS))
             driven(hunt.run(), partial(_read, batch))
             guesses, found = hunt.proposals[np.argsort(-hunt.proposals[:, 4])], hunt.objects()
@@ -105,6 +110,7 @@ def _hits(boxes: Array, classes: Array | None, truths: Array) -> Array:
     """Which boxes (n, 4), in turn, are centred in a true one (m, 5) that is still unmatched."""
     hits, is_free = np.zeros(len(boxes)), np.ones(len(truths), np.bool_)
     centres, halves = truths[:, :2] + truths[:, 2:4] / 2, truths[:, 2:4] / 2
+    halves = halves.clip(min=_NEAR_ENOUGH) if classes is None else halves
     for index, box in enumerate(boxes if len(truths) else ()):
         is_open = is_free if classes is None else is_free & (truths[:, 4] == classes[index])
         apart = np.where(is_open, (abs(box[:2] - centres) / halves).max(axis=1), np.inf)

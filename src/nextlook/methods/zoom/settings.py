@@ -79,7 +79,7 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
         room = math.inf if survey.several_labels else 1.1 * evidence
         fitting = (side for side in _PATCHES if side << pyramid.levels[-1] >= room)
         pyramid = Pyramid(levels=pyramid.levels, patch=next(fitting, _PATCHES[-1]))
-    pyramid = pyramid.model_copy(update=_for_objects(survey))
+    pyramid = with_objects(pyramid, survey)
     pixels = np.median(survey.sizes, axis=0).prod()
     least = _TO_RULE_OUT if rules_out or survey.several_labels else _TO_NAME
     patches = max(least, _SHARE * pixels) // pyramid.patch**2
@@ -88,15 +88,24 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     return pyramid, options.steps or 1 + max(len(pyramid.levels), int(min(patches, tiles / 2)))
 
 
-def _for_objects(survey: Survey) -> dict[str, Any]:
+def with_objects(pyramid: Pyramid, survey: Survey) -> Pyramid:
+    """One that can find the survey's boxes, beside any objects that it already could."""
+    return pyramid.model_copy(update=_for_objects(survey, pyramid))
+
+
+def _for_objects(survey: Survey, earlier: Pyramid | None = None) -> dict[str, Any]:
     """The window, and the levels that suit the boxes. The very smallest and largest must make do."""
     if not survey.boxes:
         return {}
     sides = np.array(survey.boxes)[:, 2:]
-    window = 32 if np.median(sides) < _TINY else 64
+    known = earlier.object_levels if earlier else ()
+    window = earlier.window if earlier and known else 32 if np.median(sides) < _TINY else 64
     small, median, large = np.quantile(octaves(sides, window), (0.02, 0.5, 0.98))
     finest, coarsest = np.ceil([min(small + 0.75, median), max(large - 0.3, median)]).clip(min=0).astype(int)
-    return {"window": window, "object_levels": tuple(range(finest, coarsest + 1))}
+    return {
+        "window": window,
+        "object_levels": tuple(range(min([finest, *known]), max([coarsest, *known]) + 1)),
+    }
 
 
 def _levels(survey: Survey, evidence: float, rules_out: bool) -> list[int]:
@@ -107,6 +116,10 @@ def _levels(survey: Survey, evidence: float, rules_out: bool) -> list[int]:
     # Labels can only point to what shows in a scan that training has time for.
     excess = evidence / _PATCHES[-1] if evidence else np.median(longest) / _LONGEST_WITHOUT_BOXES
     finest = min(top - 1, max(0, math.ceil(math.log2(excess))))
+    smallest = min(_for_objects(survey).get("object_levels", [finest]))
+    if smallest < finest and top > smallest + 3:  # the smallest objects need a map in which they show
+        finest = smallest + 1
+        return [top, *reversed(range(finest, max(finest + 3, top - 1), 2))]
     size = np.median([math.sqrt(box.height * box.width) for box in survey.boxes] or [math.inf])
     if size < _SPECK << top and top - finest == 3:
         if top > max(3, coarse_enough):  # where a finer overview costs few pixels
