@@ -79,7 +79,7 @@ def _write(path: Path, placed: list[Placed], size: tuple[int, int]) -> None:
 def _tiles(placed: list[Placed], height: int, width: int) -> Iterator[np.ndarray | None]:
     """A tile that no picture touches is left out of the file."""
     for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
-        tile = None
+        tile = None if top or left else np.zeros((_TILE, _TILE, 3), np.uint8)  # the first gives the type
         for y, x, image in placed:
             if y - _TILE < top < y + image.height and x - _TILE < left < x + image.width:
                 part = np.asarray(image.crop((left - x, top - y, left - x + _TILE, top - y + _TILE)))

@@ -176,6 +176,14 @@ def test_a_point_stands_for_a_square_as_wide_as_their_spacing(tmp_path, text, si
     assert "'cell' has only 2 box(es)" in found.problems[0].reason
 
 
+def test_a_point_may_lie_on_any_edge(tmp_path):
+    boxes = laid_out(tmp_path, ["a.png"], "")
+    width, height = Image.open(tmp_path / "a.png").size
+    boxes.write_text(f"file,x,y\na.png,0,0\na.png,{width},{height}\n")
+    found = nextlook.check(tmp_path / "a.png", boxes=boxes, point_size=8).boxes
+    assert [(each["top"], each["height"]) for each in found] == [(0, 4), (height - 4, 4)]
+
+
 def test_boxes_without_a_class_show_a_models_only_one(tmp_path):
     boxes = laid_out(tmp_path, ["a.png"], HEADER + "a.png,,1,1,9,9\n")
     for task, classes, settings in (

@@ -216,7 +216,10 @@ def _placed(
     side = (side or _point_side(rows)) if any(outline.is_point for outline, _ in rows) else None
     boxes: dict[Path, list[tuple[Box, str]]] = {}
     for outline, file in rows:
-        box = _box(outline.where, outline.corners, sizes[file], file in turned)
+        corners = [*outline.corners]
+        if outline.is_point:  # which lies on the far edge if its tool counts from 1
+            corners[:2] = corners[0] - 0.5, corners[1] - 0.5
+        box = _box(outline.where, corners, sizes[file], file in turned)
         if side and outline.is_point:
             top, left = (round(centre - side / 2) for centre in outline.corners[:2])
             box = _clipped((top, left, top + side, left + side), sizes[file])

@@ -76,7 +76,8 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     if (options.steps or math.inf) < (fewest := len(pyramid.levels)):
         raise UsageError(f"`zoom` reads each of its levels in turn, so it needs --steps {fewest} or more.")
     if evidence and not options.glimpse:  # the smallest that holds the median box, with some surroundings
-        room = math.inf if survey.several_labels else 1.1 * evidence
+        window = _for_objects(survey)["window"] << pyramid.levels[-1]
+        room = window if survey.several_labels else 1.1 * evidence
         fitting = (side for side in _PATCHES if side << pyramid.levels[-1] >= room)
         pyramid = Pyramid(levels=pyramid.levels, patch=next(fitting, _PATCHES[-1]))
     pyramid = with_objects(pyramid, survey)
