@@ -65,7 +65,7 @@ class Report:
     ) -> dict[str, Any]:
         """As the fields of `nextlook.Finds`. `names` are all the model's classes."""
         hunt, held = self._hunt, self._held()
-        values = {
+        values: dict[str, Any] = {
             "held": held,
             "objects": [],
             "doubtful": [],
@@ -88,7 +88,7 @@ class Report:
             )
             counts[name] = dict(zip(_COUNTS, (*count, *true), strict=False))
         found = [each for each in self._found(objects, names) if each["label"] in findable]
-        counted = sum(each["found"] for each in counts.values())
+        counted = int(sum(each["found"] for each in counts.values()))
         return values | {"objects": found[:counted], "doubtful": found[counted:], "counts": counts}
 
     def _found(self, objects: Objects, names: Sequence[str]) -> Iterator[dict[str, Any]]:

@@ -30,7 +30,7 @@ from nextlook.nn.resnet import PRETRAINED, WIDTH, published_weights
 _MIRRORED_SCENES = 256  # from which symmetries are judged
 _CONCLUDING_SCENES = 16, 512  # the fewest whatever the time, and the most
 _EMPHASES = (0.5, 10.0), (0.15, 20.0)  # see `EvidenceLoss`: with one label a scene, and with several
-_FEW_EXAMPLES = 200
+_FEW_BOXES = 200
 _MIRRORS = "top to bottom", "left to right", "along the diagonal", "at any angle"
 
 
@@ -180,8 +180,8 @@ class EvidenceLearner(Method):
             found = find_symmetries(features.cpu(), torch.tensor(classes), kinds, are_boxed).tolist()
         flip, turn = self.settings.flip, self.settings.turn
         # Turning blurs a box's shape, which only a few examples make up for.
-        examples = sum(len(lessons.boxes.get(index, [0])) for index in marked)
-        asked = turn, turn or flip, turn, all(found) and turn is not False and examples < _FEW_EXAMPLES
+        is_scarce = 0 < sum(map(len, lessons.boxes.values())) < _FEW_BOXES and len(marked) < _FEW_BOXES
+        asked = turn, turn or flip, turn, all(found) and turn is not False and is_scarce
         return torch.tensor(
             [holds if given is None else given for holds, given in zip(found, asked, strict=True)]
         )

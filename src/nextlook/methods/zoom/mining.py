@@ -10,7 +10,7 @@ from nextlook.methods.batch import Batch
 from nextlook.methods.zoom.networks import Detector, in_tiles
 from nextlook.methods.zoom.views import Marks, best_apart, lattice
 
-_MINED_SIDE = 112  # pixels, of the window that is searched for decoys
+_MINED_SIDE, _FINDERS_SIDE = 192, 112  # pixels of the window that is searched for decoys, which takes time
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ def scores_and_sides(network: Detector, heads: list[Tensor]) -> Tensor:
 def parts_of(batch: Batch, level: Level, marks: Marks, is_enough: Tensor) -> list[Part]:
     """Each scene whole, or a window near a mark in those (batch,) of which that has decoys enough."""
     shapes = torch.from_numpy(-(-batch.sizes >> level.level))
-    parts = shapes.clamp(max=_MINED_SIDE).where(is_enough.cpu()[:, None], shapes)
+    parts = shapes.clamp(max=_FINDERS_SIDE if level.network.finder else _MINED_SIDE).where(
+        is_enough.cpu()[:, None], shapes
+    )
     around = (marks.drawn(batch, 1)[0][:, 0].cpu() / 2**level.level - batch.uniform(2).cpu() * parts).long()
     corners = around.clamp(min=0).minimum(shapes - parts)
     positions = pad(corners, (1, 0), value=level.level)[:, None]

@@ -30,7 +30,7 @@ class ZoomSettings(Settings):
     flip: bool | None = None  # type: ignore[assignment]
     turn: bool | None = None  # type: ignore[assignment]
     width: PositiveInt = WIDTH
-    places: PositiveInt = 4
+    places: PositiveInt = 6
     distortion: float = Field(default=1.0, ge=0, le=2)
     head_rate: float = Field(default=1.0, gt=0)  # a multiple of the learning rate, for the new layers
     mixed: bool = False  # whether to train in bfloat16, where the hardware has it
@@ -50,7 +50,8 @@ def preset(workload: Workload) -> dict[str, Any]:
         restraint = min(1, max(workload.images, len(workload.survey.boxes) / 4) / _ENOUGH_SCENES)
         rates = {"learning_rate": 6e-4 * restraint, "head_rate": 5 / restraint}
     return {
-        "batch_size": 4,
+        # Boxes are surer than leads, so more and smaller updates pay.
+        **({"batch_size": 4, "places": 4} if workload.survey.boxes else {"batch_size": 8}),
         "gradient_norm": 1.0,
         "shift": 0,
         "balance": 1.0,

@@ -9,7 +9,7 @@ from torch.nn.functional import one_hot
 from nextlook.methods.batch import Batch
 from nextlook.methods.zoom.views import Marks
 
-_UNBOXED = 0.5  # how firmly an unboxed thing that looks like an object is held to be none
+_UNBOXED = 0.25  # how firmly an unboxed thing that looks like an object is held to be none
 
 
 def flags_of(labels: Tensor, outputs: int) -> Tensor:
