@@ -2,6 +2,7 @@
 
 import csv
 import importlib.util
+import json
 
 import numpy as np
 import pytest
@@ -184,6 +185,14 @@ def test_a_model_that_cannot_find_says_what_would_let_it(folder, cause):
     with pytest.raises(UsageError, match=f"{cause}.*--boxes"):
         (model := nextlook.load(SAVED / folder)).find(SCENE)
     assert model.findable == []
+
+
+def test_a_saved_finder_finds_what_it_did():
+    finds = nextlook.load(SAVED / "finder-v2").find(SCENE)
+    saved = json.loads((SAVED / "finder-v2" / "finds.json").read_text())
+    assert {name: each.found for name, each in finds.counts.items()} == saved["counts"]
+    assert all(each.true_high >= each.found for each in finds.counts.values())
+    np.testing.assert_allclose(sorted(each.box for each in finds.objects), saved["boxes"], atol=1)
 
 
 def test_boxes_let_a_model_from_labels_find(tmp_path):

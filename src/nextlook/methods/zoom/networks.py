@@ -75,7 +75,7 @@ class Detector(nn.Module):
         super().__init__()
         self.zoom, self.cell = zoom, cell
         self.tone, self.trunk = Tone(sensor), ResNet(sensor.channels, width, stages)
-        hidden = _HIDDEN_FOR_OBJECTS if finds else _HIDDEN
+        hidden = min(_HIDDEN_FOR_OBJECTS, 4 * width) if finds else _HIDDEN
         self.laterals = nn.ModuleList(
             nn.Conv2d(wide, hidden, 3 if depth == 0 else 1, padding="same")
             for depth, wide in enumerate(self.trunk.widths[1:])
