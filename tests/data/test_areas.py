@@ -59,6 +59,7 @@ def test_each_box_is_whole_in_one_area_and_no_pixel_is_in_two(tmp_path, count, s
 
 def test_ground_without_data_is_skipped_and_unknown_ground_is_sampled(tmp_path, monkeypatch):
     monkeypatch.setattr("nextlook.data.areas._SIDE", 64)
+    monkeypatch.setattr("nextlook.data.areas._FEWEST_UNKNOWN", 16)
     pixels = np.random.default_rng(0).integers(0, 256, (640, 640), np.uint8)
     pixels[:, 320:] = 0
     data = saved(tmp_path, pixels, [Box(10, 10, 8, 8)])

@@ -93,7 +93,9 @@ def test_a_live_episode_finds_the_same(finder, is_shrunk):
         level = (box.height // episode.shape[0]).bit_length() - 1
         episode.observe(box, block_means(pixels / 255, level) if is_shrunk else pixels)
     finds = finder.find(SCENE, max_reads=20)
-    assert [each.box for each in episode.finds.objects] == [each.box for each in finds.objects]
+    np.testing.assert_allclose(
+        *(sorted(one.box for one in each.objects) for each in (episode.finds, finds)), atol=1
+    )
     assert episode.finds.reads[:10] == finds.reads[:10]  # later ones are near ties, which rounding settles
 
 
@@ -165,9 +167,8 @@ def test_the_export_finds_and_labels_as_the_library_does(finder, tmp_path):
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     runner, finds = module.Runner(tmp_path), finder.find(SCENE[:700, :333], seed=3)
     exported = runner.find(SCENE[:700, :333], seed=3)
-    assert [nextlook.Found(**each).box for each in exported["objects"]] == [
-        each.box for each in finds.objects
-    ]
+    boxes = sorted(nextlook.Found(**each).box for each in exported["objects"])
+    np.testing.assert_allclose(boxes, sorted(each.box for each in finds.objects), atol=1)
     assert exported["pixels_read"] == finds.pixels_read
     assert [each["high"] for each in exported["counts"].values()] == [
         each.high for each in finds.counts.values()

@@ -13,7 +13,6 @@ from nextlook.core.interfaces import Agent, Observer, Policy, Sensor
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.pyramid import Pyramid
 from nextlook.core.space import Space
-from nextlook.core.task import Task
 from nextlook.errors import UsageError
 from nextlook.methods.batch import Batch
 from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Preset, Survey
@@ -175,9 +174,8 @@ class Method(Agent, ABC):
     def stages(self) -> list[Stage]:
         """In order."""
 
-    def take_task(self, task: Task) -> None:
-        """It is told its task just after `build`."""
-        self.task = task
+    def take_task(self) -> None:
+        """Called just after `build`, once `task` is set."""
 
     def load_pretrained(self, backbone: Source | None) -> None:
         """If it `owns_backbone`, put the pretrained weights into its modules, as a new run begins.

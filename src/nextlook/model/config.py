@@ -153,7 +153,8 @@ class ModelConfig(Schema):
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             built = method(self.parsed_for(method)[1], sensor, task.outputs, self.stop.steps)
-        built.take_task(task)
+        built.task = task
+        built.take_task()
         return built.eval()
 
     def describe(self, space: Space) -> str:

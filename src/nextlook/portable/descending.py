@@ -24,7 +24,7 @@ class Descending(Exported):
 
     def logits(self, depth: int, pixels: Array) -> Array:
         graph = self.graphs.get(f"map-{depth}.onnx") or self.graphs["reader.onnx"]
-        return graph.run(["logits"], {"pixels": pixels})[0]
+        return graph.run(None, {"pixels": pixels})[0]
 
     def run(
         self, height: int, width: int, read: Callable[..., Array], seed: int | None = None

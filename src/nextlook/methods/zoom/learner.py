@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from nextlook.core.interfaces import Observer
 from nextlook.core.pyramid import Pyramid
-from nextlook.core.task import Task
 from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Stage, Workload
 from nextlook.methods.batch import Batch
@@ -64,9 +63,8 @@ class EvidenceLearner(Method):
     def tally(self) -> TallyWeights:
         return self.observer.numbers
 
-    def take_task(self, task: Task) -> None:
-        super().take_task(task)
-        self.tally.is_several = task.outputs > len(task.classes)
+    def take_task(self) -> None:
+        self.tally.is_several = not self.task.is_exclusive
 
     @classmethod
     def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:
