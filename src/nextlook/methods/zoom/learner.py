@@ -119,7 +119,10 @@ class EvidenceLearner(Method):
         rates: dict[Tensor, float] = {}
         if (rate := self.settings.head_rate) != 1:
             rates = {each: rate for name, each in self.named_parameters() if ".trunk." not in name}
-        loss = EvidenceLoss(self.levels, self.settings, self.finding, *_EMPHASES[self.tally.is_several])
+        for_labels, for_objects = _EMPHASES[self.tally.is_several]
+        if self.settings.width != WIDTH and not self.tally.is_several:
+            for_objects /= 5  # from scratch, the objects' terms would swamp the labels'
+        loss = EvidenceLoss(self.levels, self.settings, self.finding, for_labels, for_objects)
         return [Stage("evidence", loss, self, rates=rates, judged_steps=slice(-1, None))]
 
     def held_out(self, validation: Lessons, allowance: Allowance, share: float = 1) -> Iterator[Batch]:

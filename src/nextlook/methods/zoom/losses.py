@@ -20,6 +20,7 @@ from nextlook.methods.zoom.views import Marks, Views, anywhere, best_apart, reli
 from nextlook.portable.detections import level_for, octaves
 
 _STRAY = 0.2  # the chance that what is found in a scene is of another class than its label
+_MORE_PATCHES = 1.6  # times `for_labels`: the share of batches whose views are as large as a label's patches
 
 
 class Sight(NamedTuple):
@@ -95,8 +96,11 @@ class EvidenceLoss:
         levels, side = torch.full_like(picks[..., :1], level.level).long(), level.side
         if is_reader and self.pyramid:
             levels = self._levels_for(batch, picks[..., 2:], self.pyramid)
-            side = side if batch.uniform()[0] < self.for_labels else self.pyramid.window
-        slack = 0.35 if not is_reader else 0.3 if self.pyramid else 0.2  # a map's view need only hold it
+            # A patch teaches both heads, and costs less than a window.
+            side = side if batch.uniform()[0] < _MORE_PATCHES * self.for_labels else self.pyramid.window
+        slack = (
+            0.35 if not is_reader else 0.3 if self.pyramid and side == self.pyramid.window else 0.2
+        )  # a map's view need only hold it
         centres = picks[..., :2] + signed(batch, picks.shape[1], 2) * slack * side * 2**levels
         # For an overview's specks, shrinking a finer level gives new phases without blur.
         views = Views.at(batch, centres, levels, side, settings.distortion, depth == 0 and level.level > 0)
