@@ -16,6 +16,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from nextlook.core.boxes import Box, box_centres
 from nextlook.core.space import Floats, Ints, Space
 from nextlook.errors import UnreadableImageError
+from nextlook.portable.units import extents
 
 MAX_OVERVIEW_PIXELS = 1 << 22
 MAX_SCANNED_PIXELS = 1 << 26  # where the overview is all that is read
@@ -63,7 +64,7 @@ class Pyramid(Space):
     @property
     def surveyed(self) -> int:
         """The depth at which `find` reads the whole scene: the coarsest at which objects still show."""
-        finest, maps = min(self.levels[-1], *self.object_levels, self.levels[0]), self.levels[:-1]
+        finest, maps = min([self.levels[-1], *self.object_levels]), self.levels[:-1]
         return next((depth for depth, level in enumerate(maps) if level <= finest + 3), len(maps) - 1)
 
     def overview_shape(self, sizes: Ints) -> tuple[int, int]:
@@ -188,11 +189,6 @@ class Pyramid(Space):
         return words + (
             f"; to find objects, patches of {self.window}×{self.window} at {objects}" if objects else ""
         )
-
-
-def extents(sizes: Ints, levels: Ints | int) -> Ints:
-    """The heights and widths (..., 2) of scenes at those levels."""
-    return ((sizes - 1) >> levels) + 1
 
 
 def _in_words(level: int) -> str:

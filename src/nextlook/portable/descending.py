@@ -9,7 +9,7 @@ from nextlook.portable.exported import Exported
 from nextlook.portable.familiarity import appearance
 from nextlook.portable.promises import flag_chances
 from nextlook.portable.search import Search, log_softmax
-from nextlook.portable.units import Array, conformed
+from nextlook.portable.units import Array, conformed, extents
 
 
 class Descending(Exported):
@@ -60,7 +60,7 @@ class Descending(Exported):
     ) -> tuple[tuple[int, ...], Array, Array]:
         """The box, its pixels as they came, and its normalised pixels, with 0 beyond the scene's edge."""
         level, corner = int(position[0]), position[1:]
-        extent = ((size - 1) >> level) + 1
+        extent = extents(size, level)
         shape = extent if level == self.model.levels[0] else np.array([self.model.patch] * 2)
         start, end = corner.clip(min=0), np.minimum(corner + shape, extent)
         box = (*(start << level).tolist(), *(np.minimum(end << level, size) - (start << level)).tolist())

@@ -13,8 +13,8 @@ import numpy as np
 from nextlook.portable.counting import Ground, poisson_quantile, still_unfound
 from nextlook.portable.prospects import Prospects, Terms
 from nextlook.portable.sightings import Hunter, Objects, Sightings
-from nextlook.portable.surveying import TILE, Reading, Request, Survey, extent
-from nextlook.portable.units import Array
+from nextlook.portable.surveying import TILE, Reading, Request, Survey
+from nextlook.portable.units import Array, extents
 from nextlook.portable.windows import Cell, Windows
 
 _BATCH = 32  # cells
@@ -83,7 +83,7 @@ class Hunt:
         corners, sides = np.hsplit(self._prospects.forbidden, 2)
         if len(corners) and request.kind in ("screen", "overview"):
             pixels, origin = pixels.copy(), np.array(request[2:4])
-            starts, ends = (corners >> request.level) - 1, extent(corners + sides, request.level) + 1
+            starts, ends = (corners >> request.level) - 1, extents(corners + sides, request.level) + 1
             for top, left, bottom, right in np.c_[starts - origin, ends - origin].clip(min=0).tolist():
                 pixels[top:bottom, left:right] = 0
         return pixels
@@ -144,7 +144,7 @@ class Hunt:
         while cells := list(islice(allowed, _BATCH)):
             yield from self._look(cells, "search")
         for level in self._hunter.levels:
-            self.requests.append(Request("search", level, 0, 0, *extent(self.size, level).tolist()))
+            self.requests.append(Request("search", level, 0, 0, *extents(self.size, level).tolist()))
 
     def _search(self, most: int | None) -> Reading:
         """Until no cell promises enough, or so many have been read in all."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextlook.portable.detections import decoded
-from nextlook.portable.units import Array
+from nextlook.portable.units import Array, extents
 
 TILE = 512  # pixels of the overview
 SCREEN_HOP = 2  # levels from the overview up to the picture that shows where the ground is plain
@@ -43,10 +43,6 @@ def driven(reading: Reading, read: Callable[[list[Request]], list[Array]]) -> No
             requests = reading.send(read(requests))
 
 
-def extent(size: Array, level: int) -> Array:
-    return ((size - 1) >> level) + 1
-
-
 def edges(pixels: Array) -> Array:
     """The greatest step (height, width) in any channel, from each pixel to the one above or to its left."""
     down, across = (abs(np.diff(pixels, axis=axis, prepend=pixels.take([0], axis))) for axis in (0, 1))
@@ -76,12 +72,12 @@ class Survey:
         return found[np.argsort(found[:, 0], kind="stable")]
 
     def run(self) -> Reading:
-        whole, span = extent(self._size, self._level), TILE << SCREEN_HOP
+        whole, span = extents(self._size, self._level), TILE << SCREEN_HOP
         regions = list(_squares(np.zeros(2, np.int64), whole, span))
         for number, (start, end) in enumerate(regions):
             tiles = list(_squares(start, end, TILE))
             if np.ceil(whole / TILE).prod() > _UNSCREENED:
-                first, last = start >> SCREEN_HOP, extent(end, SCREEN_HOP)
+                first, last = start >> SCREEN_HOP, extents(end, SCREEN_HOP)
                 (screen,) = yield [_request("screen", self._level + SCREEN_HOP, first, last)]
                 tiles = _busy_parts(tiles, ~(edges(screen) < self._plain), start)
             for done, (first, last) in enumerate(tiles):
@@ -119,7 +115,7 @@ def _busy_parts(tiles: list[tuple[Array, Array]], is_busy: Array, origin: Array)
     """Each tile, cropped to where its part of the screen is busy, if that is anywhere."""
     parts = []
     for start, end in tiles:
-        first, last = (start - origin) >> SCREEN_HOP, extent(end - origin, SCREEN_HOP)
+        first, last = (start - origin) >> SCREEN_HOP, extents(end - origin, SCREEN_HOP)
         if len(places := np.argwhere(is_busy[first[0] : last[0] + 1, first[1] : last[1] + 1])):
             low, high = (start + (each << SCREEN_HOP) for each in (places.min(axis=0), places.max(axis=0)))
             parts.append((np.maximum(low - _MARGIN, start), np.minimum(high + _MARGIN, end)))

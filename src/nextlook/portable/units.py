@@ -53,3 +53,8 @@ def conformed(values: NDArray[np.float32], dtype: np.dtype[Any], units: Any) -> 
                 f"to {highest:g}. Divide by {units.white:g}, or pass integers."
             )
     return to_channels(to_training_units(values, dtype, units.white), len(units.mean))
+
+
+def extents(sizes: Array, levels: Array | int) -> Array:
+    """The heights and widths (..., 2) of scenes at those levels."""
+    return ((sizes - 1) >> levels) + 1

@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
-from nextlook.portable.surveying import Request, extent
-from nextlook.portable.units import Array
+from nextlook.portable.surveying import Request
+from nextlook.portable.units import Array, extents
 
 Cell = tuple[int, int, int]
 
@@ -24,7 +24,7 @@ class Windows:
 
     def __init__(self, size: Array, levels: tuple[int, ...], side: int) -> None:
         self.size, self.side, self.stride = size, side, side // 2
-        self.shapes = {level: (-(-extent(size, level) // self.stride)).tolist() for level in levels}
+        self.shapes = {level: (-(-extents(size, level) // self.stride)).tolist() for level in levels}
         self._blocks = OrderedDict[Cell, Array]()
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ class Windows:
     def _request(self, kind: str, first: Cell, end: Cell) -> Request:
         """For the blocks from `first` up to `end`, as far as they lie in the scene."""
         start = self.corner(first).clip(min=0)
-        sides = np.minimum(self.corner(end), extent(self.size, first[0])) - start
+        sides = np.minimum(self.corner(end), extents(self.size, first[0])) - start
         return Request(kind, first[0], *start.tolist(), *sides.tolist())
 
     def _keep(self, first: Cell, end: Cell, request: Request, picture: Array) -> None:

@@ -30,8 +30,8 @@ class Runner(Descending):
 
     def search(self) -> Search:
         numbers = {name: np.array(values, np.float32) for name, values in self.model.tally.items()}
-        gain, is_several = numbers.pop("gain"), len(numbers["log_prior"]) > len(self.model.classes)
-        return Search(*self.layout(), gain=gain, tally=Tally(**numbers, is_several=is_several))
+        gain = numbers.pop("gain")
+        return Search(*self.layout(), gain=gain, tally=Tally(**numbers, is_several=self.has_several_labels))
 
     def find(self, image: Array, **terms: Any) -> dict[str, Any]:
         """Find and count the objects in an H×W[×C] array."""
