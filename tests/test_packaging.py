@@ -22,7 +22,6 @@ EXTRAS = [
     "pillow_heif",
     "pyarrow",
     "pymmcore_plus",
-    "pyproj",
     "sklearn",
     "tensorboard",
     "transformers",

@@ -5,6 +5,7 @@ from itertools import cycle
 from typing import Any
 
 FINDS_MARK = "nextlook find"
+UNKNOWN_CRS = 'LOCAL_CS["unknown",UNIT["unknown",1]]'  # the scene's own, which its files do not name
 
 _COLOURS = {"read": "ff7f0e", "evidence": "e8177d"}
 # Bright, to stand out on ground and on tissue.
@@ -51,8 +52,10 @@ def class_colours(finds: Any) -> dict[str, str]:
 
 
 def _collection(features: list[dict[str, Any]], place: Any, **members: object) -> dict[str, Any]:
-    if place and place.epsg:  # `crs` is from GeoJSON's first specification, which GDAL and QGIS still follow
-        members["crs"] = {"type": "name", "properties": {"name": f"urn:ogc:def:crs:EPSG::{place.epsg}"}}
+    # `crs` is from GeoJSON's first specification. GDAL and QGIS still follow it, and else assume degrees.
+    if place:
+        name = f"urn:ogc:def:crs:EPSG::{place.epsg}" if place.epsg else place.wkt or UNKNOWN_CRS
+        members["crs"] = {"type": "name", "properties": {"name": name}}
     return {"type": "FeatureCollection", **members, "features": features}
 
 

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pyogrio.raw
+import pyproj
 import pytest
 import rasterio
 from hypothesis import given
@@ -47,6 +48,7 @@ MAPS = {
     "degrees": ("EPSG:4326", Affine(1e-5, 0, 11, 0, -1e-5, 48), "Area"),
     "centres": ("EPSG:7844", Affine(1e-5, 0, 150, 0, -2e-5, -33), "Point"),
     "no code": ("+proj=laea +lat_0=41 +lon_0=7 +ellps=GRS80", Affine(2, 0, 100, 0, -2, 900), "Area"),
+    "modis": ("+proj=sinu +R=6371007.181", Affine(463.3, 0, 1_111_950, 0, -463.3, 5_559_752), "Area"),
 }
 
 
@@ -60,21 +62,16 @@ def on_map(tmp_path, name):
     return Finds.model_validate_json(finds.model_dump_json()), transform
 
 
-@pytest.mark.parametrize("name", ["turned", "degrees", "centres"])
+@pytest.mark.parametrize("name", MAPS)
 def test_gdal_puts_each_object_in_its_place(tmp_path, name):
     finds, transform = on_map(tmp_path, name)
     write_finds(finds, out := tmp_path / "finds.geojson")
     layer, _, shapes, columns = pyogrio.raw.read(out, columns=["label", "probability"])
-    assert layer["crs"] == MAPS[name][0]
+    assert pyproj.CRS(layer["crs"]).equals(MAPS[name][0])
     assert [each.tolist() for each in columns] == [["ship", FORMULA.label], [0.9, 0.6]]
     ring = np.frombuffer(shapes[0], offset=13).reshape(5, 2)  # after the header of a polygon in WKB
     corners = [(40, 8), (40, 18), (70, 18), (70, 8), (40, 8)]
     np.testing.assert_allclose([~transform @ tuple(point) for point in ring], corners, atol=1e-5)
-
-
-def test_a_crs_that_geojson_cannot_name_is_announced(tmp_path):
-    with pytest.warns(nextlook.NextlookWarning, match="no EPSG code"):
-        write_finds(on_map(tmp_path, "no code")[0], tmp_path / "finds.geojson")
 
 
 def test_a_slides_objects_are_in_pixels_with_what_qupath_reads(tmp_path):

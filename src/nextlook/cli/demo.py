@@ -27,7 +27,6 @@ from nextlook.data.large_scenes import write_scenes
 from nextlook.data.readers import read_data
 from nextlook.files import save
 from nextlook.model.model import classifier_of
-from nextlook.outputs.raster import geotags
 from nextlook.progress import progress_bar
 from nextlook.training.folder import earlier_run
 
@@ -36,8 +35,11 @@ SAMPLE = Path(nextlook.__file__).parent / "data" / "sample"
 _EXPLAINED = 3
 _SCENES, _SIDE = 1_000, 1_200
 _GROUND_SCENES, _MOSAIC_SIDE, _MOSAIC_SHARE = 300, 6_144, 0.08
-_MOSAIC_MATRIX = (0.5, 0, 400_000), (0, -0.5, 5_500_000)  # half a metre a pixel
-_MOSAIC_KEYS = (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32633)  # GeoTIFF's words for UTM zone 33N
+_MOSAIC_TAGS = [  # GeoTIFF's words for half a metre a pixel, its corner, and UTM zone 33N
+    (33550, "d", 3, (0.5, 0.5, 0), True),
+    (33922, "d", 6, (0, 0, 0, 400_000, 5_500_000, 0), True),
+    (34735, "H", 12, (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32633), True),
+]
 
 
 def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
@@ -122,7 +124,7 @@ def _as_mosaic(image: Image.Image) -> bytes:
                 predictor=True,
                 metadata=None,
                 subfiletype=int(level > 0),
-                extratags=[] if level else geotags(_MOSAIC_MATRIX, _MOSAIC_KEYS),
+                extratags=[] if level else _MOSAIC_TAGS,
             )
     return file.getvalue()
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,12 @@ class Georeference:
 
     matrix: tuple[tuple[float, ...], ...]  # (2, 3)
     epsg: int | None
-    # A GeoTIFF's own statement of its CRS, which may have no EPSG code: keys, numbers and text.
-    geokeys: tuple[tuple[int, ...], tuple[float, ...], str] = field(
-        default=((), (), ""), repr=False, compare=False
-    )
+    wkt: str | None = None  # of a CRS that has no EPSG code
+
+    @property
+    def crs(self) -> str | None:
+        """As pyproj and GDAL take it. A world file alone leaves it unknown."""
+        return f"EPSG:{self.epsg}" if self.epsg else self.wkt
 
     def to_map(self, points: ArrayLike) -> NDArray[np.float64]:
         matrix = np.array(self.matrix)

@@ -1,10 +1,10 @@
 """Where a search looked and what it expects elsewhere, on a grid over the scene, and as a GeoTIFF."""
 
-import io
+import warnings
 from typing import Any
 
 import numpy as np
-import tifffile
+import rasterio
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import covered
@@ -15,8 +15,6 @@ from nextlook.model.finds import Finds
 MOST_CELLS = 2_048  # along a side
 
 _LEAST_CELL = 4  # pixels
-_TRANSFORMATION, _KEYS, _NUMBERS, _TEXT, _GDAL_METADATA = 34264, 34735, 34736, 34737, 42112  # TIFF tags
-_RASTER_TYPE, _PIXEL_IS_AREA = 1025, 1
 
 
 def bands_of(finds: Finds, most: int = MOST_CELLS) -> dict[str, NDArray[np.float32]]:
@@ -39,47 +37,19 @@ def bands_of(finds: Finds, most: int = MOST_CELLS) -> dict[str, NDArray[np.float
 
 def geotiff_of(finds: Finds) -> bytes:
     """On the scene's map, or else in its pixels' coordinates."""
-    bands = bands_of(finds)
-    values, place = (
-        np.stack([*bands.values()]),
-        finds.georeference or Georeference(((1, 0, 0), (0, 1, 0)), None),
-    )
-    down, across = np.divide(finds.size, values.shape[1:])
-    names = "".join(
-        f'<Item name="DESCRIPTION" sample="{number}" role="description">{name}</Item>'
-        for number, name in enumerate(bands)
-    )
-    matrix = np.array(place.matrix) * [across, down, 1]
-    tifffile.imwrite(
-        file := io.BytesIO(),
-        values,
-        photometric="minisblack",
-        planarconfig="separate",
-        tile=(256, 256),
-        compression="zlib",
-        metadata=None,
-        software=FINDS_MARK,
-        extratags=[
-            *geotags(matrix, *place.geokeys),
-            (_GDAL_METADATA, "s", 0, f"<GDALMetadata>{names}</GDALMetadata>", True),
-        ],
-    )
-    return file.getvalue()
-
-
-def geotags(matrix: Any, keys: tuple[int, ...], numbers: tuple[float, ...] = (), text: str = "") -> list[Any]:
-    """For tifffile. The matrix (2, 3) is of the pixels' corners, whatever the keys' own file had."""
-    transformation = np.diag([0.0, 0, 0, 1])
-    transformation[:2, [0, 1, 3]] = matrix
-    entries = np.array(keys[: len(keys) // 4 * 4], int).reshape(-1, 4)
-    entries[entries[:, 0] == _RASTER_TYPE, 3] = _PIXEL_IS_AREA
-    tags = (
-        (_TRANSFORMATION, "d", transformation.ravel().tolist()),
-        (_KEYS, "H", entries.ravel().tolist()),
-        (_NUMBERS, "d", numbers),
-        (_TEXT, "s", text.encode()),
-    )
-    return [(code, kind, len(value), value, True) for code, kind, value in tags if value]
+    bands, place = bands_of(finds), finds.georeference or Georeference(((1, 0, 0), (0, 1, 0)), None)
+    count, rows, columns = (values := np.stack([*bands.values()])).shape
+    matrix = np.array(place.matrix) * [finds.size[1] / columns, finds.size[0] / rows, 1]
+    grid = {"width": columns, "height": rows, "crs": place.crs, "transform": rasterio.Affine(*matrix.flat)}
+    storage = {"tiled": True, "compress": "deflate", "interleave": "band"}
+    warnings.filterwarnings("ignore", "The given matrix is equal to Affine.identity")
+    with rasterio.MemoryFile() as file:
+        with file.open("GTiff", count=count, dtype=values.dtype, **grid, **storage) as dataset:
+            # Before the pixels, so that the mark lies at the start of the file.
+            dataset.update_tags(TIFFTAG_SOFTWARE=FINDS_MARK)
+            dataset.descriptions = tuple(bands)
+            dataset.write(values)
+        return file.read()
 
 
 def _shared_out(amounts: NDArray[Any], cell: float, side: int, count: int) -> NDArray[np.float64]:

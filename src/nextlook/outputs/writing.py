@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from nextlook.errors import UnreadableImageError, UsageError, warn
+from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import save
 from nextlook.geojson import FINDS_MARK, classes_in, geojson_of_finds
 from nextlook.model.finds import Finds
@@ -63,11 +63,9 @@ def write_finds(
     if cause := (one := every[0]).error or one.held:
         raise UsageError(f"{one.path or 'The scene'} was not searched, so {out} would mislead: {cause}")
     if suffix == ".geojson":
-        if one.georeference and not one.georeference.epsg:
-            warn(f"{out} cannot name its scene's CRS, which has no EPSG code. Assign the layer that CRS.")
         save(out, json.dumps(geojson_of_finds(one)).encode())
     elif suffix in (".tif", ".tiff"):
-        from nextlook.outputs.raster import geotiff_of  # tifffile and matplotlib are slow to import
+        from nextlook.outputs.raster import geotiff_of  # rasterio and matplotlib are slow to import
 
         save(out, geotiff_of(one))
     else:

@@ -29,6 +29,7 @@ ABSENT_TILES = "absent tiles filled"
 NODATA = "pixels without data are left out"
 FILL_VALUE = "a likely fill value taken as data"
 WIDENED = "scaled up to whole bytes"
+UNPLACED = "its place on a map, or the CRS, cannot be read"
 MISNAMED = "not the format that its extension names"
 
 # Those that can lose content, each with its remedy. They are warned of, and the others are only counted.
@@ -43,6 +44,7 @@ LOSSES = {
     ABSENT_TILES: "They are white in colour, and else 0. To leave them out, train with --nodata 0.",
     NODATA: "The model sees the training images' mean there.",
     FILL_VALUE: "If a value such as -9999 marks missing data, train with --nodata=-9999.",
+    UNPLACED: "Check any world file or .prj beside it, or warp it with gdalwarp.",
 }
 # The cache keeps them as bits in this order.
 EVERY = (TURNED, PALETTE, CMYK, ALPHA_DROPPED, WIDENED, MISNAMED, *LOSSES)
@@ -88,6 +90,7 @@ class Notes(set[str]):
 
     pixel_size: float | None = None  # in metres
     georeference: Georeference | None = None
+    orientation = 1  # of the stored pixels
 
     def given_to(self, scene: Scene) -> Scene:
         scene.notes = frozenset(self)
@@ -133,11 +136,12 @@ class Tally:
         )
 
 
-def upright(pixels: Pixels, orientation: object, notes: Notes) -> Pixels:
+def upright(pixels: Pixels, orientation: Any, notes: Notes) -> Pixels:
     """Stored pixels (height, width, ...) as their EXIF or TIFF orientation, 1 to 8, says to show them."""
     if orientation not in range(2, 9):
         return pixels
     notes.add(TURNED)
+    notes.orientation = int(orientation)
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 

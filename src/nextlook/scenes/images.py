@@ -13,7 +13,7 @@ from PIL import Image
 
 from nextlook.core.scene import Pixels, Scene
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes import conversions, ome_zarr, pillow, slides
+from nextlook.scenes import conversions, maps, ome_zarr, pillow, slides
 from nextlook.scenes.arrays import ArrayScene, checked_pixels
 from nextlook.scenes.conversions import USUAL, Decoding, Notes, faults_explained
 from nextlook.scenes.tiles import TiledScene
@@ -86,6 +86,8 @@ def header_of(path: Path, decoding: Decoding) -> tuple[tuple[int, int], float | 
         from nextlook.scenes.tiff import Tiff
 
         (picture := Tiff(file, decoding)).describe(notes := Notes())
+        if picture.is_map:
+            maps.place(file, path, {}, notes, picture.offset)
         return picture.levels[0].size, notes.pixel_size or decoding.pixel_size
 
 
@@ -121,13 +123,19 @@ def _decode(
             raise UnreadableImageError("The file is empty.")
         if path is not None and suffix in slides.SUFFIXES:
             return slides.open_slide(path, notes, decoding)
+        sidecars = maps.sidecars_of(path) if path else {}
         if signature not in _TIFF_SIGNATURES:
-            return _marked(pillow.decode(file, suffix, notes, decoding), decoding.nodata)
+            pixels = _marked(pillow.decode(file, suffix, notes, decoding), decoding.nodata)
+            if sidecars:
+                maps.place(file, path, sidecars, notes)
+            return pixels
         from nextlook.scenes.tiff import Tiff  # tifffile is slow to import
 
         notes.update([conversions.MISNAMED] * (suffix not in _TIFF_SUFFIXES))
         picture = Tiff(opened(), decoding)
         picture.describe(notes)
+        if sidecars or picture.is_map:
+            maps.place(file, path, sidecars, notes, picture.offset)
         if not picture.is_decodable:
             if path is not None and suffix in _SLIDE_SUFFIXES and find_spec("openslide"):
                 return slides.open_slide(path, notes, decoding)

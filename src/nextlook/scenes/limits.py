@@ -6,6 +6,7 @@ MAX_PIXELS = 1 << 28  # decoded at once; a 200-megapixel phone photograph is bel
 MAX_VALUES = 1 << 30  # those pixels, times their channels
 MAX_SIDE = 1 << 20
 MAX_CHANNELS = 1_024
+MAX_METADATA = 1 << 26  # bytes of one description, or of one file that describes an image
 
 
 def fits_memory(height: int, width: int, channels: int) -> bool:

@@ -20,7 +20,7 @@ from nextlook.scenes import conversions
 from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.jpeg2000 import aperio_rgb
 from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
-from nextlook.scenes.placement import georeference_of, pixel_size_of
+from nextlook.scenes.placement import pixel_size_of
 from nextlook.scenes.tiles import Level, TiledScene
 
 OWN_SOFTWARE = "nextlook"  # whose generated files leave out just the tiles that are black
@@ -159,7 +159,6 @@ class Tiff:
         # tifffile stores some arrays as a page for each row, and ImageJ some stacks as a single page.
         self._is_array = self._axes.rfind("C") > self._axes.find("Y") and series.keyframe.samplesperpixel == 1
         self._is_array |= series.is_truncated and ("C" in self._axes or "pages" in decoding.keep)
-        self._place = georeference_of(self._tiff)
         self.levels = [self._level(level) for level in series.levels]  # from the finest
         for page in (page for level in self.levels for page in level.pages):
             ends = np.add(page.dataoffsets, page.databytecounts)
@@ -184,6 +183,15 @@ class Tiff:
         return is_cut and self.orientation == 1 and finest.key.imagedepth == 1 and not self._is_array
 
     @property
+    def is_map(self) -> bool:
+        return any(tag in self.levels[0].key.tags for tag in ("ModelTiepointTag", "ModelTransformationTag"))
+
+    @property
+    def offset(self) -> int | None:
+        """Of the picture's directory, unless that is the first."""
+        return None if (own := self.levels[0].key.offset) == self._tiff.pages.first.offset else own
+
+    @property
     def nodata(self) -> float | None:
         return self.levels[0].nodata
 
@@ -203,8 +211,8 @@ class Tiff:
     def describe(self, notes: Notes) -> None:
         """Note what is known before any pixel is read."""
         finest, decoding = self.levels[0], self._decoding
-        notes.georeference = self._place if self.orientation == 1 else None
-        notes.pixel_size = pixel_size_of(self._tiff, finest.key, self._place)
+        notes.pixel_size = pixel_size_of(self._tiff, finest.key)
+        notes.orientation = self.orientation
         is_chosen = "lut" in decoding.keep or "indices" in decoding.keep
         has_palette = finest.key.photometric == PHOTOMETRIC.PALETTE and not is_chosen
         applies = {
@@ -265,8 +273,8 @@ class Tiff:
             finest = self._series.keyframe
             if level.nodata is None and "GDAL_NODATA" in finest.tags:
                 level.nodata = float(finest.tags["GDAL_NODATA"].value.replace(",", "."))
-            level.alpha_marks_gaps = self._place is not None
-            pages: Any = self._tiff.pages if self._place else ()
+            level.alpha_marks_gaps = self._tiff.is_geotiff
+            pages: Any = self._tiff.pages if self._tiff.is_geotiff else ()
             masks = [page for page in pages if page.keyframe.is_mask and page.shape[:2] == level.size]
             level.mask = TiffLevel.of(masks[:1]) if masks else None
         return level
