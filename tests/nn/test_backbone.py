@@ -231,30 +231,48 @@ def test_what_cannot_work_is_refused(data, dino, model_folder, monkeypatch):
         trained(data, dino)
 
 
+OWN = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.25, 0.5, 2]}
+
+
 @pytest.mark.parametrize(
-    ("stated", "expected"),
+    "stated",
     [
-        ({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}, lambda rgb: (rgb - 0.5) / 0.25),
-        ({"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "do_normalize": False}, lambda rgb: rgb),
-        ({"do_flip_channel_order": True}, lambda rgb: rgb[::-1]),
-        (
-            {"rescale_factor": 1 / 127.5, "rescale_offset": True, "do_normalize": False},
-            lambda rgb: 2 * rgb - 1,
-        ),
-        ({"do_rescale": False}, lambda rgb: 255 * rgb),
+        OWN,
+        OWN | {"do_normalize": False},
+        {"do_rescale": False},
+        {"feature_extractor_type": "MobileViTFeatureExtractor", "do_flip_channels": True},
+        {"image_processor_type": "MobileViTImageProcessor", "do_flip_channel_order": False},
+        {"image_processor_type": "ViTImageProcessor", "do_flip_channel_order": True},
+        {"image_processor_type": "CLIPImageProcessor"},
+        {"image_processor_type": "EfficientNetImageProcessor", **OWN},
+        {
+            "image_processor_type": "EfficientNetImageProcessor",
+            "rescale_factor": 1 / 127.5,
+            "rescale_offset": True,
+        },
     ],
 )
+def test_a_backbone_gets_the_colours_that_its_processor_would_give(dino, tmp_path, stated):
+    from transformers import AutoImageProcessor
+
+    folder = shutil.copytree(dino, tmp_path / "dino")
+    (folder / "preprocessor_config.json").write_text(json.dumps(stated))
+    config, colour = backbones.open_backbone(folder).configured(14, 3, True, 14), np.uint8([200, 30, 90])
+    wanted = AutoImageProcessor.from_pretrained(folder)(np.tile(colour, (40, 40, 1)))["pixel_values"][0]
+    ours = ((colour / 255 - config.mean) / config.deviation)[:: -1 if config.is_bgr else 1]
+    np.testing.assert_allclose(ours, wanted[:, 9, 9], rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize("file", ["preprocessor_config.json", "processor_config.json"])
-def test_a_backbone_gets_the_colours_that_its_processor_would_give(
-    data, dino, tmp_path, encoded, stated, expected, file
-):
+def test_a_processor_that_cannot_run_is_followed_by_its_file(data, dino, tmp_path, encoded, file):
     folder = shutil.copytree(dino, tmp_path / "dino", ignore=shutil.ignore_patterns("prepro*"))
+    stated = {"image_processor_type": "Unknown", "do_flip_channel_order": True, **OWN}
     (folder / file).write_text(json.dumps(stated if file.startswith("pre") else {"image_processor": stated}))
     model = trained(
         (data[0][:12], data[1][:12]), folder, {"backbone_side": 14, "cached_positions": 3}, epochs=1
     )
     model.look(np.full((12, 16, 3), [51, 102, 255], np.uint8))
-    np.testing.assert_allclose(encoded[-1][:, 0, 0], expected(np.array([0.2, 0.4, 1])), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(encoded[-1][:, 0, 0], [0.35, 0.4, 0.4], rtol=1e-4)
 
 
 def test_a_missing_normalisation_is_announced_and_its_arrival_spoils_nothing(data, dino, tmp_path):

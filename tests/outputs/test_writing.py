@@ -16,7 +16,7 @@ from rasterio.transform import Affine
 
 import nextlook
 from nextlook import Box, Count, Finds, Found, UsageError, write_finds
-from nextlook.core.scene import Scene
+from nextlook.core.scene import Georeference, Scene
 from nextlook.errors import UnreadableImageError
 from nextlook.model.finds import Look
 from nextlook.outputs.raster import MOST_CELLS, bands_of
@@ -72,6 +72,21 @@ def test_gdal_puts_each_object_in_its_place(tmp_path, name):
     ring = np.frombuffer(shapes[0], offset=13).reshape(5, 2)  # after the header of a polygon in WKB
     corners = [(40, 8), (40, 18), (70, 18), (70, 8), (40, 8)]
     np.testing.assert_allclose([~transform @ tuple(point) for point in ring], corners, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", MAPS)
+def test_a_tables_row_names_the_crs_of_its_centre(tmp_path, name):
+    finds, transform = on_map(tmp_path, name)
+    write_finds(finds, out := tmp_path / "finds.csv")
+    ship = next(csv.DictReader(out.read_text("utf-8-sig").splitlines()))
+    back = pyproj.Transformer.from_crs(int(ship["epsg"]), MAPS[name][0], always_xy=True).transform
+    assert ~transform @ back(float(ship["map_x"]), float(ship["map_y"])) == pytest.approx((55, 13), abs=1e-3)
+
+
+def test_coordinates_of_an_unknown_crs_are_not_taken_for_degrees(tmp_path):
+    finds = FINDS.model_copy(update={"georeference": Georeference(((2, 0, 10), (0, -2, 50)), None)})
+    write_finds(finds, tmp_path / "finds.geojson")
+    assert pyproj.CRS(pyogrio.read_info(tmp_path / "finds.geojson")["crs"]).is_engineering
 
 
 def test_a_slides_objects_are_in_pixels_with_what_qupath_reads(tmp_path):

@@ -84,10 +84,22 @@ def test_a_read_without_data_is_no_evidence(model, data):
     assert not any(trace.evidence for trace in traces)
 
 
-def test_an_untagged_fill_value_is_named(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.int16([[3, -9999], [4, 5]]))
-    assert opened(tmp_path / "a.tif")[1] == {conversions.FILL_VALUE}
-    np.testing.assert_array_equal(opened(tmp_path / "a.tif", nodata=-9999)[0][..., 0], [[3, np.nan], [4, 5]])
+@pytest.mark.parametrize("tile", [None, (16, 16)])
+@pytest.mark.parametrize(
+    "fill", [np.int16(-9999), np.int16(-32768), np.float32(-3.4e38), np.float32(9.97e36)]
+)
+def test_an_untagged_fill_value_is_left_out(tmp_path, fill, tile):
+    tifffile.imwrite(tmp_path / "a.tif", stored := np.array([[3, fill], [4, -5]], fill.dtype), tile=tile)
+    pixels, notes = opened(tmp_path / "a.tif")
+    np.testing.assert_array_equal(pixels[..., 0], [[3, np.nan], [4, -5]])
+    assert notes == {conversions.FILL_VALUE}
+    for decoding in ({"nodata": 7}, {"as_second_release": True}):
+        np.testing.assert_array_equal(opened(tmp_path / "a.tif", **decoding)[0][..., 0], stored)
+
+
+def test_the_end_of_a_range_that_is_in_use_is_no_fill_value():
+    scene = open_scene(np.int16([[3, -32768], [-32000, 5]]))
+    assert (scene.dtype, scene.notes) == (np.int16, set())
 
 
 def test_in_a_colour_only_all_bands_at_nodata_are_missing_and_old_models_see_them_as_before(tmp_path):

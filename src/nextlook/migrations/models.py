@@ -29,8 +29,9 @@ def upgraded(config: Mapping[str, Any]) -> Mapping[str, Any]:
     geometry, steps = config["geometry"], config["stop"]["steps"]
     sees_all = bool(geometry.get("whole") or "levels" in geometry)
     return {
-        "decoding": {"as_first_release": True},  # which recorded none
         **config,
+        # The first release recorded none.
+        "decoding": {**config.get("decoding", {"as_first_release": True}), "as_second_release": True},
         "format_version": 2,
         "retired": config["method"] in RETIRED and not config.get("own_method"),
         "types": types,

@@ -18,7 +18,7 @@ from torch.nn.functional import interpolate
 from nextlook.core.schema import Schema
 from nextlook.errors import UsageError, first_line, warn
 from nextlook.nn.layers import evaluating
-from nextlook.nn.pretrained import open_pretrained
+from nextlook.nn.pretrained import measured_preprocessor, open_pretrained
 from nextlook.nn.quantised import quantised
 
 Source = str | os.PathLike[str] | nn.Module
@@ -95,7 +95,10 @@ class Backbone:
                 f"The backbone '{self.identity['name']}' is random, so no episode could be repeated. "
                 "Choose another."
             )
-        own = _normalisation(self.preprocessor) if are_photographs and channels in (1, 3) else None
+        own = None
+        if are_photographs and channels in (1, 3):
+            measured = measured_preprocessor(self.folder) if self.folder and self.preprocessor else None
+            own = _normalisation(measured or self.preprocessor)
         if own == {} and settings is not None:
             warn(
                 f"The backbone '{self.identity['name']}' came without a usable preprocessor_config.json, so "

@@ -12,6 +12,7 @@ from nextlook.data.spreadsheets import Row, as_csv
 from nextlook.errors import UsageError, first_line, listed, warn
 from nextlook.files import read_text
 from nextlook.model.finds import Finds
+from nextlook.scenes.maps import coded
 
 COLUMNS = ("path", "label", "probability", "xmin", "ymin", "xmax", "ymax", "map_x", "map_y", "epsg")
 
@@ -25,8 +26,7 @@ class CsvTable:
         place, rows = finds.georeference, list[Row]()
         for each in finds.objects:
             top, left, height, width = each.box
-            centre = left + width / 2, top + height / 2
-            on_map = [*place.to_map(centre).tolist(), place.epsg] if place else [None] * 3
+            on_map = coded(place, (left + width / 2, top + height / 2)) if place else [None] * 3
             corners = left, top, left + width, top + height
             rows.append([finds.path, each.label, float(f"{each.probability:.7g}"), *corners, *on_map])
         return as_csv(rows, starts_file=False)

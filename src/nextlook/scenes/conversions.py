@@ -27,7 +27,7 @@ LUT_APPLIED = "lookup table applied"
 LUT_IGNORED = "ImageJ lookup table ignored"
 ABSENT_TILES = "absent tiles filled"
 NODATA = "pixels without data are left out"
-FILL_VALUE = "a likely fill value taken as data"
+FILL_VALUE = "a likely fill value is left out"
 WIDENED = "scaled up to whole bytes"
 UNPLACED = "its place on a map, or the CRS, cannot be read"
 MISNAMED = "not the format that its extension names"
@@ -43,25 +43,14 @@ LOSSES = {
     LUT_IGNORED: "To read its colours, train with --keep lut.",
     ABSENT_TILES: "They are white in colour, and else 0. To leave them out, train with --nodata 0.",
     NODATA: "The model sees the training images' mean there.",
-    FILL_VALUE: "If a value such as -9999 marks missing data, train with --nodata=-9999.",
+    FILL_VALUE: "If a value such as -9999 is data, train with another as --nodata.",
     UNPLACED: "Check any world file or .prj beside it, or warp it with gdalwarp.",
 }
 # The cache keeps them as bits in this order.
 EVERY = (TURNED, PALETTE, CMYK, ALPHA_DROPPED, WIDENED, MISNAMED, *LOSSES)
 
-METRES = {
-    "nm": 1e-9,
-    "um": 1e-6,
-    "µm": 1e-6,
-    "\\u00b5m": 1e-6,
-    "mm": 1e-3,
-    "cm": 1e-2,
-    "m": 1.0,
-    "micron": 1e-6,
-}
-METRES |= {"nanometer": 1e-9, "micrometer": 1e-6, "millimeter": 1e-3, "centimeter": 1e-2, "meter": 1.0}
-
 _USUAL_FILLS = (-9999, -32767, -32768, -99999, -(2**31))
+_APART = 0.9  # a fill value lies beyond all data, which reaches at most this share of it
 
 
 class Decoding(Schema):
@@ -73,6 +62,8 @@ class Decoding(Schema):
     pixel_size: PositiveFloat | None = Field(default=None, exclude=True)  # of files that state none
     # Models from before these were known learned from nodata as if it were data, and from EMNIST as stored.
     as_first_release: bool = False
+    # Those up to the second learned without sidecar files, from fill values, and by its pixel sizes.
+    as_second_release: bool = False
 
     @field_validator("keep", mode="before")
     @classmethod
@@ -159,16 +150,31 @@ def with_gaps(pixels: Pixels, is_missing: Pixels | bool) -> Pixels:
     return np.where(is_missing, np.float32(np.nan), scaled)
 
 
-def note_gaps(pixels: Pixels, notes: Notes) -> None:
+def fill_value(pixels: Pixels) -> float | None:
+    """A value that marks missing data by custom, such as -9999, if it stands apart from all the rest."""
     if pixels.dtype.kind not in "if":
-        return
-    lowest, highest = float(np.fmin.reduce(pixels, axis=None)), float(np.fmax.reduce(pixels, axis=None))
-    if np.isnan(lowest):
-        raise UnreadableImageError("The image holds no data: every pixel is NaN or nodata.")
-    if lowest in _USUAL_FILLS or 1e30 < max(-lowest, highest) < np.inf:
-        notes.add(FILL_VALUE)
-    if np.isnan(pixels.min()):
-        notes.add(NODATA)
+        return None
+    for extreme in (np.fmin, np.fmax):
+        value = extreme.reduce(pixels, axis=None)
+        if float(value) in _USUAL_FILLS or 1e30 < abs(float(value)) < np.inf:
+            near = pixels < _APART * value if value < 0 else pixels > _APART * value
+            if value == extreme(value, 0) and (pixels[near] == value).all():
+                return float(value)
+    return None
+
+
+def note_gaps(pixels: Pixels, notes: Notes) -> None:
+    if pixels.dtype.kind == "f" and np.isnan(pixels.min()):
+        if np.isnan(np.fmin.reduce(pixels, axis=None)):
+            raise UnreadableImageError("The image holds no data: every pixel is NaN or nodata.")
+        notes.update([NODATA] * (FILL_VALUE not in notes))
+
+
+def without_fill(pixels: Pixels, notes: Notes) -> Pixels:
+    if (fill := fill_value(pixels)) is None:
+        return pixels
+    notes.add(FILL_VALUE)
+    return with_gaps(pixels, equal_to(pixels, fill))
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from nextlook.scenes.conversions import USUAL, Decoding, Notes, faults_explained
 from nextlook.scenes.tiles import TiledScene
 
 _SLIDE_SUFFIXES = (".svs", ".ndpi", ".scn")
-_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".qptiff", *_SLIDE_SUFFIXES)
+_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".qptiff", ".avs", *_SLIDE_SUFFIXES)
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -59,6 +59,12 @@ def open_scene(source: Any, decoding: Decoding = USUAL) -> Scene:
     else:
         decoded = as_pixels(source, decoding, notes)
     notes.pixel_size = notes.pixel_size or decoding.pixel_size
+    if decoding.nodata is None and not decoding.as_second_release:
+        decoded = (
+            decoded.without_fill(notes)
+            if isinstance(decoded, TiledScene)
+            else conversions.without_fill(decoded, notes)
+        )
     if not isinstance(decoded, TiledScene):
         conversions.note_gaps(decoded, notes)
         return notes.given_to(ArrayScene(decoded))
@@ -81,14 +87,21 @@ def header_of(path: Path, decoding: Decoding) -> tuple[tuple[int, int], float | 
     if path.is_dir() or path.suffix.lower() in slides.SUFFIXES:
         return (scene := open_scene(path, decoding)).size, scene.pixel_size
     with faults_explained(), path.open("rb") as file:
+        notes = Notes()
         if file.read(4) not in _TIFF_SIGNATURES:
-            return pillow.size_of(file), decoding.pixel_size
+            size = pillow.size_of(file)
+            if maps.may_be_placed(file, sidecars := maps.sidecars_of(path)):
+                maps.place(file, path, sidecars, notes)
+            return size, notes.pixel_size or decoding.pixel_size
         from nextlook.scenes.tiff import Tiff
 
-        (picture := Tiff(file, decoding)).describe(notes := Notes())
-        if picture.is_map:
-            maps.place(file, path, {}, notes, picture.offset)
-        return picture.levels[0].size, notes.pixel_size or decoding.pixel_size
+        (picture := Tiff(path.open("rb"), decoding, path)).locate(notes)
+        size = (
+            slides.open_slide(path, notes, decoding).size
+            if picture.needs_stitching
+            else picture.levels[0].size
+        )
+        return size, notes.pixel_size or decoding.pixel_size
 
 
 def name_of(source: Any, index: int) -> str:
@@ -123,22 +136,39 @@ def _decode(
             raise UnreadableImageError("The file is empty.")
         if path is not None and suffix in slides.SUFFIXES:
             return slides.open_slide(path, notes, decoding)
-        sidecars = maps.sidecars_of(path) if path else {}
+        if suffix == ".vsi":
+            raise UnreadableImageError("A .vsi holds only a slide's preview. Convert the slide to OME-TIFF.")
         if signature not in _TIFF_SIGNATURES:
-            pixels = _marked(pillow.decode(file, suffix, notes, decoding), decoding.nodata)
-            if sidecars:
-                maps.place(file, path, sidecars, notes)
-            return pixels
+            return _by_pillow(file, path, notes, decoding)
         from nextlook.scenes.tiff import Tiff  # tifffile is slow to import
 
         notes.update([conversions.MISNAMED] * (suffix not in _TIFF_SUFFIXES))
-        picture = Tiff(opened(), decoding)
+        picture = Tiff(opened(), decoding, path)
+        if picture.needs_stitching:
+            if path is None:
+                raise UnreadableImageError("This slide must be stitched from a file on disk. Save it as one.")
+            picture.locate(notes)
+            return slides.open_slide(path, notes, decoding)
         picture.describe(notes)
-        if sidecars or picture.is_map:
-            maps.place(file, path, sidecars, notes, picture.offset)
         if not picture.is_decodable:
             if path is not None and suffix in _SLIDE_SUFFIXES and find_spec("openslide"):
                 return slides.open_slide(path, notes, decoding)
             picture.check_fit_for_pillow()
             return _marked(pillow.decode(file, "", notes, decoding), picture.nodata)
     return picture.tiled(notes) if picture.has_tiles else checked_pixels(picture.whole(notes))
+
+
+def _by_pillow(file: IO[bytes], path: Path | None, notes: Notes, decoding: Decoding) -> Pixels:
+    pixels = _marked(
+        pillow.decode(file, path.suffix.lower() if path else "", notes, decoding), decoding.nodata
+    )
+    sidecars = maps.sidecars_of(path) if path else {}
+    if maps.may_be_placed(file, sidecars):
+        maps.place(file, path, sidecars, notes)
+    if "mask" not in sidecars or decoding.as_second_release:
+        return pixels
+    from nextlook.scenes.tiff_levels import masks_beside
+
+    stored = conversions.upright(pixels, notes.orientation, Notes()).shape[:2]  # turned twice, or not at all
+    mask = masks_beside(sidecars["mask"], stored, lease=notes)[0].whole(Notes())
+    return conversions.with_gaps(pixels, conversions.upright(mask[..., :1], notes.orientation, notes) == 0)

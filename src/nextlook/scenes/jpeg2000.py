@@ -9,6 +9,7 @@ from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
 
 _START = b"\xff\x4f\xff\x51"  # of a codestream, and of its segment of sizes
+GREY = b"colr\1\0\0\0\0\0\x11"  # the box of that colour space, which GDAL gives to any bands
 _FROM_YCBCR = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
 
 

@@ -7,6 +7,8 @@ MAX_VALUES = 1 << 30  # those pixels, times their channels
 MAX_SIDE = 1 << 20
 MAX_CHANNELS = 1_024
 MAX_METADATA = 1 << 26  # bytes of one description, or of one file that describes an image
+MAX_PARTS = 1 << 22  # its tags, and the planes that it states
+MAX_DEPTH = 64  # its nesting, and the levels that it states
 
 
 def fits_memory(height: int, width: int, channels: int) -> bool:

@@ -2,9 +2,10 @@
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
@@ -22,24 +23,32 @@ from nextlook.scenes.limits import MAX_METADATA
 # No other format may be tried: a VRT under an image's name could make GDAL fetch any address.
 _DRIVERS = ["GTiff", "PNG", "JPEG", "JP2OpenJPEG", "WEBP", "BMP", "GIF", "PNM"]
 _USUAL_WORLD_FILES = {".jpeg": ".jpw", ".jp2": ".j2w"}
+_JPEG_2000 = b"\0\0\0\x0cjP  \r\n\x87\n"
+_MAP_BOXES = re.compile(rb"uuid\xb1\x4b\xf8\xbd|gml\.data")  # GeoJP2's, and GMLJP2's
 _TRUE_TO_SCALE = 0.01  # a projection that distorts less, as UTM does, keeps its round pixel size
+_WGS84 = 4326
 _CONTROL_ERROR = 0.5  # pixels
 
 
 def sidecars_of(path: Path) -> dict[str, Path]:
-    """Those files beside an image that GDAL reads with it, as "world", "aux" and "mask"."""
+    """The files beside an image that belong to it: "world", "prj", "aux", "mask" and "overviews"."""
     name, ending, found = os.fspath(path), path.suffix, dict[str, Path]()
     stem, worlds = name.removesuffix(ending), [".wld", ".tab", _USUAL_WORLD_FILES.get(ending.lower(), ".wld")]
     worlds += [f"{ending[:2]}{ending[-1]}w", f"{ending}w"] if ending else []
-    for kind, start, endings in (
-        ("world", stem, worlds),
-        ("aux", name, [".aux.xml"]),
-        ("mask", name, [".msk"]),
-    ):
-        for each in {start + case(end) for end in endings for case in (str.lower, str.upper)}:
+    sought = [("world", stem, each) for each in dict.fromkeys(worlds)] + [("prj", stem, ".prj")]
+    sought += [("aux", name, ".aux.xml"), ("mask", name, ".msk"), ("overviews", name, ".ovr")]
+    for kind, start, end in sought:
+        for each in (start + end.lower(), start + end.upper()):
             if os.access(each, os.F_OK):  # many times quicker than `Path.exists`, and every image is asked
                 found[kind] = Path(each)
     return found
+
+
+def may_be_placed(file: IO[bytes], sidecars: dict[str, Path]) -> bool:
+    """By a file beside it or, if it is JPEG 2000, by a box of its own."""
+    file.seek(0)
+    is_marked = file.read(12) == _JPEG_2000 and _MAP_BOXES.search(file.read(1 << 16)) is not None
+    return is_marked or "world" in sidecars or "aux" in sidecars
 
 
 def place(
@@ -49,26 +58,37 @@ def place(
 
     A TIFF's picture is that whose directory lies at the offset, or else its first.
     """
-    try:
-        if any(each.stat().st_size > MAX_METADATA for kind, each in sidecars.items() if kind != "mask"):
+    for each in filter(None, map(sidecars.get, ("world", "prj", "aux"))):
+        if not each.is_file() or each.stat().st_size > MAX_METADATA:
             raise UnreadableImageError(
-                f"A file beside it, which may place it, is over {MAX_METADATA:,} bytes."
+                f"{each.name} is no file of up to {MAX_METADATA >> 20} MB. Move it away."
             )
+    try:
         with _opened(file, path, offset) as dataset:
             (matrix, crs), size, nodata = _stated(dataset), dataset.shape, dataset.nodata
         if matrix is None:
             notes.update([conversions.UNPLACED] * ("world" in sidecars))
             return nodata
         notes.georeference = Georeference(_upright(matrix, size, notes.orientation), None)
-        if text := crs.to_wkt(version="WKT2_2019") if crs else _projection_file(path):
+        # GDAL leaves a .prj unread beside these formats, but many programs write one with a world file.
+        if (
+            text := crs.to_wkt(version="WKT2_2019")
+            if crs
+            else "prj" in sidecars and read_text(sidecars["prj"])
+        ):
             notes.georeference = Georeference(notes.georeference.matrix, *_named(text))
             notes.pixel_size = _on_the_ground(matrix, size, text) or notes.pixel_size
         return nodata
-    except UnreadableImageError:
-        raise
     except Exception:  # of GDAL, PROJ or the disk; damaged metadata does not spoil a picture
         notes.add(conversions.UNPLACED)
         return None
+
+
+def coded(place: Georeference, pixel: tuple[float, float]) -> list[Any]:
+    """Its x, y and EPSG code. Where the scene's CRS has no code, they are its longitude and latitude."""
+    x, y = place.to_map(pixel).tolist()
+    convert = _to_wgs84(place.wkt) if place.wkt else None
+    return [*convert(x, y), _WGS84] if convert else [x, y, place.epsg]
 
 
 @contextmanager
@@ -113,20 +133,12 @@ def _upright(matrix: NDArray[np.float64], size: tuple[int, int], orientation: in
     return tuple(map(tuple, (matrix @ to_stored).tolist()))
 
 
-def _projection_file(path: Path | None) -> str | None:
-    """GDAL leaves a .prj unread beside most images, but many programs write one with a world file."""
-    for each in (path.with_suffix(".prj"), path.with_suffix(".PRJ")) if path else ():
-        if each.is_file() and each.stat().st_size <= MAX_METADATA:
-            return read_text(each).strip()
-    return None
-
-
 @lru_cache(64)
 def _crs(text: str) -> Any:
     """Without any heights."""
     import pyproj
 
-    crs = pyproj.CRS(text)
+    crs = pyproj.CRS(text.strip())
     return crs.sub_crs_list[0] if crs.is_compound else crs
 
 
@@ -142,6 +154,15 @@ def _to_longitude_and_latitude(text: str) -> Any:
     import pyproj
 
     return pyproj.Transformer.from_crs(_crs(text), _crs(text).geodetic_crs, always_xy=True).transform
+
+
+@lru_cache(64)
+def _to_wgs84(text: str) -> Any:
+    import pyproj
+
+    with suppress(pyproj.exceptions.ProjError):  # a site's own grid, or another planet's
+        return pyproj.Transformer.from_crs(_crs(text), _WGS84, always_xy=True).transform
+    return None
 
 
 def _on_the_ground(matrix: NDArray[np.float64], size: tuple[int, int], text: str) -> float | None:

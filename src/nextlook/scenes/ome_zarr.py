@@ -1,6 +1,8 @@
 """OME-Zarr 0.4 and 0.5, on disk."""
 
+import json
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,78 +12,127 @@ import numpy as np
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes import conversions
-from nextlook.scenes.conversions import METRES, Decoding, Notes
-from nextlook.scenes.limits import check_decodable
+from nextlook.scenes.conversions import Decoding, Notes
+from nextlook.scenes.lengths import in_metres
+from nextlook.scenes.limits import MAX_DEPTH, MAX_METADATA, check_decodable
 from nextlook.scenes.tiles import Level, TiledScene
+
+_COLLECTION = "bioformats2raw.layout"
 
 
 @dataclass
 class _ZarrLevel(Level):
     array: Any
-    planes: tuple[int | slice, ...]  # along each axis before y and x
+    places: tuple[int, int]  # of the axes y and x
+    bands: list[int]  # the axes that are read whole. Any other is read at 0.
 
     def decoded(self, row: int, column: int) -> Pixels:
-        height, width = self.tile_size
-        rows, columns = slice(row * height, (row + 1) * height), slice(column * width, (column + 1) * width)
-        values = self.array[*self.planes, rows, columns]
+        index = [slice(None) if axis in self.bands else slice(1) for axis in range(self.array.ndim)]
+        for axis, at, side in zip(self.places, (row, column), self.tile_size, strict=True):
+            index[axis] = slice(at * side, (at + 1) * side)
+        values = np.moveaxis(self.array[*index], self.places, (0, 1))
         self.count(1)
-        return np.moveaxis(values.reshape(-1, *values.shape[-2:]), 0, -1)
+        return values.reshape(*values.shape[:2], -1)
 
 
 def is_zarr(path: Path) -> bool:
     return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
 
 
+def kind_of(folder: Path) -> str | None:
+    """It is "image", "plate", "well", or none of OME-Zarr's."""
+    with suppress(OSError, ValueError, TypeError, AttributeError):  # which opening it will explain
+        stated = _stated(folder)
+        kinds = {"plate": "plate", "well": "well", "multiscales": "image", _COLLECTION: "image"}
+        return next((kind for key, kind in kinds.items() if key in stated), None)
+    return None
+
+
 def open_zarr(path: Path, notes: Notes, decoding: Decoding) -> TiledScene:
+    scales, arrays = _multiscales(path, notes, decoding)
+    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in scales.get("axes", "tczyx")]
+    types = [
+        axis.get("type") or {"c": "channel", "t": "time"}.get(axis["name"].lower(), "space") for axis in axes
+    ]
+    names, space = (
+        [axis["name"].lower() for axis in axes],
+        [at for at, each in enumerate(types) if each == "space"],
+    )
+    if {array.ndim for array in arrays} != {len(axes)} or len(space) < 2:
+        raise UnreadableImageError("Its 'axes' do not fit its arrays, or lack y and x. Convert it again.")
+    # The specification only recommends the order z, y, x.
+    y, x = map(names.index, "yx") if {"y", "x"} <= {*names} else space[-2:]
+    others, shape = [axis for axis in range(len(axes)) if axis not in (y, x)], arrays[0].shape
+    bands = [axis for axis in others if types[axis] == "channel" or "pages" in decoding.keep]
+    notes.update([conversions.FIRST_ONLY] * any(shape[axis] > 1 for axis in others if axis not in bands))
+    notes.pixel_size = _pixel_size(scales, x, axes[x].get("unit"))
+    samples, levels = math.prod(shape[axis] for axis in bands), list[Level]()
+    for array in arrays:
+        size, tile = (array.shape[y], array.shape[x]), (array.chunks[y], array.chunks[x])
+        check_decodable(*tile, math.prod(array.chunks[axis] for axis in others))
+        # A level that shrinks the depth too shows another plane.
+        if all(array.shape[axis] == shape[axis] for axis in others):
+            levels.append(_ZarrLevel(size, tile, samples, array, (y, x), bands, nodata=decoding.nodata))
+    if any(math.prod(level.size) > math.prod(levels[0].size) for level in levels):
+        raise UnreadableImageError("Its levels do not begin with the finest. Convert it again.")
+    if not (math.prod(shape) and arrays[0].dtype.kind in "biuf"):
+        raise UnreadableImageError("Its array is empty, or holds no plain numbers. Convert it again.")
+    return TiledScene(levels, np.zeros((0, samples), arrays[0].dtype.newbyteorder("=")))
+
+
+def _multiscales(path: Path, notes: Notes, decoding: Decoding) -> tuple[dict[str, Any], list[Any]]:
+    """What the image states, and its levels' arrays."""
     try:
         import zarr
     except ImportError:
         raise UnreadableImageError("OME-Zarr needs the 'zarr' extra. Run: pip install zarr") from None
-    group: Any = zarr.open_group(path, mode="r")
-    if "bioformats2raw.layout" in _stated(group):
-        notes.update([conversions.ONE_SERIES] * (decoding.series is None and "1" in group))
-        group = group[str(decoding.series or 0)]
-    if "multiscales" not in (stated := _stated(group)):
-        what = "a plate or a well" if {"plate", "well"} & stated.keys() else "no OME-Zarr image"
+    stated = _stated(path)
+    if kind := next((kind for kind in ("plate", "well") if kind in stated), None):
         raise UnreadableImageError(
-            f"This is {what}. Give the folder of one image, such as plate.zarr/B/03/0."
+            f"This is a {kind}, whose fields are the images. Give one, such as plate.zarr/B/03/0, or a table "
+            "that names them."
         )
-    scales = stated["multiscales"][0]
-    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in scales.get("axes", "tczyx")]
-    arrays = [group[str(each["path"])] for each in scales["datasets"]]
-    last_types = {axis.get("type", "space") for axis in axes[-2:]}
-    if {array.ndim for array in arrays} != {len(axes)} or last_types != {"space"}:
-        raise UnreadableImageError(
-            "Its 'axes' do not fit its arrays, or do not end in y and x. Convert it again."
+    group: Any = zarr.open_group(path, mode="r", use_consolidated=False)
+    if _COLLECTION in stated and "multiscales" not in stated:
+        numbered = [each.name for each in path.iterdir() if each.name.isdecimal()]
+        series, number = (
+            _stated(path / "OME").get("series") or sorted(numbered, key=int),
+            decoding.series or 0,
         )
-    are_bands = [
-        axis.get("type", axis["name"]) in ("channel", "c") or "pages" in decoding.keep for axis in axes[:-2]
-    ]
-    sides = list(zip(arrays[0].shape, are_bands, strict=False))
-    notes.update([conversions.FIRST_ONLY] * any(side > 1 and not is_band for side, is_band in sides))
-    notes.pixel_size = _pixel_size(scales, axes[-1])
-    planes = tuple(slice(None) if is_band else 0 for is_band in are_bands)
-    bands, levels = math.prod(side for side, is_band in sides if is_band), list[Level]()
-    for array in arrays:
-        check_decodable(array.chunks[-2], array.chunks[-1], math.prod(array.chunks[:-2]))
-        # A level that shrinks the depth too shows another plane.
-        if array.shape[:-2] == arrays[0].shape[:-2]:
-            levels.append(
-                _ZarrLevel(array.shape[-2:], array.chunks[-2:], bands, array, planes, nodata=decoding.nodata)
-            )
-    if any(math.prod(level.size) > math.prod(levels[0].size) for level in levels):
-        raise UnreadableImageError("Its levels do not begin with the finest. Convert it again.")
-    return TiledScene(levels, np.zeros((0, bands), arrays[0].dtype.newbyteorder("=")))
+        if number >= len(series):
+            raise UnreadableImageError(f"The folder has {len(series)} series, so none is number {number}.")
+        notes.update([conversions.ONE_SERIES] * (decoding.series is None and len(series) > 1))
+        group = group[series[number]]
+        stated = _stated(path / group.path)
+    if "multiscales" not in stated:
+        raise UnreadableImageError("This is no OME-Zarr image: it has no 'multiscales'. Convert it again.")
+    if len(datasets := (scales := stated["multiscales"][0])["datasets"]) > MAX_DEPTH:
+        raise UnreadableImageError(f"It has more levels than the limit of {MAX_DEPTH}. Convert it again.")
+    arrays = [group[str(each["path"])] for each in datasets]
+    if any("pickle" in repr((each.filters, each.compressors)).lower() for each in arrays):
+        raise UnreadableImageError("Its chunks are pickles, which can run code. Convert it again.")
+    return scales, arrays
 
 
-def _stated(group: Any) -> dict[str, Any]:
-    attributes = dict(group.attrs)
-    return attributes.get("ome", attributes)  # 0.5 nests them
+def _stated(folder: Path) -> dict[str, Any]:
+    """A group's attributes, which can be told without the extra."""
+    for file in filter(Path.is_file, (folder / "zarr.json", folder / ".zattrs")):
+        if file.stat().st_size > MAX_METADATA:
+            raise UnreadableImageError(f"Its {file.name} is over the limit of {MAX_METADATA >> 20} MB.")
+        try:
+            content = json.loads(file.read_bytes())
+        except RecursionError:
+            raise UnreadableImageError(f"Its {file.name} is nested too deeply. Convert it again.") from None
+        attributes = content.get("attributes", {}) if file.name == "zarr.json" else content
+        return attributes.get("ome", attributes)  # 0.5 nests them
+    return {}
 
 
-def _pixel_size(scales: dict[str, Any], across: dict[str, Any]) -> float | None:
+def _pixel_size(scales: dict[str, Any], axis: int, unit: str | None) -> float | None:
     steps = [
-        step for each in (scales["datasets"][0], scales) for step in each.get("coordinateTransformations", [])
+        step
+        for each in (scales["datasets"][0], scales)
+        for step in each.get("coordinateTransformations") or ()
     ]
-    factors = [step["scale"][-1] for step in steps if "scale" in step]
-    return METRES.get(across.get("unit", ""), 0) * math.prod(factors) or None if factors else None
+    factors = [step["scale"][axis] for step in steps if "scale" in step]
+    return in_metres(abs(math.prod(map(float, factors))), unit) if factors else None

@@ -62,7 +62,8 @@ def _unusual_jpeg2000(file: IO[bytes], notes: Notes, decoding: Decoding) -> Pixe
     file.seek(0)
     count, bits, _, has_alpha = jpeg2000.components(content := file.read())
     has_alpha |= decoding.as_first_release and count in (2, 4)
-    if count == 1 or (bits <= 8 and (count == 3 or has_alpha)):
+    is_colour = count == 3 and jpeg2000.GREY not in content[:1024]
+    if count == 1 or (bits <= 8 and (is_colour or has_alpha)):
         return None
     notes.update([conversions.WIDENED] * (bits % 8 > 0))
     values = jpeg2000.decoded(content, bits)

@@ -1,5 +1,6 @@
 """Whole slides that only OpenSlide reads."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from PIL import Image
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes.conversions import Decoding, Notes
+from nextlook.scenes.lengths import in_metres
 from nextlook.scenes.tiles import Level, TiledScene
 
 # Ventana's are TIFF, but their tiles overlap.
@@ -27,8 +29,10 @@ class _SlideLevel(Level):
 
     def decoded(self, row: int, column: int) -> Pixels:
         shrinking = self.slide.level_downsamples[self.number]
+        # OpenSlide counts in the finest level's pixels. It rounds Leica's down to the level's.
+        whole = math.ceil if self.slide.properties["openslide.vendor"] == "leica" else round
         top, left = (
-            start + round(at * _TILE * shrinking)
+            start + whole(at * _TILE * shrinking)
             for start, at in zip(self.origin, (row, column), strict=True)
         )
         region = self.slide.read_region((left, top), self.number, self.tile_size)
@@ -57,11 +61,11 @@ def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -
         int(stated.get(f"openslide.bounds-{name}", default))
         for name, default in (("y", 0), ("x", 0), ("height", full_height), ("width", full_width))
     )
-    notes.pixel_size = 1e-6 * float(stated.get("openslide.mpp-x", 0)) or None
+    notes.pixel_size = in_metres(stated.get("openslide.mpp-x"), "um") or notes.pixel_size
     background = f"#{stated.get('openslide.background-color', 'ffffff')}"
     levels: list[Level] = [
         _SlideLevel(
-            (max(1, round(height / shrinking)), max(1, round(width / shrinking))),
+            _size_at(size[::-1], (full_height, full_width), (height, width)),
             (_TILE, _TILE),
             3,
             slide,
@@ -70,6 +74,16 @@ def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -
             background,
             nodata=decoding.nodata,
         )
-        for number, shrinking in enumerate(slide.level_downsamples)
+        for number, size in enumerate(slide.level_dimensions)
     ]
     return TiledScene(levels, np.zeros((0, 3), np.uint8))
+
+
+def _size_at(level: tuple[int, int], full: tuple[int, int], region: tuple[int, int]) -> tuple[int, int]:
+    """The region's, at a level of that size. OpenSlide's downsample is a mean, and true of neither side."""
+    if region == full:
+        return level
+    shrinking = max(full) / max(level)
+    if abs(max(full) / round(shrinking) - max(level)) <= 1:
+        shrinking = round(shrinking)
+    return max(1, round(region[0] / shrinking)), max(1, round(region[1] / shrinking))

@@ -17,7 +17,16 @@ from nextlook.core.boxes import Box
 from nextlook.core.scene import Crop, Pixels, Scene, Weights
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes.arrays import ArrayScene
-from nextlook.scenes.conversions import Notes, equal_to, faults_explained, note_gaps, with_gaps
+from nextlook.scenes.conversions import (
+    FILL_VALUE,
+    Notes,
+    equal_to,
+    faults_explained,
+    fill_value,
+    note_gaps,
+    with_gaps,
+    without_fill,
+)
 from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
 from nextlook.scenes.resample import Resampling, block_means
 
@@ -92,6 +101,8 @@ class Level(ABC):
 
 
 class TiledScene(Scene):
+    _seeks_fill = False
+
     def __init__(self, levels: list[Level], stored: Pixels, box: Box | None = None) -> None:
         """`levels` begin with the finest, whose stored values are like those (0, samples)."""
         check_extent(*levels[0].size, levels[0].samples)
@@ -110,8 +121,21 @@ class TiledScene(Scene):
             return self
         notes = Notes(self.notes)
         notes.pixel_size, notes.georeference = self.pixel_size, self.georeference
-        note_gaps(pixels := self.read(), notes)
+        pixels = without_fill(self.read(), notes) if self._seeks_fill else self.read()
+        note_gaps(pixels, notes)
         return notes.given_to(ArrayScene(pixels))
+
+    def without_fill(self, notes: Notes) -> "TiledScene":
+        """Until it is loaded, only a sample can show which value that is."""
+        self._seeks_fill = True
+        if self.dtype.kind not in "if" or self.levels[0].nodata is not None or self._sample is None:
+            return self
+        if (fill := fill_value(self._sample)) is None:
+            return self
+        notes.add(FILL_VALUE)
+        for level in self.levels:
+            level.nodata = fill
+        return TiledScene(self.levels, self._stored)
 
     def sample(self) -> Pixels | None:
         return self._sample

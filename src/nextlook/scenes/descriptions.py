@@ -1,0 +1,77 @@
+"""The XML that describes a TIFF, checked before any reader expands it."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+
+from tifffile import TiffFile
+
+from nextlook.errors import UnreadableImageError
+from nextlook.scenes.limits import MAX_DEPTH, MAX_METADATA, MAX_PARTS
+
+_CHUNK = 1 << 16  # characters
+
+
+def description_of(tiff: TiffFile) -> Element:
+    """That of OME, Leica or Philips, without namespaces. It is empty if there is none, or it is damaged."""
+    first = tiff.pages.first
+    if not (first.is_ome or first.is_scn or first.software.startswith("Philips")):
+        return Element("")
+    root = _parsed(first.description)
+    if (pointer := root.find("BinaryOnly")) is not None:  # another file describes the whole set
+        with suppress(OSError, ValueError, KeyError):
+            whole = _parsed(
+                _text_of(Path(tiff.filehandle.dirname, Path(pointer.attrib["MetadataFile"]).name))
+            )
+            whole.set("UUID", root.get("UUID", ""))
+            return whole
+    _check_planes(root)
+    return root
+
+
+def _text_of(path: Path) -> str:
+    if path.suffix.lower() == ".ome":
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(MAX_METADATA + 1)
+    with TiffFile(path) as tiff:
+        return tiff.pages.first.description
+
+
+def _parsed(text: str) -> Element:
+    if len(text) > MAX_METADATA or text.count("<") > MAX_PARTS:
+        raise _refusal(f"is over the limit of {MAX_METADATA >> 20} MB or {MAX_PARTS:,} tags")
+    if "<!ENTITY" in text or "<!ATTLIST" in text:  # either can grow a short text without bound
+        raise _refusal("declares XML entities or attributes")
+    parser, depth, element = XMLPullParser(["start", "end"]), 0, Element("")  # type: ignore[var-annotated]
+    try:
+        for start in range(0, len(text), _CHUNK):
+            parser.feed(text[start : start + _CHUNK])
+            for event, element in parser.read_events():  # type: ignore[misc, assignment]
+                element.tag = element.tag.rpartition("}")[2]
+                if (depth := depth + (1 if event == "start" else -1)) > MAX_DEPTH:
+                    raise _refusal(f"is nested deeper than the limit of {MAX_DEPTH}")
+        parser.close()
+    except ParseError:
+        return Element("")
+    return element  # the root ends last
+
+
+def _check_planes(root: Element) -> None:
+    """tifffile makes a list as long as the count that is stated."""
+
+    def counts(element: Element, *names: str) -> list[int]:
+        return [abs(int(element.get(name, 0))) for name in names]
+
+    planes = [math.prod(counts(each, "SizeZ", "SizeC", "SizeT")) for each in root.iter("Pixels")]
+    planes += [max(counts(each, "NumPlanes", "PlaneCount")) for each in root.iter("TiffData")]
+    for pixels in root.iter("pixels"):  # Leica's
+        planes.append(
+            len(pixels) * math.prod(1 + max([0, *(counts(at, n)[0] for at in pixels)]) for n in "cz")
+        )
+    if sum(planes) > MAX_PARTS:
+        raise _refusal(f"states more planes than the limit of {MAX_PARTS:,}")
+
+
+def _refusal(fault: str) -> UnreadableImageError:
+    return UnreadableImageError(f"The file's description {fault}. Save it again as a plain TIFF.")
