@@ -260,7 +260,7 @@ def test_a_backbone_gets_the_colours_that_its_processor_would_give(dino, tmp_pat
     config, colour = backbones.open_backbone(folder).configured(14, 3, True, 14), np.uint8([200, 30, 90])
     wanted = AutoImageProcessor.from_pretrained(folder)(np.tile(colour, (40, 40, 1)))["pixel_values"][0]
     ours = ((colour / 255 - config.mean) / config.deviation)[:: -1 if config.is_bgr else 1]
-    np.testing.assert_allclose(ours, wanted[:, 9, 9], rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(ours, wanted[:, 99, 99], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("file", ["preprocessor_config.json", "processor_config.json"])

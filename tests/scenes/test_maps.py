@@ -121,9 +121,10 @@ def test_control_points_place_a_scene_unless_it_needs_warping(tmp_path, bend):
         ("a.pgw", "2\n0\n0\n"),
         ("a.pgw", "nan\n0\n0\n-2\n1\n1\n"),
         ("a.pgw", "1\n1\n1\n1\n1\n1\n"),
+        ("a.pgw", "1e300\n0\n0\n-1e300\n1\n1\n"),
         ("a.prj", "PROJCS[" * 9_999),
     ],
-    ids=["short", "nan", "flat", "deep"],
+    ids=["short", "nan", "flat", "huge", "deep"],
 )
 def test_a_damaged_place_is_announced_and_spoils_no_pixel(tmp_path, name, text):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
@@ -186,6 +187,15 @@ def test_a_mask_holds_at_every_level_wherever_gdal_keeps_it(
             wanted[~SHOWS[:: 1 << level, :: 1 << level]] = np.nan
             np.testing.assert_allclose(scene.read(level), wanted, atol=1e-6)
     assert inner_mask or open_scene(path, EARLIER).dtype == np.uint8
+
+
+def test_overviews_whose_tiles_have_no_size_are_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((64, 96), np.float32), tile=(16, 16))
+    tifffile.imwrite(tmp_path / "a.tif.ovr", np.zeros((32, 48), np.float32), tile=(16, 16))
+    with tifffile.TiffFile(tmp_path / "a.tif.ovr", mode="r+b") as file:
+        file.pages.first.tags["TileLength"].overwrite(0)
+    with pytest.raises(UsageError, match="has no pixels"):
+        open_scene(tmp_path / "a.tif")
 
 
 def test_a_png_has_a_mask_beside_it_too_and_one_of_another_size_is_refused(tmp_path):

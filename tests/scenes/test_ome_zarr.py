@@ -95,7 +95,12 @@ def test_a_plates_fields_are_its_images_and_a_table_labels_them(tmp_path, versio
         ),
         (".zattrs", lambda stated: "[]", "cannot be decoded"),
         ("0/.zarray", lambda stated: json.dumps(stated | {"shape": [10**9] * 2}), "the limit"),
-        ("0/.zarray", lambda stated: json.dumps(stated | {"compressor": {"id": "pickle"}}), "pickles"),
+        ("0/.zarray", lambda stated: json.dumps(stated | {"compressor": {"id": "pickle"}}), "pickle"),
+        (
+            "1/.zarray",
+            lambda stated: json.dumps(stated | {"dtype": "<c8", "fill_value": None}),
+            "no plain numbers",
+        ),
     ],
 )
 def test_hostile_metadata_is_refused(tmp_path, name, change, fault):

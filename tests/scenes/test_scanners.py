@@ -179,6 +179,12 @@ def test_a_slides_other_files_are_no_scenes(tmp_path):
     assert [file.name for file in image_files(tmp_path)] == ["a0.dcm", "b.dcm", "c.mrxs"]
 
 
+def test_a_huge_count_of_parts_is_refused(tmp_path):
+    (path := hamamatsu(tmp_path)).write_text(path.read_text().replace("Rows=1", "Rows=999999999"))
+    with pytest.raises(UsageError, match="2,048 parts a side"):
+        open_scene(path)
+
+
 def test_an_olympus_preview_is_not_taken_for_its_slide(tmp_path):
     with pytest.raises(UsageError, match="only a slide's preview"):
         open_scene(write(tmp_path / "a.vsi", (NOISE, {})))

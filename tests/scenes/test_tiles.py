@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import nextlook
 from nextlook.core.boxes import Box
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes import limits, tiff, tiles
+from nextlook.scenes import limits, tiff_levels, tiles
 from nextlook.scenes.images import open_scene
 from nextlook.scenes.resample import resize
 
@@ -47,9 +47,9 @@ def enlarged(image, height=200, width=260):
 @pytest.fixture
 def reads(monkeypatch):
     """The width of the level, and the number, of each tile that is read."""
-    found, stored = [], tiff._stored
+    found, stored = [], tiff_levels._stored
     monkeypatch.setattr(
-        tiff, "_stored", lambda page, at: found.append((page.shape[1], at)) or stored(page, at)
+        tiff_levels, "_stored", lambda page, at: found.append((page.shape[1], at)) or stored(page, at)
     )
     return found
 

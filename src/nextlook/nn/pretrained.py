@@ -65,7 +65,7 @@ def measured_preprocessor(folder: Path) -> dict[str, Any] | None:
     """
     from transformers import AutoImageProcessor
 
-    plain = {"do_resize": False, "do_center_crop": False, "do_pad": False}
+    plain: dict[str, Any] = {"do_resize": False, "do_center_crop": False, "do_pad": False}
     with suppress(Exception), _quietly(), np.errstate(all="ignore"):  # the loaders raise many kinds
         processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False, **plain)
         pictures = [np.full((32, 32, 3), each, np.uint8) for each in (0, 255, _PROBE)]

@@ -33,4 +33,5 @@ def in_metres(amount: Any, unit: Any) -> float | None:
         length = float(amount) * _METRES[name.removesuffix("s") if len(name) > 3 else name]
     except (KeyError, TypeError, ValueError, OverflowError):
         return None
-    return length if _SMALLEST < length < _LARGEST else None
+    # Rounding keeps the ratio of two sizes whole, in whichever units they were stated.
+    return float(f"{length:.12g}") if _SMALLEST < length < _LARGEST else None

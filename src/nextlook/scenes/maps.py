@@ -18,6 +18,7 @@ from nextlook.errors import UnreadableImageError
 from nextlook.files import read_text
 from nextlook.scenes import conversions
 from nextlook.scenes.conversions import Notes
+from nextlook.scenes.lengths import in_metres
 from nextlook.scenes.limits import MAX_METADATA
 
 # No other format may be tried: a VRT under an image's name could make GDAL fetch any address.
@@ -26,6 +27,7 @@ _USUAL_WORLD_FILES = {".jpeg": ".jpw", ".jp2": ".j2w"}
 _JPEG_2000 = b"\0\0\0\x0cjP  \r\n\x87\n"
 _MAP_BOXES = re.compile(rb"uuid\xb1\x4b\xf8\xbd|gml\.data")  # GeoJP2's, and GMLJP2's
 _TRUE_TO_SCALE = 0.01  # a projection that distorts less, as UTM does, keeps its round pixel size
+_FARTHEST = 1e15  # of any map's units
 _WGS84 = 4326
 _CONTROL_ERROR = 0.5  # pixels
 
@@ -77,7 +79,7 @@ def place(
             else "prj" in sidecars and read_text(sidecars["prj"])
         ):
             notes.georeference = Georeference(notes.georeference.matrix, *_named(text))
-            notes.pixel_size = _on_the_ground(matrix, size, text) or notes.pixel_size
+            notes.pixel_size = in_metres(_on_the_ground(matrix, size, text), "m") or notes.pixel_size
         return nodata
     except Exception:  # of GDAL, PROJ or the disk; damaged metadata does not spoil a picture
         notes.add(conversions.UNPLACED)
@@ -119,8 +121,8 @@ def _stated(dataset: Any) -> tuple[NDArray[np.float64] | None, Any]:
         matrix, crs = fit.T, points_crs
         if rank < 3 or abs((pixels @ fit - ground) @ np.linalg.inv(fit[:2])).max() > _CONTROL_ERROR:
             raise ValueError("The control points lie on no regular grid.")
-    if not (np.isfinite(matrix).all() and np.linalg.det(matrix[:, :2])):
-        raise ValueError("The pixels have no area.")
+    if not ((abs(matrix) < _FARTHEST).all() and np.linalg.det(matrix[:, :2])):
+        raise ValueError("The pixels have no area, or lie on no map.")
     return matrix, crs
 
 

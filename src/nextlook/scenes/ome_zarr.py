@@ -75,8 +75,6 @@ def open_zarr(path: Path, notes: Notes, decoding: Decoding) -> TiledScene:
             levels.append(_ZarrLevel(size, tile, samples, array, (y, x), bands, nodata=decoding.nodata))
     if any(math.prod(level.size) > math.prod(levels[0].size) for level in levels):
         raise UnreadableImageError("Its levels do not begin with the finest. Convert it again.")
-    if not (math.prod(shape) and arrays[0].dtype.kind in "biuf"):
-        raise UnreadableImageError("Its array is empty, or holds no plain numbers. Convert it again.")
     return TiledScene(levels, np.zeros((0, samples), arrays[0].dtype.newbyteorder("=")))
 
 
@@ -109,8 +107,8 @@ def _multiscales(path: Path, notes: Notes, decoding: Decoding) -> tuple[dict[str
     if len(datasets := (scales := stated["multiscales"][0])["datasets"]) > MAX_DEPTH:
         raise UnreadableImageError(f"It has more levels than the limit of {MAX_DEPTH}. Convert it again.")
     arrays = [group[str(each["path"])] for each in datasets]
-    if any("pickle" in repr((each.filters, each.compressors)).lower() for each in arrays):
-        raise UnreadableImageError("Its chunks are pickles, which can run code. Convert it again.")
+    if not all(each.size and each.dtype.kind in "biuf" for each in arrays):  # others' codecs may be pickle
+        raise UnreadableImageError("One of its arrays is empty, or holds no plain numbers. Convert it again.")
     return scales, arrays
 
 

@@ -24,7 +24,7 @@ def needs_stitching(tiff: TiffFile, description: Element) -> bool:
         (first.software.startswith("MedScan") and first.is_tiled)
         or (
             "<iScan" in str(first.tags.valueof(_XMP, ""))
-            and any(each.keyframe.is_tiled for each in tiff.pages)
+            and any(each.aspage().is_tiled for each in tiff.pages)
         )
         or "<Argos.Scan.Metadata" in str(first.tags.valueof(_ARGOS, ""))
         or (len(regions) > 1 and len(settings) == 1 and settings.pop()[0] == "brightfield")

@@ -2,7 +2,9 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.lengths import in_metres
+from nextlook.scenes.limits import MAX_METADATA, MAX_PARTS
 from nextlook.scenes.tiles import Level, TiledScene
 
 # Ventana's are TIFF, but their tiles overlap.
@@ -42,7 +45,7 @@ class _SlideLevel(Level):
         return np.asarray(Image.alpha_composite(ground, region))[..., :3]
 
 
-def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -> TiledScene:
+def open_slide(path: Path, notes: Notes, decoding: Decoding) -> TiledScene:
     """Its scanned region, whose corner is also QuPath's origin."""
     try:
         import openslide
@@ -50,6 +53,8 @@ def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -
         raise UnreadableImageError(
             "This slide needs the 'slides' extra. Run: pip install openslide-python openslide-bin"
         ) from None
+    if path.suffix.lower() == ".vms":
+        _check_count_of_parts(path)
     try:
         slide = openslide.OpenSlide(os.fspath(path))
     except openslide.OpenSlideUnsupportedFormatError:
@@ -77,6 +82,16 @@ def open_slide(path: str | os.PathLike[str], notes: Notes, decoding: Decoding) -
         for number, size in enumerate(slide.level_dimensions)
     ]
     return TiledScene(levels, np.zeros((0, 3), np.uint8))
+
+
+def _check_count_of_parts(path: Path) -> None:
+    """OpenSlide makes room for them all, and ends the process if it cannot."""
+    with path.open("rb") as file:
+        counts = re.findall(rb"NoJpeg(?:Columns|Rows)[ \t]*=[ \t+0]*(\d{1,30})", file.read(MAX_METADATA))
+    if max(map(int, counts), default=0) ** 2 > MAX_PARTS:
+        raise UnreadableImageError(
+            f"The slide states over {math.isqrt(MAX_PARTS):,} parts a side. Copy it again."
+        )
 
 
 def _size_at(level: tuple[int, int], full: tuple[int, int], region: tuple[int, int]) -> tuple[int, int]:

@@ -159,7 +159,8 @@ class Tiff:
     @property
     def _offset(self) -> int | None:
         """Of the picture's directory, unless that is the first."""
-        return None if (own := self._series[0].offset) == self._tiff.pages.first.offset else own
+        page: Any = self._series[0]
+        return None if page.offset == self._tiff.pages.first.offset else page.offset
 
     @property
     def _is_map(self) -> bool:

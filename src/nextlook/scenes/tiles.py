@@ -106,6 +106,8 @@ class TiledScene(Scene):
     def __init__(self, levels: list[Level], stored: Pixels, box: Box | None = None) -> None:
         """`levels` begin with the finest, whose stored values are like those (0, samples)."""
         check_extent(*levels[0].size, levels[0].samples)
+        if min(min(*level.size, *level.tile_size) for level in levels) < 1:
+            raise UnreadableImageError("A level of the image, or its tiles, has no pixels. Save it again.")
         self.levels, self._stored, self.box = levels, stored, box or Box(0, 0, *levels[0].size)
         blank = levels[0].finished(stored[None], Box(0, 0, 1, 0))
         self.shape, self.dtype = (self.box.height, self.box.width, blank.shape[2]), blank.dtype
