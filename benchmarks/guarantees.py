@@ -10,8 +10,9 @@ import numpy as np
 
 import nextlook
 from nextlook.analysis.calibration import fit_rules, play
-from nextlook.analysis.calibration_data import Promises, find_pool, share_out
+from nextlook.analysis.calibration_data import find_pool, share_out
 from nextlook.analysis.guarantees import Played, at
+from nextlook.analysis.promises import Promises
 from nextlook.data.readers import read_data
 from nextlook.model.model import classifier_of
 from nextlook.progress import quietly
@@ -35,7 +36,7 @@ def outcome(sample: Played, world: Played, promises: Promises, watched: int) -> 
         figures["false alarms"] = (named[world.labels != watched] == watched).mean(axis=0)
     if floor is not None:
         in_set = at(world.truth, stops) >= at(world.sureness, stops).clip(max=floor)
-        figures["coverage"] = (in_set | (named == labels)).mean(axis=0)
+        figures["coverage"] = (in_set & (named >= 0) | (named == labels)).mean(axis=0)
     return figures
 
 

@@ -10,24 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.analysis import doubts, guarantees
-from nextlook.analysis.calibration_data import (
-    Images,
-    Pool,
-    Promises,
-    find_pool,
-    for_recall,
-    share_out,
-    with_images,
-)
+from nextlook.analysis.calibration_data import Images, Pool, find_pool, with_images
 from nextlook.analysis.cases import Selection, read_for
 from nextlook.analysis.counting import fit_counts
 from nextlook.analysis.estimates import numbered
 from nextlook.analysis.guarantees import Played, Probabilities
+from nextlook.analysis.promises import Promises
 from nextlook.core.calibration import Calibration, Recall
 from nextlook.core.options import USUAL_OPTIONS, EpisodeOptions, costs_of, takes_options
 from nextlook.core.seeds import COMMAND_SEED, given_or_drawn
 from nextlook.core.trace import as_read
-from nextlook.data.dataset import UNSPLIT, Splits
+from nextlook.data.dataset import UNSPLIT, Splits, class_name
 from nextlook.data.readers import output_path
 from nextlook.data.splitting import CALIBRATED
 from nextlook.distributed import ALONE, Ranks, joined
@@ -52,6 +45,7 @@ class Episodes(NamedTuple):
     size: tuple[int, int]
     probabilities: Probabilities  # (runs, steps, classes), uncalibrated
     appearance: NDArray[np.float32]  # (runs, steps, counts)
+    is_held: NDArray[np.bool_]  # (runs, steps)
 
 
 @dataclass(frozen=True)
@@ -103,22 +97,23 @@ def fit_model(
 ) -> tuple[Classifier, Record, list[int]]:
     """With the rows of the record that the temperatures did not see, or else those that they did."""
     _check_promises(model, promises)
-    pool = find_pool(model, splits, split, given_or_drawn(seed), promises.watched)
+    pool = find_pool(
+        model, splits, split, given_or_drawn(seed), promises.watched, per_group=promises.per_group
+    )
     record = play(model, pool, promises, options, seed, show, ranks)
     # The model may have refused some images, so only now is it known how many there are.
     pool = pool.among(record.images)
-    first, for_rule, for_sets = share_out(pool.validation, pool.fresh, promises, pool.advice)
+    first, for_rule, of_class, for_sets = pool.shared_out(promises)
     if len(first) != record.for_temperatures:
         record = play(model, pool, promises, options, seed, show, ranks)
     row_of, played = {image: row for row, image in enumerate(record.images.tolist())}, record.played
-    of_class = for_recall(pool, for_rule, promises)
-    rows = [
-        [row_of[image] for image in images] for images in (for_rule.tolist(), of_class, for_sets.tolist())
-    ]
-    _check_labels(model, record, rows[0] + rows[1] + rows[2], promises)
+    rows = [[row_of[image] for image in images.tolist()] for images in (for_rule, of_class, for_sets)]
+    _check_labels(model, record, promises)
     thresholds, recall, floor = fit_rules(played[rows[0]], played[rows[1]], played[rows[2]], promises)
-    stops = played[: len(record.appearance)].stops(thresholds, recall)
-    groups = numbered([pool.examples[pool.index_of[image]].group for image in row_of])
+    stops = played.stops(thresholds, recall)
+    judged = np.flatnonzero(~guarantees.at(played.is_held, stops).any(axis=1))
+    some = judged[judged < len(record.appearance)]
+    groups = numbered([pool.examples[pool.index_of[image]].group for image in record.images[some].tolist()])
     calibration = Calibration(
         temperatures=tuple(record.temperatures),
         thresholds=None if thresholds is None else thresholds.tolist(),
@@ -128,17 +123,19 @@ def fit_model(
         coverage=promises.coverage,
         set_floor=floor,
         recall=recall,
-        familiarity=guarantees.fit_familiarity(guarantees.at(record.appearance, stops), groups[: len(stops)]),
+        familiarity=guarantees.fit_familiarity(guarantees.at(record.appearance[some], stops[some]), groups),
         images=(len(first), 0 if promises.max_loss is None else len(for_rule), len(for_sets)),
+        per="group" if promises.per_group else "scene",
+        largest_group=pool.largest_group,
         policy=model.identity.text if model.identity else None,
         precision=model.precision,
         read_cost=costs_of(options).read,
         travel_cost=costs_of(options).travel,
-        smallest=record.sizes.min(axis=0).tolist(),
-        largest=record.sizes.max(axis=0).tolist(),
+        smallest=record.sizes[judged].min(axis=0).tolist(),
+        largest=record.sizes[judged].max(axis=0).tolist(),
     )
     _warn_of_weak_promises(model, calibration)
-    fitted_on = np.concatenate([first, for_rule[: calibration.images[1]], np.array(of_class, int), for_sets])
+    fitted_on = np.concatenate([first, for_rule[: calibration.images[1]], of_class, for_sets])
     used = np.setdiff1d(fitted_on, pool.validation)
     calibrated = with_images(model.with_calibration(calibration), used, adds=bool(model.config.miscounts))
     return calibrated, record, rows[0] + rows[2] or list(range(len(first)))
@@ -154,27 +151,32 @@ def play(
     ranks: Ranks = ALONE,
 ) -> Record:
     """The temperatures' images go first, so that the others' beliefs need not be kept."""
-    for_temperatures, for_rule, _ = share_out(pool.validation, pool.fresh, promises, pool.advice)
-    for_recall(pool, for_rule, promises)  # too few are refused before any is played
+    for_temperatures = pool.shared_out(promises).temperatures  # too few are refused before any is played
     is_validated = len(np.intersect1d(for_temperatures, pool.validation)) > 0
     order = [*pool.validation.tolist() * is_validated, *pool.fresh.tolist(), *pool.watched.values()]
     episodes = _episodes(model, pool, [*dict.fromkeys(order)], options, seed, show, ranks)
-    if not (first := list(islice(episodes, len(for_temperatures)))):
-        share_out(pool.fresh[:0], pool.fresh[:0], promises, pool.advice)  # which says how many it needs
-    task = model.task
-    choices = np.concatenate([task.choices(each.probabilities[0]).swapaxes(0, 1) for each in first])
-    truths = np.array([each.label for each in first], np.int64).ravel()
+    first, task = list(islice(episodes, len(for_temperatures))), model.task
+    if len(judged := [each for each in first if not each.is_held.any()]) < len(first) / 2:
+        raise UsageError(
+            f"The model holds {len(first) - len(judged):,} of the first {len(first):,} images, since they are "
+            "unlike those that it learned from. `predict` says why."
+        )
+    if not first:
+        pool.among(pool.fresh[:0]).shared_out(promises)  # which says how many it needs
+    choices = np.concatenate([task.choices(each.probabilities[0]).swapaxes(0, 1) for each in judged])
+    truths = np.array([each.label for each in judged], np.int64).ravel()
     temperatures = guarantees.fit_temperatures(choices, truths).tolist()
     watched = 0 if promises.watched is None else model.classes.index(promises.watched)
     rest, parts, facts, appearances = chain(first, episodes), [], [], list[NDArray[np.float32]]()
     while chunk := list(islice(rest, _CHUNK)):
-        images, labels, sizes, beliefs, appearance = map(np.array, zip(*chunk, strict=True))
+        images, labels, sizes, beliefs, appearance, is_held = map(np.array, zip(*chunk, strict=True))
         raw, beliefs = task.choices(beliefs[:, 0]), task.tempered(beliefs, temperatures)
-        parts.append(
+        part = (
             Played.of(beliefs, labels, watched)
             if task.is_exclusive
             else Played.of_flags(task.choices(beliefs), labels)
         )
+        parts.append(replace(part, is_held=is_held))
         facts.append((images, labels, task.decide(beliefs[:, 0, -1]), raw.max(axis=-1).prod(axis=-1), sizes))
         appearances += [appearance] * (len(appearances) * _CHUNK < _MOST_FOR_FAMILIARITY)
     images, targets, answers, raw, sizes = map(np.concatenate, zip(*facts, strict=True))
@@ -212,13 +214,13 @@ def _episodes(
                 as_read(traces[0]).size,
                 *(
                     np.array([getattr(each, name) for each in traces])
-                    for name in ("probabilities", "appearance")
+                    for name in ("probabilities", "appearance", "_held_by_step")
                 ),
             )
             for case, *traces in zip(batch, *played, strict=True)
         ]
 
-    copies, selection = 0, Selection(UNSPLIT, pool.examples, [*image_at], seed)
+    copies, selection = 0, Selection(UNSPLIT, pool.examples, [*image_at], seed, options=options)
     for done, (case, episodes) in enumerate(selection.played(model, runs, ranks, expects_overlap=True)):
         if case.part not in (None, CALIBRATED) and episodes.image not in validation:
             copies += 1
@@ -262,8 +264,9 @@ def _check_promises(model: Classifier, promises: Promises) -> None:
         )
 
 
-def _check_labels(model: Classifier, record: Record, for_promises: list[int], promises: Promises) -> None:
-    task, targets = model.task, record.targets[for_promises] if has_promises(promises) else record.targets
+def _check_labels(model: Classifier, record: Record, promises: Promises) -> None:
+    task, is_held = model.task, record.played.is_held[:, 0, -1]
+    targets = record.targets[record.for_temperatures * has_promises(promises) :]
     present = {name for target in np.unique(targets, axis=0) for name in task.names(target)}
     if len(present) == 1 and has_promises(promises) and task.is_exclusive:
         raise UsageError(
@@ -274,8 +277,9 @@ def _check_labels(model: Classifier, record: Record, for_promises: list[int], pr
         warn(
             f"These classes have no calibration image, so it says nothing of their scenes: {listed(absent)}."
         )
-    if doubt := doubts.of_labels(record.targets, record.answers, task):
-        warn(doubt)
+    if is_held.any():
+        warn(f"The model holds {is_held.sum():,} of these images. The promises count those as wrong.")
+    doubts.check_labels(record.targets[~is_held], record.answers[~is_held], task)
 
 
 def _warn_of_weak_promises(model: Classifier, calibration: Calibration) -> None:
@@ -302,6 +306,7 @@ def calibrate(
     confidence: float = 0.95,
     coverage: float | None = None,
     recall: Mapping[str, float] | None = None,
+    per_group: bool = False,
     boxes: str | os.PathLike[str] | None = None,
     split: str | None = None,
     read_cost: float = 1.0,
@@ -322,6 +327,8 @@ def calibrate(
         coverage: Give each episode a set of labels that holds the true one at least this often.
         recall: One class and a share, such as {"defect": 0.99}. The label is then that class for at least
             this share of its scenes.
+        per_group: Where the data names groups, let each count once in the promises, whatever its size.
+            By default each scene does, which takes more images if the groups differ in size.
         boxes: Every object in the scenes, as for `train`. They give `Model.find` an interval for the true
             count. The labels' calibration then stays as it is, unless a promise is asked for too.
         split: Use this split. By default, all images that were not for training, validation or test.
@@ -337,7 +344,8 @@ def calibrate(
     >>> careful.look(images[0], seed=0).guaranteed
     True
     """
-    promises = Promises.of(max_loss, confidence, coverage, recall)
+    promises = Promises.of(max_loss, confidence, coverage, recall, per_group)
+    promises = replace(promises, watched=class_name(promises.watched)) if recall else promises
     _check_options(options := options or USUAL_OPTIONS)
     plot, fitted, record = output_path(plot, data, "`plot`"), classifier_of(model), None
     fits_labels = boxes is None or has_promises(promises)

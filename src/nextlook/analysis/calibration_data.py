@@ -1,16 +1,18 @@
 """Which images fit the temperatures, the stop rule and the label sets. No image serves two of them."""
 
-from collections.abc import Mapping
+from collections import Counter
 from dataclasses import dataclass, replace
-from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.analysis import guarantees
 from nextlook.analysis.cases import select, warn_if_overlap_is_unknown
+from nextlook.analysis.promises import Promises
+from nextlook.core.seeds import derive
 from nextlook.data.catalog import UNKNOWN, Catalog
-from nextlook.data.dataset import Example, Splits, class_name
+from nextlook.data.dataset import Example, Splits
 from nextlook.data.splitting import (
     CALIBRATED,
     FEWEST_FOR_CALIBRATION,
@@ -21,6 +23,7 @@ from nextlook.data.splitting import (
 )
 from nextlook.errors import UsageError, warn
 from nextlook.model.classifier import Classifier
+from nextlook.portable.grid import splitmix
 
 _FEWEST_FOR_TEMPERATURES = 30
 _MOST_FOR_SETS_BESIDE_RECALL = 1_000
@@ -29,39 +32,11 @@ _MOST_FOR_TEMPERATURES = 5_000
 Images = NDArray[np.int64]  # fingerprints
 
 
-@dataclass(frozen=True)
-class Promises:
-    max_loss: float | None = None
-    confidence: float = 0.95
-    coverage: float | None = None
-    recall: float | None = None
-    watched: str | None = None  # the class whose recall that is
-
-    @classmethod
-    def of(
-        cls,
-        max_loss: float | None,
-        confidence: float,
-        coverage: float | None,
-        recall: Mapping[str, float] | None,
-    ) -> "Promises":
-        if recall is not None and not (isinstance(recall, Mapping) and len(recall) == 1):
-            raise UsageError(
-                "A scene gets one label, so a recall is promised for just one class: "
-                "--recall defect=0.99, or in Python, recall={'defect': 0.99}."
-            )
-        ((name, share),) = recall.items() if recall else [(None, None)]
-        return cls(max_loss, confidence, coverage, share, class_name(name) if recall else None)
-
-    def __post_init__(self) -> None:
-        is_needed = {"max_loss": False, "confidence": True, "coverage": False, "recall": bool(self.watched)}
-        for name, value in ((name, getattr(self, name)) for name in is_needed):
-            is_fraction = isinstance(value, Real) and 0 < float(value) < 1
-            if not is_fraction and (value is not None or is_needed[name]):
-                raise UsageError(
-                    f"--{name.replace('_', '-')} is a fraction between 0 and 1, not {value!r}. "
-                    "Write 1% as 0.01, and 95% as 0.95."
-                )
+class Shares(NamedTuple):
+    temperatures: Images
+    rule: Images
+    of_class: Images  # for the recall, from the stop rule's groups
+    sets: Images
 
 
 @dataclass(frozen=True)
@@ -72,7 +47,9 @@ class Pool:
     index_of: dict[int, int]  # by fingerprint
     validation: Images  # those that the model was validated on
     fresh: Images  # those that had no say in the model
-    watched: dict[int, int]  # for each of those, itself or another of its group that is of the watched class
+    drawn: Images  # those of them that are a fair sample of what the promises count
+    watched: dict[int, int]  # such a sample of the watched class, each by the fresh image of its group
+    largest_group: int
     advice: str  # if there are too few
 
     def among(self, images: Images) -> "Pool":
@@ -80,6 +57,14 @@ class Pool:
         validation, fresh = (each[np.isin(each, images)] for each in (self.validation, self.fresh))
         watched = {image: mate for image, mate in self.watched.items() if {image, mate} <= kept}
         return replace(self, validation=validation, fresh=fresh, watched=watched)
+
+    def shared_out(self, promises: Promises) -> Shares:
+        """Each part takes a run of the groups, so that what is left is still a fair sample."""
+        first = share_out(self.validation, self.fresh, promises, self.advice)[0]
+        rest = self.fresh[~np.isin(self.fresh, first)]
+        _, for_rule, for_sets = share_out(first, rest[np.isin(rest, self.drawn)], promises, self.advice)
+        after_sets = rest[np.flatnonzero(np.isin(rest, for_sets)).max(initial=-1) + 1 :]
+        return Shares(first, for_rule, np.array(for_recall(self, after_sets, promises), np.int64), for_sets)
 
 
 def find_pool(
@@ -90,6 +75,7 @@ def find_pool(
     watched: str | None = None,
     *,
     whole_groups: bool = False,
+    per_group: bool = False,
 ) -> Pool:
     """Without a split, test images are left alone, so that they can still judge the result.
 
@@ -116,17 +102,40 @@ def find_pool(
     validation = np.intersect1d(found, record["validation"])
     groups = {image: examples[index].group for image, index in index_of.items()}
     fresh = _one_of_each_group(unseen := shuffled(unseen, seed), groups, used, record, whole_groups)
-    of_class = {
-        groups[each] or each: each for each in unseen.tolist() if examples[index_of[each]].label == watched
-    }
-    mates = {each: of_class[key] for each in fresh.tolist() if (key := groups[each] or each) in of_class}
+    fresh = shuffled(fresh, derive(seed, 0)) if any(groups.values()) else fresh  # or large groups would lead
+    keys = {image: groups[image] or image for image in unseen.tolist()}
+    of_class = {image: key for image, key in keys.items() if examples[index_of[image]].label == watched}
+    (drawn, largest), (with_class, _) = (
+        drawn_by_size(fresh, keys, Counter(some.values()), seed, per_group) for some in (keys, of_class)
+    )
+    mate_of = {key: image for image, key in of_class.items()}
+    mates = {image: mate_of[keys[image]] for image in with_class.tolist()}
     advice = "Add labelled images, choose a --split, or promise less."
     if not len(record["calibration"]) and split is None:
         advice = (
             f"`train` set none aside, as it does only from {FEWEST_FOR_CALIBRATION:,} distinct training "
             "images. Give new labelled images, or use --split test, after which `eval` needs new ones."
         )
-    return Pool(examples, index_of, shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES], fresh, mates, advice)
+    if len(drawn) < len(fresh) or len(mates) < len({*of_class.values()} & {*map(keys.get, fresh.tolist())}):
+        advice = (
+            f"The groups differ in size, up to {largest:,} images, and a small one says little about scenes "
+            "in general. Add images, promise less, or add --per-group to count each group once."
+        )
+    validation = shuffled(validation, seed)[:_MOST_FOR_TEMPERATURES]
+    return Pool(examples, index_of, validation, fresh, drawn, mates, largest, advice)
+
+
+def drawn_by_size(
+    images: Images, keys: dict[int, str | int], sizes: Counter[str | int], seed: int, per_group: bool
+) -> tuple[Images, int]:
+    """Of one image from each group, a sample in which every scene is as likely; and the largest group's size.
+
+    It is rejection sampling: a group is kept with a chance of its size over the largest. Those that are kept
+    are independent draws of scenes, so every bound for images without groups holds as it is.
+    """
+    own = np.array([sizes[keys[image]] for image in images.tolist()], np.int64)
+    largest, luck = int(own.max(initial=1)), splitmix(derive(seed, 1), images) / 2.0**64
+    return images[own > (0 if per_group else luck * largest)], largest
 
 
 def with_images(model: Classifier, images: Images, adds: bool) -> Classifier:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,8 @@ import torch
 from torch import Tensor
 
 from nextlook.core import seeds
+from nextlook.core.boxes import Box
+from nextlook.core.options import USUAL_OPTIONS, EpisodeOptions
 from nextlook.core.scene import Scene
 from nextlook.data.areas import as_trained
 from nextlook.data.catalog import UNKNOWN, Catalog
@@ -32,12 +35,14 @@ from nextlook.data.splitting import CALIBRATED, INHERITED, SPLITS, SplitRecord, 
 from nextlook.distributed import ALONE, Ranks
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
+from nextlook.model.forbidding import Forbidding
+from nextlook.portable.scales import scaled_size
 from nextlook.progress import tell
+from nextlook.scenes.areas import Area
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import name_of
 from nextlook.scenes.resample import resize
-from nextlook.scenes.views import scaled_size
 
 _NO_SCENE = ArrayScene(np.zeros((0, 0, 0), np.uint8))
 
@@ -53,6 +58,8 @@ class Selection:
     indices: list[int]
     seed: int
     is_repeat: bool = False  # the user has already heard of its unreadable and familiar images
+    options: EpisodeOptions = USUAL_OPTIONS  # that its images must be playable under
+    forbidding: Forbidding | None = None
 
     @property
     def count(self) -> int:
@@ -116,8 +123,9 @@ class Selection:
         opener.conclude(ranks, expects_overlap)
 
 
-def check_size(model: Classifier, scene: Scene) -> None:
-    model.space.check_size(scaled_size(scene.size, model.magnified(scene.size, scene.pixel_size)[0]))
+def check_size(model: Classifier, scene: Scene, options: EpisodeOptions = USUAL_OPTIONS) -> None:
+    scale = model.magnified(scene.size, scene.pixel_size or options.pixel_size)
+    model.space.check_size(scaled_size(scene.size, scale.factor))
 
 
 def read_for(model: Classifier, data: Any, progress: bool = False, boxes: Any = None) -> Splits:
@@ -175,7 +183,28 @@ def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tup
         raise UsageError(
             f"The data has no split '{asked}', nor the model's images of that split. Try '{UNSPLIT}'."
         )
-    return ("validation", splits["validation"]) if "validation" in splits else (UNSPLIT, everything)
+    if "validation" in splits:
+        return "validation", splits["validation"]
+    return UNSPLIT, _unseen(everything, [*found.values()], record)
+
+
+def _unseen(examples: list[Example], images: list[int], record: SplitRecord) -> list[Example]:
+    """Without the images and groups that shaped the model, unless there are no others."""
+    parts = (
+        record[name].tolist() for name in ("train", "validation", INHERITED, CALIBRATED) if name in record
+    )
+    known, groups = set(chain(*parts)), known_groups((each.group for each in examples), record)
+    new = [
+        each
+        for each, image in zip(examples, images, strict=True)
+        if image not in known and each.group not in groups
+    ]
+    if 0 < len(new) < len(examples):
+        warn(
+            f"Left out {len(examples) - len(new):,} image(s) that the model knows, or whose group it does. "
+            f"--split {UNSPLIT} scores them too."
+        )
+    return new or examples
 
 
 class _Opener:
@@ -206,14 +235,15 @@ class _Opener:
                 scene = replace(example, decoding=config.decoding).open(loaded=not model.is_slow)
                 config.preprocessing.conform(np.zeros((1, 1, scene.shape[2]), np.float32), scene.dtype)
                 if self._checks_size:
-                    check_size(model, scene)
-                self._remarks.note(name, model.remarks(scene))
+                    check_size(model, scene, self._selection.options)
+                forbidden = self._forbidden(example, scene)
+                self._remarks.note(name, model.remarks(scene, self._selection.options))
             except UnreadableImageError as error:
                 self._skipped.append(Problem(name, str(error)))
                 continue
             self._overlap[part := self._part(index, scene)] += 1
             seed, boxes = seeds.derive(self._selection.seed, index), [box for box, _ in example.boxes]
-            yield Case(scene, self._targets[index], seed, index, boxes, part)
+            yield Case(scene, self._targets[index], seed, index, boxes, part, forbidden)
 
     def conclude(self, ranks: Ranks, expects_overlap: bool) -> None:
         overlap, skipped, remarks = Counter[str | None](), list[Problem](), Tally()
@@ -230,6 +260,23 @@ class _Opener:
         remarks.warn_of_losses()
         if not expects_overlap:
             _warn_of_overlap(self._model, self._selection, overlap)
+
+    def _forbidden(self, example: Example, scene: Scene) -> tuple[Box, ...]:
+        """As in `predict`, regions that do not fit one image, or leave nothing of it, cost only that one."""
+        model, forbidding, options = self._model, self._selection.forbidding, self._selection.options
+        if forbidding is None:
+            return ()
+        try:
+            regions = forbidding.regions_of(
+                example.source if isinstance(example.source, Path | Area) else scene
+            )
+            options = replace(options, forbidden=[*options.forbidden, *regions])
+        except UsageError as error:
+            raise UnreadableImageError(str(error)) from None
+        if regions and self._checks_size:
+            scale = model.magnified(scene.size, scene.pixel_size or options.pixel_size)
+            model.scaled_loop([scene.size], [0], options, scale)  # which refuses if nothing is left
+        return tuple(regions)
 
     @cached_property
     def _catalog(self) -> Catalog:

@@ -7,35 +7,41 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from nextlook.analysis.scoring import FEWEST_JUDGED, Scorer, beside_commonest
+from nextlook.analysis.scoring import FEWEST_JUDGED, Scorer, beats_chance, beside_commonest
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.policies import RandomPolicy
 from nextlook.core.task import Task
 from nextlook.core.trace import Trace
-from nextlook.errors import listed
+from nextlook.errors import UsageError, listed, warn
 from nextlook.model.classifier import Case, Classifier
 
 _MOST_RACED, _MOST_RACED_SLOWLY = 1_000, 200  # images
+_NO_ROOM = 0.95  # an accuracy that leaves a policy little to gain
 
 
-def of_labels(labels: NDArray[Any], answers: NDArray[Any], task: Task) -> str | None:
-    """If the targets (images, ...) fit the answers far better under other names, or not at all."""
-    classes, is_right = list(task.classes), task.is_right(answers, labels)
+def check_labels(labels: NDArray[Any], answers: NDArray[Any], task: Task) -> None:
+    """Refuses targets (images, ...) that fit the answers well only under other names. Warns if none fits."""
     if (confusion := task.confusion(answers, labels)) is not None:
-        right = confusion.diagonal()
+        right, counts, classes = confusion.diagonal(), confusion.sum(axis=1), task.classes
         rows, columns = linear_sum_assignment(confusion, maximize=True)
         best = confusion[rows, columns].sum()
-        if best - right.sum() > max(0.02 * len(labels), 3 * math.sqrt(best - right[rows == columns].sum())):
+        is_far = best - right.sum() > max(
+            0.02 * len(labels), 3 * math.sqrt(best - right[rows == columns].sum())
+        )
+        # A weak model can gain as much, by naming the commonest class in place of its favourite.
+        if is_far and beats_chance(
+            confusion[rows, columns][counts > 0], counts[counts > 0], len(classes) * 10
+        ):
             moved = (f"'{classes[row]}' as '{classes[to]}'" for row, to in enumerate(columns) if row != to)
-            return (
+            raise UsageError(
                 f"The labels look shifted against the model's. It gets {right.sum() / len(labels):.1%} of "
                 f"these images right, and would get {best / len(labels):.1%} by reading {listed(moved, 3)}. "
                 "Check the classes' names."
             )
     distinct, kinds = np.unique(labels, axis=0, return_inverse=True)
-    names = list(map(task.label, distinct))
-    doubt = beside_commonest(np.bincount(kinds.ravel(), is_right), np.bincount(kinds.ravel()), names)
-    return doubt and f"{doubt} Check that the labels belong to these images."
+    right, counts = np.bincount(kinds.ravel(), task.is_right(answers, labels)), np.bincount(kinds.ravel())
+    if doubt := beside_commonest(right, counts, list(map(task.label, distinct))):
+        warn(f"{doubt} Calibrating cannot make it more accurate.")
 
 
 class Race:
@@ -68,7 +74,7 @@ class Race:
             return None
         weights = 1 / counts[kinds] / len(counts)
         lead = weights @ (own - random)
-        if lead > 1.5 * np.linalg.norm(weights * (own - random - lead)):
+        if weights @ own >= _NO_ROOM or lead > 1.5 * np.linalg.norm(weights * (own - random - lead)):
             return None
         return (
             f"The policy is no better than random places, within chance: on {len(labels):,} images, its "

@@ -31,13 +31,13 @@ def numbered(groups: list[Any]) -> Ints:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
-def mean(values: NDArray[Any], groups: Ints) -> Figure | None:
+def mean(values: NDArray[Any], groups: Ints, least: float = 0.0) -> Figure | None:
     """Of amounts (images,), with Student's interval, if there are several groups."""
     value, sums = float(values.mean()), np.bincount(groups, values - values.mean()) / len(values)
     if (count := len(sums)) < 2:
         return None
     margin = float(stdtrit(count - 1, 0.975) * np.sqrt(sums @ sums * count / (count - 1)))
-    return Figure(value, (max(0.0, value - margin), value + margin))
+    return Figure(value, (max(least, value - margin), value + margin))
 
 
 def share(values: NDArray[Any], groups: Ints) -> Figure | None:

@@ -19,7 +19,15 @@ from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.searches import Search, Searched, findings, worst
 from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Subset, has_found, reported
 from nextlook.core.interfaces import First
-from nextlook.core.options import USUAL_OPTIONS, Costs, EpisodeOptions, costs_of, has_stop_rule, takes_options
+from nextlook.core.options import (
+    USUAL_OPTIONS,
+    Costs,
+    EpisodeOptions,
+    costs_of,
+    has_stop_rule,
+    takes_options,
+    without_stopping,
+)
 from nextlook.core.policies import RandomPolicy, chosen_variant
 from nextlook.core.seeds import derive
 from nextlook.core.trace import Trace
@@ -31,12 +39,14 @@ from nextlook.errors import UsageError, warn
 from nextlook.files import save
 from nextlook.model.classifier import Case, Classifier
 from nextlook.model.finder import findable, finder_of
+from nextlook.model.forbidding import Forbidding
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots.curves import Curves, curves_plot, operating_points
 from nextlook.progress import Show, progress_bar
 from nextlook.scenes.images import name_of
 
 PolicyName = Literal["own", "random", "fixed"]
+Regions = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _MOST_CURVES = 10
 
@@ -109,6 +119,7 @@ def evaluate(
     samples: int | None = None,
     interpolate: bool = False,
     pixel_size: float | None = None,
+    forbid: Regions = (),
     boxes: str | os.PathLike[str] | None = None,
     scan: bool = False,
     max_reads: int | None = None,
@@ -132,6 +143,7 @@ def evaluate(
         first: "random" or "learned": who chooses the first glimpse. By default as in training.
         samples: EXPAC's P, in place of the model's own.
         interpolate, pixel_size: As in `EpisodeOptions`.
+        forbid: Masks, GeoJSON files or folders of those, which are fitted to each image as `--forbid` is.
         boxes: Where the evidence or the objects are, as for `train`.
         scan, max_reads: As for `Model.find`.
         plot: A `.png`, `.svg` or `.pdf` file for the curves, and for any worst misses and false finds.
@@ -149,10 +161,14 @@ def evaluate(
     options, classifier = options or USUAL_OPTIONS, classifier_of(model)
     plot, mistakes = _checked_outputs(plot, mistakes, data, len(model.classes))
     search = _search_for(classifier, Search(options, scan, max_reads), boxes, policy, mistakes)
+    forbidding = Forbidding([forbid] if isinstance(forbid, str | os.PathLike) else forbid) if forbid else None
     with joined("cpu", distributed) as (ranks, _):
         with ranks.together(patient=True):
             splits = read_for(classifier, data, progress and ranks.leads, boxes)
             selection = select(classifier, splits, split, limit, seed)
+            selection = replace(
+                selection, options=replace(options, first=None, interpolate=False), forbidding=forbidding
+            )
             variant = {"samples": samples, "interpolate": options.interpolate}
             led = led_by_policy(classifier, splits, seed, policy, options.first, **variant)
         with progress_bar(progress and ranks.leads) as show:
@@ -239,6 +255,7 @@ class _Played(NamedTuple):
 
     whole: Trace  # through the whole budget
     stopped: Trace | None
+    unstopped: Trace | None  # under a calibration's floor and costs, if it has any and promises a loss
     at_random: Trace | None
     fetched: tuple[int, int] | None
 
@@ -266,16 +283,20 @@ def _rows(
     raced = set(selection.indices[: race.wanted])
     may_stop = led.calibration or has_stop_rule(options) or (led.agent.policy.may_stop and options.stop_early)
 
+    fitted = led.calibration
+    replays = fitted and fitted.max_loss and (fitted.recall or fitted.travel_cost)
+
     def play(batch: list[Case]) -> list[_Played]:
         whole = scorer.play(batch)
         fetched = [case.scene.fetched for case in batch]
         stopped = led.play(batch, options) if may_stop or costs_of(options) != Costs() else []
-        runs = whole, stopped, race.play([case for case in batch if case.index in raced])
+        unstopped = led.play(batch, without_stopping(options)) if replays else []
+        runs = whole, stopped, unstopped, race.play([case for case in batch if case.index in raced])
         if ranks.size > 1 or led.is_slow:  # the maps of a large scene are large
             runs = tuple([replace(each, scores=[]) for each in run] for run in runs)  # type: ignore[assignment]
         return list(starmap(_Played, zip_longest(*runs, fetched)))
 
-    for case, (trace, stopped, at_random, fetched) in selection.played(led, play, ranks, size):
+    for case, (trace, stopped, unstopped, at_random, fetched) in selection.played(led, play, ranks, size):
         if at_random:
             race.count(case.label, trace, at_random)
         yield _Row(
@@ -284,13 +305,13 @@ def _rows(
             tallies.verdict(trace),
             task.scores(trace.probabilities[-1]) if len(task.classes) <= MOST_RANKED else (),
             has_found(trace, case.boxes, led.space) if case.boxes else -1,
-            scorer.count(case.label, trace),
+            scorer.count(case.label, trace, not case.forbidden),
             trace.pixels_read[-1],
             fetched,
             tallies.verdict(stopped) if stopped else None,
-            tallies.ending(stopped, task.names(case.label)) if stopped else {},
+            tallies.ending(stopped, unstopped or trace, case.label) if stopped else {},
         )
-    for doubt in filter(None, [scorer.doubt(), race.doubt, scorer.collapse]):
+    for doubt in filter(None, [race.doubt, scorer.collapse]):
         warn(doubt)
 
 
@@ -319,6 +340,7 @@ def _measured(
         area=mean(np.array(areas), groups),
         pixels_read=mean(np.array(read), groups),
     )
+    _warn_if_at_chance(scorer, figures["intervals"].get("auc"))
     tiled = [each for each in fetched if each]
     tiles, stored = np.mean(tiled, axis=0).tolist() if tiled else (None, None)
     result = Evaluation(
@@ -341,6 +363,16 @@ def _measured(
         mistakes=[*_mistakes(given, selection, places)],
     )
     return result, whole
+
+
+def _warn_if_at_chance(scorer: Scorer, auc: Interval | None) -> None:
+    if (doubt := scorer.doubt()) and auc and auc[0] > 0.5:
+        warn(
+            "The model's probabilities tell the classes apart, as the AUC shows, but the most probable class "
+            "does not. `calibrate --recall` can use them."
+        )
+    elif doubt:
+        warn(doubt)
 
 
 def _mistakes(given: Answers, selection: Selection, places: Sequence[int]) -> Iterator[Mistake]:

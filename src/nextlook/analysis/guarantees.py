@@ -13,6 +13,7 @@ from scipy.special import bdtr, expit, log_softmax
 from scipy.stats import binom
 
 from nextlook.core.calibration import Familiarity, Recall
+from nextlook.errors import UsageError
 from nextlook.portable.familiarity import angles, distances
 from nextlook.portable.promises import leads
 
@@ -43,6 +44,7 @@ class Played:
     lead: Probabilities  # its share of the top two
     truth: Probabilities  # that of the true class
     watched: Probabilities  # that of the class whose recall is promised
+    is_held: NDArray[np.bool_]  # so it would get no label there, and count as wrong
 
     @classmethod
     def of(cls, beliefs: Probabilities, labels: Labels, watched: int = 0) -> "Played":
@@ -51,7 +53,8 @@ class Played:
             beliefs.argmax(axis=-1).astype(np.int32),
             beliefs[np.arange(len(labels)), ..., labels],
         )
-        return cls(labels, answers, beliefs.max(axis=-1), leads(beliefs), truth, beliefs[..., watched].copy())
+        figures = beliefs.max(axis=-1), leads(beliefs), truth, beliefs[..., watched].copy()
+        return cls(labels, answers, *figures, np.zeros(answers.shape, bool))
 
     @classmethod
     def of_flags(cls, choices: Probabilities, flags: NDArray[np.bool_]) -> "Played":
@@ -64,7 +67,8 @@ class Played:
         wrong = ((chances > 0.5) != flags).sum(axis=-1, dtype=np.int32)
         truth = np.where(flags & (chances < 0.5), chances, 1).min(axis=-1)
         sureness, lead = choices.max(axis=-1).prod(axis=-1), leads(choices).min(axis=-1)
-        return cls(np.zeros(len(flags), np.int64), wrong, sureness, lead, truth, np.zeros_like(truth))
+        figures = sureness, lead, truth, np.zeros_like(truth), np.zeros(wrong.shape, bool)
+        return cls(np.zeros(len(flags), np.int64), wrong, *figures)
 
     @classmethod
     def joined(cls, parts: list["Played"]) -> "Played":
@@ -78,7 +82,7 @@ class Played:
 
     @property
     def is_right(self) -> NDArray[np.bool_]:
-        return self.answers == self.labels[:, None, None]
+        return (self.answers == self.labels[:, None, None]) & ~self.is_held
 
     def stops(self, thresholds: Probabilities | None, recall: Recall | None = None) -> Labels:
         """The step (images, runs), from 0, at which each stops, as in `promises.may_stop`."""
@@ -89,11 +93,11 @@ class Played:
         return stops.argmax(axis=-1)
 
     def named(self, stops: Labels, recall: Recall | None) -> NDArray[np.int32]:
-        """The label (images, runs) that each gets there, as in `promises.promised_answer`."""
+        """The label (images, runs) that each gets there, as in `promises.promised_answer`; −1 if held."""
         answers = at(self.answers, stops)
-        if recall is None:
-            return answers
-        return np.where(at(self.watched, stops) >= recall.floors[-1], recall.label, answers)
+        if recall is not None:
+            answers = np.where(at(self.watched, stops) >= recall.floors[-1], recall.label, answers)
+        return np.where(at(self.is_held, stops), -1, answers)
 
 
 def at(values: NDArray[Any], steps: Labels) -> NDArray[Any]:
@@ -197,8 +201,10 @@ def fit_recall(played: Played, share: float, confidence: float, may_stop: bool) 
     """
     caution = np.full(played.watched.shape[-1], _EARLY_CAUTION, np.float32)
     caution[-1] = 1
-    scores = (played.watched * caution).min(axis=-1) if may_stop else played.watched[..., -1]
+    scores = np.where(played.is_held, -1, played.watched * caution)
+    scores = scores.min(axis=-1) if may_stop else scores[..., -1]
     floor = np.sort(scores, axis=0)[most_harmed(len(played), 1 - share, confidence)].min()
+    _refuse_if_held(floor, scores, f"a recall of {share}")
     return Recall(label=played.labels[0], share=share, floors=(floor / caution).tolist(), images=len(played))
 
 
@@ -211,7 +217,19 @@ def fit_set_floor(played: Played, stops: Labels, coverage: float) -> float:
     truth = at(played.truth, stops)
     highest_floor = np.where(truth == at(played.sureness, stops), 1, truth)  # that keeps the label in its set
     rank = math.floor(round((len(played) + 1) * (1 - coverage), 6))
-    return float(np.sort(highest_floor, axis=0)[rank - 1].min()) if rank else 0.0
+    highest_floor[at(played.is_held, stops)] = -1  # which has no set
+    floor = float(np.sort(highest_floor, axis=0)[rank - 1].min()) if rank else 0.0
+    _refuse_if_held(floor, highest_floor, f"a coverage of {coverage}")
+    return floor
+
+
+def _refuse_if_held(floor: float, scores: NDArray[Any], promise: str) -> None:
+    """Of scores (images, runs), those of held scenes are −1, which no floor lets through."""
+    if floor < 0:
+        raise UsageError(
+            f"The model holds {(scores < 0).any(axis=1).sum():,} of the {len(scores):,} images for {promise}, "
+            "and a held scene gets no label. Promise less, or leave out the scenes that `predict` holds."
+        )
 
 
 def fit_familiarity(counts: NDArray[np.float32], groups: Labels) -> Familiarity:

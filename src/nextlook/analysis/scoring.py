@@ -1,6 +1,5 @@
 """Play episodes on a stream of labelled scenes, and keep only running totals."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betainc
 
 from nextlook.core.options import EpisodeOptions, without_stopping
 from nextlook.core.space import Space
@@ -19,6 +19,7 @@ from nextlook.model.classifier import Case, Classifier
 
 _MOST_KEPT = 50_000  # episodes whose positions are kept, to judge a collapse
 FEWEST_JUDGED = 20  # images
+_BY_LUCK = 0.025  # as at the lower end of a 95% interval
 _COLLAPSED = 0.95  # the share of glimpses at their step's usual position
 _SAME_PLACE = 0.25  # of a glimpse's side
 
@@ -61,9 +62,9 @@ class Scorer:
         counts = np.array([self._by_label[label] for label in sorted_classes(self._by_label)])
         return counts[:, -1], counts[:, 0]
 
-    def doubt(self, what: str = "images") -> str | None:
+    def doubt(self, what: str = "images", tries: int = 1) -> str | None:
         """A warning, if the last answers do not clearly beat the commonest label."""
-        return beside_commonest(*self.by_class, sorted_classes(self._by_label), what)
+        return beside_commonest(*self.by_class, sorted_classes(self._by_label), what, tries)
 
     @property
     def cross_entropy(self) -> list[float]:
@@ -111,9 +112,9 @@ class Scorer:
         self.seconds += time.perf_counter() - began
         return traces
 
-    def count(self, target: Any, trace: Trace) -> float:
-        """Gives the area that the episode saw."""
-        if self.images < _MOST_KEPT and trace.steps == self.steps:
+    def count(self, target: Any, trace: Trace, is_free: bool = True) -> float:
+        """Gives the area that the episode saw. Only one that `is_free` to read anywhere can show a collapse."""
+        if self.images < _MOST_KEPT and trace.steps == self.steps and is_free:
             self._positions.append(trace.positions)
         self.images += 1
         task = self._classifier.task
@@ -144,14 +145,25 @@ class Scorer:
         return values[np.arange(self.steps).clip(max=len(values) - 1)]
 
 
+def beats_chance(right: NDArray[Any], counts: NDArray[Any], tries: int = 1) -> bool:
+    """Whether the interval of the accuracy, or of the balanced one, lies above that of any constant answer.
+
+    Both arrays are counts (classes,). The best of several `tries` must be so many times less likely by luck.
+    """
+    plain = right.sum() / counts.sum(), counts.sum(), counts.max() / counts.sum()
+    balanced = (right / counts).mean(), len(counts) ** 2 / (1 / counts).sum(), 1 / len(counts)
+    return any(
+        share > chance and betainc(share * trials, (1 - share) * trials + 1, chance) < _BY_LUCK / tries
+        for share, trials, chance in (plain, balanced)
+    )
+
+
 def beside_commonest(
-    right: NDArray[Any], counts: NDArray[Any], classes: list[str], what: str = "images"
+    right: NDArray[Any], counts: NDArray[Any], classes: list[str], what: str = "images", tries: int = 1
 ) -> str | None:
     """If the model does not clearly beat naming the commonest class. Both arrays are counts (classes,)."""
     commonest, images = int(counts.argmax()), int(counts.sum())
-    won, lost = right.sum() - right[commonest], counts[commonest] - right[commonest]
-    # A model that is only as good wins as often as it loses, so the difference has a variance of twice that.
-    if images < FEWEST_JUDGED or counts[commonest] == images or won - lost > 2 * math.sqrt(2 * lost):
+    if images < FEWEST_JUDGED or counts[commonest] == images or beats_chance(right, counts, tries):
         return None
     saying = f"'{classes[commonest]}'" if classes[commonest] else "that there is nothing"
     return (

@@ -60,7 +60,12 @@ class Search:
             if not example.boxes and {*model.task.names_in(example)} & {*finder.classes}:
                 return None, fits
             finds = finder.find(
-                case.scene, case.seed, self.options, scan=self.scan, max_reads=self.max_reads, show=progress
+                case.scene,
+                case.seed,
+                case.options_from(self.options),
+                scan=self.scan,
+                max_reads=self.max_reads,
+                show=progress,
             )
             truths = [each for each in example.boxes if each[1] not in others]
             return (Matched.of(finds, truths), finds.megapixels, finds.held is not None, finds.partial), fits

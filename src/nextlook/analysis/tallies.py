@@ -1,6 +1,6 @@
 """From each image's answer to `evaluate`'s figures: by class, by group, and under stop rules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
@@ -14,6 +14,7 @@ from nextlook.core.calibration import Calibration
 from nextlook.core.space import Ints, Space
 from nextlook.core.task import Task
 from nextlook.core.trace import Trace, answer_of, as_read
+from nextlook.portable.promises import has_promises
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +51,18 @@ class Mistake:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ByGroup:
+    """The promised figures, as means over the groups of each group's own mean."""
+
+    loss: float | None
+    recall: float | None
+    coverage: float | None
+    intervals: dict[str, Interval]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Stopped:
-    """Means over images, where each one stopped. What the model has not been calibrated for is `None`."""
+    """Means over images, as the model answers. What the model has not been calibrated for is `None`."""
 
     accuracy: float
     mean_glimpses: float
@@ -64,6 +75,13 @@ class Stopped:
     unfamiliar: float | None = None
     recall: float | None = None  # of the class that it is promised for
     false_alarms: float | None = None  # the share of the other classes' images that get that label
+    loss: float | None = None  # the accuracy that stopping loses against the full budget
+    by_group: ByGroup | None = None  # if the promises count each group once, and the data has groups
+    balanced_accuracy: float = 0.0
+    held: float = 0.0
+    per_class: dict[str, ClassResult] = field(default_factory=dict, repr=False)
+    confusion: list[list[int]] | None = field(default=None, repr=False)
+    metrics: dict[str, float] = field(default_factory=dict)
     intervals: dict[str, Interval] = field(default_factory=dict)
 
 
@@ -138,9 +156,13 @@ def verdict(trace: Trace) -> tuple[NDArray[Any], bool, float]:
     return answer_of(trace), trace.held is not None, trace.probability
 
 
-def ending(trace: Trace, labels: list[str]) -> dict[str, float]:
-    """What `stopped` needs of an episode."""
-    sets = trace.label_set
+def ending(trace: Trace, unstopped: Trace, target: Any) -> dict[str, float]:
+    """What `stopped` needs of an episode, and of the same through the whole budget."""
+    sets, task = trace.label_set, trace._task
+    late, early = (
+        not each.held and task.is_right(answer_of(each)[None], np.asarray(target)[None])[0]
+        for each in (unstopped, trace)
+    )
     values = {
         "mean_glimpses": trace.steps,
         "cost": trace.cost,
@@ -148,7 +170,8 @@ def ending(trace: Trace, labels: list[str]) -> dict[str, float]:
         "undecided": trace.undecided,
         "guaranteed": trace.guaranteed,
         "unfamiliar": bool(trace.unfamiliar),
-        "coverage": sets is not None and {*labels} <= {*sets},
+        "loss": int(late) - int(early),
+        "coverage": sets is not None and {*task.names(target)} <= {*sets},
         "set_size": len(sets or ()),
     }
     return {name: float(value) for name, value in values.items()}
@@ -156,22 +179,39 @@ def ending(trace: Trace, labels: list[str]) -> dict[str, float]:
 
 def stopped(endings: Sequence[Mapping[str, float]], given: Answers, fitted: Calibration | None) -> Stopped:
     ends, groups = {name: np.array([each[name] for each in endings]) for name in endings[0]}, given.groups
-    has_sets, recall, alarms = fitted and fitted.set_floor is not None, None, None
+    has_sets, is_own, is_named = fitted and fitted.set_floor is not None, None, given.is_held
     if fitted and fitted.recall:
         is_own, is_named = given.targets == fitted.recall.label, given.names(fitted.recall.label)
-        recall, alarms = (share(is_named[rows], groups[rows]) for rows in (is_own, ~is_own))
+
+    def promised(counted: Callable[[NDArray[Any], Ints], tuple[NDArray[Any], Ints]]) -> dict[str, Any]:
+        return {
+            "loss": mean(*counted(ends["loss"], groups), least=-1) if fitted and fitted.max_loss else None,
+            "recall": None if is_own is None else share(*counted(is_named[is_own], groups[is_own])),
+            "coverage": share(*counted(ends["coverage"], groups)) if has_sets else None,
+        }
+
     figures = reported(
         accuracy=share(given.is_right, groups),
-        recall=recall,
-        false_alarms=alarms,
-        coverage=share(ends["coverage"], groups) if has_sets else None,
+        balanced_accuracy=balanced_share(given.is_right, given.targets, groups),
+        held=share(given.is_held, groups),
+        **promised(lambda values, groups: (values, groups)),
+        false_alarms=None if is_own is None else share(is_named[~is_own], groups[~is_own]),
         unfamiliar=share(ends["unfamiliar"], groups) if fitted and fitted.familiarity else None,
     )
+    if fitted and has_promises(fitted) and fitted.per != "scene" and np.bincount(groups).max() > 1:
+        figures["by_group"] = ByGroup(**reported(**promised(_group_means)))
+    figures |= {"per_class": given.per_class(), **given.of_the_task()}
     if spent := mean(ends["mean_glimpses"], groups):
         figures["intervals"]["mean_glimpses"] = spent.interval
     for name in ("mean_glimpses", "undecided", "guaranteed", "cost", "pixels_read"):
         figures[name] = float(ends[name].mean())
     return Stopped(**figures, set_size=float(ends["set_size"].mean()) if has_sets else None)
+
+
+def _group_means(values: NDArray[Any], groups: Ints) -> tuple[NDArray[np.float64], Ints]:
+    """As values that are each a group of their own."""
+    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return np.bincount(numbers, values) / sizes, np.arange(len(sizes))
 
 
 def has_found(trace: Trace, truths: Sequence[Box], space: Space) -> bool:

@@ -1,16 +1,14 @@
 """What `calibrate` fitted. `portable.promises` applies it."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
-from nextlook.core.options import Costs, EpisodeOptions, costs_of, has_stop_rule
+from nextlook.core.options import Costs
 from nextlook.core.schema import Schema
 from nextlook.portable.familiarity import COUNTS
-from nextlook.portable.promises import has_calibrated_size
 
 
 def at_true_frequencies(log_belief: Tensor, repeats: Sequence[int]) -> Tensor:
@@ -74,6 +72,9 @@ class Calibration(Schema):
     recall: Recall | None = None
     familiarity: Familiarity | None = None
     images: tuple[int, int, int]  # that fitted the temperatures, the thresholds and the floor
+    # What the promises count once. An earlier release did not say, and took each group, if there were any.
+    per: Literal["scene", "group"] | None = None
+    largest_group: PositiveInt = 1  # in images
     policy: str | None = None  # the identity of a user's own
     precision: str = "float32"  # of any backbone
     read_cost: PositiveFloat = 1.0
@@ -84,17 +85,3 @@ class Calibration(Schema):
     @property
     def costs(self) -> Costs:
         return Costs(self.read_cost, self.travel_cost)
-
-    def lapses(self, options: EpisodeOptions, size: Any) -> list[str]:
-        """How an episode, on a scene of this size, departs from those that the promises were made for."""
-        # Choices depend on the two costs only through their ratio.
-        ratios = (costs.travel / costs.read for costs in (costs_of(options, self.costs), self.costs))
-        skips_rule = not options.stop_early and self.thresholds is not None
-        departures = {
-            "budget": options.steps not in (None, len(self.temperatures)),
-            "stop rule": skips_rule or has_stop_rule(options),
-            "costs": not math.isclose(*ratios),
-            "forbidden regions": bool(options.forbidden),
-            "resolution": not has_calibrated_size(size, self),
-        }
-        return [name for name, departs in departures.items() if departs]

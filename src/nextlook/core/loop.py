@@ -141,6 +141,10 @@ class Loop:
         """Note how these episodes differ from those of calibration."""
         self._recorder.departures += departures
 
+    def hold(self, reason: str | None) -> None:
+        """With a reason, these scenes get no label, whatever is read."""
+        self._recorder.held = reason
+
     @torch.no_grad()
     def run(self, scenes: Sequence[Scene]) -> list[Trace]:
         """Step to the end on scenes that are at hand."""

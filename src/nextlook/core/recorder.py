@@ -13,7 +13,7 @@ from torch import Tensor
 from nextlook.core.boxes import Box
 from nextlook.core.calibration import Calibration
 from nextlook.core.interfaces import Agent, Beliefs, Choice, Sensor
-from nextlook.core.options import EpisodeOptions, costs_of
+from nextlook.core.options import EpisodeOptions, costs_of, has_stop_rule
 from nextlook.core.space import Ints
 from nextlook.core.task import Task
 from nextlook.core.trace import Trace
@@ -34,6 +34,8 @@ class Terms:
     inspector: Inspector | None = None  # without one, no scene is held
     describes: bool = False  # whether traces have an `appearance`
     draw: Callable[[Trace], bytes] | None = None  # a trace's picture, for notebooks
+    precision: str = "float32"  # of any backbone
+    calibrates: bool = False  # whether traces say at which steps they would have been held
     known: dict[Any, Any] = field(default_factory=dict)  # what earlier episodes worked out: it saves time
 
 
@@ -42,6 +44,7 @@ class _Pixels(NamedTuple):
 
     episodes: Ints
     glimpses: Tensor
+    step: int
 
 
 class _Reads(NamedTuple):
@@ -94,6 +97,7 @@ class Recorder:
         self._pixels: list[_Pixels] = []
         self.forms: list[tuple[str, int]] = []  # each scene's type and channels, as they came
         self.departures: list[str] = []  # from the episodes of calibration, beyond what the options show
+        self.held: str | None = None  # why none of them gets a label, whatever is read
         self.stop_reasons: dict[int, str] = {}
 
     @property
@@ -127,7 +131,7 @@ class Recorder:
     def add_pixels(self, running: Ints, glimpses: Tensor) -> None:
         """Where reads differ in shape, those like the first stand for all."""
         if not self._pixels or glimpses.shape[1:] == self._pixels[0].glimpses.shape[1:]:
-            self._pixels.append(_Pixels(running, glimpses))
+            self._pixels.append(_Pixels(running, glimpses, self.steps))
 
     def traces(self, score_unit: str | None, may_stop_early: bool) -> list[Trace]:
         reads, steps, sizes = self._reads, self._steps, list(map(tuple, self._sizes.tolist()))
@@ -145,7 +149,8 @@ class Recorder:
         looks = None if steps[0].appearance is None else self._table(steps, "appearance").cumsum(axis=1)
         scores, completions, log_beliefs = map(self._columns, ("scores", "completions", "log_belief"))
         step_counts = self._counts(steps)
-        held, unfamiliar = self._held(), self._unfamiliar(looks)
+        held, unfamiliar = self._held(self.steps), self._unfamiliar(looks)
+        by_step = [self._held(count + 1) for count in range(self.steps * self._terms.calibrates)]
 
         def made(values: list[Any]) -> list[Any]:
             return [each for at, each in enumerate(values) if at not in failed] if failed else values[:]
@@ -153,10 +158,10 @@ class Recorder:
         def trace(episode: int) -> Trace:
             taken, size, reason = step_counts[episode], sizes[episode], self.stop_reasons.get(episode)
             route, pixels, costs = map(list, zip(*facts[episode], strict=True))
-            probabilities, (centres, lapsed) = beliefs[episode, :taken], by_size[size]
+            probabilities, (centres, ran) = beliefs[episode, :taken], by_size[size]
             return _trace_of(
                 shared,
-                self._promised(probabilities, bool(reason), lapsed, unfamiliar[episode], held[episode]),
+                self._promised(probabilities, bool(reason), ran, unfamiliar[episode], held[episode]),
                 size=size,
                 seed=int(self._seeds[episode]),
                 boxes=made(route),
@@ -170,6 +175,7 @@ class Recorder:
                 completions=list(completions[episode][:taken]),
                 stop_reason=reason,
                 held=held[episode],
+                _held_by_step=tuple(bool(each[episode]) for each in by_step) if by_step else (),
                 undecided=reason == "blocked" or (reason == "budget" and may_stop_early),
                 route=route,
                 without_data=[],
@@ -196,17 +202,23 @@ class Recorder:
             "_draw": terms.draw,
         }
 
-    def _by_size(self, size: tuple[int, int]) -> tuple[Any, list[str]]:
-        """The centres of the maps' cells, and what has lapsed."""
-        agent, fitted = self._agent, self._terms.calibration
+    def _by_size(self, size: tuple[int, int]) -> tuple[Any, promises.Conditions]:
+        """The centres of the maps' cells, and how the episodes ran."""
+        agent, options = self._agent, self._options
         has_maps = agent.policy.score_grid is not None or agent.policy.unit is not None
-        return (
-            agent.score_space.map_centres(size) if has_maps else None,
-            [*dict.fromkeys(self.departures + fitted.lapses(self._options, size))] if fitted else [],
+        return agent.score_space.map_centres(size) if has_maps else None, promises.Conditions(
+            size,
+            self.departures,
+            self._terms.precision,
+            options.steps,
+            has_stop_rule(options),
+            options.stop_early,
+            costs_of(options),
+            bool(options.forbidden),
         )
 
     def _promised(
-        self, beliefs: Beliefs, has_ended: bool, lapsed: list[str], unfamiliar: bool | None, held: str | None
+        self, beliefs: Beliefs, has_ended: bool, ran: promises.Conditions, unfamiliar: Any, held: str | None
     ) -> dict[str, Any]:
         """The fields of a trace that a calibration fills."""
         if (fitted := self._terms.calibration) is None:
@@ -216,18 +228,20 @@ class Recorder:
             "calibrated": True,
             "answer": answer,
             "label_set": label_set if has_ended and not held else None,
-            "lapsed": [*lapsed],
             "unfamiliar": unfamiliar if has_ended else None,
-            "guaranteed": has_ended and promises.is_guaranteed(fitted, bool(lapsed), unfamiliar, held),
+            **promises.standing(fitted, ran, unfamiliar, held),
+            **({} if has_ended else {"guaranteed": False}),
         }
 
-    def _held(self) -> Sequence[str | None]:
-        if (inspector := self._terms.inspector) is None or not self._pixels:
-            return [None] * len(self._sizes)
-        pixels = self._agent.sensor.pixels_in(torch.cat([each.glimpses for each in self._pixels]))
-        table = self._spread(self._pixels, pixels)  # whose zeros are no data
+    def _held(self, steps: int) -> Sequence[str | None]:
+        """After at most so many steps."""
+        reads = [each for each in self._pixels if each.step < steps]
+        if self.held or (inspector := self._terms.inspector) is None or not reads:
+            return [self.held] * len(self._sizes)
+        pixels = self._agent.sensor.pixels_in(torch.cat([each.glimpses for each in reads]))
+        table = self._spread(reads, pixels)  # whose zeros are no data
         tallies = inspector.tally(table.reshape(len(table), -1, *table.shape[3:]))
-        facts = zip(tallies, self._counts(self._pixels), self.forms, strict=True)
+        facts = zip(tallies, self._counts(reads), self.forms, strict=True)
         return [inspector.why_held(tally, reads, *form) for tally, reads, form in facts]
 
     def _unfamiliar(self, looks: NDArray[np.float32] | None) -> Sequence[bool | None]:

@@ -144,6 +144,10 @@ class Space(Schema):
         """The sizes (..., 2) at which a model sees scenes."""
         return sizes
 
+    def scale_of(self, pixel_size: float, width: int) -> float:
+        """The metres across one of the pixels that a model sees at its finest, in a scene of that width."""
+        return pixel_size * width / int(self.framed(np.array([1, width]))[1])
+
     def alike(self, sizes: Sequence[tuple[int, int]]) -> list[list[int]]:
         """The indices of scenes of those sizes, in the groups that can share a batch."""
         groups: dict[tuple[int, ...], list[int]] = {}

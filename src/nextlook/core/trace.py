@@ -43,8 +43,8 @@ class Trace:
             each glimpse, in the training images' units. `None` unless asked for and the method has them.
         stop_reason: "budget", "confidence" (`stop_at`), "calibrated", "gain" (`min_gain`), "settled" (the
             policy's own rule), or "blocked" when no allowed box was left. `None` while the episode runs.
-        held: Why the model would not judge the scene, in words: a dead camera, noise, a grey image or
-            another bit depth. `label` is then `None`. For an ordinary scene, this is `None`.
+        held: Why the model would not judge the scene, in words: a dead camera, noise, a grey image, or
+            another bit depth or magnification. `label` is then `None`. For an ordinary scene, it is `None`.
         undecided: The budget or the allowed boxes ran out before a stop rule was satisfied.
         route: Every box that the sensor went to, in order, with those whose read failed.
         failed: The boxes whose read failed.
@@ -57,8 +57,8 @@ class Trace:
         label_set: The conformal set, most probable first, once the episode has ended. `None` unless the
             model was calibrated with a coverage. Of several labels, it is meant to hold all.
         lapsed: How the episode departs from those of calibration: "policy", "budget", "stop rule", "costs",
-            "forbidden regions", "resolution", "precision", "another box" or "failed read". Any of them voids
-            its promises.
+            "forbidden regions", "resolution", "precision", "another box", "failed read" or "groups". Any of
+            them voids its promises.
         unfamiliar: Whether the reads are unlike those of calibration. `None` until the episode has ended,
             and if the model cannot tell: it is not calibrated, or an earlier release calibrated it.
         guaranteed: The episode has ended, `calibrate` made a promise, nothing has lapsed, and the scene is
@@ -111,6 +111,7 @@ class Trace:
     _task: Task = field(repr=False)
     _score_space: Space = field(repr=False)
     _draw: "Callable[[Trace], bytes] | None" = field(default=None, repr=False)
+    _held_by_step: tuple[bool, ...] = field(default=(), repr=False)  # had it ended there; for calibration
     _as_read: "Trace | None" = field(default=None, repr=False)  # if the scene was read at another size
 
     @property

@@ -25,6 +25,7 @@ from nextlook.model.model import Model, classifier_of
 EXPORT_VERSION = 1
 GRAPH, DESCRIPTION, RUNNER = "step.onnx", "export.json", "runner.py"
 
+_OF_THE_CONFIG = {"classes", "stop", "types", "ordinary", "miscounts", "pixel_size", "pixel_range"}
 _GRID_RUNNER = "nextlook.portable.grid_runner"
 
 
@@ -58,7 +59,8 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
         "several_labels": not classifier.task.is_exclusive,
         "nodata": config.decoding.nodata,
         **config.preprocessing.model_dump(mode="json", include={"white", "mean", "deviation"}),
-        **config.model_dump(mode="json", include={"classes", "stop", "types", "ordinary", "miscounts"}),
+        **config.model_dump(mode="json", include=_OF_THE_CONFIG),
+        "departures": classifier.departures,
         **own,
     }
     save(out / DESCRIPTION, (json.dumps(description) + "\n").encode())

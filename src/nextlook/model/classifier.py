@@ -18,16 +18,17 @@ from nextlook.core.scene import Scene
 from nextlook.core.space import Space
 from nextlook.core.task import Task
 from nextlook.core.trace import Trace, at_size
-from nextlook.data.splitting import SplitRecord
+from nextlook.data.splitting import GROUPS, SplitRecord
 from nextlook.digests import digest_of
 from nextlook.methods.base import Method
 from nextlook.model.config import ModelConfig, StopConfig
-from nextlook.model.departures import Magnification, magnified
 from nextlook.model.identity import Identity
 from nextlook.portable.held import Inspector
+from nextlook.portable.promises import has_promises
+from nextlook.portable.scales import Magnification, magnification_of, reach_of, scaled_size
 from nextlook.scenes.conversions import NODATA
 from nextlook.scenes.resample import resize
-from nextlook.scenes.views import reach_of, rescaled, scaled_size
+from nextlook.scenes.views import rescaled
 
 # Whatever batch size is asked for, a batch ends at this many bytes of scenes, glimpses and score maps.
 _BATCH_BYTES = 64 << 20
@@ -46,6 +47,10 @@ class Case:
     index: int = 0  # in its split
     boxes: Sequence[Box] = ()  # where its evidence is known to be
     part: str | None = None  # that of the model's own data which holds it, if it had a say in the model
+    forbidden: tuple[Box, ...] = ()  # in this scene alone
+
+    def options_from(self, usual: EpisodeOptions) -> EpisodeOptions:
+        return replace(usual, forbidden=(*usual.forbidden, *self.forbidden)) if self.forbidden else usual
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Classifier:
     splits: SplitRecord
     leader: Policy | None = None  # in place of the trained policy
     identity: Identity | None = None  # of the leader, if it is a user's own
-    describes: bool = False  # whether its traces have an `appearance`, though no calibration needs it
+    describes: bool = False  # whether its traces have all that `calibrate` needs
     precision: str = "float32"  # of its backbone
 
     @cached_property
@@ -76,7 +81,15 @@ class Classifier:
     def _terms(self) -> Terms:
         config, fitted, inspector = self.config, self.calibration, self.inspector
         describes = self.describes or bool(fitted and fitted.familiarity)
-        return Terms(self.task, self.steps, fitted, config.repeats, inspector, describes, _picture_of)
+        own = describes, _picture_of, self.precision, self.describes
+        return Terms(self.task, self.steps, fitted, config.repeats, inspector, *own)
+
+    @cached_property
+    def departures(self) -> list[str]:
+        """What voids the promises in every episode. An old one may count groups, and yet speak of scenes."""
+        fitted = self.calibration
+        is_vague = fitted and has_promises(fitted) and fitted.per is None and GROUPS in self.splits
+        return ["policy"] * (not self._has_the_calibrated_policy()) + ["groups"] * bool(is_vague)
 
     @cached_property
     def task(self) -> Task:
@@ -129,7 +142,10 @@ class Classifier:
         return replace(options, read_cost=costs.read, travel_cost=costs.travel)
 
     def magnified(self, size: tuple[int, int], pixel_size: float | None) -> Magnification:
-        return magnified(size, pixel_size, self.config.pixel_size, self.space)
+        if not pixel_size:
+            return Magnification()
+        own, wider = (self.space.scale_of(pixel_size, width) for width in (size[1], 2 * size[1]))
+        return magnification_of(own, self.config, is_stretched=own != wider)
 
     def scaled_loop(
         self,
@@ -140,7 +156,7 @@ class Classifier:
         completions: int = 0,
     ) -> Loop:
         """On scenes at the model's pixel size. They must be of one size, if that is not their own."""
-        (factor, remark), usual, calibration = magnification, self.agent.policy, self.calibration
+        factor, usual, calibration = magnification.factor, self.agent.policy, self.calibration
         leader = chosen_variant(usual, first=options.first, interpolate=options.interpolate)
         agent = self._player if leader is usual else self.method._for_episodes(leader).eval()
         options = self.resolved(options) if calibration else options
@@ -150,12 +166,9 @@ class Classifier:
             forbidden = [widened(rescaled_box(box, sizes[0], size), reach) for box in options.forbidden]
             sizes, options = [size] * len(sizes), replace(options, forbidden=forbidden)
         loop = Loop(agent, self._terms, sizes, seeds, options, completions)
-        if options.interpolate or leader.first != usual.first or not self._has_the_calibrated_policy():
-            loop.depart("policy")
-        if calibration and calibration.precision != self.precision:
-            loop.depart("precision")
-        if remark:
-            loop.depart("resolution")
+        is_variant = options.interpolate or leader.first != usual.first
+        loop.depart(*["policy"] * is_variant, *self.departures, *["resolution"] * magnification.departs)
+        loop.hold(magnification.held)
         return loop
 
     def look(self, scene: Scene, seed: int, options: EpisodeOptions, completions: int = 0) -> Trace:
@@ -168,19 +181,20 @@ class Classifier:
 
     def remarks(self, scene: Scene, options: EpisodeOptions = USUAL_OPTIONS) -> frozenset[str]:
         """Its conversions, and any magnification that cannot be undone."""
-        remark = self._magnified(scene, options)[1]
+        remark = self._magnified(scene, options).remark
         return scene.notes | {remark} if remark else scene.notes
 
     def play(self, cases: Sequence[Case], options: EpisodeOptions = USUAL_OPTIONS) -> list[Trace]:
-        """One batch of episodes. Those that differ in what the space offers, or in pixel size, go apart."""
+        """One batch of episodes. Those that differ in what they may read, or in pixel size, go apart."""
         traces: dict[int, Trace] = {}
         for alike in self.space.alike([case.scene.size for case in cases]) if cases else ():
-            groups: dict[Magnification, list[int]] = {}
-            for row in alike:
-                groups.setdefault(self._magnified(cases[row].scene, options), []).append(row)
-            for magnification, rows in groups.items():
+            groups: dict[tuple[Magnification, tuple[Box, ...]], list[int]] = {}
+            for row, case in ((row, cases[row]) for row in alike):
+                groups.setdefault((self._magnified(case.scene, options), case.forbidden), []).append(row)
+            for (magnification, _), rows in groups.items():
                 scenes, seeds = [cases[row].scene for row in rows], [cases[row].seed for row in rows]
-                traces.update(zip(rows, self._run(scenes, seeds, options, magnification), strict=True))
+                own = cases[rows[0]].options_from(options)
+                traces.update(zip(rows, self._run(scenes, seeds, own, magnification), strict=True))
         return [traces[row] for row in range(len(cases))]
 
     def batches(self, cases: Iterable[Case], batch_size: int = 256) -> Iterator[list[Case]]:
@@ -221,7 +235,7 @@ class Classifier:
         magnification: Magnification,
         completions: int = 0,
     ) -> list[Trace]:
-        sizes, factor = [scene.size for scene in scenes], magnification[0]
+        sizes, factor = [scene.size for scene in scenes], magnification.factor
         loop = self.scaled_loop(sizes, seeds, options, magnification, completions)
         if factor == 1:
             return loop.run(scenes)

@@ -85,6 +85,7 @@ class ModelConfig(Schema):
         default_factory=dict
     )  # that were named
     pixel_size: PositiveFloat | None = None  # in metres, as the model saw its images, if their files state it
+    pixel_range: tuple[PositiveFloat, PositiveFloat] | None = None  # the least and greatest of those
     ordinary: Ordinary | None = None  # without it, no scene is held
     miscounts: dict[str, Miscounts] = Field(default_factory=dict)  # by class, if its count is calibrated
 

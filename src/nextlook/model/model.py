@@ -30,10 +30,10 @@ from nextlook.model.prediction import Prediction
 from nextlook.model.saved_episode import Opening, read_episode, write_episode
 from nextlook.model.storage import model_folder
 from nextlook.nn.backbone import Source
+from nextlook.portable.scales import scaled_size
 from nextlook.progress import Show, quietly
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import as_pixels, open_scene
-from nextlook.scenes.views import scaled_size
 from nextlook.sensors.patch import PatchSensor
 
 if TYPE_CHECKING:
@@ -304,11 +304,11 @@ class Model:
             write_episode(path, next(iter(self._classifier.digests())), opening, reads)
 
         magnification = self._classifier.magnified(opening.size, opening.terms.pixel_size)
-        if magnification[1]:
-            warn(f"This scene is of another magnification: {magnification[1]}.")
+        if magnification.remark:
+            warn(f"This scene is of another magnification: {magnification.remark}.")
         loop = self._classifier.scaled_loop([opening.size], [opening.seed], opening.terms, magnification)
         pixels_of = partial(as_pixels, decoding=self._classifier.config.decoding)
-        return Episode(loop, opening.size, scaled_size(opening.size, magnification[0]), pixels_of, write)
+        return Episode(loop, opening.size, scaled_size(opening.size, magnification.factor), pixels_of, write)
 
 
 def _size_of(height: int, width: int) -> tuple[int, int]:

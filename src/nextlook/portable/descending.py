@@ -7,7 +7,9 @@ import numpy as np
 
 from nextlook.portable.exported import Exported
 from nextlook.portable.familiarity import appearance
+from nextlook.portable.grid import stretched
 from nextlook.portable.promises import flag_chances
+from nextlook.portable.scales import rescaled_read, scaled_size
 from nextlook.portable.search import Search, log_softmax
 from nextlook.portable.units import Array, conformed, extents
 
@@ -27,14 +29,24 @@ class Descending(Exported):
         return graph.run(None, {"pixels": pixels})[0]
 
     def run(
-        self, height: int, width: int, read: Callable[..., Array], seed: int | None = None
+        self,
+        height: int,
+        width: int,
+        read: Callable[..., Array],
+        seed: int | None = None,
+        pixel_size: float | None = None,
     ) -> dict[str, Any]:
         """Classify a scene of this size. Nothing in a descent is random, so the seed changes nothing."""
-        search, fitted, size = self.search(), self.fitted, np.array([height, width])
+        scale, own = self.magnified(pixel_size, width), np.array([height, width])
+        search, fitted, size = (
+            self.search(),
+            self.fitted,
+            np.array(scaled_size((height, width), scale.factor)),
+        )
         seen, position, reason = search.start(), np.array([search.levels[0], 0, 0]), "budget"
         boxes, counts, held = list[tuple[int, ...]](), np.zeros(1), None
         for step in range(1, search.steps + 1):
-            box, crop, pixels = self._read(position, size, read)
+            box, crop, pixels = self._read(position, own, size, read)
             held = held if boxes else self.why_held(pixels[None], crop)
             boxes.append(box)
             counts = counts + (appearance(pixels[None], self.model)[0] if self.familiar else 0)
@@ -52,41 +64,76 @@ class Descending(Exported):
             position = following.position
         undecided = reason == "budget" and bool(not fitted or fitted.thresholds)
         return self.result(
-            belief, size, held, counts, boxes=boxes, stop_reason=reason, undecided=undecided, seed=seed
+            belief, size, scale, held, counts, boxes=boxes, stop_reason=reason, undecided=undecided, seed=seed
         )
 
     def _read(
-        self, position: Array, size: Array, read: Callable[..., Array]
+        self, position: Array, own: Array, size: Array, read: Callable[..., Array]
     ) -> tuple[tuple[int, ...], Array, Array]:
         """The box, its pixels as they came, and its normalised pixels, with 0 beyond the scene's edge."""
         level, corner = int(position[0]), position[1:]
         extent = extents(size, level)
         shape = extent if level == self.model.levels[0] else np.array([self.model.patch] * 2)
         start, end = corner.clip(min=0), np.minimum(corner + shape, extent)
-        box = (*(start << level).tolist(), *(np.minimum(end << level, size) - (start << level)).tolist())
-        crop = np.atleast_3d(read(*box, level))
         pixels = np.zeros((*shape, len(self.model["mean"])), np.float32)
         (top, left), (bottom, right) = start - corner, end - corner
-        pixels[top:bottom, left:right] = self.at_level(crop, box[2:], tuple(end - start), level)
-        return box, crop, pixels
+        box = np.r_[start, end - start]
+        pixels[top:bottom, left:right], crop = self.picture(read, own, size, level, box)
+        return tuple(stretched(_in_pixels(box, level, size), size, own).tolist()), crop, pixels
 
-    def at_level(
-        self, crop: Array, sides: tuple[int, ...], shape: tuple[int, ...], level: int, has_gaps: bool = False
+    def picture(
+        self,
+        read: Callable[..., Array],
+        own: Array,
+        size: Array,
+        level: int,
+        box: Any,
+        has_gaps: bool = False,
+    ) -> tuple[Array, Array]:
+        """A box of a level, normalised, in a scene that is brought from its `own` size. With it, a crop."""
+        crops = []
+
+        def values_at(level: int, box: Any) -> Array:
+            asked = _in_pixels(np.array(box), level, own).tolist()
+            crops[:] = [np.atleast_3d(read(*asked, level))]
+            return self._at_level(crops[0], tuple(asked[2:]), tuple(box[2:]), level, has_gaps)
+
+        def resampled(level: int, box: Any, rows: Array, columns: Array) -> Array:
+            is_known = ~np.isnan(values := values_at(level, box))
+            total, known = (
+                columns @ np.tensordot(rows, each, 1) for each in (np.where(is_known, values, 0), is_known)
+            )
+            return total if is_known.all() else total / np.where(known > 0.001, known, np.nan)
+
+        if (own == size).all():
+            values = values_at(level, box)
+        else:
+            values = rescaled_read(resampled, own.tolist(), size.tolist(), level, [*map(int, box)])
+            values = values.round() if crops[0].dtype.kind in "iu" and not level else values
+        values = conformed(values.astype(np.float32), crops[0].dtype, self.model)
+        return np.nan_to_num(self.normalised(values)), crops[0]  # in a gap, the model sees the mean
+
+    def _at_level(
+        self, crop: Array, sides: tuple[int, ...], shape: tuple[int, ...], level: int, has_gaps: bool
     ) -> Array:
-        """A box of those sides, normalised and at its level's shape, from either its own pixels or those."""
+        """A box of those sides at its level's shape, from either its own pixels or those."""
         if crop.shape[:2] not in (sides, shape):
             raise ValueError(
                 f"A box of {sides} pixels at level {level} was read as an array of shape {crop.shape}."
             )
+        if not has_gaps:
+            self.refuse_gaps(crop)
         values = crop.astype(np.float32)
-        if has_gaps and self.model.nodata is not None:
+        if self.model.nodata is not None:
             values[(values == self.model.nodata).all(axis=-1)] = np.nan
-        if crop.shape[:2] != shape:
-            rows, columns = (np.arange(0, side, 1 << level) for side in sides)
-            areas = np.outer(np.diff(rows, append=sides[0]), np.diff(columns, append=sides[1]))
-            values = np.add.reduceat(np.add.reduceat(values, rows), columns, axis=1) / areas[..., None]
-        if has_gaps:  # where the model sees the mean
-            return np.nan_to_num(
-                self.normalised(conformed(values.astype(np.float32), crop.dtype, self.model))
-            )
-        return self.normalised(self.in_training_units(values, crop.dtype)).astype(np.float32)
+        if crop.shape[:2] == shape:
+            return values
+        rows, columns = (np.arange(0, side, 1 << level) for side in sides)
+        areas = np.outer(np.diff(rows, append=sides[0]), np.diff(columns, append=sides[1]))
+        return np.add.reduceat(np.add.reduceat(values, rows), columns, axis=1) / areas[..., None]
+
+
+def _in_pixels(box: Array, level: int, size: Array) -> Array:
+    """A box (4,) of a level, in the pixels of a scene of that size."""
+    start = box[:2] << level
+    return np.r_[start, np.minimum((box[:2] + box[2:]) << level, size) - start]

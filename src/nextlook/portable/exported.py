@@ -13,16 +13,17 @@ import onnxruntime
 from nextlook.portable.familiarity import distances
 from nextlook.portable.held import Inspector
 from nextlook.portable.promises import (
+    Conditions,
     flag_choices,
     flag_set,
-    has_calibrated_size,
-    is_guaranteed,
     label_set,
     may_stop,
     promised_answer,
+    standing,
     tempered,
 )
-from nextlook.portable.units import Array, conformed
+from nextlook.portable.scales import Magnification, magnification_of
+from nextlook.portable.units import Array
 
 
 class Fields(dict[str, Any]):
@@ -60,18 +61,23 @@ class Exported:
             self.familiar["whitening"] = tuple(map(tuple, self.familiar.whitening))
         self.inspector = model.ordinary and Inspector(model, model.ordinary, model.types)
 
-    def look(self, image: Array, seed: int | None = None) -> dict[str, Any]:
-        """Classify an H×W[×C] array."""
-        return self.run(image.shape[0], image.shape[1], reader_of(image), seed)
+    def look(self, image: Array, seed: int | None = None, pixel_size: float | None = None) -> dict[str, Any]:
+        """Classify an H×W[×C] array. `pixel_size` is the metres across one of its pixels."""
+        return self.run(image.shape[0], image.shape[1], reader_of(image), seed, pixel_size)
 
-    def in_training_units(self, values: Array, dtype: np.dtype[Any]) -> Array:
-        """Values (height, width, channels) that came as `dtype`."""
+    def magnified(self, pixel_size: float | None, width: int) -> Magnification:
+        if pixel_size is not None and not 0 < pixel_size < np.inf:
+            raise ValueError(f"'pixel_size' must be above 0, not {pixel_size!r}.")
+        canvas = self.model.canvas
+        own = pixel_size * width / canvas[1] if pixel_size and canvas else pixel_size
+        return magnification_of(own, self.model, is_stretched=bool(canvas))
+
+    def refuse_gaps(self, crop: Array) -> None:
         nodata = self.model.nodata
-        if (dtype.kind == "f" and np.isnan(values).any()) or (
-            nodata is not None and (values == nodata).all(axis=-1).any()
+        if (crop.dtype.kind == "f" and np.isnan(crop).any()) or (
+            nodata is not None and (crop == nodata).all(axis=-1).any()
         ):
             raise ValueError("The pixels hold NaN or nodata, which only the library leaves out.")
-        return conformed(values.astype(np.float32), dtype, self.model)
 
     def normalised(self, pixels: Array) -> Array:
         return (pixels - np.float32(self.model.mean)) / np.float32(self.model.deviation)
@@ -93,10 +99,11 @@ class Exported:
         return self.inspector.why_held(tally, len(reads), crop.dtype.name, crop.shape[2])
 
     def result(
-        self, belief: Array, size: Array, held: str | None, counts: Any, **others: Any
+        self, belief: Array, size: Array, scale: Magnification, held: str | None, counts: Any, **others: Any
     ) -> dict[str, Any]:
         """`counts` are the sum of the reads' `appearance`, if the model is `familiar` with any."""
         fitted, familiar, classes = self.fitted, self.familiar, self.model.classes
+        held, departures = scale.held or held, (self.model.departures or []) + ["resolution"] * scale.departs
         if self.has_several_labels:
             names = [classes[index] for index in np.flatnonzero(belief > 0.5)]
             chance, members = np.maximum(belief, 1 - belief).prod(), flag_set(belief, fitted, classes)
@@ -105,15 +112,12 @@ class Exported:
             names = [classes[answer := promised_answer(belief, fitted)]]
             chance, members = belief[answer], label_set(belief, fitted, classes)
         unfamiliar = bool(distances(counts, familiar) > familiar.limit) if familiar else None
-        has_lapsed = fitted and (
-            fitted.precision not in (None, "float32") or not has_calibrated_size(size.tolist(), fitted)
-        )
         return {
             "label": None if held else ";".join(names),
             "probability": float(chance),
             "held": held,
             "label_set": None if held else members,
-            "guaranteed": is_guaranteed(fitted, has_lapsed, unfamiliar, held),
+            **standing(fitted, Conditions(size.tolist(), departures), unfamiliar, held),
             "unfamiliar": unfamiliar,
             **others,
         }

@@ -16,7 +16,7 @@ import numpy as np
 from nextlook.portable.exported import Exported
 from nextlook.portable.familiarity import COUNTS
 from nextlook.portable.grid import area_weights, mixed, stretched, windows_at
-from nextlook.portable.units import Array
+from nextlook.portable.units import Array, conformed
 
 
 class Runner(Exported):
@@ -30,11 +30,16 @@ class Runner(Exported):
         return windows_at(self.positions, self.model.glimpse, self.model.footprint, self.model.canvas)
 
     def run(
-        self, height: int, width: int, read: Callable[..., Array], seed: int | None = None
+        self,
+        height: int,
+        width: int,
+        read: Callable[..., Array],
+        seed: int | None = None,
+        pixel_size: float | None = None,
     ) -> dict[str, Any]:
         """Classify a scene of this size. The same seed gives the same boxes as in nextlook."""
         model, fitted, size = self.model, self.fitted, np.array([height, width])
-        seed = secrets.randbits(32) if seed is None else int(seed)
+        seed, scale = secrets.randbits(32) if seed is None else int(seed), self.magnified(pixel_size, width)
         boxes, first = stretched(self.windows, model.canvas, size), model.first_scores
         centres = boxes[:, :2] + boxes[:, 2:] / 2
         cells = [mixed(seed) % len(boxes) if first is None else int(np.argmax(first))]
@@ -57,6 +62,7 @@ class Runner(Exported):
         return self.result(
             belief,
             size,
+            scale,
             self.why_held(self._sharp_parts(reads), crop) if self.inspector else None,
             state[-COUNTS:],
             boxes=list(map(tuple, boxes[cells[:steps]].tolist())),
@@ -67,7 +73,9 @@ class Runner(Exported):
 
     def _pixels(self, crop: Array, cell: int, size: Array) -> Array:
         """The read on the canvas, in the training images' units, and their mean beyond the scene's edge."""
-        model, values, window = self.model, self.in_training_units(crop, crop.dtype), self.windows[cell]
+        self.refuse_gaps(crop)
+        model, window = self.model, self.windows[cell]
+        values = conformed(crop.astype(np.float32), crop.dtype, model)
         if size.tolist() != model.canvas:
             rows, columns = map(area_weights, window[:2], window[2:], model.canvas, size)
             values = columns @ np.tensordot(rows, values, 1)

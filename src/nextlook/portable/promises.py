@@ -1,7 +1,8 @@
 """How an episode applies what `calibrate` fitted. `fitted` is a `core.calibration.Calibration`."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -75,10 +76,35 @@ def has_promises(fitted: Any) -> bool:
     return bool(fitted and (fitted.max_loss or fitted.coverage or fitted.recall))
 
 
-def has_calibrated_size(size: Sequence[int], fitted: Any) -> bool:
-    return all(fitted.smallest[axis] <= size[axis] <= fitted.largest[axis] for axis in (0, 1))
+class Conditions(NamedTuple):
+    """How an episode ran. The defaults are those of an episode that was given no options."""
+
+    size: Sequence[int]  # the scene's height and width, at the model's pixel size
+    departures: Sequence[str] = ()  # what else is known to differ from calibration, such as the policy
+    precision: str = "float32"  # of any backbone
+    steps: int | None = None
+    has_own_stop: bool = False
+    stop_early: bool = True
+    costs: tuple[float, float] | None = None  # of a read, and of a pixel of travel
+    forbids: bool = False
 
 
-def is_guaranteed(fitted: Any, has_lapsed: bool, unfamiliar: bool | None, held: str | None) -> bool:
-    """Of an episode that has ended."""
-    return has_promises(fitted) and not (has_lapsed or unfamiliar or held)
+def standing(fitted: Any, ran: Conditions, unfamiliar: bool | None, held: str | None) -> dict[str, Any]:
+    """An ended episode's `lapsed` and `guaranteed`. No other code decides whether the promises hold."""
+    if not fitted:
+        return {"lapsed": [], "guaranteed": False}
+    (height, width), least, most = ran.size, fitted.smallest, fitted.largest
+    # Choices depend on the two costs only through their ratio.
+    has_its_costs = not ran.costs or math.isclose(
+        ran.costs[1] / ran.costs[0], fitted.travel_cost / fitted.read_cost
+    )
+    differs = {
+        "precision": ran.precision != (fitted.precision or "float32"),
+        "budget": ran.steps not in (None, len(fitted.temperatures)),
+        "stop rule": ran.has_own_stop or (not ran.stop_early and fitted.thresholds is not None),
+        "costs": not has_its_costs,
+        "forbidden regions": ran.forbids,
+        "resolution": not (least[0] <= height <= most[0] and least[1] <= width <= most[1]),
+    }
+    lapsed = [*dict.fromkeys([*ran.departures, *filter(differs.get, differs)])]
+    return {"lapsed": lapsed, "guaranteed": has_promises(fitted) and not (lapsed or unfamiliar or held)}

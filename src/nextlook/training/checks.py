@@ -1,6 +1,7 @@
 """What `train` refuses or warns of in a data set, each as early as it can be known."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +16,15 @@ from nextlook.errors import UsageError, listed, warn
 from nextlook.methods.base import Settings, Workload
 from nextlook.methods.layout import Survey
 from nextlook.model.config import ModelConfig, StopConfig
-from nextlook.model.departures import in_words, scale_of
+from nextlook.portable.scales import ALIKE_SCALES, length_in_words
 from nextlook.scenes.images import name_of
-from nextlook.scenes.views import ALIKE_SCALES
 from nextlook.tasks.several_labels import SeveralLabels
 from nextlook.training.partition import Partition
 from nextlook.training.request import Request
 
 _TINY = 100
 _MOST_SHRINKING = 4
+_MOST_UNLIKE = 3  # the ratio of two types' brightest values
 
 
 def check_layout(request: Request, space: Space, steps: int) -> None:
@@ -84,18 +85,19 @@ def check_settings(settings: Settings, workload: Workload, is_frozen: bool, exam
         warn("With a backbone, the data set's own augmentation is drawn just once for each image.")
 
 
-def common_pixel_size(images: Stored, space: Space) -> float | None:
+def pixel_sizes(images: Stored, space: Space) -> dict[str, Any]:
+    """A config's `pixel_size` and `pixel_range`, if the files state any."""
     stated = images.rows[images.rows["pixel_size"] > 0]
     if not len(stated):
-        return None
-    scales = [scale_of(size, width, space) for size, width in stated[["pixel_size", "width"]].tolist()]
-    if max(scales) > ALIKE_SCALES**2 * min(scales):
+        return {}
+    scales = [space.scale_of(size, width) for size, width in stated[["pixel_size", "width"]].tolist()]
+    if (most := max(scales)) > ALIKE_SCALES**2 * (least := min(scales)):
         warn(
-            f"The images differ in magnification: the model sees from {in_words(min(scales))} to "
-            f"{in_words(max(scales))} a pixel. None is resampled, so check that this does not give the class "
+            f"The images differ in magnification: the model sees from {length_in_words(least)} to "
+            f"{length_in_words(most)} a pixel. None is resampled, so check that this does not give the class "
             "away."
         )
-    return float(np.median(scales))
+    return {"pixel_size": float(np.median(scales)), "pixel_range": (least, most)}
 
 
 def common_units(
@@ -113,22 +115,25 @@ def common_units(
         if {channels, takes := trained.preprocessing.channels} not in ({channels}, {1, 3}):
             raise UsageError(f"The images have {channels} channel(s), and the model in --from takes {takes}.")
         channels, white = takes, trained.preprocessing.white
-    _warn_of_mixed_units(images, examples, white)
+    _refuse_mixed_units(images, examples, white)
     return channels, white
 
 
-def _warn_of_mixed_units(canvases: Stored, examples: list[Example], white: float | None) -> None:
+def _refuse_mixed_units(canvases: Stored, examples: list[Example], white: float | None) -> None:
+    """Such a model would learn the files' types. Without a common white, none is rescaled."""
     rows = canvases.rows
-    if white is not None and (dim := dim_type(rows["type"].astype(str), rows["peak"] / rows["white"])):
-        warn(f"{name_of(examples[dim[1]].source, dim[1])}: {dim[0]}")
-    if white is None and len(set(rows["type"].tolist())) > 1:
-        odd = (
-            name_of(examples[at].source, int(at)) for at in np.flatnonzero(np.isnan(canvases.rows["white"]))
-        )
-        warn(
-            "The images are of several types, but none is rescaled, since these have values outside the "
-            f"usual range: {listed(odd, 3)}. Unless all are in the same units, convert them."
-        )
+    types = rows["type"].astype(str)
+    if white is not None and (dim := dim_type(types, rows["peak"] / rows["white"])):
+        raise UsageError(f"{name_of(examples[dim[1]].source, dim[1])}: {dim[0]}")
+    if white is None:
+        peaks = {kind: abs(np.quantile(rows["peak"][types == kind], 0.9)) for kind in np.unique(types)}
+        if max(peaks.values()) > _MOST_UNLIKE * min(peaks.values()):
+            reaches = listed(f"{peak:.4g} as {np.dtype(kind).name}" for kind, peak in peaks.items())
+            odd = (name_of(examples[at].source, int(at)) for at in np.flatnonzero(np.isnan(rows["white"])))
+            raise UsageError(
+                f"The images seem to be in different units: they reach {reaches}. None is rescaled, since "
+                f"these have values outside the usual range: {listed(odd, 3)}. Save them all in one type."
+            )
 
 
 def check_labelling(request: Request, training: list[Example], several: bool) -> None:

@@ -18,7 +18,7 @@ from nextlook.data.formats.boxes import empty_class
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.data.readers import read_data
-from nextlook.data.splitting import FEWEST_FOR_CALIBRATION, SPLITS, SplitRecord
+from nextlook.data.splitting import SPLITS, SplitRecord
 from nextlook.data.stored import Form, Stored
 from nextlook.data.units import odd_channels
 from nextlook.distributed import ALONE, Ranks
@@ -252,7 +252,11 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
         repeats=() if request.method.knows_frequencies else repeats,
         decoding=partition.examples[0].decoding.model_copy(update={"pixel_size": None}),
         columns=columns,
-        pixel_size=outline.catalog.pixel_size or checks.common_pixel_size(in_use, space),
+        **(
+            {"pixel_size": size}
+            if (size := outline.catalog.pixel_size)
+            else checks.pixel_sizes(in_use, space)
+        ),
     )
     rare_first = bool(config.repeats) or outline.survey.several_labels
     validation = images(partition.validation_order(request.recipe.seed, rare_first=rare_first))
@@ -310,24 +314,18 @@ def _summary(prepared: Prepared, partition: Partition, ranks: Ranks) -> list[str
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
     lines.append(f"Training {what}: {config.describe(prepared.space)}.")
     if (empty := config.settings.get("empty_class", -1)) in range(len(config.classes)):
-        lines.append(f"'{config.classes[empty]}' is taken to mean that there is nothing to find (--empty).")
+        why = (
+            "as you said" if {"empty_class"} & request.recipe.settings.keys() or request.recipe.empty else ""
+        )
+        why = why or (
+            "as in the earlier run"
+            if request.origin.config
+            else "since none has a box. --empty names another class"
+        )
+        lines.append(f"Images of '{config.classes[empty]}' hold nothing to find, {why}.")
     repeated = zip(config.classes, config.repeats, strict=False)
     if rare := [f"'{name}' {times} times" for name, times in repeated if times > 1]:
         lines.append(
             f"An epoch holds the images of {listed(rare)}. The probabilities are corrected for that."
         )
-    aside = members["calibration"].tolist()
-    groups = len({partition.examples[place].group or place for place in aside})
-    if request.recipe.calibration and not aside:
-        lines.append(
-            f"No images are set aside for `calibrate`, which takes {FEWEST_FOR_CALIBRATION:,} distinct ones "
-            "to train on. It will need new "
-            + (
-                "scenes in which everything is boxed."
-                if request.partial
-                else "labelled images, or --split test."
-            )
-        )
-    elif groups < min(100, len(aside)):
-        lines.append(f"`calibrate` counts one image a group, so it has {groups}. It may need new ones.")
     return lines

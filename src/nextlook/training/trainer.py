@@ -345,7 +345,8 @@ class Trainer:
             )
         if scorer is None and self._data.validation:  # the best weights are from before the run was resumed
             scorer = self._validation.scored(classifier, state.metrics[-1]["validation_images"])
-        self.warnings += filter(None, [self._validation.doubt(classifier, scorer)])
+        tries = 1 if self._agent.keeps_last else len(state.metrics)
+        self.warnings += filter(None, [self._validation.doubt(classifier, scorer, tries)])
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self._agent.state_dict().items()}
@@ -407,7 +408,8 @@ class Trainer:
     def _describe(self, stage: Stage) -> str:
         text = f"{stage.name} stage, epoch {self._state.batches / self._batches.per_epoch:.1f}"
         if self._state.metrics and (accuracy := self._state.metrics[-1].get("validation_accuracy")):
-            text += f", validation {accuracy[-1]:.1%}"
+            images = self._state.metrics[-1].get("validation_images", self._state.validation_images)
+            text += f", validation {round(accuracy[-1] * images):,} of {images:,} right"
         return text
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from scipy.special import bdtrc, entr
+from scipy.special import entr
 
 from nextlook.analysis import doubts
 from nextlook.analysis.detection import Matched, detection_of
-from nextlook.analysis.scoring import FEWEST_JUDGED, Scorer
+from nextlook.analysis.scoring import FEWEST_JUDGED, Scorer, beats_chance
 from nextlook.core.boxes import Box
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.seeds import derive
@@ -22,7 +22,7 @@ from nextlook.training.prepare import Prepared
 _BATCH = 128
 _SLOW_BATCH, _SLOW_IMAGES = 8, 256  # with a backbone, or off a grid
 _SEARCHED, _LEAST_RECALL = 6, 0.25  # boxed scenes, and the share of their objects that a useful model finds
-_BEYOND_LUCK = 0.01  # the chance that guessing does as well on a handful of images
+_FEWEST_TRIES, _MOST_TRIES = 3, 10  # one run's validations are alike, so more are worth no more tries
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class Validation:
         scorer.pool(ranks.gathered(scorer.totals))
         return scorer
 
-    def doubt(self, classifier: Classifier, scorer: Scorer | None) -> str | None:
-        """A warning, unless that score shows that the model and its policy both beat chance."""
-        advice = self.data.advice
+    def doubt(self, classifier: Classifier, scorer: Scorer | None, tries: int) -> str | None:
+        """A warning, unless that score, the best of so many, shows that model and policy both beat chance."""
+        advice, tries = self.data.advice, min(max(tries, _FEWEST_TRIES), _MOST_TRIES)
         if not classifier.task.is_exclusive and findable(classifier) and self.data.validation.boxes:
             return self._doubt_of_finds(classifier)
         if classifier.task.is_trivial and scorer is not None:
@@ -62,13 +62,13 @@ class Validation:
             return f"No image was left to validate the model, so it may be no better than chance. {advice}"
         (right, counts), images = scorer.by_class, scorer.images
         if images < FEWEST_JUDGED or counts.max() == images:
-            if bdtrc(right.sum() - 1, images, counts.max() / images) < _BEYOND_LUCK:
+            if beats_chance(right, counts, tries):
                 return None
             return (
                 f"The model may be no better than chance: it gets {right.sum()} of {images} validation "
                 f"images right, and they are too few, or too much alike, to tell. {advice}"
             )
-        if doubt := scorer.doubt("validation images"):
+        if doubt := scorer.doubt("validation images", tries):
             if scorer.cross_entropy[-1] < 0.8 * entr(counts / images).sum():
                 return (
                     f"{doubt} Its probabilities do tell the classes apart, "
