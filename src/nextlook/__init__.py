@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nextlook.core.episode import Episode
     from nextlook.core.options import EpisodeOptions
     from nextlook.core.trace import Trace
-    from nextlook.data.columns import Table
+    from nextlook.data.columns import Annotations, Table
     from nextlook.data.inspection import Check, check
     from nextlook.data.regions import read_regions
     from nextlook.deploy.export import export
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from nextlook.training.train import train
 
 __all__ = [
+    "Annotations",
     "Audit",
     "Box",
     "Check",
@@ -71,6 +72,7 @@ _HOMES = {
     "Found": "model.finds",
     "Model": "model.model",
     "Prediction": "model.prediction",
+    "Annotations": "data.columns",
     "Table": "data.columns",
     "Trace": "core.trace",
     "audit": "analysis.audit",

@@ -51,6 +51,33 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Annotations:
+    """A file or folder of boxes, with the names in it that count. It serves wherever `boxes` takes a path.
+
+    Attributes:
+        classes: As `--box-classes`, such as "2=lesion,scratch=crack", or the same as a dict.
+
+    >>> from PIL import Image
+    >>> mask = np.ones((12, 16), np.uint8)
+    >>> mask[2:6, 8:] = 2
+    >>> Image.fromarray(mask).save("tissue.png")
+    >>> Image.fromarray(images[0]).save("slide.png")
+    >>> nextlook.check("slide.png", boxes=Annotations("tissue.png", classes={2: "lesion"})).boxes
+    [{'path': 'slide.png', 'label': 'lesion', 'top': 2, 'left': 8, 'height': 4, 'width': 8}]
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    classes: str | Mapping[Any, str | None] | None = None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __str__(self) -> str:
+        return os.fspath(self.path)
+
+
+@dataclass(frozen=True)
 class Labelling:
     """What a reader is told beside the data."""
 
@@ -58,7 +85,7 @@ class Labelling:
     several: bool | None = None  # whether a scene has any number of labels; by default the data decides
     empty: str = ""  # the label of a scene that has neither a label nor a box
     point_size: int | None = None  # the side of the square around a point; by default from the data
-    only: str | None = None  # a model's only class of things, which a box without a name then shows
+    things: Sequence[str] = ()  # a model's classes, but for its empty one
     columns: Columns = field(default_factory=dict)
 
     @classmethod
@@ -66,8 +93,21 @@ class Labelling:
         """For a model with that task's name, those classes and those settings."""
         several, empty = task == "labels", settings.get("empty_class")
         name = "" if several or empty in (None, -1) else classes[empty]
-        things = [each for each in classes if each != name]
-        return cls(boxes, several, name, settings.get("point_size"), things[0] if len(things) == 1 else None)
+        things = tuple(each for each in classes if each != name)
+        return cls(boxes, several, name, settings.get("point_size"), things)
+
+    @property
+    def only(self) -> str | None:
+        """A model's only class of things, which a box without a name then shows."""
+        return self.things[0] if len(self.things) == 1 else None
+
+    @property
+    def box_classes(self) -> dict[str, str]:
+        """From each name that was asked for to its class, or to "" if none was given."""
+        asked = (self.boxes.classes if isinstance(self.boxes, Annotations) else None) or {}
+        if isinstance(asked, str):
+            asked = dict(each.partition("=")[::2] for each in asked.split(",") if each.strip())
+        return {str(name).strip(): str(given or "").strip() for name, given in asked.items()}
 
 
 def columns_of(data: object) -> Columns:
