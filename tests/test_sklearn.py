@@ -36,6 +36,19 @@ def test_the_classifier_keeps_its_labels_and_their_order(data):
         GlimpseClassifier().fit(rows, labels)
 
 
+def test_a_held_image_gets_no_class(data):
+    fitted, images = GlimpseClassifier(config=TINY["gain"], epochs=1).fit(*data), data[0][:3].copy()
+    images[1] = 0
+    for method in (fitted.predict, fitted.predict_proba):
+        with pytest.raises(UsageError, match=r"row 1: the frame is blank.*held_label"):
+            method(images)
+    answers = fitted.set_params(held_label="unjudged").predict(images)
+    assert [each in fitted.classes_ for each in answers] == [True, False, True]
+    assert (answers[1], fitted.predict_proba(images).sum(axis=1).round(6).tolist()) == ("unjudged", [1, 0, 1])
+    assert fitted.score(images, answers) == pytest.approx(2 / 3)
+    assert fitted.set_params(held_label=-1).predict(images)[1] == -1
+
+
 def test_one_image_is_not_taken_for_many(data):
     with pytest.raises(UsageError, match="For one image"):
         GlimpseClassifier(config=TINY["gain"], epochs=1).fit(*data).predict(data[0][0])

@@ -39,6 +39,8 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Args:
         image_shape: (H, W) or (H, W, C), if the rows of `X` are flattened images. One side may be −1.
+        held_label: The answer for an image that the model holds, such as a blank frame. By default, `predict`
+            and `predict_proba` refuse one. `score` counts it as wrong.
         config, device: As for `nextlook.train`. So are `method`, `minutes`, `epochs` and its other flags.
         random_state: The seed of training. With an image's content, it gives that image's seed.
 
@@ -56,6 +58,7 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         *,
         image_shape: tuple[int, ...] | None = None,
+        held_label: Any = None,
         config: Config = None,
         device: str = "cpu",
         random_state: int | None = None,
@@ -67,6 +70,7 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             device,
             random_state,
         )
+        self.held_label = held_label
         for name, value in options.items():
             setattr(self, name, value)
 
@@ -82,7 +86,7 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise UsageError("GlimpseClassifier requires y to be passed, but the target y is None.")
         options = self.get_params()
-        del options["image_shape"]
+        del options["image_shape"], options["held_label"]
         seed = options.pop("random_state")
         images, labels = self._images(X, is_fitting=True), column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
@@ -111,7 +115,27 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """The belief (images, classes) after the last glimpse."""
+        """The belief (images, classes) after the last glimpse. A held image's is 0, but for `held_label`."""
+        beliefs, is_held = self._beliefs(X, allows_held=self.held_label is not None)
+        beliefs[is_held] = [label == self.held_label for label in self.classes_.tolist()]
+        return beliefs
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        beliefs, is_held = self._beliefs(X, allows_held=self.held_label is not None)
+        labels = self.classes_[beliefs.argmax(axis=1)]
+        if not is_held.any():
+            return labels
+        is_alike = (own := np.array(self.held_label)).dtype.kind == labels.dtype.kind
+        return np.where(is_held, own, labels if is_alike else labels.astype(object))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. A held image counts as wrong, as in `nextlook.evaluate`."""
+        beliefs, is_held = self._beliefs(X, allows_held=True)
+        check_consistent_length(beliefs, labels := column_or_1d(y))
+        is_right = (self.classes_[beliefs.argmax(axis=1)] == labels) & ~is_held
+        return float(np.average(is_right, weights=sample_weight))
+
+    def _beliefs(self, X: Any, allows_held: bool) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         check_is_fitted(self)
         model = self.model_
         if self.image_shape is None and (getattr(X, "ndim", None), self._axes) == (3, 4):
@@ -119,14 +143,16 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"X has shape {X.shape}, and in `fit` it had four axes. For one image, pass X[None]."
             )
         episodes = classifier_of(model).with_calibration(None).episodes(self._cases(X))
-        beliefs = [trace.probabilities[-1] for _, trace in episodes]
+        ends = [(trace.probabilities[-1], trace.held) for _, trace in episodes]
+        beliefs, is_held = [belief for belief, _ in ends], np.array([bool(held) for _, held in ends], bool)
+        if is_held.any() and not allows_held:
+            raise UsageError(
+                f"The model will not judge {is_held.sum():,} image(s), such as row {is_held.argmax()}: "
+                f"{ends[is_held.argmax()][1]}. Leave those out, or set `held_label` to their answer."
+            )
         columns = [model.classes.index(class_name(label)) for label in self.classes_.tolist()]
         ordered = np.array(beliefs, dtype=np.float64).reshape(-1, len(columns))[:, columns]
-        return ordered / ordered.sum(axis=1, keepdims=True)
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        return ordered / ordered.sum(axis=1, keepdims=True), is_held
 
     def _cases(self, X: Any) -> Iterator[Case]:
         for image in self._images(X):
