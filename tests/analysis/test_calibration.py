@@ -13,8 +13,9 @@ import nextlook
 from nextlook import Box, NextlookWarning, UsageError
 from nextlook.analysis import guarantees
 from nextlook.analysis.calibration import fit_rules
-from nextlook.analysis.calibration_data import Promises, find_pool, share_out
+from nextlook.analysis.calibration_data import find_pool, share_out
 from nextlook.analysis.guarantees import Played, at
+from nextlook.analysis.promises import Promises
 from nextlook.data.dataset import fingerprint
 from nextlook.data.readers import read_data
 from nextlook.model.classifier import Case
@@ -237,6 +238,14 @@ def test_repeating_the_models_own_option_is_no_lapse_but_no_promise_is_no_guaran
     assert len(tempered_only._classifier.splits["calibrated"]) == 60
 
 
+def test_evaluation_leaves_out_what_the_model_knows_unless_it_is_asked_for(plain, data, fresh):
+    mixed = tuple(np.concatenate([old, new[:10]]) for old, new in zip(data, fresh, strict=True))
+    with pytest.warns(NextlookWarning, match="Left out 170 image"):
+        assert nextlook.evaluate(plain, mixed).images == 40
+    with pytest.warns(NextlookWarning, match="overlap the model's own"):
+        assert nextlook.evaluate(plain, mixed, split="all").images == 210
+
+
 def test_a_group_counts_once(plain, fresh, tmp_path):
     write_folders(tmp_path, fresh[0][:60], fresh[1][:60])
     rows = [f"{label}/{index:03}.png,{label},p{index % 3}" for index, label in enumerate(fresh[1][:60])]
@@ -262,7 +271,8 @@ def test_the_command_saves_what_eval_and_predict_then_use(plain, fresh, photos, 
     assert (after["accuracy"], after["images"]) == (before["accuracy"], before["images"])
     assert after["stopped"]["mean_glimpses"] < 3
     assert after["stopped"]["coverage"] >= after["stopped"]["accuracy"] > 0.8
-    assert "Stopping early" in run("eval", folder, photos).stdout
+    assert after["stopped"]["loss"] == pytest.approx(after["accuracy"][-1] - after["stopped"]["accuracy"])
+    assert "Stopping early loses" in run("eval", folder, photos).stdout
     answer = json.loads(run("predict", folder, photos / "dark/000.png", "--json", "--seed", 0).stdout)
     assert (answer["stop_reason"], answer["guaranteed"], answer["label_set"]) == (
         "calibrated",
@@ -309,9 +319,9 @@ def test_images_of_one_class_are_refused_and_an_absent_class_is_named(plain, fre
 
 @pytest.mark.learns
 def test_labels_that_are_shifted_or_shuffled_are_told(plain, fresh):
-    with pytest.warns(NextlookWarning, match="look shifted.*'dark' as 'light'"):
+    with pytest.raises(UsageError, match=r"look shifted.*'dark' as 'light'"):
         nextlook.calibrate(plain, (fresh[0], np.roll(fresh[1], 1)), coverage=0.9)
-    with pytest.warns(NextlookWarning, match="labels belong to these images"):
+    with pytest.warns(NextlookWarning, match="Calibrating cannot make it more accurate"):
         nextlook.calibrate(plain, (fresh[0], np.sort(fresh[1])), coverage=0.9)
 
 
@@ -334,11 +344,11 @@ def test_training_images_in_another_type_are_known(plain, data, fresh, convert):
         nextlook.evaluate(plain, copies)
 
 
-def test_training_says_that_it_set_nothing_aside_and_calibration_says_what_to_do(photos, tmp_path):
+def test_calibration_says_that_training_set_nothing_aside(photos, tmp_path):
     config = tmp_path / "tiny.json"
     config.write_text(json.dumps(TINY["gain"]))
     said = run("train", photos, "--out", tmp_path / "model", "--config", config, "--epochs", 1).stderr
-    assert "No images are set aside for `calibrate`" in said
+    assert "calibrate" not in said
     assert "`train` set none aside" in run("calibrate", tmp_path / "model", photos, "--coverage", 0.9).stderr
 
 

@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 
@@ -10,9 +11,11 @@ from scipy.stats import binom
 import nextlook
 from nextlook import NextlookWarning
 from nextlook.analysis.calibration import fit_rules
-from nextlook.analysis.calibration_data import Promises, find_pool, for_recall
+from nextlook.analysis.calibration_data import find_pool, for_recall
 from nextlook.analysis.guarantees import Played, at, fit_recall
+from nextlook.analysis.promises import Promises
 from nextlook.data.readers import read_data
+from nextlook.model.model import model_of
 from nextlook.portable.promises import in_label_set
 
 from toys import run, simulated, uneven, write_folders
@@ -113,13 +116,28 @@ def test_the_command_reports_false_alarms_and_what_is_missing(trained, tmp_path)
     assert stopped.accuracy == pytest.approx(stopped.recall / 3 + (1 - stopped.false_alarms) * 2 / 3)
 
 
+def test_eval_and_predict_speak_of_the_answers_that_a_recall_gives(wary, tmp_path):
+    fitted = wary._classifier.calibration
+    always = fitted.model_copy(update={"recall": fitted.recall.model_copy(update={"floors": (0, 0, 0)})})
+    model_of(wary._classifier.with_calibration(always)).save(folder := tmp_path / "model")
+    new = write_folders(tmp_path / "new", *uneven(20, 3, every=4))
+    said = " ".join(run("eval", folder, new).stdout.split())
+    assert re.search(
+        r"As the model answers \(95% interval\) Accuracy 25.0%.*1. dark 0 15 2. light 0 5 Mistake", said
+    )
+    assert "Stopping early loses, in accuracy: 0.0%" in said
+    answers = [json.loads(line) for line in run("predict", folder, new, "--json").stdout.splitlines()]
+    assert [each["for_recall"] for each in answers] == [each["probability"] < 0.5 for each in answers]
+    assert "to keep the promised recall" in run("predict", folder, new).stdout
+
+
 def test_a_recall_counts_one_image_of_its_class_from_each_group(trained, tmp_path):
     images, labels = uneven(250, 5)
     write_folders(tmp_path, images, labels)
     rows = [f"{label}/{index:03}.png,{label},part{index % 100 // 4}" for index, label in enumerate(labels)]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,group", *rows]))
     with pytest.warns(NextlookWarning, match="25 of 250"):
-        pool = find_pool(trained._classifier, read_data(tmp_path), None, 0, "light")
+        pool = find_pool(trained._classifier, read_data(tmp_path), None, 0, "light", per_group=True)
     chosen = [pool.examples[pool.index_of[image]] for image in for_recall(pool, pool.fresh, Promises())]
     assert (
         [each.label for each in chosen] == ["light"] * len({each.group for each in chosen}) == ["light"] * 10

@@ -105,8 +105,8 @@ def test_eval_skips_an_image_with_other_channels(model, data):
         assert nextlook.evaluate(model, ([np.ones((9, 9, 5)), *data[0][:3, 1:]], data[1][:4])).images == 3
 
 
-def test_types_that_cannot_be_brought_to_one_scale_are_warned_of(data):
-    with pytest.warns(nextlook.NextlookWarning, match="none is rescaled"):
+def test_types_that_cannot_be_brought_to_one_scale_are_refused(data):
+    with pytest.raises(nextlook.UsageError, match="different units"):
         train_tiny(([*data[0][:100], *(data[0][100:] / 255 - 1)], data[1]), method="random", epochs=1)
 
 

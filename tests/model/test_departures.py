@@ -1,6 +1,7 @@
 """A scene of another pixel size is read at the model's."""
 
 import json
+import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import nextlook
 from nextlook import Box
@@ -57,6 +59,25 @@ def test_a_live_episode_asks_in_the_cameras_pixels_and_resumes(pair, tmp_path):
         episode.save(tmp_path / "episode")
         episode = model.resume(tmp_path / "episode")
     assert_is_twice(episode.trace, model.look(scene, stop_early=False))
+
+
+@pytest.mark.slow
+def test_an_export_reads_it_as_the_library_does(pair, tmp_path):
+    model, scene, _ = pair
+    nextlook.export(model, tmp_path)
+    runner = runpy.run_path(tmp_path / "runner.py")["Runner"](tmp_path)
+    for factor in (2, 2.7, 0.6):
+        other = np.asarray(Image.fromarray(scene[..., 0]).resize((round(128 * factor), round(96 * factor))))
+        result, trace = (
+            runner.look(other, pixel_size=MICRON / factor),
+            model.look(other, pixel_size=MICRON / factor),
+        )
+        assert (result["boxes"], result["probability"]) == (
+            trace.boxes,
+            pytest.approx(trace.probability, abs=1e-3),
+        )
+    with pytest.raises(ValueError, match="in metres"):
+        runner.look(scene, pixel_size=0.5)
 
 
 def test_forbidden_regions_are_in_the_scenes_own_pixels(pair):

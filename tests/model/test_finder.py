@@ -3,6 +3,7 @@
 import csv
 import importlib.util
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import nextlook
 from nextlook import Box, UsageError
 from nextlook.analysis.detection import Matched, detection_of
 from nextlook.core.boxes import overlap
+from nextlook.model.model import model_of
 from nextlook.scenes.resample import block_means
 
 from toys import SAVED, spot_scenes, train_tiny, write_scenes
@@ -162,7 +164,8 @@ def test_a_mosaic_that_is_mostly_black_is_searched_where_it_is_not(finder):
 
 
 def test_the_export_finds_and_labels_as_the_library_does(finder, tmp_path):
-    nextlook.export(finder, tmp_path)
+    sized = finder._classifier.config.model_copy(update={"pixel_size": 1})
+    nextlook.export(finder := model_of(replace(finder._classifier, config=sized)), tmp_path)
     spec = importlib.util.spec_from_file_location("runner", tmp_path / "runner.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     runner, finds = module.Runner(tmp_path), finder.find(SCENE[:700, :333], seed=3)
@@ -175,6 +178,14 @@ def test_the_export_finds_and_labels_as_the_library_does(finder, tmp_path):
     ]
     gapped = np.where(np.arange(768)[:, None, None] < 256, np.nan, SCENE / 255)
     assert len(runner.find(gapped)["objects"]) == len(finder.find(gapped).objects)
+    finer, terms = (
+        SCENE[:400, :333].repeat(2, 0).repeat(2, 1),
+        {"pixel_size": 0.5, "forbidden": [(0, 0, 99, 99)]},
+    )
+    exported, finds = runner.find(finer, **terms), finder.find(finer, **terms)
+    boxes = sorted(nextlook.Found(**each).box for each in exported["objects"])
+    np.testing.assert_allclose(boxes, sorted(each.box for each in finds.objects), atol=2)
+    assert exported["pixels_read"] == finds.pixels_read
     assert runner.look(SCENE[:192, :192])["labels"] == finder.predict(SCENE[:192, :192]).labels
 
 

@@ -61,6 +61,24 @@ def test_it_allows_for_a_crowd_that_is_missed_in_a_scene_which_calibration_lacke
     assert np.mean(covered) >= 0.93
 
 
+@pytest.mark.slow
+def test_it_counts_objects_and_not_groups_where_a_few_large_groups_are_hard():
+    random, covered = np.random.default_rng(0), []
+
+    def groups(count):
+        sizes = np.where(random.random(count) < 0.02, 30, 1)
+        objects = random.poisson(3 * sizes)
+        hits = random.binomial(objects, np.where(sizes > 1, random.beta(2, 3, count), 0.95))
+        return np.stack([hits, random.poisson(0.2 * sizes), objects - hits], axis=1), sizes
+
+    for _ in range(300):
+        fitted, (tallies, sizes) = Miscounts(**fit_miscounts(*groups(190))), groups(2_000)
+        hits, false, missed = tallies.sum(axis=0)
+        _, low, high = true_count(fitted, *[hits + false] * 3, sizes.sum())
+        covered.append(low <= hits + missed <= high)
+    assert np.mean(covered) >= 0.93
+
+
 def test_ground_that_is_cleaner_than_the_boxed_scenes_does_not_explain_the_finds_away():
     fitted = Miscounts(**fit_miscounts(*scenes(np.random.default_rng(0), 100)))
     assert true_count(fitted, 100, 100, 100, 10_000)[2] > 100

@@ -104,13 +104,13 @@ def test_values_far_from_trainings_are_held(model, data):
     assert model.look(image.astype(np.uint16) * 257, seed=0).boxes == model.look(image, seed=0).boxes
 
 
-def test_mixed_depths_get_a_warning(tmp_path):
+def test_mixed_depths_are_refused(tmp_path):
     images, labels = corner_images(12)
     root = write_tiffs(
         tmp_path, [each.astype(np.uint16) * 4 if at < 4 else each for at, each in enumerate(images)], labels
     )
     assert "64 times darker" in nextlook.check(root).problems[0].reason
-    with pytest.warns(NextlookWarning, match="times darker"):
+    with pytest.raises(UsageError, match="times darker"):
         train_tiny(root, method="random", epochs=1)
 
 
@@ -243,7 +243,7 @@ def test_a_fourth_band_of_jpeg_2000_is_alpha_only_if_the_file_says_so(tmp_path):
     assert opened(tmp_path / "alpha.jp2")[1] == {conversions.OVER_WHITE}
 
 
-def test_another_magnification_is_warned_of(tmp_path):
+def test_another_magnification_is_held(tmp_path):
     images, labels = corner_images(12)
     root = write_tiffs(
         tmp_path / "data", images, labels, resolution=(40_000, 40_000), resolutionunit="CENTIMETER"
@@ -251,8 +251,7 @@ def test_another_magnification_is_warned_of(tmp_path):
     model = train_tiny(root, method="random", epochs=1)
     assert model.look(root / "dark" / "00.tif").steps == 3
     tifffile.imwrite(tmp_path / "b.ome.tif", images[0], metadata={"PhysicalSizeX": 0.5})
-    with pytest.warns(NextlookWarning, match=r"at 0\.5 µm a pixel, and learned at 0\.25 µm"):
-        model.look(tmp_path / "b.ome.tif")
+    assert "at 0.5 µm a pixel, and learned at 0.25 µm" in model.look(tmp_path / "b.ome.tif").held
 
 
 @pytest.mark.parametrize("method", ["gain", "zoom", "cnn"])

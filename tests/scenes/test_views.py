@@ -5,8 +5,9 @@ from torch.nn.functional import interpolate
 
 from nextlook.core.boxes import Box, overlap, rescaled_box, widened
 from nextlook.core.scene import Georeference
+from nextlook.portable.scales import reach_of
 from nextlook.scenes.images import open_scene
-from nextlook.scenes.views import at_pixel_size, hidden, reach_of, rescaled
+from nextlook.scenes.views import at_pixel_size, hidden, rescaled
 
 NOISE = np.random.default_rng(0).random((60, 90, 2), np.float32)
 

@@ -13,8 +13,8 @@ from PIL import Image
 import nextlook
 from nextlook import UsageError, tasks
 from nextlook.analysis.calibration import fit_rules
-from nextlook.analysis.calibration_data import Promises
 from nextlook.analysis.guarantees import Played
+from nextlook.analysis.promises import Promises
 from nextlook.core.stopping import stop_rule
 from nextlook.tasks.one_label import OneLabel
 

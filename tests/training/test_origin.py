@@ -65,7 +65,9 @@ def test_new_images_of_an_old_group_neither_test_nor_calibrate(tmp_path):
         tables[-1].write_text("\n".join(["file,label,patient", *rows]))
     old = train_tiny(tables[0], method="gain", epochs=1, out=tmp_path / "old")
     with pytest.warns(NextlookWarning, match="groups of the same names"):
-        nextlook.evaluate(old, tables[1])
+        nextlook.evaluate(old, tables[1], split="all")
+    with pytest.warns(NextlookWarning, match="Left out 68 image"):
+        assert nextlook.evaluate(old, tables[1]).images == 12
     with pytest.warns(NextlookWarning, match="3 of 80"), pytest.raises(UsageError, match="there are 3"):
         nextlook.calibrate(old, tables[1])
     assert len(go_on(tables[1], tmp_path / "old")._classifier.splits["train"]) >= 4 * 17
@@ -81,7 +83,7 @@ def test_no_image_that_shaped_the_first_model_tests_the_second(first, data, tmp_
     assert not np.intersect1d(now["validation"], was["train"]).size
     assert np.setdiff1d(now["test"], was["test"]).size == 16
     with pytest.warns(NextlookWarning, match="overlap the model's own"):
-        nextlook.evaluate(nextlook.load(tmp_path), (data[0][100:], data[1][100:]))
+        nextlook.evaluate(nextlook.load(tmp_path), (data[0][100:], data[1][100:]), split="all")
 
 
 def test_it_resumes_exactly_after_the_first_model_is_gone(first, data, tmp_path, monkeypatch):

@@ -7,7 +7,9 @@ import pytest
 
 import nextlook
 from nextlook import NextlookWarning
-from nextlook.analysis.scoring import beside_commonest
+from nextlook.analysis.doubts import Race
+from nextlook.analysis.estimates import balanced_share, share
+from nextlook.analysis.scoring import beats_chance, beside_commonest
 from nextlook.parts import FixedPolicy, RandomPolicy
 from nextlook.training.checkpoint import read_checkpoint
 
@@ -44,12 +46,42 @@ def test_validation_goes_by_balanced_accuracy(tmp_path):
     [
         ([95, 0], [95, 5], True),
         ([95, 5], [95, 5], False),
-        ([90, 5], [95, 5], True),
+        ([90, 5], [95, 5], False),  # no more accurate, but it finds the rare class
+        ([90, 1], [95, 5], True),
+        ([50, 1], [50, 50], True),
         ([9] * 9, [80] * 9, True),
     ],
 )
 def test_a_model_must_clearly_beat_the_commonest_class(right, counts, is_told):
     assert bool(beside_commonest(np.array(right), np.array(counts), [*"abcdefghi"], "images")) == is_told
+
+
+def test_the_doubt_agrees_with_the_printed_intervals_and_a_guess_seldom_escapes_it():
+    random, escapes = np.random.default_rng(0), []
+    for _ in range(300):
+        counts = random.integers(1, 60, random.integers(2, 5))
+        right, labels = (
+            random.binomial(counts, random.random(len(counts)) ** 0.5),
+            np.arange(len(counts)).repeat(counts),
+        )
+        hits, groups = (
+            np.concatenate([np.arange(n) < k for n, k in zip(counts, right, strict=True)]),
+            np.arange(len(labels)),
+        )
+        if share(hits, groups).interval[0] > counts.max() / counts.sum() or balanced_share(
+            hits, labels, groups
+        ).interval[0] > 1 / len(counts):
+            assert beats_chance(right, counts)
+        guesses = random.binomial(counts, random.dirichlet(np.ones(len(counts))), (10, len(counts)))
+        escapes.append(any(beats_chance(each, counts, 10) for each in guesses))
+    assert np.mean(escapes) < 0.05
+
+
+def test_a_policy_is_not_doubted_where_nothing_is_left_to_gain(trained):
+    race = Race(trained._classifier)
+    for accuracy, is_told in ((1, False), (0.7, True)):
+        race._rows = [(label, accuracy, accuracy) for label in ("dark", "light") * 20]
+        assert bool(race.doubt) == is_told
 
 
 @pytest.mark.learns

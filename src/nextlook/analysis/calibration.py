@@ -158,8 +158,8 @@ def play(
     first, task = list(islice(episodes, len(for_temperatures))), model.task
     if len(judged := [each for each in first if not each.is_held.any()]) < len(first) / 2:
         raise UsageError(
-            f"The model holds {len(first) - len(judged):,} of the first {len(first):,} images, since they are "
-            "unlike those that it learned from. `predict` says why."
+            f"The model holds {len(first) - len(judged):,} of the first {len(first):,} images, since they "
+            "are unlike those that it learned from. `predict` says why."
         )
     if not first:
         pool.among(pool.fresh[:0]).shared_out(promises)  # which says how many it needs

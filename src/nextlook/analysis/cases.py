@@ -185,14 +185,13 @@ def _chosen_split(splits: Splits, asked: str | None, record: SplitRecord) -> tup
         )
     if "validation" in splits:
         return "validation", splits["validation"]
-    return UNSPLIT, _unseen(everything, [*found.values()], record)
+    has_new = {*found.values()} - {UNKNOWN, *own.tolist()}  # or the user picked some of the model's own
+    return UNSPLIT, _unseen(everything, [*found.values()], record) if has_new else everything
 
 
 def _unseen(examples: list[Example], images: list[int], record: SplitRecord) -> list[Example]:
-    """Without the images and groups that shaped the model, unless there are no others."""
-    parts = (
-        record[name].tolist() for name in ("train", "validation", INHERITED, CALIBRATED) if name in record
-    )
+    """Without the images and groups that the model learned from, unless there are no others."""
+    parts = (record[name].tolist() for name in ("train", "validation", INHERITED) if name in record)
     known, groups = set(chain(*parts)), known_groups((each.group for each in examples), record)
     new = [
         each
@@ -201,8 +200,8 @@ def _unseen(examples: list[Example], images: list[int], record: SplitRecord) -> 
     ]
     if 0 < len(new) < len(examples):
         warn(
-            f"Left out {len(examples) - len(new):,} image(s) that the model knows, or whose group it does. "
-            f"--split {UNSPLIT} scores them too."
+            f"Left out {len(examples) - len(new):,} image(s) that overlap the model's own training, or are "
+            f"in groups of the same names. `eval --split {UNSPLIT}` scores them too."
         )
     return new or examples
 

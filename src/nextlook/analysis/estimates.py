@@ -40,6 +40,14 @@ def mean(values: NDArray[Any], groups: Ints, least: float = 0.0) -> Figure | Non
     return Figure(value, (max(least, value - margin), value + margin))
 
 
+def mean_change(values: NDArray[Any], groups: Ints) -> Figure | None:
+    """Of changes (images,) from −1 to 1. Where none is seen, a few could still have been missed."""
+    if values.any():
+        return mean(values, groups, least=-1)
+    most = 1 - 0.025 ** (1 / len(np.unique(groups)))
+    return Figure(0.0, (-most, most))
+
+
 def share(values: NDArray[Any], groups: Ints) -> Figure | None:
     """Of truth values (images,), if there are any."""
     return balanced_share(values, np.zeros(len(values), np.int64), groups) if len(values) else None

@@ -227,8 +227,8 @@ def _refuse_if_held(floor: float, scores: NDArray[Any], promise: str) -> None:
     """Of scores (images, runs), those of held scenes are −1, which no floor lets through."""
     if floor < 0:
         raise UsageError(
-            f"The model holds {(scores < 0).any(axis=1).sum():,} of the {len(scores):,} images for {promise}, "
-            "and a held scene gets no label. Promise less, or leave out the scenes that `predict` holds."
+            f"The model holds {(scores < 0).any(axis=1).sum():,} of the {len(scores):,} images for "
+            f"{promise}, and a held scene gets no label. Promise less, or leave out what `predict` holds."
         )
 
 

@@ -113,7 +113,7 @@ class Scorer:
         return traces
 
     def count(self, target: Any, trace: Trace, is_free: bool = True) -> float:
-        """Gives the area that the episode saw. Only one that `is_free` to read anywhere can show a collapse."""
+        """Gives the area that the episode saw. Only one that `is_free` to read anywhere shows a collapse."""
         if self.images < _MOST_KEPT and trace.steps == self.steps and is_free:
             self._positions.append(trace.positions)
         self.images += 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nextlook.analysis.estimates import Figure, Interval, auc, balanced_share, mean, share
+from nextlook.analysis.estimates import Figure, Interval, auc, balanced_share, mean, mean_change, share
 from nextlook.core.boxes import Box, box_centres, overlap
 from nextlook.core.calibration import Calibration
 from nextlook.core.space import Ints, Space
@@ -185,7 +185,7 @@ def stopped(endings: Sequence[Mapping[str, float]], given: Answers, fitted: Cali
 
     def promised(counted: Callable[[NDArray[Any], Ints], tuple[NDArray[Any], Ints]]) -> dict[str, Any]:
         return {
-            "loss": mean(*counted(ends["loss"], groups), least=-1) if fitted and fitted.max_loss else None,
+            "loss": mean_change(*counted(ends["loss"], groups)) if fitted and fitted.max_loss else None,
             "recall": None if is_own is None else share(*counted(is_named[is_own], groups[is_own])),
             "coverage": share(*counted(ends["coverage"], groups)) if has_sets else None,
         }

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import nextlook
 from nextlook.cli import groups, output, scores
+from nextlook.cli.boxes import boxed
 from nextlook.cli.deploying import calibrate, export
 from nextlook.cli.finding import find
 from nextlook.cli.flags import (
@@ -29,7 +30,7 @@ from nextlook.cli.flags import (
 )
 from nextlook.cli.predicting import explain, predict
 from nextlook.cli.studies import compare, reproduce
-from nextlook.data.columns import Table
+from nextlook.data.columns import Annotations, Table
 from nextlook.recipe import FLAGS, in_metres
 
 
@@ -63,12 +64,12 @@ def check(data: Table, reading: dict[str, Any], boxes: Boxes = None, as_json: As
     print(json.dumps(asdict(result)) if as_json else output.check(result))
 
 
-@groups.made_by(data=groups.labelled, options=groups.options(*FLAGS))
+@groups.made_by(data=groups.labelled, options=groups.options(*FLAGS), boxes=boxed)
 def train(
     data: Table,
     out: Annotated[Path, Option(help="A folder for the model, its checkpoint and its metrics.")],
     options: dict[str, Any],
-    boxes: Boxes = None,
+    boxes: Annotations | None,
     start_from: Annotated[
         Path | None,
         Option("--from", metavar="MODEL", help="Go on from a trained model, with new images or classes."),
@@ -91,18 +92,18 @@ def train(
         output.say(f"The model is in {out}.")
 
 
-@groups.made_by(data=groups.labelled, episodes=groups.episodes)
+@groups.made_by(data=groups.labelled, episodes=groups.episodes, boxes=boxed)
 def evaluate(
     model: ModelFolder,
     data: Table,
     episodes: groups.Episodes,
+    boxes: Annotations | None,
     split: Split = None,
     policy: Annotated[
         Literal["own", "random", "fixed"],
         Option(help="Who chooses the glimpses: the model, chance, or one best order."),
     ] = "own",
     samples: Annotated[int | None, Option(help="EXPAC's P. [default: the model's]")] = None,
-    boxes: Boxes = None,
     scan: Annotated[bool, Option("--scan", help="Measure the finds of a scan of every pixel.")] = False,
     max_reads: Annotated[int | None, Option(help="Measure the finds of at most this many reads.")] = None,
     plot: Annotated[
@@ -121,6 +122,7 @@ def evaluate(
 ) -> None:
     """Measure accuracy after each glimpse, and list the mistakes. With boxes, measure finds."""
     from nextlook.distributed import is_leader, own_device
+    from nextlook.model.model import classifier_of
 
     loaded = nextlook.load(
         model, device=own_device(device), backbone=backbone, method=method, precision=precision
@@ -140,7 +142,8 @@ def evaluate(
         batch_size=batch_size,
         seed=seed,
         progress=True,
-        options=episodes.on(),
+        options=episodes.options,
+        forbid=episodes.files,
         distributed=True,
     )
     if not is_leader():
@@ -151,7 +154,7 @@ def evaluate(
         )
         print(json.dumps({name: value for name, value in asdict(result).items() if name not in absent}))
         return
-    print(scores.evaluation(result, loaded.calibrated))
+    print(scores.evaluation(result, classifier_of(loaded).calibration))
     for what, path in (
         ("curves and close-ups" if result.detection else "curves", plot),
         ("mistakes", mistakes),

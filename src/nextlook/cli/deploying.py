@@ -8,7 +8,9 @@ from typing import Annotated
 from typer import Option
 
 import nextlook
+from nextlook.analysis.promises import Promises
 from nextlook.cli import groups, output, scores
+from nextlook.cli.boxes import boxed
 from nextlook.cli.flags import (
     BackbonePrecision,
     DataSeed,
@@ -18,14 +20,15 @@ from nextlook.cli.flags import (
     OwnMethod,
     PixelSize,
 )
-from nextlook.data.columns import Table
+from nextlook.data.columns import Annotations, Table
 from nextlook.recipe import in_metres
 
 
-@groups.made_by(data=groups.labelled)
+@groups.made_by(data=groups.labelled, boxes=boxed)
 def calibrate(
     model: ModelFolder,
     data: Table,
+    boxes: Annotations | None,
     max_loss: Annotated[
         float | None, Option(help="Stop early, but lose at most this much accuracy: 0.01 is one point.")
     ] = None,
@@ -37,9 +40,9 @@ def calibrate(
         list[str] | None,
         Option(metavar="CLASS=FRACTION", help="Name that class in at least this share of its scenes."),
     ] = None,
-    boxes: Annotated[
-        Path | None, Option(help="Every object in the scenes. `find` then gives the true count's interval.")
-    ] = None,
+    per_group: Annotated[
+        bool, Option("--per-group", help="Let each group count once in the promises, whatever its size.")
+    ] = False,
     split: Annotated[
         str | None, Option(help="[default: the images that were not for training, validation or test]")
     ] = None,
@@ -52,13 +55,18 @@ def calibrate(
     device: Device = "cpu",
     precision: BackbonePrecision = "float32",
 ) -> None:
-    """Calibrate the probabilities, a stop rule and sets of labels, or the counts, and save the model."""
+    """Calibrate the probabilities, a stop rule and sets of labels, or with --boxes the counts, and save."""
+    shares = dict(map(_class_and_share, recall)) if recall else None
+    Promises.of(max_loss, confidence, coverage, shares)  # which refuses a slip before torch is loaded
+    options = nextlook.EpisodeOptions(
+        read_cost=read_cost, travel_cost=travel_cost, pixel_size=in_metres(pixel_size)
+    )
     from nextlook.distributed import is_leader, own_device
     from nextlook.files import claimed
     from nextlook.model import storage
     from nextlook.model.model import classifier_of
 
-    shares, plot = dict(map(_class_and_share, recall)) if recall else None, model / storage.RELIABILITY_PLOT
+    plot = model / storage.RELIABILITY_PLOT
     fits_labels = boxes is None or (max_loss, coverage, shares) != (None, None, None)
     if not storage.holds_model(model):
         storage.read_model(model)  # which says what is missing, before a wrong path makes a folder
@@ -74,11 +82,10 @@ def calibrate(
             coverage=coverage,
             recall=shares,
             split=split,
-            read_cost=read_cost,
-            travel_cost=travel_cost,
+            per_group=per_group,
             boxes=boxes,
             plot=plot if fits_labels else None,
-            options=nextlook.EpisodeOptions(pixel_size=in_metres(pixel_size)),
+            options=options,
             seed=seed,
             progress=True,
             distributed=True,

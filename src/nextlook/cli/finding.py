@@ -60,9 +60,8 @@ def find(
     loaded = nextlook.load(model, device=device)
     classes = loaded.findable or list(finder_of(classifier_of(loaded)).classes)  # which says why it has none
     files = [*{file.absolute(): file for file in image_paths(scenes)}.values()]  # each is counted once
-    options = episodes if episodes.depend_on_the_image else episodes.on()
     how = {"scan": scan, "max_reads": max_reads, "min_gain": min_gain, "seed": episode_seed(seed)}
-    inputs = [*scenes, *files, *map(Path, episodes.forbid), *filter(None, [coco_ids])]
+    inputs = [*scenes, *files, *episodes.files, *filter(None, [coco_ids])]
     asked = {"--geojson": geojson, "--geotiff": geotiff, "--picture": picture}
     outputs = _outputs_of_scenes({flag: out for flag, out in asked.items() if out}, scenes, files, inputs)
     report, meanings = Report(as_json, in_words), set[str]()
@@ -70,7 +69,7 @@ def find(
         tables = _tables(stack, csv, coco, coco_ids, files, classes, inputs)
         try:
             for file in files:
-                report.add(finds := _search(loaded, file, options, **how))
+                report.add(finds := _search(loaded, file, episodes, **how))
                 meanings.add(meaning_of(finds))
                 for table, stream in tables:
                     stream.write(table.rows(finds))
@@ -121,11 +120,9 @@ def meaning_of(finds: "Finds") -> str:
     return "\n".join(lines * (finds.stop_reason != "scanned") + [_TRUE_COUNT[is_calibrated]])
 
 
-def _search(
-    model: "Model", file: Path, options: "nextlook.EpisodeOptions | groups.Episodes", **how: Any
-) -> "Finds":
+def _search(model: "Model", file: Path, episodes: groups.Episodes, **how: Any) -> "Finds":
     try:
-        options = options.on(file) if isinstance(options, groups.Episodes) else options
+        options = episodes.on(file)
     except UsageError as error:  # regions that do not fit one scene cost only its answer
         return nextlook.Finds(path=str(file), error=str(error))
     with progress_bar(True) as show:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,11 +11,12 @@ from typer import Option
 
 import nextlook
 from nextlook.cli.flags import Data, PixelSize
-from nextlook.errors import UsageError, warn
+from nextlook.errors import UsageError
 from nextlook.recipe import FLAGS, in_metres
 
 if TYPE_CHECKING:
     from nextlook import Box, EpisodeOptions, Table
+    from nextlook.model.forbidding import Forbidding
 
 Command = Callable[..., None]
 
@@ -93,17 +94,19 @@ def labelled(
 class Episodes:
     """Options whose forbidden regions may depend on the image."""
 
-    options: dict[str, Any]
-    forbid: list[str]
+    options: "EpisodeOptions"
+    files: list[Path]  # masks, maps and folders of them
 
-    def on(self, image: Path | None = None) -> "EpisodeOptions":
-        return nextlook.EpisodeOptions(
-            **self.options, forbidden=[box for each in self.forbid for box in _regions(each, image)]
-        )
+    def on(self, image: Path) -> "EpisodeOptions":
+        if not self.files:
+            return self.options
+        return replace(self.options, forbidden=[*self.options.forbidden, *self._forbidding.regions_of(image)])
 
-    @property
-    def depend_on_the_image(self) -> bool:
-        return any(Path(each).exists() for each in self.forbid)
+    @functools.cached_property
+    def _forbidding(self) -> "Forbidding":
+        from nextlook.model.forbidding import Forbidding
+
+        return Forbidding(self.files)
 
 
 def episodes(
@@ -137,56 +140,25 @@ def episodes(
     ] = False,
     pixel_size: PixelSize = None,
 ) -> Episodes:
-    stopping = {"steps": steps, "stop_at": stop_at, "min_gain": min_gain}
-    choosing = {
-        "read_cost": read_cost,
-        "travel_cost": travel_cost,
-        "first": first,
-        "interpolate": interpolate,
-    }
-    return Episodes(stopping | choosing | {"pixel_size": in_metres(pixel_size)}, forbid or [])
+    files = [Path(each) for each in forbid or () if Path(each).exists()]
+    usual = nextlook.EpisodeOptions(
+        steps=steps,
+        stop_at=stop_at,
+        min_gain=min_gain,
+        read_cost=read_cost,
+        travel_cost=travel_cost,
+        first=first,
+        interpolate=interpolate,
+        pixel_size=in_metres(pixel_size),
+        forbidden=[_box(each) for each in forbid or () if Path(each) not in files],
+    )
+    return Episodes(usual, files)
 
 
-def _regions(text: str, image: Path | None) -> "list[Box]":
-    if not (path := Path(text)).exists():
-        try:
-            return [nextlook.Box(*map(int, text.split(",")))]
-        except (TypeError, ValueError):
-            raise UsageError(
-                f"--forbid takes TOP,LEFT,HEIGHT,WIDTH in pixels, or a file, and '{text}' is neither."
-            ) from None
-    if not path.is_dir():
-        if image is None:
-            warn(
-                f"{path} is taken to be in each image's own pixels. Only `predict` and `explain` fit it to "
-                "each."
-            )
-        return nextlook.read_regions(path, image)
-    if image is None:
+def _box(text: str) -> "Box":
+    try:
+        return nextlook.Box(*map(int, text.split(",")))
+    except (TypeError, ValueError):
         raise UsageError(
-            "This command forbids the same regions in every image. Give --forbid a file, or use `predict`."
-        )
-    if not (files := _regions_for(image, path)):
-        raise UsageError(f"{path} has no regions for {image.name}. Add a mask for it, which may be blank.")
-    return [box for file in files for box in nextlook.read_regions(file, image)]
-
-
-def _regions_for(image: Path, folder: Path) -> list[Path]:
-    """The files named after it. Any subfolders must be like its own, and the deepest win."""
-    above, fitting = image.absolute().parent.parts, dict[int, list[Path]]()
-    for file in _by_image(folder).get(image.stem, ()):
-        own = file.parent.relative_to(folder).parts
-        if above[len(above) - len(own) :] == own:
-            fitting.setdefault(len(own), []).append(file)
-    return fitting[max(fitting)] if fitting else []
-
-
-@functools.lru_cache(maxsize=4)
-def _by_image(folder: Path) -> dict[str, list[Path]]:
-    from nextlook.data.formats.annotations import without_ending
-
-    found: dict[str, list[Path]] = {}
-    for file in sorted(file for file in folder.rglob("[!.]*") if file.is_file()):
-        for name in {file.stem, without_ending(file.stem)}:
-            found.setdefault(name, []).append(file)
-    return found
+            f"--forbid takes TOP,LEFT,HEIGHT,WIDTH in pixels, or a file, and '{text}' is neither."
+        ) from None

@@ -13,6 +13,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from nextlook.cli import commands
+from nextlook.cli.usage import check_usage
 from nextlook.errors import NextlookError, Terminated, UsageError
 from nextlook.progress import tell
 
@@ -70,12 +71,13 @@ def _in_flags(message: str, arguments: dict[str, Any]) -> str:
     return f"--{name[1:-1].replace('_', '-')} {rest}" if is_flag else message
 
 
-def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
+def _without_tracebacks(name: str, command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
+                check_usage(name, arguments)
                 command(**arguments)
         except NextlookError as error:
             _stop(f"Error: {_in_flags(str(error), arguments)}", 2 if isinstance(error, UsageError) else 1)
@@ -92,4 +94,4 @@ def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _name, _command in commands.COMMANDS.items():
-    app.command(_name)(_without_tracebacks(_command))
+    app.command(_name)(_without_tracebacks(_name, _command))

@@ -157,10 +157,17 @@ def calibration(fitted: "Calibration", task: "Task") -> str:
                 f"wherever its probability is {recall.floors[-1]:.3g} or more"
             ),
             f"  With {100 * fitted.confidence:g}% confidence, at least {100 * recall.share:g}% of its scenes "
-            "get it.",
+            f"get it{', on average over groups' * (fitted.per == 'group')}.",
         ]
         if recall.false_alarms is not None:
             lines.append(f"  That costs false alarms on {recall.false_alarms:.1%} of the other scenes.")
+    if fitted.per == "group" and fitted.largest_group > 1:
+        lines.append(
+            "Each promise is a mean over groups, in which a large group counts no more than a small one. "
+            "It may not hold for the scenes taken together."
+        )
+    elif fitted.largest_group > 1 and (fitted.max_loss or fitted.coverage or recall):
+        lines.append(f"The promises count scenes, from new groups of up to {fitted.largest_group:,} images.")
     if fitted.familiarity:
         flagged = fitted.familiarity.false_alarms
         lines.append(f"Unfamiliar scenes are flagged, and so are about {flagged:.1%} of the familiar ones.")
@@ -175,6 +182,7 @@ def prediction(answer: "Prediction") -> str:
     if answer.held:
         return printable(f"{answer.path}: held, with no label: {answer.held}")
     notes = [f"{answer.label or 'nothing'} ({answer.probability:.1%}) after {answer.steps} glimpse(s)"]
+    notes += ["named to keep the promised recall, though another class is more probable"] * answer.for_recall
     notes += ["undecided"] * (answer.calibrated and answer.undecided)
     if len(answer.label_set or ()) > len(answer.labels or ()):
         notes.append(f"{'at most' if answer.details else 'one of'} {listed(answer.label_set or ())}")

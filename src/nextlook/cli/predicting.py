@@ -63,8 +63,7 @@ def predict(
                 model, device=str(place), backbone=backbone, method=method, precision=precision
             )
             files, classes = image_paths(images), loaded.classes
-            usual = None if episodes.depend_on_the_image else episodes.on()
-            answer = partial(_prediction, loaded, episode_seed(seed), usual or episodes)
+            answer = partial(_prediction, loaded, episode_seed(seed), episodes)
             _check_outputs(csv, geojson, images)
             more = [] if classifier_of(loaded).task.is_exclusive else ["labels"]
             if table := csv and ranks.leads and stack.enter_context(atomic_file(csv)):
@@ -113,7 +112,7 @@ def explain(
         nextlook.load(model, device=device, backbone=backbone, method=method),
         [*image_paths(images)],
     )
-    options, *others = map(episodes.on, files if episodes.depend_on_the_image else files[:1])
+    options, *others = map(episodes.on, files)
     if any(each != options for each in others):
         raise UsageError("These images differ in their forbidden regions. Explain one at a time.")
     traces = nextlook.explain(loaded, *files, out=out, seed=episode_seed(seed), options=options)
@@ -124,11 +123,9 @@ def explain(
     output.say(f"The explanation is in {out}.")
 
 
-def _prediction(
-    model: "Model", seed: int, options: "nextlook.EpisodeOptions | groups.Episodes", image: Path
-) -> "Prediction":
+def _prediction(model: "Model", seed: int, episodes: groups.Episodes, image: Path) -> "Prediction":
     try:
-        options = options.on(image) if isinstance(options, groups.Episodes) else options
+        options = episodes.on(image)
     except UsageError as error:  # regions that do not fit one image cost only its row
         return nextlook.Prediction(path=str(image), error=str(error))
     return model.predict(image, seed=seed, options=options)

@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from nextlook.analysis.detection import Detection, Figures, Slip
     from nextlook.analysis.evaluation import Evaluation
     from nextlook.analysis.tallies import Mistake, Stopped, Subset
-    from nextlook.core.calibration import Miscounts
+    from nextlook.core.calibration import Calibration, Miscounts
 
 _MOST_CLASSES = 20  # a wider matrix fits no terminal
 _MOST_SUBSETS, _MOST_MISTAKES = 15, 10
 
 
-def evaluation(result: "Evaluation", is_calibrated: bool) -> str:
+def evaluation(result: "Evaluation", fitted: "Calibration | None") -> str:
     title = f"{result.images:,} images ({result.split}), {result.images_per_second:,.0f} a second."
     finds = _detection(result.detection) if result.detection else ""
     if not result.accuracy:
@@ -25,14 +25,17 @@ def evaluation(result: "Evaluation", is_calibrated: bool) -> str:
         title += "\nThe first glimpse is learned, which departs from the standard protocol."
     columns = {"Accuracy": result.accuracy, "Balanced": result.balanced_accuracy, "Area seen": result.area}
     steps = per_glimpse(columns | {"Pixels read": result.pixels_read})
-    parts = [f"{title}\n{steps}", _headline(result), _per_class(result)]
+    if result.stopped is None:
+        parts = [f"{title}\n{steps}", _headline(result, result), _per_class(result)]
+    else:  # all that follows the table is of the answers that `predict` gives
+        plain = "The most probable class after each glimpse, without any stop or calibration:"
+        parts = [f"{title}\n{plain}\n{steps}", _headline(result, result.stopped)]
+        parts += [_stopped(result.stopped, fitted), _per_class(result.stopped)]
     if result.tiles_fetched is not None:
         parts.append(
             f"Fetched from each tiled file: {result.tiles_fetched:,.1f} tiles, {result.bytes_fetched:,.0f} "
             "bytes."
         )
-    if result.stopped is not None:
-        parts.append(_stopped(result.stopped, is_calibrated))
     parts += [
         _subsets("Site", result.per_site),
         _subsets("Group", result.per_group),
@@ -51,20 +54,21 @@ def _shown(figures: Any, name: str, form: str = ".1%") -> str:
     return format(value, form) + f" ({ends})" * bool(ends)
 
 
-def _headline(result: "Evaluation") -> str:
+def _headline(result: "Evaluation", given: "Evaluation | Stopped") -> str:
     rows = [
-        ("Accuracy", _shown(result, "accuracy")),
-        ("Balanced accuracy", _shown(result, "balanced_accuracy")),
-        ("AUC", _shown(result, "auc", ".3f")),
-        *((name.capitalize(), f"{value:.3g}") for name, value in result.metrics.items()),
-        ("Held, and so counted as wrong", _shown(result, "held") if result.held else ""),
+        ("Accuracy", _shown(given, "accuracy")),
+        ("Balanced accuracy", _shown(given, "balanced_accuracy")),
+        ("AUC" + ", after the last glimpse" * (given is not result), _shown(result, "auc", ".3f")),
+        *((name.capitalize(), f"{value:.3g}") for name, value in given.metrics.items()),
+        ("Held, and so counted as wrong", _shown(given, "held") if given.held else ""),
         ("Evidence found, where there are boxes", _shown(result, "found")),
     ]
     heading = "95% interval, allowing for groups" if result.per_group else "95% interval"
-    return table(["After the last glimpse", f"({heading})"], [row for row in rows if row[1]])
+    when = "After the last glimpse" if given is result else "As the model answers"
+    return table([when, f"({heading})"], [row for row in rows if row[1]])
 
 
-def _per_class(result: "Evaluation") -> str:
+def _per_class(result: "Evaluation | Stopped") -> str:
     """And the confusion matrix, if it fits. Its columns are numbered as the rows are."""
     matrix = result.confusion if len(result.per_class) <= _MOST_CLASSES else None
     names = [f"{at:2}. {name}" if matrix else name for at, name in enumerate(result.per_class, start=1)]
@@ -79,28 +83,39 @@ def _per_class(result: "Evaluation") -> str:
     return f"{figures}\n\n{table(['Taken for', *range(1, len(matrix) + 1)], counts)}"
 
 
-def _stopped(result: "Stopped", is_calibrated: bool) -> str:
+def _stopped(result: "Stopped", fitted: "Calibration | None") -> str:
     lines = [
-        f"Stopping early: {_shown(result, 'accuracy', '.2%')} right after "
-        f"{_shown(result, 'mean_glimpses', '.2f')} glimpses on average, from {percent(result.pixels_read)} "
-        f"of the pixels, and {result.undecided:.1%} undecided."
+        f"It takes {_shown(result, 'mean_glimpses', '.2f')} glimpses on average, and "
+        f"{percent(result.pixels_read)} of the pixels. {result.undecided:.1%} end undecided."
     ]
-    if result.recall is not None:
-        lines.append(f"Recall of the promised class: {_shown(result, 'recall')}.")
+    lines += _promises(result, fitted) if fitted else []
     if result.false_alarms is not None:
         lines.append(f"False alarms: {_shown(result, 'false_alarms')} of the other classes' images.")
-    if result.coverage is not None:
-        lines.append(
-            f"Label sets: {_shown(result, 'coverage', '.2%')} hold every true label, with "
-            f"{result.set_size:.2f} labels."
-        )
+    if result.set_size is not None:
+        lines.append(f"A set holds {result.set_size:.2f} labels on average.")
     if result.unfamiliar is not None:
         lines.append(f"Unfamiliar: {_shown(result, 'unfamiliar')}.")
-    elif is_calibrated:
+    elif fitted:
         lines.append("An earlier release calibrated this model, so it cannot tell an unfamiliar scene.")
-    if result.guaranteed < 1 and is_calibrated:
+    if result.guaranteed < 1 and fitted:
         lines.append(f"No guarantee holds for {1 - result.guaranteed:.1%} of these episodes.")
     return "\n".join(lines)
+
+
+def _promises(result: "Stopped", fitted: "Calibration") -> list[str]:
+    """Each beside the figure that counts the same thing."""
+    lines = []
+    for name, words, bound, promised in (
+        ("loss", "Stopping early loses, in accuracy", "at most", fitted.max_loss),
+        ("recall", "Recall of the promised class", "at least", fitted.recall and fitted.recall.share),
+        ("coverage", "Label sets that hold every true label", "at least", fitted.coverage),
+    ):
+        if promised and (figure := _shown(result, name)):
+            if result.by_group:
+                figure = f"{figure} by scene, and {_shown(result.by_group, name)} by group"
+            scope = ", by group only" * bool(result.by_group)
+            lines.append(f"{words}: {figure}. Promised: {bound} {100 * promised:g}%{scope}.")
+    return lines
 
 
 def _subsets(heading: str, subsets: Mapping[str, "Subset"]) -> str:

@@ -7,14 +7,14 @@ from typer import Argument, Option
 
 import nextlook
 from nextlook.cli import groups, output
+from nextlook.cli.boxes import boxed
 from nextlook.cli.flags import (
-    Boxes,
     Config,
     Device,
     Limit,
     Seeds,
 )
-from nextlook.data.columns import Table
+from nextlook.data.columns import Annotations, Table
 from nextlook.errors import UsageError, listed
 from nextlook.recipe import FLAGS, METHOD_NAMES
 
@@ -30,11 +30,14 @@ Experiment = Literal[
 ]
 
 
-@groups.made_by(data=groups.labelled, options=groups.options(*(name for name in FLAGS if name != "method")))
+@groups.made_by(
+    data=groups.labelled, options=groups.options(*(name for name in FLAGS if name != "method")), boxes=boxed
+)
 def compare(
     data: Table,
     out: Annotated[Path, Option(help="A folder for the models, the results and the report.")],
     options: dict[str, Any],
+    boxes: Annotations | None,
     methods: Annotated[
         str, Option(metavar="A,B", help=f"Any of {METHOD_NAMES}, or FILE.py:NAME for your own.")
     ] = "",
@@ -48,7 +51,6 @@ def compare(
             help="One more method of your own. If a --model has it, it only opens that.",
         ),
     ] = None,
-    boxes: Boxes = None,
     folds: Annotated[int | None, Option(help="Cross-validate on all the images, by class and group.")] = None,
     seeds: Seeds = 1,
     limit: Limit = None,

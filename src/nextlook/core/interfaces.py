@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from nextlook.core.boxes import Box
 from nextlook.core.geometry import Geometry, Grid
+from nextlook.core.options import First as First
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Crop, Scene
 from nextlook.core.seeds import Seeds
@@ -20,7 +21,6 @@ from nextlook.core.task import Task
 from nextlook.errors import UsageError
 from nextlook.portable.grid import splitmix
 
-First = Literal["random", "learned"]  # who chooses the first glimpse
 Beliefs = NDArray[np.float32]  # (batch, classes), probabilities
 
 

@@ -6,16 +6,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args
 
 import numpy as np
 
 from nextlook.core.boxes import Box, as_box
-from nextlook.core.interfaces import First
 from nextlook.errors import UsageError
 
 MAX_FORBIDDEN = 10_000
 
+First = Literal["random", "learned"]  # who chooses the first glimpse
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 

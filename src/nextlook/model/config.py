@@ -84,8 +84,8 @@ class ModelConfig(Schema):
     columns: dict[Annotated[str, Field(pattern="^(file|label|split|group)$")], str] = Field(
         default_factory=dict
     )  # that were named
+    pixel_range: tuple[PositiveFloat, PositiveFloat] | None = None  # on a grid, around `pixel_size`
     pixel_size: PositiveFloat | None = None  # in metres, as the model saw its images, if their files state it
-    pixel_range: tuple[PositiveFloat, PositiveFloat] | None = None  # the least and greatest of those
     ordinary: Ordinary | None = None  # without it, no scene is held
     miscounts: dict[str, Miscounts] = Field(default_factory=dict)  # by class, if its count is calibrated
 

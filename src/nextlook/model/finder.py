@@ -16,10 +16,11 @@ from nextlook.model.finds import Finds, Look
 from nextlook.portable.hunting import Hunt
 from nextlook.portable.prospects import Terms
 from nextlook.portable.reporting import Report
+from nextlook.portable.scales import reach_of, scaled_size
 from nextlook.portable.surveying import SCREEN_HOP, Request, driven
 from nextlook.portable.units import Array
 from nextlook.progress import Show, quietly
-from nextlook.scenes.views import reach_of, rescaled, scaled_size
+from nextlook.scenes.views import rescaled
 
 _EXPECTED_SIDE = 512  # the most squares of `Finds.expected`
 _PIECES = 8  # along each side, into which a read that fails is cut
@@ -104,7 +105,7 @@ class Quest:
     ) -> None:
         _check(options, scan, max_reads)
         self._finder, self.size, self._seed = finder, size, seed
-        self.factor = finder.classifier.magnified(size, pixel_size or options.pixel_size)[0]
+        self.factor = finder.classifier.magnified(size, pixel_size or options.pixel_size).factor
         self._read_size, hunter = scaled_size(size, self.factor), finder.method.hunter
         coarsest = max(hunter.overview_level + SCREEN_HOP, *hunter.levels)
         reach = 0 if self.factor == 1 else reach_of(self.factor, coarsest)

@@ -25,6 +25,7 @@ class Prediction(Schema):
         error: Why the scene could not be read. All else is then empty.
         probability: That of `label`. Both are `None` if the scene is `held`.
         probabilities: Those of the model's classes after the last glimpse, unless the scene is held.
+        for_recall: The label is not the most probable class, but the one whose recall is promised.
         remarks: What decoding did to the scene.
         details: What else the model's task says of its answer.
 
@@ -51,6 +52,7 @@ class Prediction(Schema):
     seed: int | None = None
     calibrated: bool = False
     undecided: bool = False
+    for_recall: bool = False
     label_set: list[str] | None = None
     guaranteed: bool = False
     lapsed: list[str] = Field(default=[])
@@ -65,6 +67,7 @@ class Prediction(Schema):
             "label": trace.label,
             "probability": trace.probability,
             "probabilities": trace.probabilities[-1].tolist(),
+            "for_recall": trace.answer not in (None, trace.probabilities[-1].argmax()),
         }
         details = trace._task.details(answer_of(trace))
         return cls(
@@ -90,6 +93,8 @@ class Prediction(Schema):
         """What `nextlook predict --json` prints."""
         if self.error is not None:
             return {"path": self.path, "error": self.error}
-        values = self.model_dump(exclude={*_UNPRINTED, *(() if self.calibrated else _PROMISES)})
+        values = self.model_dump(
+            exclude={*_UNPRINTED, *(() if self.calibrated else (*_PROMISES, "for_recall"))}
+        )
         boxes = {name: [box._asdict() for box in getattr(self, name)] for name in ("boxes", "evidence")}
         return values | boxes | self.details

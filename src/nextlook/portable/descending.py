@@ -91,7 +91,7 @@ class Descending(Exported):
         has_gaps: bool = False,
     ) -> tuple[Array, Array]:
         """A box of a level, normalised, in a scene that is brought from its `own` size. With it, a crop."""
-        crops = []
+        crops: list[Array] = []
 
         def values_at(level: int, box: Any) -> Array:
             asked = _in_pixels(np.array(box), level, own).tolist()

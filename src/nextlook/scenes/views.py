@@ -1,24 +1,23 @@
 """Scenes that are worked out from another as they are read."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Pixels, Scene, Weights
+from nextlook.portable.scales import factor_between as factor_between
+from nextlook.portable.scales import rescaled_read
+from nextlook.portable.scales import scaled_size as scaled_size
 from nextlook.portable.units import white_of
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.limits import check_extent
 from nextlook.scenes.resample import in_type, resampled_in_strips
 
-ALIKE_SCALES = 1.25  # the greatest ratio of two pixel sizes that passes for one magnification
-
-_BLOCK = 256  # pixels a side that are resampled at a time, which keeps the weights small
+_THUMBNAIL = 256  # pixels a side
 _LARGEST_HELD = 1 << 22  # pixels of a crop; a larger one is read as it is needed
 
 Layer = tuple[Box, bool]  # and whether its pixels show
@@ -42,7 +41,7 @@ class _Rescaled(_View):
         super().__init__(scene)
         check_extent(height, width, scene.shape[2])
         self.shape = height, width, scene.shape[2]
-        self._steps = down, across = scene.shape[0] / height, scene.shape[1] / width
+        down, across = scene.shape[0] / height, scene.shape[1] / width
         self.pixel_size = scene.pixel_size and scene.pixel_size * across
         if place := scene.georeference:
             matrix = tuple((x * across, y * down, start) for x, y, start in place.matrix)
@@ -52,49 +51,17 @@ class _Rescaled(_View):
         return self._scene.sample()
 
     def _read(self, level: int, box: Box) -> Pixels:
-        # The source's level has two to four pixels for each one here, or as many as there are.
-        source = max(0, math.floor(math.log2(min(self._steps))) + level - 1)
-        pixels = np.empty((box.height, box.width, self.shape[2]), np.float32)
-        for top, left in product(range(0, box.height, _BLOCK), range(0, box.width, _BLOCK)):
-            block = pixels[top : top + _BLOCK, left : left + _BLOCK]
-            first_row, rows = self._weights(0, level, source, box.top + top, block.shape[0])
-            first_column, columns = self._weights(1, level, source, box.left + left, block.shape[1])
-            under = self._scene.read(source, Box(first_row, first_column, rows.shape[1], columns.shape[1]))
-            block[...] = resampled_in_strips(under, rows, columns)
-        return pixels if level else in_type(pixels, self.dtype)
+        def resampled(source: int, under: tuple[int, ...], rows: Weights, columns: Weights) -> Pixels:
+            return resampled_in_strips(self._scene.read(source, Box(*under)), rows, columns)
 
-    def _weights(self, axis: int, level: int, source: int, start: int, count: int) -> tuple[int, Weights]:
-        """The first pixel of the source's level that `count` pixels from `start` need, and their weights."""
-        side, step = self._scene.shape[axis] / 2**source, self._steps[axis] * 2 ** (level - source)
-        edges = (np.arange(start, start + count + 1) * step).clip(max=side)
-        lows, highs = edges[:-1], edges[1:]
-        if step < 1:  # the mean over one source pixel's width is linear interpolation
-            lows, highs = (lows + highs - 1) / 2, (lows + highs + 1) / 2
-        first, stop = max(0, math.floor(lows[0])), math.ceil(min(highs[-1], side))
-        cells = np.arange(first, stop)
-        weights = (np.minimum(highs[:, None], cells + 1) - np.maximum(lows[:, None], cells)).clip(min=0)
-        return first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+        pixels = rescaled_read(resampled, self._scene.size, self.size, level, box)
+        return pixels if level else in_type(pixels, self.dtype)
 
 
 def rescaled(scene: Scene, factor: float) -> Scene:
     """The scene with `factor` times the pixels along each side: means of areas, or interpolated linearly."""
     size = scaled_size(scene.size, factor)
     return scene if size == scene.size else _Rescaled(scene, *size)
-
-
-def reach_of(factor: float, level: int) -> int:
-    """The pixels of a rescaled scene beyond its box that a read at that level, or a finer, may depend on."""
-    return 2**level // 2 + math.ceil(factor)
-
-
-def scaled_size(size: Sequence[int], factor: float) -> tuple[int, int]:
-    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
-
-
-def factor_between(own: float | None, wanted: float | None) -> float:
-    """That which brings one pixel size to another. It is 1 if either is unknown, or they are alike."""
-    factor = own / wanted if own and wanted else 1.0
-    return 1.0 if 1 / ALIKE_SCALES <= factor <= ALIKE_SCALES else factor
 
 
 def at_pixel_size(scene: Scene, metres: float | None) -> Scene:
@@ -145,7 +112,7 @@ def cropped(scene: Scene, box: Box, layers: Sequence[Layer] = ()) -> Scene:
 
 def thumbnail_of(scene: Scene, box: Box) -> Pixels:
     """The box at the finest level at which it has at most about 256 pixels a side."""
-    level = ((max(box.height, box.width) - 1) // _BLOCK).bit_length()
+    level = ((max(box.height, box.width) - 1) // _THUMBNAIL).bit_length()
     return scene.read(
         level, Box(box.top >> level, box.left >> level, *(max(1, each >> level) for each in box[2:]))
     )

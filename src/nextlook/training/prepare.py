@@ -320,7 +320,7 @@ def _summary(prepared: Prepared, partition: Partition, ranks: Ranks) -> list[str
         why = why or (
             "as in the earlier run"
             if request.origin.config
-            else "since none has a box. --empty names another class"
+            else "since they have no boxes. --empty names another class"
         )
         lines.append(f"Images of '{config.classes[empty]}' hold nothing to find, {why}.")
     repeated = zip(config.classes, config.repeats, strict=False)
