@@ -140,7 +140,7 @@ def test_overlap_with_the_training_images_is_warned_of(model, data):
 def test_a_limit_spreads_over_data_sorted_by_class(model):
     light = corner_images(2, seed=1)[0][1:].repeat(20, axis=0)
     result = nextlook.evaluate(model, (light, ["dark"] * 10 + ["light"] * 10), limit=10)
-    assert (result.images, result.accuracy[-1]) == (10, 0.5)
+    assert np.sum(result.confusion, axis=1).tolist() == [5, 5]
 
 
 @pytest.mark.parametrize(

@@ -39,10 +39,9 @@ class Report:
 def image_paths(paths: list[Path]) -> Iterator[Path]:
     """Found as they are needed."""
     from nextlook.data.listing import image_files
-    from nextlook.scenes.ome_zarr import is_zarr
 
     def found(path: Path) -> Iterator[Path]:
-        return image_files(path) if path.is_dir() and not is_zarr(path) else iter([path])
+        return image_files(path) if path.is_dir() else iter([path])
 
     for path in paths:
         if next(found(path), None) is None:

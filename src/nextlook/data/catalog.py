@@ -28,11 +28,12 @@ from nextlook.data.stored import Form, Stored
 from nextlook.data.units import white_and_peak
 from nextlook.distributed import Ranks
 from nextlook.errors import NextlookError, UnreadableImageError, warn
+from nextlook.portable.scales import factor_between, scaled_size
 from nextlook.progress import Show, quietly
 from nextlook.scenes.areas import Area
 from nextlook.scenes.conversions import EVERY, USUAL, Tally
 from nextlook.scenes.images import Encoded, header_of, name_of
-from nextlook.scenes.views import at_pixel_size, factor_between, scaled_size
+from nextlook.scenes.views import at_pixel_size
 
 UNKNOWN = -1  # the fingerprint of an unreadable image
 

@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Pixels, Scene, Weights
-from nextlook.portable.scales import factor_between as factor_between
-from nextlook.portable.scales import rescaled_read
-from nextlook.portable.scales import scaled_size as scaled_size
+from nextlook.portable.scales import factor_between, rescaled_read, scaled_size
 from nextlook.portable.units import white_of
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.limits import check_extent
