@@ -22,8 +22,9 @@ from nextlook.core.boxes import Box
 from nextlook.core.scene import Scene
 from nextlook.data.catalog import Catalog, stamp_of
 from nextlook.data.columns import Labelling
-from nextlook.data.dataset import Described, Example, Splits
-from nextlook.data.formats.boxes import HUGE, labelled_by_boxes
+from nextlook.data.dataset import UNSPLIT, Described, Example, Splits
+from nextlook.data.formats.annotations.placing import HUGE
+from nextlook.data.formats.boxes import labelled_by_boxes
 from nextlook.data.splitting import GROUPS, SplitRecord, shuffled
 from nextlook.data.store import key_of
 from nextlook.errors import UnreadableImageError, listed, warn
@@ -49,7 +50,7 @@ def in_areas(splits: Splits, labelling: Labelling, *, is_partial: bool | None = 
     Training says whether the boxes are partial, and then gets only a sample of the areas without any.
     """
     if not (files := set(_to_cut(splits))):
-        return splits
+        return _without_doubtful(splits)
     examples, result = [each for some in splits.values() for each in some], copy(splits)
     opened, by_scene = _opener(examples[0].decoding), len(examples) >= _ENOUGH_SCENES
 
@@ -65,6 +66,19 @@ def in_areas(splits: Splits, labelling: Labelling, *, is_partial: bool | None = 
         return [example]
 
     result.update({name: [area for each in some for area in areas(each)] for name, some in splits.items()})
+    return _without_doubtful(result)
+
+
+def _without_doubtful(splits: Splits) -> Splits:
+    """A scene with only regions to ignore gets no label from its boxes, and would pass for empty."""
+    if not (isinstance(splits, Described) and splits.by_boxes):
+        return splits
+    result = copy(splits)
+    result.update(
+        {name: [each for each in some if each.boxes or not each.ignored] for name, some in splits.items()}
+    )
+    for name in [name for name, some in result.items() if not some and name not in ("train", UNSPLIT)]:
+        del result[name]
     return result
 
 
@@ -123,6 +137,12 @@ def _areas(example: Example, opened: Callable[[Path], Scene]) -> tuple[list[Exam
     corners = np.array([box for box, _ in example.boxes], np.int64).reshape(-1, 4)
     reach = corners[:, 2:].max(axis=1, keepdims=True) // 4 + 4  # of a box's surroundings
     corners[:, 2:] += corners[:, :2]
+    crowds = (
+        np.array([box for box, _ in example.ignored], np.int64)
+        .reshape(-1, 2, 2)
+        .cumsum(axis=1)
+        .reshape(-1, 4)
+    )
     around = (corners + reach * [-1, -1, 1, 1]).clip(0, [*size, *size])
 
     def area(cell: Corners, own: NDArray[np.int64]) -> Example:
@@ -137,7 +157,13 @@ def _areas(example: Example, opened: Callable[[Path], Scene]) -> tuple[list[Exam
         share = nbytes * box.height * box.width // math.prod(size)
         source = Area(file, box, layers, pixel_size, key_of(stamp, box, layers), share, key, opened)
         boxes = tuple((_box(corners[at] - origin), example.boxes[at][1]) for at in own.tolist())
-        return replace(example, source=source, boxes=boxes)
+        cut = (
+            np.hstack([np.maximum(crowds[:, :2], extent[:2]), np.minimum(crowds[:, 2:], extent[2:])]) - origin
+        )
+        ignored = tuple(
+            (_box(cut[at]), example.ignored[at][1]) for at in np.flatnonzero(_touch(crowds, extent))
+        )
+        return replace(example, source=source, boxes=boxes, ignored=ignored)
 
     cells = list(_Cutter(size, corners, around).cells(np.array([0, 0, *size]), np.arange(len(corners))))
     empty = shuffled(np.array([at for at, (_, own) in enumerate(cells) if not len(own)], np.int64), 0)

@@ -97,11 +97,6 @@ class Labelling:
         return cls(boxes, several, name, settings.get("point_size"), things)
 
     @property
-    def only(self) -> str | None:
-        """A model's only class of things, which a box without a name then shows."""
-        return self.things[0] if len(self.things) == 1 else None
-
-    @property
     def box_classes(self) -> dict[str, str]:
         """From each name that was asked for to its class, or to "" if none was given."""
         asked = (self.boxes.classes if isinstance(self.boxes, Annotations) else None) or {}

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -13,6 +13,7 @@ import numpy as np
 
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Pixels, Scene
+from nextlook.data.problems import LeftOut
 from nextlook.errors import UnreadableImageError, listed, warn
 from nextlook.portable.units import white_of
 from nextlook.scenes.arrays import ArrayScene
@@ -44,6 +45,8 @@ class Example:
     site: str | None = None  # such as a hospital or a line, for which `eval` gives figures of its own
     decoding: Decoding = USUAL
     is_one_name: bool = False  # so a ";" in its label joins nothing
+    # Such as crowds, which are neither evidence nor background. The class "" stands for all.
+    ignored: tuple[tuple[Box, str], ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -70,12 +73,19 @@ class Described(Splits):
     """Splits, with what a user is told of their labels."""
 
     def __init__(
-        self, splits: Splits, origin: str | None, by_boxes: bool = False, point_size: int | None = None
+        self,
+        splits: Splits,
+        origin: str | None,
+        by_boxes: bool = False,
+        point_size: int | None = None,
+        box_format: str | None = None,
+        left_out: Sequence[LeftOut] = (),
     ) -> None:
         super().__init__(splits)
         self.origin = origin  # the tables and the columns that were used, or the boxes
         self.by_boxes = by_boxes  # whether each scene's labels are just those of its boxes
         self.point_size = point_size  # if there were points among the boxes
+        self.box_format, self.left_out = box_format, left_out
 
 
 def label_of_boxes(boxes: Iterable[tuple[Box, str]]) -> str:

@@ -1,7 +1,7 @@
 """Files and rows that cannot be used, and what to do about them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nextlook.errors import UsageError, listed, warn
 
@@ -20,6 +20,15 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.path} ({self.reason})"
+
+
+@dataclass
+class LeftOut:
+    """Some of an export that gives no boxes."""
+
+    reason: str  # what they are, in the plural
+    count: int = 0
+    examples: list[str] = field(default_factory=list)  # the first few
 
 
 Report = Callable[[str, Sequence[Problem]], None]  # what they are, in the plural, and perhaps none

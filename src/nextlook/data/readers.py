@@ -86,7 +86,9 @@ def decoded_as(splits: Splits, decoding: Decoding) -> Splits:
 
 def refuse_inside_data(out: Path, data: Any, flag: str = "--out") -> None:
     for source in data.values() if isinstance(data, dict) else [data]:
-        if isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(Path(source).resolve()):
+        if isinstance(source, dict):
+            refuse_inside_data(out, source, flag)
+        elif isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(Path(source).resolve()):
             raise UsageError(f"{out} is inside the data, {source}. Give {flag} a place outside it.")
 
 

@@ -11,11 +11,15 @@ from PIL import Image, ImageDraw
 
 from nextlook.core.boxes import Box
 from nextlook.core.options import MAX_FORBIDDEN
-from nextlook.data.formats.annotations import GEOJSON, Ring, mask_of, shapes_in
+from nextlook.data.formats.annotations.documents import faults_named, json_of
+from nextlook.data.formats.annotations.geojson import GEOJSON, Layer
+from nextlook.data.formats.annotations.masks import mask_of
 from nextlook.errors import UsageError
 from nextlook.scenes.images import open_scene
 
 _CELLS = 1_024  # along the longer side, at most
+
+Ring = NDArray[np.float64]  # (points, 2), as x and y
 
 
 def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
@@ -25,8 +29,8 @@ def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
 
     Args:
         file: An image, or a `.geojson` file.
-        image: The scene, as `Model.look` takes it. A mask is stretched over it, and on a GeoTIFF, polygons
-            that are not QuPath's are in its map coordinates. Without it, the file is in the scene's pixels.
+        image: The scene, as `Model.look` takes it. A mask is stretched over it, and if it lies on a map,
+            polygons other than QuPath's are in map coordinates. Without it, the file is in pixels.
 
     >>> cloud = np.zeros((12, 16), np.uint8)
     >>> cloud[:4, 8:] = 255
@@ -39,7 +43,7 @@ def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
         raise UsageError(f"There is no mask or GeoJSON file at {path}. Check the path.")
     scene = None if image is None else open_scene(image)
     size, place = (None, None) if scene is None else (scene.size, scene.georeference)
-    if path.suffix.lower() not in GEOJSON:
+    if path.suffix.lower() not in (".geojson", ".json"):
         mask = mask_of(path)
         height, width = size or mask.shape
         if abs(len(mask) * width - mask.shape[1] * height) > 2 * max(height, width):
@@ -48,16 +52,22 @@ def read_regions(file: str | os.PathLike[str], image: Any = None) -> list[Box]:
                 "Give a mask of the scene's proportions."
             )
         return _covering(mask, height / len(mask), width / mask.shape[1])
-    polygons = [shape.in_pixels(place) for shape in shapes_in(path)]
-    if not polygons:
+    with faults_named(path, GEOJSON):
+        layer = Layer.of(json_of(path), path)
+    if not (polygons := [*map(_rings, layer.in_pixels(place, size))]):
         return []
     reach = np.concatenate([rings[0] for rings in polygons]).max(axis=0)[::-1].clip(1, 2**30)
     height, width = size or map(math.ceil, reach)
     cell = math.ceil(max(height, width) / _CELLS)
     if not (cells := _painted(polygons, height, width, cell)).any():
-        units = "the scene's own map projection" if place else "the scene's pixels"
-        raise UsageError(f"The polygons of {path} all lie outside the scene. Save them in {units}.")
+        raise UsageError(f"The polygons of {path} all lie outside the scene. {layer.why_outside(place)}")
     return _covering(cells, cell, cell)
+
+
+def _rings(shape: Any) -> list[Ring]:
+    """A polygon's outside and then its holes, or a line or a point."""
+    lines = [shape.exterior, *shape.interiors] if shape.geom_type == "Polygon" else [shape]
+    return [np.array(line.coords)[:, :2] for line in lines]
 
 
 def _painted(polygons: list[list[Ring]], height: int, width: int, cell: int) -> NDArray[np.bool_]:

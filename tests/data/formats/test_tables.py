@@ -251,3 +251,53 @@ def test_text_reads_back_in_each_encoding(tmp_path_factory, drawn, encoding):
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert read_text(path) == text
     assert len(caught) == (encoding == "cp1252")
+
+
+def test_labels_that_differ_in_case_are_one_class_unless_they_are_short(root):
+    (root / "labels.csv").write_text("file,label\n1,Crack\n2,crack\n3,crack \n10,A\n11,a\n12,CRACK")
+    assert [*labels_in(root).values()] == ["crack", "crack", "crack", "A", "a", "crack"]
+
+
+def test_labels_joined_by_a_semicolon_are_several_classes(root):
+    write(root, "file,label", "{name},airplane;storage_tank")
+    assert nextlook.check(root).classes == ["airplane", "storage_tank"]
+
+
+@pytest.mark.parametrize("header", ["file,label", "file,label,split"])
+def test_an_empty_label_column_is_named(root, header):
+    write(root, header, "{name},,train" if "split" in header else "{name},")
+    with pytest.raises(UsageError, match=r"label: label.*the label column is empty"):
+        read_data(root)
+
+
+def images_at(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4)).save(root / name)
+
+
+@pytest.mark.parametrize("heading", ["ClassId", "sign"])
+def test_a_table_for_each_split_counts_beside_class_folders(tmp_path, heading):
+    images_at(tmp_path, "Train/0/a.png", "Train/1/b.png", "Test/c.png", "Test/d.png", "Meta/0.png")
+    tables = {
+        "Train": "0,Train/0/a.png\n1,Train/1/b.png",
+        "Test": "1,Test/c.png\n0,Test/d.png",
+        "Meta": "0,Meta/0.png",
+    }
+    for name, rows in tables.items():
+        (tmp_path / f"{name}.csv").write_text(f"{heading},Path\n{rows}")
+    with pytest.warns(NextlookWarning, match="Meta"):
+        found = {split: [each.label for each in some] for split, some in read_data(tmp_path).items()}
+    assert found == {"train": ["0", "1"], "test": ["1", "0"]}
+
+
+@pytest.mark.parametrize(
+    ("table", "own", "other"),
+    [("train", "train", "test"), ("trainLabels", "train_images", "test_images"), ("bees", "bees", "new")],
+)
+def test_a_table_is_about_the_folder_that_it_is_named_for(tmp_path, table, own, other):
+    images_at(tmp_path, f"{own}/001.png", f"{own}/002.png", *(f"{other}/{at}.png" for at in (1, 2, 3)))
+    (tmp_path / f"{table}.csv").write_text("id,label\n1,bee\n2,fly\n3,fly")
+    for data in (tmp_path, tmp_path / f"{table}.csv"):
+        (examples,) = read_data(data, report=lambda *_: None).values()
+        assert [each.source for each in examples] == [tmp_path / own / f"00{at}.png" for at in (1, 2)]

@@ -7,6 +7,7 @@ from pathlib import Path
 from nextlook.data.columns import Labelling
 from nextlook.data.dataset import UNSPLIT, Described, Example, Splits, split_among, split_name, words_of
 from nextlook.data.formats import tables
+from nextlook.data.formats.annotations.table import is_table_of_boxes
 from nextlook.data.formats.folders import (
     has_class_folders,
     is_no_class,
@@ -26,7 +27,9 @@ def read_directory(root: Path, report: Report, labelling: Labelling) -> Splits:
     if labelling.boxes is None:
         return _labelled(root, report, labelling)
     names = [folder.name for folder in subfolders(root) if any(image_files(folder))]
-    if len(names) != 1 or not (is_no_class(names[0]) or split_name(names[0])) or _tables_in(root, labelling):
+    names = [name for name in names if not name.startswith(("SegmentationClass", "SegmentationObject"))]
+    is_plain = len(names) == 1 and (is_no_class(names[0]) or split_name(names[0]))
+    if not (is_plain or (root / "obj.data").is_file()) or _tables_in(root, labelling):
         with suppress(UnlabelledError):
             return _labelled(root, report, labelling)
     return _unlabelled(root, report, Path(labelling.boxes))
@@ -86,7 +89,16 @@ def _tables_in(folder: Path, labelling: Labelling) -> list[Path]:
     """A text file counts only if it is named for a split, as train.txt is, and nothing else gives labels."""
     files = [entry for entry in visible_entries(folder) if entry.suffix.lower() in (*tables.SUFFIXES, ".txt")]
     if labelling.boxes is not None:
-        files = [file for file in files if file.resolve() != Path(labelling.boxes).resolve()]
+        files = [file for file in files if not _is_of_boxes(file, Path(labelling.boxes).resolve())]
     found = [file for file in files if file.suffix.lower() != ".txt" and file.is_file()]
     lists = [file for file in files if tables.is_list_name(file) and file.is_file()]
     return found or ([] if not lists or has_class_folders(folder) else lists)
+
+
+def _is_of_boxes(file: Path, boxes: Path) -> bool:
+    """An export has tables of its own, and lists of its splits' images."""
+    if file.resolve() == boxes:
+        return True
+    if file.suffix.lower() == ".txt":
+        return any(file.with_name(mark).is_file() for mark in ("obj.data", "data.yaml"))
+    return file.resolve().is_relative_to(boxes) and (file.name == "_classes.csv" or is_table_of_boxes(file))

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from nextlook.data.dataset import split_name
-from nextlook.data.listing import SUFFIXES, image_files
+from nextlook.data.listing import SUFFIXES, image_files, is_image_file
 
 # Label Studio's local files and uploads, and any other address.
 _URL = re.compile(
@@ -67,7 +67,8 @@ class Finder:
 
     def _at(self, text: str) -> Path | None:
         try:
-            return self.root / text if (self.root / text).is_file() else None
+            path = self.root / text
+            return path if path.is_file() or (path.is_dir() and is_image_file(path)) else None
         except (OSError, ValueError):  # no path at all, such as a long remark
             return None
 

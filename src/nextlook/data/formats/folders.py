@@ -10,7 +10,7 @@ from nextlook.data.problems import DOUBTFUL, Problem, Report, UnlabelledError
 from nextlook.errors import listed, warn
 
 _DERIVED = r"masks?|labels?|annotations?|gt|ground.?truths?|seg(mentations?)?|thumb(nail)?s?|previews?"
-_DERIVED_FOLDER = re.compile(rf"(.*[\W_])?({_DERIVED})", re.IGNORECASE)
+_DERIVED_FOLDER = re.compile(rf"(.*[\W_])?({_DERIVED})|Segmentation(Class|Object)\w*", re.IGNORECASE)
 _DERIVED_ENDING = re.compile(rf"[\W_]({_DERIVED})([\W_]\d+)?$", re.IGNORECASE)
 _PLAIN_FOLDER = re.compile(r"(.*[\W_])?(images?|imgs?|photos?|pictures?|frames|jpegimages)", re.IGNORECASE)
 
@@ -103,6 +103,10 @@ def _unwrapped(folder: Path) -> Path:
 
 def is_no_class(name: str) -> bool:
     return bool(_PLAIN_FOLDER.fullmatch(name) or _DERIVED_FOLDER.fullmatch(name))
+
+
+def is_derived_folder(name: str) -> bool:
+    return bool(_DERIVED_FOLDER.fullmatch(name))
 
 
 def _kind(name: str) -> str:

@@ -18,7 +18,7 @@ from nextlook.data.dataset import (
     words_of,
 )
 from nextlook.data.formats.finder import Finder
-from nextlook.data.formats.folders import are_numbered_parts, has_class_folders, split_folders
+from nextlook.data.formats.folders import are_numbered_parts, has_class_folders, split_folders, subfolders
 from nextlook.data.formats.sheets import NoLabelsError, SeveralLabelsError, Sheet, read_sheet
 from nextlook.data.listing import image_files
 from nextlook.data.problems import DOUBTFUL, Problem, Report
@@ -94,9 +94,12 @@ def _where_to_put(finder: Finder) -> str:
 
 
 def _outweigh_folders(sheets: list[Sheet], finder: Finder) -> bool:
-    """A table of credits, or of a few predictions, does not."""
+    """A table of credits, or of a few predictions, does not. That of a split without class folders does."""
     rows = sum(len(sheet.rows) for sheet in sheets if sheet.has_label_heading)
-    return 2 * rows > len(finder.files) or any(sheet.path.stem.lower() == "labels" for sheet in sheets)
+    flat = {name for folder, name in split_folders(finder.root).items() if not has_class_folders(folder)}
+    return 2 * rows > len(finder.files) or any(
+        each.path.stem.lower() == "labels" or split_among(words_of(each.path.stem)) in flat for each in sheets
+    )
 
 
 def _by_split(root: Path, sheets: list[Sheet]) -> dict[str, list[Sheet]]:
@@ -125,9 +128,21 @@ def _read(
     cells = {sheet.cell(row, "label") for some in sheets.values() for sheet in some for _, row in sheet.rows}
     are_several = any(";" in cell for cell in cells) if labelling.several is None else labelling.several
     boxes_decide = labelling.boxes is not None and len(cells - {""}) <= (labelling.several is None)
+    if not (any(cells) or labelling.boxes is not None or labelling.several):
+        raise UsageError(
+            f"In {next(iter(sheets.values()))[0]}, the label column is empty. Fill it in, or name another "
+            "with --label-column."
+        )
+    spelling = _spellings(
+        [sheet.cell(row, "label") for some in sheets.values() for sheet in some for _, row in sheet.rows],
+        [*labelling.things, labelling.empty],
+    )
     for name, some in sheets.items():
         for sheet in some:
-            for where, split, example in _rows(sheet, name, finder, unmatched, are_several or boxes_decide):
+            own = _finder_for(sheet, finder)
+            for where, split, example in _rows(
+                sheet, name, own, unmatched, spelling, are_several or boxes_decide
+            ):
                 rows.setdefault(example.source, {}).setdefault((split, example), where)
     splits = Described({}, "; ".join(str(sheet) for some in sheets.values() for sheet in some))
     for file, said in rows.items():
@@ -136,13 +151,15 @@ def _read(
         else:
             split, example = next(iter(said))
             splits.setdefault(split, []).append(example)
+    if unmatched and not splits:
+        raise UsageError(f"No row of {splits.origin} can be used: {listed(unmatched, 2)}. Mend those.")
     report("row(s) of labels", unmatched)
     mentioned, folders = {*map(str, rows), *(each.path for each in unmatched)}, {each.parent for each in rows}
     unlisted = [
         file for file in finder.files if (owns_root or file.parent in folders) and str(file) not in mentioned
     ]
     report("unlabelled image(s)", [Problem(str(file), "No row of the table names it.") for file in unlisted])
-    _warn_of_doubtful_labels(examples := [example for examples in splits.values() for example in examples])
+    _warn_of_misfiled(examples := [example for examples in splits.values() for example in examples])
     if not are_several and (several := _with_several_labels({example.label for example in examples})):
         reason = f"Cells such as '{several[0]}' seem to hold several labels. Each mix counts as a class, "
         reason += "unless its labels are joined by ';'."
@@ -150,12 +167,31 @@ def _read(
     return _with_groups_together(splits)
 
 
+def _finder_for(sheet: Sheet, finder: Finder) -> Finder:
+    """Where folders repeat each other's names, as numbered images do, train.csv is about train/."""
+    split = split_among(words_of(sheet.path.stem))
+    named = {folder for folder, name in split_folders(finder.root).items() if name == split}
+    homes = named | {
+        each for each in subfolders(finder.root) if each.name.casefold() == sheet.path.stem.casefold()
+    }
+    if not homes or "split" in sheet.columns:
+        return finder
+    inside = [file for file in finder.files if any(map(file.is_relative_to, homes))]
+    own, other = Finder(finder.root, inside), Finder(finder.root, sorted({*finder.files} - {*inside}))
+    names = [name for _, cells in sheet.rows if not re.search(r"[/\\]", name := sheet.cell(cells, "file"))]
+    return own if any(own.find(name) and other.find(name) for name in names) else finder
+
+
 def _rows(
-    sheet: Sheet, default_split: str, finder: Finder, unmatched: list[Problem], may_be_empty: bool
+    sheet: Sheet,
+    default_split: str,
+    finder: Finder,
+    unmatched: list[Problem],
+    spelling: dict[str, str],
+    may_be_empty: bool,
 ) -> Iterator[tuple[str, str, Example]]:
     # pandas writes whole numbers as 1.0 once any is missing.
     are_floats = all(re.fullmatch(r"(-?\d+\.0)?", sheet.cell(cells, "label")) for _, cells in sheet.rows)
-    spelling = _spellings({sheet.cell(cells, "label") for _, cells in sheet.rows})
     by_folder = {folder.name.casefold(): name for folder, name in split_folders(finder.root).items()}
     for line, cells in sheet.rows:
         name, label, given, group = (sheet.cell(cells, role) for role in ("file", "label", "split", "group"))
@@ -185,14 +221,30 @@ def _rows(
             yield where, split, Example(files[0], class_name(label), class_name(group) or None, site=site)
 
 
-def _spellings(labels: set[str]) -> dict[str, str]:
-    """Labels that differ only in their spaces, or in characters that do not show, are one."""
-    plain = {
-        label: " ".join(re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", label).split())
-        for label in labels
-    }
-    counts = Counter(plain.values())
-    return {label: label if counts[each] == 1 else each for label, each in plain.items()}
+def _spellings(cells: list[str], known: Sequence[str]) -> dict[str, str]:
+    """Labels that differ only in their case, their spaces or characters that do not show are one.
+
+    A model's spelling wins, and then the commonest. Case does tell short labels apart, such as A and a.
+    """
+
+    def plain(name: str) -> str:
+        return " ".join(re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", name).split())
+
+    def key(name: str) -> str:
+        return class_name(plain(name).casefold() if len(plain(name)) > 2 else plain(name))
+
+    counts, forms = (
+        Counter(name.strip() for cell in cells for name in cell.split(";")),
+        dict[str, list[str]](),
+    )
+    for name in (*known, *sorted(counts, key=lambda each: (-counts[each], each))):
+        forms.setdefault(key(name), []).append(name)
+
+    def spelled(name: str) -> str:
+        first, *others = forms[key(name)]
+        return name if name in known else first if first in known or not others else plain(first)
+
+    return {cell: ";".join(spelled(name.strip()) for name in cell.split(";")) for cell in set(cells)}
 
 
 def _with_several_labels(labels: set[str]) -> list[str]:
@@ -211,18 +263,13 @@ def _with_several_labels(labels: set[str]) -> list[str]:
     )
 
 
-def _warn_of_doubtful_labels(examples: list[Example]) -> None:
-    spellings: dict[str, set[str]] = {}
-    for example in examples:
-        for name in example.names:
-            spellings.setdefault(name.casefold(), set()).add(name)
-    if alike := [" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1]:
-        warn(f"These labels differ only in case, and count as different classes: {listed(alike)}.")
+def _warn_of_misfiled(examples: list[Example]) -> None:
+    classes = {name.casefold() for example in examples for name in example.names}
     folders = {each.source: each.source.parent.name.casefold() for each in examples}
     if misfiled := [
         each.source
         for each in examples
-        if folders[each.source] in spellings and folders[each.source] not in map(str.casefold, each.names)
+        if folders[each.source] in classes and folders[each.source] not in map(str.casefold, each.names)
     ]:
         warn(
             f"The table's labels count, but {len(misfiled):,} image(s) lie in another class's folder: "
