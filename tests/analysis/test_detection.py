@@ -34,12 +34,13 @@ def crowded(random):
 
 
 def coco_of(scenes):
+    """A negative score marks a crowd."""
     coco, rows = COCO(), [(at, *row) for at, some in enumerate(scenes) for row in some]
     coco.dataset = {
         "images": [{"id": at} for at in range(len(scenes))],
         "categories": [{"id": ord(name)} for name in "abcd"],
         "annotations": [
-            {"id": number, "image_id": at, "category_id": ord(label), "score": score, "iscrowd": 0}
+            {"id": number, "image_id": at, "category_id": ord(label), "score": score, "iscrowd": score < 0}
             | {"bbox": [box.left, box.top, box.width, box.height], "area": box.height * box.width}
             for number, (at, box, label, score) in enumerate(rows, start=1)
         ],
@@ -65,6 +66,37 @@ def test_ap50_is_that_of_pycocotools(seed):
     assert (a > 0, c, d) == (True, -1, 0)
     assert [each.ap50 for each in result.per_class.values()] == pytest.approx([a, b, None, d], abs=1e-12)
     assert result.ap50 == pytest.approx((a + b + d) / 3, abs=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_regions_to_ignore_count_as_crowds_do_in_pycocotools(seed):
+    random = np.random.default_rng(seed)
+    scenes = [(*crowded(random), [(Box(at, 2, 7, 9), "a"), (Box(3, at, 12, 5), "b")]) for at in range(4)]
+    judge = COCOeval(
+        coco_of(
+            [
+                [(*each, 1) for each in truths] + [(*each, -1) for each in crowds]
+                for _, truths, crowds in scenes
+            ]
+        ),
+        coco_of(
+            [[(x.box, x.label, x.probability) for x in one.objects + one.doubtful] for one, *_ in scenes]
+        ),
+        "bbox",
+    )
+    judge.params.iouThrs, judge.params.maxDets, judge.params.areaRng = [0.5], [10**6], [[0, 1e10]]
+    judge.evaluate()
+    judge.accumulate()
+    result = detection_of([Matched.of(*scene) for scene in scenes]).per_class
+    expected = judge.eval["precision"][0, :, :2, 0, 0].mean(axis=0)
+    assert [result[name].ap50 for name in "ab"] == pytest.approx(expected, abs=1e-12)
+    assert result["a"].ap50 > detection_of([Matched.of(*scene[:2]) for scene in scenes]).per_class["a"].ap50
+
+
+def test_a_find_in_a_region_to_ignore_is_neither_a_hit_nor_false():
+    finds = finds_of([("a", 0.9, (0, 0, 9, 9)), ("a", 0.95, (50, 50, 9, 9)), ("a", 0.8, (60, 60, 9, 9))])
+    result = detection_of([Matched.of(finds, [(Box(0, 0, 9, 9), "a")], [(Box(40, 40, 40, 40), "")])])
+    assert (result.objects, result.found, result.precision, result.recall, result.centre_ap) == (1,) * 5
 
 
 def test_the_figures_of_a_case_that_is_worked_by_hand():

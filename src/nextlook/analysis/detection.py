@@ -2,6 +2,7 @@
 
 A find is a hit *by overlap* if its IoU with a true box of its class is at least a half, and *by centre* if
 its centre lies in one. The most probable find chooses first, and a true box is taken only once.
+A find that hits nothing counts neither way if a region to ignore covers half of it, or its centre.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,8 @@ from nextlook.model.finds import Count, Finds
 
 Truths = Sequence[tuple[Box, str]]
 
+MISSED, IGNORED = -1, -2  # in place of the index of a true box
+
 _RECALLS = np.linspace(0, 1, 101)  # at which COCO reads the precision
 _SHARES = (0.01, 0.02, 0.03, 0.05, 0.07, 0.08, 0.1, 0.12, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)  # of the pixels
 _BINS = 10
@@ -33,7 +36,7 @@ class Matched:
     probabilities: NDArray[np.float64]
     seen_at: NDArray[np.float64]  # the share of the pixels that had been read
     is_counted: NDArray[np.bool_]
-    by_overlap: Ints  # the index of the true box that it hit, or −1
+    by_overlap: Ints  # the index of the true box that it hit, MISSED or IGNORED
     by_centre: Ints
     true_labels: NDArray[np.str_]
     true_boxes: Ints
@@ -41,7 +44,7 @@ class Matched:
     pixels_read: float
 
     @classmethod
-    def of(cls, finds: Finds, truths: Truths) -> Self:
+    def of(cls, finds: Finds, truths: Truths, ignored: Truths = ()) -> Self:
         every = [*finds.objects, *finds.doubtful]
         order = np.argsort([-each.probability for each in every], kind="stable")
         every = [every[at] for at in order]
@@ -52,10 +55,12 @@ class Matched:
             np.array(some, np.int64).reshape(-1, 4)
             for some in ([each.box for each in every], [box for box, _ in truths])
         )
-        hits = np.full((2, len(every)), -1)
+        hits = np.full((2, len(every)), MISSED)
         for name in np.intersect1d(labels, true_labels):
             own, true = np.flatnonzero(labels == name), np.flatnonzero(true_labels == name)
             hits[:, own] = np.append(true, -1)[_hits(boxes[own], true_boxes[true])]
+        for region, name in ignored:
+            hits[_in_region(boxes, region) & (hits == MISSED) & ((labels == name) | (not name))] = IGNORED
         return cls(
             labels,
             boxes,
@@ -72,9 +77,13 @@ class Matched:
 
     def tally(self, name: str) -> tuple[int, int, int]:
         """Of one class: the counted finds that hit by centre, the false ones, and the missed objects."""
-        is_hit = self.by_centre[self.is_counted & (self.labels == name)] >= 0
-        hits = int(is_hit.sum())
-        return hits, len(is_hit) - hits, int((self.true_labels == name).sum()) - hits
+        own = self.by_centre[self.is_counted & (self.labels == name)]
+        hits = int((own >= 0).sum())
+        return hits, int((own == MISSED).sum()), int((self.true_labels == name).sum()) - hits
+
+    def ignored(self, name: str) -> int:
+        """The counted finds of one class that lie in regions to ignore."""
+        return int((self.is_counted & (self.labels == name) & (self.by_centre == IGNORED)).sum())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +92,8 @@ class Figures:
 
     Attributes:
         objects: The true boxes.
-        found, estimate: The sums of the scenes' `Count.found` and `Count.estimate`.
+        found, estimate: The sums of the scenes' `Count.found` and `Count.estimate`, less the finds in
+            regions to ignore.
         ap50, centre_ap: Average precision, by overlap and by centre, of the doubtful finds too. Of all
             classes, it is the mean over those that have a true box.
         precision, recall: Of the counted finds, by centre.
@@ -149,7 +159,10 @@ def detection_of(scenes: Sequence[Matched]) -> Detection:
     classes = sorted_classes(map(str, names))
     areas = {name: [average_precision(*curve(scenes, name, by)) for by in (False, True)] for name in classes}
     probabilities, is_hit = _joined(scenes, "probabilities"), _joined(scenes, "by_centre") >= 0
-    gaps = np.bincount((probabilities * _BINS).astype(int).clip(max=_BINS - 1), probabilities - is_hit)
+    is_judged = _joined(scenes, "by_centre") != IGNORED
+    gaps = np.bincount(
+        (probabilities * _BINS).astype(int).clip(max=_BINS - 1), (probabilities - is_hit) * is_judged
+    )
     whole = _figures(scenes, classes, *(_mean(each[at] for each in areas.values()) for at in (0, 1)))
     seen_at = np.sort(_joined(scenes, "seen_at")[is_hit & _joined(scenes, "is_counted")])
     most = float(seen_at.max(initial=max(each.pixels_read for each in scenes)))
@@ -158,7 +171,7 @@ def detection_of(scenes: Sequence[Matched]) -> Detection:
         **vars(whole),
         scenes=len(scenes),
         pixels_read=fmean(each.pixels_read for each in scenes),
-        calibration_error=_share(float(abs(gaps).sum()), len(is_hit)),
+        calibration_error=_share(float(abs(gaps).sum()), int(is_judged.sum())),
         recall_by_pixels=[
             (each, int(seen_at.searchsorted(each, "right")) / whole.objects) for each in shares
         ],
@@ -168,9 +181,10 @@ def detection_of(scenes: Sequence[Matched]) -> Detection:
 
 def curve(scenes: Sequence[Matched], name: str, by_centre: bool) -> tuple[NDArray[np.float64] | None, Any]:
     """One class's recall, unless it has no true box, and its precision, after each of its finds."""
-    is_own = _joined(scenes, "labels") == name
+    outcomes = _joined(scenes, "by_centre" if by_centre else "by_overlap")
+    is_own = (_joined(scenes, "labels") == name) & (outcomes != IGNORED)
     order = np.argsort(-_joined(scenes, "probabilities")[is_own], kind="stable")
-    hits = (_joined(scenes, "by_centre" if by_centre else "by_overlap")[is_own][order] >= 0).cumsum()
+    hits = (outcomes[is_own][order] >= 0).cumsum()
     objects = (_joined(scenes, "true_labels") == name).sum()
     return hits / objects if objects else None, hits / np.arange(1, len(hits) + 1)
 
@@ -205,12 +219,20 @@ def _hits(boxes: Ints, truths: Ints) -> Ints:
     return hits
 
 
+def _in_region(boxes: Ints, region: Box) -> NDArray[np.bool_]:
+    """(2, finds): by overlap, as COCO measures it with a crowd, and by centre."""
+    start, end, centres = region[:2], np.add(region[:2], region[2:]), boxes[:, :2] + boxes[:, 2:] / 2
+    shared = (np.minimum(end, boxes[:, :2] + boxes[:, 2:]) - np.maximum(start, boxes[:, :2])).clip(min=0)
+    is_covered = 2 * shared.prod(axis=1) >= boxes[:, 2:].prod(axis=1)
+    return np.stack([is_covered, ((start <= centres) & (centres <= end)).all(axis=1)])
+
+
 def _figures(scenes: Sequence[Matched], classes: list[str], ap50: Any, centre_ap: Any) -> Figures:
     tallies = np.array([[each.tally(name) for name in classes] for each in scenes], np.int64)
     tallies = tallies.reshape(len(scenes), len(classes), 3)
     hits, false, missed = tallies.sum(axis=(0, 1)).tolist()
     trials = [
-        (each.counts[name], int(right + lost))
+        (each.counts[name], int(right + lost) + each.ignored(name))
         for each, rows in zip(scenes, tallies, strict=True)
         for name, (right, _, lost) in zip(classes, rows, strict=True)
         if name in each.counts
@@ -224,7 +246,8 @@ def _figures(scenes: Sequence[Matched], classes: list[str], ap50: Any, centre_ap
     return Figures(
         objects=hits + missed,
         found=hits + false,
-        estimate=sum(count.estimate for count, _ in trials),
+        estimate=sum(count.estimate for count, _ in trials)
+        - sum(each.ignored(name) for each in scenes for name in classes),
         ap50=ap50,
         centre_ap=centre_ap,
         precision=_share(hits, hits + false),

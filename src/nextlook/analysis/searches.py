@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextlook.analysis.cases import Selection, check_size
-from nextlook.analysis.detection import Matched, Slip, curve
+from nextlook.analysis.detection import MISSED, Matched, Slip, curve
 from nextlook.core.boxes import Box
 from nextlook.core.options import EpisodeOptions
 from nextlook.data.dataset import Example
@@ -57,13 +57,16 @@ class Search:
             with suppress(UnreadableImageError):
                 check_size(model, case.scene)
                 fits = True
-            if not example.boxes and {*model.task.names_in(example)} & {*finder.classes}:
+            is_labelled = bool({*model.task.names_in(example)} & {*finder.classes})
+            if is_labelled and not (example.boxes or example.ignored):
                 return None, fits
+            fits &= is_labelled or not example.ignored  # a scene with just a crowd is not an empty one
             finds = finder.find(
                 case.scene, case.seed, self.options, scan=self.scan, max_reads=self.max_reads, show=progress
             )
             truths = [each for each in example.boxes if each[1] not in others]
-            return (Matched.of(finds, truths), finds.megapixels, finds.held is not None, finds.partial), fits
+            matched = Matched.of(finds, truths, example.ignored)
+            return (matched, finds.megapixels, finds.held is not None, finds.partial), fits
 
         for case, (outcome, fits) in selection.searched(model, search, ranks, expects_overlap):
             done.append(
@@ -90,7 +93,7 @@ def _slips(scene: Searched, are_missed: bool) -> Iterator[tuple[tuple[float, int
     """Its worst few, each with a key that is lower for a worse one. Of equals, the largest is worst."""
     own, name = scene.matched, name_of(scene.example.source, scene.case.index)
     labels, boxes, chances, is_hit = own.labels, own.boxes, own.probabilities, own.by_centre >= 0
-    rows, keys = np.flatnonzero(own.is_counted & ~is_hit), -chances
+    rows, keys = np.flatnonzero(own.is_counted & (own.by_centre == MISSED)), -chances
     if are_missed:
         labels, boxes, keys = own.true_labels, own.true_boxes, np.zeros(len(own.true_labels))
         keys[own.by_centre[is_hit]] = chances[is_hit]

@@ -32,6 +32,7 @@ from nextlook.progress import Show, quietly
 from nextlook.scenes.areas import Area
 from nextlook.scenes.conversions import EVERY, USUAL, Tally
 from nextlook.scenes.images import Encoded, header_of, name_of
+from nextlook.scenes.maps import sidecars_of
 from nextlook.scenes.views import at_pixel_size, factor_between, scaled_size
 
 UNKNOWN = -1  # the fingerprint of an unreadable image
@@ -80,11 +81,16 @@ class Catalog:
     def at_pixel_size(self, metres: float) -> Self:
         """The same scenes at that pixel size, with their boxes, as far as they state a size of their own."""
         (scaled := copy(self)).pixel_size, examples = metres, list(self.examples)
-        facts = scaled.survey(boxed := [place for place, each in enumerate(examples) if each.boxes])
+        facts = scaled.survey(
+            boxed := [place for place, each in enumerate(examples) if each.boxes or each.ignored]
+        )
         for place, own, size in zip(boxed, facts.pixel_sizes.tolist(), facts.sizes.tolist(), strict=True):
             if (factor := factor_between(own, metres)) != 1:
-                boxes = tuple((_scaled(box, factor, size), label) for box, label in examples[place].boxes)
-                examples[place] = replace(examples[place], boxes=boxes)
+                boxes, ignored = (
+                    tuple((_scaled(box, factor, size), label) for box, label in some)
+                    for some in (examples[place].boxes, examples[place].ignored)
+                )
+                examples[place] = replace(examples[place], boxes=boxes, ignored=ignored)
         scaled.examples = examples
         return scaled
 
@@ -288,8 +294,8 @@ def _room_for(scene: Scene) -> int:
 
 def _scaled(box: Box, factor: float, size: list[int]) -> Box:
     """Rounded outwards, within a scene of that size."""
-    starts = np.minimum(np.floor(np.multiply(box[:2], factor)), np.subtract(size, 1))
-    ends = np.minimum(np.ceil(np.add(box[:2], box[2:]) * factor), size)
+    starts = np.minimum(np.floor(np.multiply(box[:2], factor).round(6)), np.subtract(size, 1))
+    ends = np.minimum(np.ceil((np.add(box[:2], box[2:]) * factor).round(6)), size)
     return Box(*map(int, (*starts, *(ends - starts))))
 
 
@@ -321,7 +327,8 @@ def stamp_of(source: Any) -> tuple[int, int]:
         if stat.S_ISDIR(found.st_mode):  # OME-Zarr, any of whose files may change
             stamps = [stamp_of(file) for file in sorted(Path(source).rglob("*")) if file.is_file()]
             return store.key_of(stamps), sum(size for _, size in stamps)
+        beside = [each.stat().st_mtime_ns for each in sidecars_of(Path(source)).values()]
     except OSError:
         return 0, 0  # it will not decode either
     times = found.st_mtime_ns, found.st_ctime_ns
-    return store.key_of(str(Path(source).absolute()), found.st_size, *times), found.st_size
+    return store.key_of(str(Path(source).absolute()), found.st_size, *times, *beside), found.st_size

@@ -27,6 +27,8 @@ class Batch(ABC):
         boxes: (batch, n, 4), the top, left, height and width of each box from --boxes, in those pixels.
             There is at least one for each image, and those that an image lacks are NaN.
         box_labels: (batch, n), their classes.
+        ignored: (batch, m, 4), as `boxes`: regions such as crowds, which are neither evidence nor background.
+            There may be none.
         generator: On the CPU, so that draws are the same on every device.
         progress: The fraction of the stage that is spent.
         indices: (batch,), each scene's place among the `Lessons`.
@@ -42,6 +44,7 @@ class Batch(ABC):
     progress: float = 0.0
     boxes: Tensor = field(default_factory=lambda: torch.zeros(0, 0, 4))
     box_labels: Tensor = field(default_factory=lambda: torch.zeros(0, 0, dtype=torch.long))
+    ignored: Tensor = field(default_factory=lambda: torch.zeros(0, 0, 4))
     indices: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     notes: Mapping[str, Tensor] = field(default_factory=dict)
 

@@ -1,7 +1,7 @@
 """One split's images, as training reads them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ class Images:
     labels: Tensor  # (images,)
     boxes: dict[int, Tensor]  # by place: each box's top, left, height, width and class (n, 5)
     fresh: dict[int, Example]  # by place, those that a torch data set augments anew for each batch
+    ignored: dict[int, Tensor] = field(default_factory=dict)  # by place, the regions to ignore (n, 4)
 
     @classmethod
     def of(
@@ -35,18 +36,23 @@ class Images:
             if example.boxes and box_classes
         }
         fresh = {place: each for place, each in enumerate(examples) if isinstance(each.source, Item)}
-        return cls(canvases, torch.from_numpy(labels), boxes, fresh)
+        ignored = {
+            place: torch.tensor([box for box, _ in example.ignored])
+            for place, example in enumerate(examples)
+            if example.ignored and box_classes
+        }
+        return cls(canvases, torch.from_numpy(labels), boxes, fresh, ignored)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def padded_boxes(self, places: Ints) -> tuple[Tensor, Tensor]:
         """As `Batch` has them, in the scenes' own pixels."""
-        given = {row: self.boxes[place] for row, place in enumerate(places.tolist()) if place in self.boxes}
-        padded = torch.full((len(places), max([1, *map(len, given.values())]), 5), torch.nan)
-        for row, boxes in given.items():
-            padded[row, : len(boxes)] = boxes
+        padded = _padded(self.boxes, places, 1, 5)
         return padded[..., :4], padded[..., 4].nan_to_num().long()
+
+    def padded_ignored(self, places: Ints) -> Tensor:
+        return _padded(self.ignored, places, 0, 4)
 
     def scenes(self, places: Ints, seed: int | None) -> list[Scene]:
         """With a seed for their augmentation, a torch data set's are read afresh."""
@@ -68,3 +74,12 @@ class Images:
         return torch.from_numpy(
             np.stack([units.conform(each.astype(np.float32), each.dtype) for each in fresh])
         )
+
+
+def _padded(by_place: Mapping[int, Tensor], places: Ints, fewest: int, columns: int) -> Tensor:
+    """(places, n, columns), with NaN for the rows that an image lacks."""
+    given = {row: by_place[place] for row, place in enumerate(places.tolist()) if place in by_place}
+    padded = torch.full((len(places), max([fewest, *map(len, given.values())]), columns), torch.nan)
+    for row, boxes in given.items():
+        padded[row, : len(boxes)] = boxes
+    return padded

@@ -43,7 +43,10 @@ def detection_error(outputs: Tensor, views: Views, known: Supervision, pyramid: 
     targets = torch.zeros_like(logits).scatter(-1, marks.classes.gather(1, slots)[..., None], heat[..., None])
     chances = logits.sigmoid()
     errors = binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    taught = _background(chances.detach(), known, count).masked_fill(closeness[..., None] > 0.05, 1)
+    taught = _background(chances.detach(), known, count)
+    if known.ignored.numel():
+        taught = taught * ~known.ignores(views.spots(views.side // rows), 0).flatten(0, 1)[..., None]
+    taught = taught.masked_fill(closeness[..., None] > 0.05, 1)
     misnamed = (errors * (targets - chances).square() * taught).sum()
 
     weights = closeness * (closeness > 0.2) * fits.clamp(min=0.2)

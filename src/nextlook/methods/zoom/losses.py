@@ -130,6 +130,8 @@ def evidence_error(sight: Sight, level: Level, marks: Marks, known: Supervision,
 
     # As in CenterNet, a place beside a mark is hardly a mistake.
     beside = torch.zeros_like(logits).scatter_reduce(-1, slots, near.exp() * worth[:, :, None], "amax")
+    if known.ignored.numel():  # and one in a region to ignore is none at all
+        beside = beside.masked_fill(known.ignores(sight.spots, reaches.view(*shape, 1, 1))[..., None], 1)
     invented = softplus((logits + 8 * (1 - beside).clamp(min=1e-3).log()).logsumexp(dim=2))
     is_own = known.is_own[:, None].to(logits)
     doubted = (1 if known.is_several else _STRAY) * (1 - is_own)

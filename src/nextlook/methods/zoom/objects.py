@@ -93,8 +93,11 @@ class ObjectWeights(nn.Module):
             hunt = Hunt(hunter, batch.sizes[0], Terms(max_reads=_MOST_READS))
             driven(hunt.run(), partial(_read, batch))
             guesses, found = hunt.proposals[np.argsort(-hunt.proposals[:, 4])], hunt.objects()
-            proposals.append(np.c_[guesses[:, 4], np.ones(len(guesses)), _hits(guesses, None, truths)])
-            objects.append(np.c_[found.facts, _hits(found.boxes, found.classes, truths)])
+            rows = np.c_[guesses[:, 4], np.ones(len(guesses)), _hits(guesses, None, truths)]
+            proposals.append(_judged(rows, guesses, batch))
+            objects.append(
+                _judged(np.c_[found.facts, _hits(found.boxes, found.classes, truths)], found.boxes, batch)
+            )
         if objects:
             self.promise.copy_(_regressed(np.concatenate(proposals), _PROMISE_PRIOR))
             rows = np.concatenate(objects)
@@ -117,6 +120,13 @@ def _hits(boxes: Array, classes: Array | None, truths: Array) -> Array:
         if apart.min() <= 1:
             hits[index], is_free[apart.argmin()] = 1, False
     return hits
+
+
+def _judged(rows: Array, boxes: Array, batch: Batch) -> Array:
+    """Without the rows that end in no hit, and whose boxes are centred in a region to ignore."""
+    regions = batch.ignored.cpu().numpy().reshape(-1, 4)
+    offsets = boxes[:, None, :2] - regions[:, :2]
+    return rows[(rows[:, -1] > 0) | ~((offsets >= 0) & (offsets <= regions[:, 2:])).all(axis=-1).any(axis=-1)]
 
 
 def _regressed(rows: Array, prior: Array) -> Tensor:

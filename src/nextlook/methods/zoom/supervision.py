@@ -27,6 +27,7 @@ class Supervision:
     is_known: Tensor  # (batch,): whether its boxes are all of its evidence
     is_open: Tensor  # (batch,): whether it may hold unboxed evidence of any class
     is_several: bool  # so a class that the label leaves out is surely absent
+    ignored: Tensor  # (batch, m, 4), as `Batch` has them
 
     @classmethod
     def of(cls, batch: Batch, barred: Tensor, is_partial: bool) -> "Supervision":
@@ -42,7 +43,14 @@ class Supervision:
             (has_box | is_empty) & ~is_open,
             is_open,
             is_several,
+            batch.ignored,
         )
+
+    def ignores(self, places: Tensor, margin: Tensor | float) -> Tensor:
+        """Which places (batch, views, cells, 2) lie in a region to ignore, or within a margin of one."""
+        corners, sides = self.ignored[:, None, None].split(2, dim=-1)
+        beyond = ((places[..., None, :] - corners - sides / 2).abs() - sides / 2).amax(dim=-1)
+        return (beyond <= margin).any(dim=-1)
 
     def firmness(self, is_likely: Tensor, elsewhere: Tensor) -> Tensor:
         """How firmly (batch, ...) what has no box is background. In a scene that is not open, `elsewhere`.
