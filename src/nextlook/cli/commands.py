@@ -1,6 +1,8 @@
 """Thin commands over the Python API. They import late, so that `--help` does not wait for torch."""
 
 import json
+import secrets
+import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +12,7 @@ from typer import Argument, Option
 
 import nextlook
 from nextlook.cli import groups, output, scores
+from nextlook.cli.boxes import boxed
 from nextlook.cli.deploying import calibrate, export
 from nextlook.cli.finding import find
 from nextlook.cli.flags import (
@@ -55,12 +58,24 @@ def demo(
     run(out, usual if minutes is None else minutes, overwrite)
 
 
-@groups.made_by(data=groups.labelled, reading=groups.options("point_size", "keep", "series", "nodata"))
-def check(data: Table, reading: dict[str, Any], boxes: Boxes = None, as_json: AsJson = False) -> None:
+@groups.made_by(
+    data=groups.labelled, boxes=boxed, reading=groups.options("point_size", "keep", "series", "nodata")
+)
+def check(
+    data: Table,
+    boxes: "nextlook.Annotations | None",
+    reading: dict[str, Any],
+    plot: Annotated[
+        Path | None, Option(help="A PNG file for the sheet of boxed crops. [default: a temporary file]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Report what a data set holds, and every problem in it, before any training."""
     reading["keep"] = reading["keep"] or ()
-    result = nextlook.check(data, boxes=boxes, **reading, progress=True)
-    print(json.dumps(asdict(result)) if as_json else output.check(result))
+    if boxes is not None and plot is None:  # the working folder may be the data's
+        plot = Path(tempfile.gettempdir(), f"nextlook-boxes-{secrets.token_hex(4)}.png")
+    result = nextlook.check(data, boxes=boxes, **reading, plot=plot, progress=True)
+    print(json.dumps(vars(result), default=vars) if as_json else output.check(result))
 
 
 @groups.made_by(data=groups.labelled, options=groups.options(*FLAGS))

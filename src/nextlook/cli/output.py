@@ -2,7 +2,6 @@
 
 import io
 import sys
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -56,17 +55,36 @@ def check(result: "Check") -> str:
         ("Sizes", result.sizes),
         ("Channels", result.formats),
         ("Conversions", result.conversions),
-        *[("Boxes", dict(Counter(each["label"] for each in result.boxes).most_common()))]
-        * bool(result.boxes),
     ):
         lines.append(
             f"{title}: {listed((f'{name} ({count:,})' for name, count in tally.items()), 8) or 'none'}"
         )
     lines.append(f"Duplicates: {sum(len(alike) - 1 for alike in result.duplicates) or 'none'}")
+    lines += _boxes(result) if result.box_format else []
     lines.append(f"Problems: {len(result.problems) or 'none'}")
     return "\n".join(
         lines + [printable(f"  {problem.path}: {problem.reason}") for problem in result.problems]
     )
+
+
+def _boxes(result: "Check") -> list[str]:
+    rows = [
+        [
+            name,
+            sizes["count"],
+            *("{1:,} ({0:,} to {2:,})".format(*sizes[side]) for side in ("height", "width")),
+        ]
+        for name, sizes in result.box_sizes.items()
+    ]
+    boxed = len({each["path"] for each in result.boxes})
+    lines = ["", f"Boxes: {len(result.boxes):,} in {boxed:,} image(s), read as {result.box_format}.", ""]
+    lines += [table(["Class", "Boxes", "Median height", "Median width"], rows), ""]
+    lines += [f"Regions to ignore: {len(result.ignored):,}"] * bool(result.ignored)
+    lines.append("Left out:" if result.left_out else "Left out: nothing")
+    lines += [
+        printable(f"  {each.count:,} {each.reason}: {listed(each.examples)}") for each in result.left_out
+    ]
+    return [*lines, *[printable(f"Sheet of boxed crops: {result.plot}")] * bool(result.plot), ""]
 
 
 def per_glimpse(columns: Mapping[str, Sequence[float]]) -> str:

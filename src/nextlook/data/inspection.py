@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from nextlook.core.task import Task, check_classes, sorted_classes
+from nextlook.data.box_sheet import sheet_of
 from nextlook.data.columns import Labelling
-from nextlook.data.dataset import Example, require_finite, strangers
+from nextlook.data.dataset import Described, Example, Splits, require_finite, strangers
 from nextlook.data.formats.boxes import FEW_BOXES
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.parallel import in_parallel
-from nextlook.data.problems import Problem
-from nextlook.data.readers import read_data
+from nextlook.data.problems import LeftOut, Problem
+from nextlook.data.readers import output_path, read_data
 from nextlook.data.splitting import straddling_groups
 from nextlook.data.units import dim_type, odd_channels
-from nextlook.errors import UnreadableImageError
+from nextlook.errors import UnreadableImageError, UsageError
+from nextlook.files import save
 from nextlook.portable.units import white_of
 from nextlook.progress import progress_bar
 from nextlook.recipe import Variation
@@ -43,6 +45,11 @@ class Check:
         duplicates: The paths of each set of images with the same pixels.
         problems: Each has a `path` and a `reason`.
         boxes: Each has its image's `path`, and a `label`, `top`, `left`, `height` and `width`, in pixels.
+        box_format: The format that the boxes were recognised as, such as "COCO".
+        box_sizes: By class, the boxes' `count`, and the least, median and greatest `height` and `width`.
+        ignored: The regions that are neither objects nor background, as `boxes`. The label "" is any class.
+        left_out: What gave no boxes. Each has a `reason`, a `count` and a few `examples`.
+        plot: Where the sheet of boxed crops is, if one was drawn.
 
     >>> nextlook.check((images, labels)).sizes
     {'12×16': 200}
@@ -59,6 +66,11 @@ class Check:
     duplicates: list[list[str]]
     problems: list[Problem]
     boxes: list[dict[str, Any]]
+    box_format: str | None
+    box_sizes: dict[str, dict[str, Any]]
+    ignored: list[dict[str, Any]]
+    left_out: list[LeftOut]
+    plot: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,20 +93,24 @@ def check(
     keep: str | Sequence[str] = (),
     series: int | None = None,
     nodata: float | None = None,
+    plot: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Check:
-    """Decode every image as training would, and report on the data. Nothing is written.
+    """Decode every image as training would, and report on the data.
 
     Args:
         data: Anything that `train` takes.
         boxes, point_size, keep, series, nodata: As for `train`.
+        plot: A PNG file for a sheet of the boxes' crops. Nothing else is written.
         progress: Show a progress bar on standard error.
 
     >>> found = nextlook.check((images, labels))
     >>> found.splits, found.problems
     ({'all': {'dark': 100, 'light': 100}}, [])
     """
-    problems: list[Problem] = []
+    if plot is not None and boxes is None:
+        raise UsageError("The plot of `check` shows the boxes. Add --boxes, or leave out --plot.")
+    problems, plot = list[Problem](), output_path(plot, {"data": data, "boxes": boxes}, "--plot", (".png",))
     decoding = Decoding.parse({"keep": keep, "series": series, "nodata": nodata})
     labelling = Labelling(boxes, point_size=Variation.parse({"point_size": point_size}).point_size)
     splits = read_data(data, lambda _, found: problems.extend(found), decoding, labelling=labelling)
@@ -102,19 +118,8 @@ def check(
     given = [(split, example) for split, examples in splits.items() for example in examples]
     task = SeveralLabels if SeveralLabels.suits([example for _, example in given]) else Task
     check_classes(len({name for _, example in given for name in task.names_in(example)}))
-    images: list[_Image] = []
-    with progress_bar(progress) as show:
-        outcomes = in_parallel(lambda place: _inspect(place, *given[place]), range(len(given)))
-        for done, outcome in enumerate(outcomes):
-            if isinstance(outcome, Problem):
-                problems.append(outcome)
-            else:
-                images.append(outcome)
-            show("Reading the images", done / len(given))
-    copies: dict[int, list[_Image]] = {}
-    for image in images:
-        copies.setdefault(image.fingerprint, []).append(image)
-    duplicates = [alike for alike in copies.values() if len(alike) > 1]
+    images = _readable(given, problems, progress)
+    duplicates = _duplicates(images)
     problems += [*_odd_ones(images), *_harmful(duplicates), *_straddling(images, straddling_groups(splits))]
     conversions = Tally()
     for image in images:
@@ -122,6 +127,8 @@ def check(
     conversions.warn_of_losses()
     counts = Counter((image.split, name) for image in images for name in task.names_in(image.example))
     classes = sorted_classes(label for _, label in counts)
+    if plot:
+        save(plot, sheet_of([image.example for image in images]))
     return Check(
         images=len(images),
         classes=classes,
@@ -133,12 +140,50 @@ def check(
         conversions=dict(conversions.counts.most_common()),
         duplicates=[[image.name for image in alike] for alike in duplicates],
         problems=[*problems, *_few_boxes(images, str(boxes))],
-        boxes=[
+        plot=str(plot) if plot else None,
+        **_of_boxes(images, splits),
+    )
+
+
+def _readable(given: list[tuple[str, Example]], problems: list[Problem], progress: bool) -> list[_Image]:
+    images: list[_Image] = []
+    with progress_bar(progress) as show:
+        outcomes = in_parallel(lambda place: _inspect(place, *given[place]), range(len(given)))
+        for done, outcome in enumerate(outcomes):
+            if isinstance(outcome, Problem):
+                problems.append(outcome)
+            else:
+                images.append(outcome)
+            show("Reading the images", done / len(given))
+    return images
+
+
+def _duplicates(images: list[_Image]) -> list[list[_Image]]:
+    copies: dict[int, list[_Image]] = {}
+    for image in images:
+        copies.setdefault(image.fingerprint, []).append(image)
+    return [alike for alike in copies.values() if len(alike) > 1]
+
+
+def _of_boxes(images: list[_Image], splits: Splits) -> dict[str, Any]:
+    """The fields of `Check` that are about them."""
+    rows = {
+        field: [
             {"path": each.name, "label": name, **box._asdict()}
             for each in images
-            for box, name in each.example.boxes
-        ],
-    )
+            for box, name in getattr(each.example, field)
+        ]
+        for field in ("boxes", "ignored")
+    }
+    sides: dict[str, list[tuple[int, int]]] = {}
+    for row in rows["boxes"]:
+        sides.setdefault(row["label"], []).append((row["height"], row["width"]))
+    sizes = {}
+    for name in sorted_classes(sides):
+        heights, widths = np.quantile(sides[name], (0, 0.5, 1), axis=0).round().astype(int).T.tolist()
+        sizes[name] = {"count": len(sides[name]), "height": heights, "width": widths}
+    described = splits if isinstance(splits, Described) else Described({}, None)
+    return {**rows, "box_sizes": sizes, "box_format": described.box_format, "left_out": [*described.left_out]}
 
 
 def _inspect(place: int, split: str, example: Example) -> _Image | Problem:
