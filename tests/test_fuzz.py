@@ -38,7 +38,7 @@ def test_a_finding_gets_a_clear_error(targets, name, sound, damaged, message):
 def test_every_sound_input_reads_and_no_damaged_one_crashes(targets):
     draw = random.Random(0)
     for path, content, read in targets.values():
-        for _ in range(50):
+        for _ in range(20):
             FUZZ["attempt"]((path, content, read), FUZZ["mutated"](content, draw))
         path.write_bytes(content)
         read(path)

@@ -22,6 +22,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pyproj
 import safetensors
 import safetensors.torch
 from PIL import Image
@@ -71,6 +72,88 @@ TOKENS = [
 Target = tuple[Path, bytes, Callable[[Path], object]]  # where the input goes, a sound one, and its reader
 
 
+VOC = """<annotation><filename>0.png</filename><size><height>12</height><width>16</width></size>
+<object><name>a</name><difficult>0</difficult><bndbox><xmin>1</xmin><ymin>2</ymin><xmax>5</xmax><ymax>6</ymax>
+</bndbox><attributes><attribute><name>rotation</name><value>30</value></attribute></attributes></object>
+<object><name>a</name><polygon><pt><x>1</x><y>2</y></pt><pt><x>5</x><y>7</y></pt></polygon></object>
+</annotation>"""
+CVAT = """<annotations><image name="0.png" width="16" height="12" subset="train">
+<box label="a" xtl="1" ytl="2" xbr="5" ybr="6" rotation="30"><attribute name="difficult">0</attribute></box>
+<ellipse label="a" cx="5" cy="5" rx="2" ry="3"/><points label="a" points="1,2;3,4"/>
+<polygon label="a" points="1,2;3,4;5,1"/><mask label="a" rle="1, 4, 1" left="2" top="3" width="3" height="2"/>
+</image></annotations>"""
+ASAP = """<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGroup="a"><Coordinates>
+<Coordinate X="1" Y="2"/><Coordinate X="5,5" Y="7"/></Coordinates></Annotation></Annotations>
+</ASAP_Annotations>"""
+
+
+def annotations(root: Path) -> dict[str, str]:
+    """A sound file for each reader of boxes, by its path. Whatever else its folder needs is written."""
+    for folder in ("yaml", "notes", "names", "labelmap", "colours", "indices"):
+        (root / folder).mkdir()
+    for folder in ("yaml", "notes", "names"):
+        (root / folder / "0.txt").write_text("0 0.5 0.5 0.2 0.2" + " 0.5 0.5" * (folder == "yaml"))
+    for folder in ("labelmap", "colours", "indices"):
+        Image.fromarray(np.eye(12, 16, dtype=np.uint8)).save(root / folder / "0.png")
+    (root / "data/b/1.pgw").write_text("1\n0\n0\n-1\n500000\n12\n")
+    (root / "data/b/1.prj").write_text(pyproj.CRS("EPSG:32631").to_wkt("WKT1_GDAL"))
+    return {
+        **{name: json.dumps(content) for name, content in in_json().items()},
+        "boxes.csv": "file,label,xmin,ymin,xmax,ymax,difficult\n0.png,a,1,2,5.5,6,0\n1.png,,,,,,\n",
+        "points.csv": "file,x,y\n0.png,1,2\n0.png,5.5,6\n",
+        "tasks.csv": 'image,id,label,annotator,annotation_id\n0.png,1,"[{""x"": 10, ""y"": 20}]",1,1\n',
+        "yolo/0.txt": "0 0.5 0.5 0.2 0.2\n0 0.1 0.1 0.2 0.1 0.2 0.3\n0 0.5 0.5 0.2 0.2 0.9 7\n",
+        "pose/0.txt": "0 0.5 0.5 0.2 0.2 0.5 0.5 2 0 0 0\n",
+        "yaml/data.yaml": "kpt_shape: &shape [1, 2]\nagain: *shape\nnames:\n  0: a\n  1: 'b'\n",
+        "names/obj.names": "a\nb\n",
+        "labelmap/labelmap.txt": "# label:color_rgb:parts:actions\nbackground:0,0,0::\na:1,1,1::\n",
+        "colours/label_colors.txt": "0 0 0 background\n1 1 1 a\n",
+        "indices/_classes.csv": "Pixel Value, Class\n0, background\n1, a\n",
+        "0.xml": VOC,
+        "cvat.xml": CVAT,
+        "2.xml": ASAP,
+    }
+
+
+def in_json() -> dict[str, object]:
+    runs = [{"size": [12, 16], "counts": counts} for counts in ([14, 3, 175], ">3_5")]
+    shapes = [{"bbox": [1, 2, 3, 4], "attributes": {"rotation": 30}}, {"keypoints": [1, 2, 2], "iscrowd": 1}]
+    shapes += [{"segmentation": each} for each in (*runs, [[1, 1, 9, 1, 9, 9]])]
+    rings = [[[1, 1], [9, 1], [9, 9]], [[6, 3], [7, 3], [7, 4]]]
+    polygon = {"type": "Polygon", "coordinates": rings}
+    point = {"type": "MultiPoint", "coordinates": [[3.00005, 0.00005]]}
+    values = [
+        {"x": 10, "y": 20, "width": 30, "height": 40, "rotation": 30, "rectanglelabels": ["a"]},
+        {"x": 50, "y": 50, "radiusX": 9, "radiusY": 9, "ellipselabels": ["a"]},
+        {"points": rings[0], "polygonlabels": ["a"]},
+        {"rle": [0, 0, 3, 0, 57, 27, 255, 2, 255, 255], "brushlabels": ["a"]},
+    ]
+    size = {"original_height": 12, "original_width": 16}
+    result = [{**size, "value": each} for each in values]
+    drawn = [
+        {"label": "a", "points": rings[0][:2], "shape_type": kind} for kind in ("circle", "line", "mask")
+    ]
+    return {
+        "coco.json": {
+            "images": [{"id": 1, "file_name": "0.png", "height": 12, "width": 16}],
+            "categories": [{"id": 1, "name": "a"}],
+            "annotations": [{"image_id": 1, "category_id": 1, **each} for each in shapes],
+        },
+        "datumaro.json": {
+            "categories": {"label": {"labels": [{"name": "a"}]}},
+            "items": [{"id": "0", "annotations": [{"type": "bbox", "label_id": 0, "bbox": [1, 2, 3, 4]}]}],
+        },
+        "0.geojson": [
+            {"type": "Feature", "geometry": polygon, "properties": {"classification": {"name": "a"}}}
+        ],
+        "1.geojson": {**point, "crs": {"type": "name", "properties": {"name": "OGC:CRS84"}}},
+        "0.json": {"imagePath": "0.png", "imageHeight": 12, "imageWidth": 16, "shapes": drawn},
+        "tasks.json": [{"id": 1, "data": {"image": "0.png"}, "annotations": [{"result": result}]}],
+        "short.json": [{"id": 1, "image": "0.png", "annotation_id": 1, "label": [size | values[0]]}],
+        "notes/notes.json": {"categories": [{"id": 0, "name": "a"}]},
+    }
+
+
 def targets(root: Path) -> dict[str, Target]:
     images = np.random.default_rng(0).integers(0, 256, (12, 12, 16), dtype=np.uint8)
     for number, image in enumerate(images[:4]):
@@ -90,7 +173,7 @@ def targets(root: Path) -> dict[str, Target]:
     idx = struct.pack(">4I", 0x803, 2, 2, 3) + bytes(12)
 
     def boxes(path: Path) -> object:
-        return with_boxes(splits, path.parent if path.suffix == ".txt" else path)
+        return with_boxes(splits, path if path.parent == root else path.parent)
 
     def resume(path: Path) -> None:
         episode = model.resume(path)
@@ -102,27 +185,17 @@ def targets(root: Path) -> dict[str, Target]:
         path.write_bytes(serialised(glimpses, {"nextlook episode": path.read_text(errors="replace")}))
         resume(path)
 
-    coco = {
-        "images": [{"id": 1, "file_name": "0.png", "height": 12, "width": 16}],
-        "categories": [{"id": 1, "name": "a"}],
-        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}],
-    }
-    shape = {"type": "Polygon", "coordinates": [[[1, 1], [9, 1], [9, 9]], [[6, 3], [7, 3], [7, 4]]]}
-    feature = json.dumps(
-        [{"type": "Feature", "geometry": shape, "properties": {"classification": {"name": "a"}}}]
-    )
-    voc = "<a><size><height>12</height><width>16</width></size><object><name>a</name><bndbox>"
-    voc += "<xmin>1</xmin><ymin>2</ymin><xmax>5</xmax><ymax>6</ymax></bndbox></object></a>"
+    exports = annotations(root)
     texts: dict[str, tuple[str, Callable[[Path], object]]] = {
         "data/labels.csv": ("file,label,is_valid,patient\n0.png,a,0,p\n1,b,1,q\na/2.png,a,0,p\n", read_data),
         "data/onehot.csv": ("file;a;b\n0.png;1;0\n1.png;0;1\n2.png;1;0\n", read_data),
         "data/list.txt": ("a/0.png 0\nb/1.png 1\n", read_data),
-        "boxes.csv": ("file,label,xmin,ymin,xmax,ymax\n0.png,a,1,2,5.5,6\n", boxes),
-        "coco.json": (json.dumps(coco), boxes),
-        "yolo/0.txt": ("0 0.5 0.5 0.2 0.2\n0 0.1 0.1 0.2 0.1 0.2 0.3\n", boxes),
-        "0.xml": (voc, boxes),
-        "0.geojson": (feature, boxes),
-        "forbid.geojson": (feature, nextlook.read_regions),
+        **{name: (sound, boxes) for name, sound in exports.items()},
+        "forbid.geojson": (exports["0.geojson"], nextlook.read_regions),
+        "map.geojson": (
+            exports["1.geojson"],
+            lambda path: nextlook.read_regions(path, root / "data/b/1.png"),
+        ),
         "config.toml": (
             'method = "rbm"\nminutes = 2\nsize = [8, 9]\nkeep = ["alpha"]\n[settings]\nhidden = 4\n',
             configure,
