@@ -62,7 +62,12 @@ class Search:
                 return None, fits
             fits &= is_labelled or not example.ignored  # a scene with just a crowd is not an empty one
             finds = finder.find(
-                case.scene, case.seed, self.options, scan=self.scan, max_reads=self.max_reads, show=progress
+                case.scene,
+                case.seed,
+                case.options_from(self.options),
+                scan=self.scan,
+                max_reads=self.max_reads,
+                show=progress,
             )
             truths = [each for each in example.boxes if each[1] not in others]
             matched = Matched.of(finds, truths, example.ignored)
