@@ -18,7 +18,6 @@ from nextlook.cli.finding import find
 from nextlook.cli.flags import (
     AsJson,
     BackbonePrecision,
-    Boxes,
     Config,
     DataSeed,
     Device,
