@@ -33,13 +33,5 @@ BackbonePrecision = Annotated[
 OwnMethod = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="The method of your own that the model was trained with.")
 ]
-Boxes = Annotated[
-    Path | None,
-    Option(
-        metavar="PATH",
-        help="Where the things are: a CSV of file,label,xmin,ymin,xmax,ymax or of points, a COCO or GeoJSON "
-        "file, or a folder of YOLO, Pascal VOC or GeoJSON files, or of masks.",
-    ),
-]
 PixelSize = Annotated[str | None, Option(metavar="LENGTH", help=FLAGS["pixel_size"][1].help)]
 Seeds = Annotated[int, Option(help="How many times each method is trained, from --seed on.")]

@@ -81,3 +81,12 @@ def test_the_tone_keeps_the_order_of_values_and_a_modest_range(mean, deviation):
     toned = tone((torch.arange(-100, 256.0)[:, None] - mean) / deviation).flatten()
     assert (toned.diff() > 0).all()
     assert toned.abs().max() < 15
+
+
+def test_leads_must_agree_more_than_boxes_to_forbid_a_mirror():
+    features = torch.zeros(2, 400, 1)
+    features[1, :, 0] = torch.where(torch.arange(400) < 348, 1.0, -1.0)  # 87% change in one direction
+    classes = torch.zeros(400, dtype=torch.long)
+    assert find_symmetries(features, classes, 1).all()
+    assert not find_symmetries(features, classes, 1, are_boxed=True).any()
+    assert not find_symmetries(features.abs(), classes, 1).any()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from nextlook.methods.zoom.views import windows_around
 from nextlook.portable.hunting import Hunt
 from nextlook.portable.prospects import Terms
 from nextlook.portable.search import sigmoid
-from nextlook.portable.sightings import Hunter, weighed_facts
+from nextlook.portable.sightings import Hunter, Objects, weighed_facts
 from nextlook.portable.surveying import SCREEN_HOP, Request, driven, edges
 from nextlook.portable.units import Array
 
@@ -29,7 +28,7 @@ _TRUST_PRIOR = np.array([(3.0, 0.5), (0.4, 0.3), (1.0, 0.4), (-1.2, 1.0)]).T
 _UNBOXED = 2.2  # log-odds, by which unboxed objects in training make the networks too doubtful
 _MEASURED = 256  # boxes, whose edges say what ground is plain
 _NEAR_ENOUGH = 8  # pixels from an object's centre, within which a proposal leads to it
-_MOST_READS = 400  # of a validation scene
+_MOST_READS, _MOST_SURVEYED = 400, 512  # in a validation scene, and the side of its overview
 
 
 class ObjectWeights(nn.Module):
@@ -90,9 +89,7 @@ class ObjectWeights(nn.Module):
             truths = validation.boxes.get(index := int(batch.indices[0]), torch.zeros(0, 5)).numpy()
             if not len(truths) and (holds_any[index] or int(empties) == int(empties := empties + share)):
                 continue
-            hunt = Hunt(hunter, batch.sizes[0], Terms(max_reads=_MOST_READS))
-            driven(hunt.run(), partial(_read, batch))
-            guesses, found = hunt.proposals[np.argsort(-hunt.proposals[:, 4])], hunt.objects()
+            guesses, found = _searched(hunter, batch, truths)
             rows = np.c_[guesses[:, 4], np.ones(len(guesses)), _hits(guesses, None, truths)]
             proposals.append(_judged(rows, guesses, batch))
             objects.append(
@@ -105,8 +102,27 @@ class ObjectWeights(nn.Module):
             self.trust.copy_(_regressed(np.c_[facts, rows[:, 2]], _TRUST_PRIOR))
 
 
-def _read(batch: Batch, requests: list[Request]) -> list[Array]:
-    return [batch.windows(torch.tensor([[each[1:4]]]), each[4:])[0, 0].cpu().numpy() for each in requests]
+def _searched(hunter: Hunter, batch: Batch, truths: Array) -> tuple[Array, Objects]:
+    """The proposals, from the best, and the objects. A huge scene is searched only around its first box."""
+    size, step = batch.sizes[0], 1 << max(hunter.overview_level + SCREEN_HOP, *hunter.levels)
+    part = size.clip(max=_MOST_SURVEYED << hunter.overview_level)
+    centre = truths[0, :2] + truths[0, 2:4] / 2 if len(truths) else size / 2
+    corner = (centre - part / 2).clip(0, size - part).astype(np.int64) // step * step
+
+    def read(requests: list[Request]) -> list[Array]:
+        return [
+            batch.windows(torch.tensor([[[level, *(corner >> level) + (top, left)]]]), (height, width))[0, 0]
+            .cpu()
+            .numpy()
+            for _, level, top, left, height, width in requests
+        ]
+
+    hunt = Hunt(hunter, part, Terms(max_reads=_MOST_READS))
+    driven(hunt.run(), read)
+    guesses, found = hunt.proposals[np.argsort(-hunt.proposals[:, 4])], hunt.objects()
+    guesses[:, :2] += corner
+    found.boxes[:, :2] += corner
+    return guesses, found
 
 
 def _hits(boxes: Array, classes: Array | None, truths: Array) -> Array:

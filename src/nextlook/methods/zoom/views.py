@@ -179,7 +179,8 @@ def find_symmetries(features: Tensor, classes: Tensor, kinds: int, are_boxed: bo
     agreements = (changes @ changes.mT * is_peer).sum(dim=-1)
     told = (agreements > 0).float()
     if kinds == 1:  # a few patches may agree by luck, and need the variety most
-        return (told.mean(dim=-1) < 0.8 + 0.6 / len(classes) ** 0.5) & (len(classes) >= 6)
+        usual = 0.8 if are_boxed else 0.88  # leads agree more, since they were picked for how they look
+        return (told.mean(dim=-1) < usual + 0.6 / len(classes) ** 0.5) & (len(classes) >= 6)
     # Among several classes, a mirror may turn one into another, as a 6 into a 9. Wrong leads hide that.
     counts = classes.bincount().clamp(min=_FEWEST_OF_A_CLASS)
     by_class = told.new_zeros(len(told), len(counts)).index_add(1, classes, told) / counts
