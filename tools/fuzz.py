@@ -5,6 +5,7 @@ python tools/fuzz.py --seconds 60   # Linux. A finding is saved, and belongs in 
 
 import argparse
 import gzip
+import io
 import json
 import os
 import random
@@ -19,19 +20,24 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyproj
 import safetensors
 import safetensors.torch
+import tifffile
+import zarr
 from PIL import Image
 
 import nextlook
 from nextlook.data.formats.boxes import with_boxes
+from nextlook.data.listing import image_files
 from nextlook.data.readers import read_data
 from nextlook.model.tensors import serialised
 from nextlook.recipe import read_config
+from nextlook.scenes.images import open_scene
 from nextlook.training.request import resolve
 
 SECONDS, SPARE_BYTES = 5, 2 << 30
@@ -86,6 +92,28 @@ ASAP = """<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGroup=
 <Coordinate X="1" Y="2"/><Coordinate X="5,5" Y="7"/></Coordinates></Annotation></Annotations>
 </ASAP_Annotations>"""
 
+PIXELS = np.random.default_rng(0).integers(1, 256, (32, 64, 3), dtype=np.uint8)
+OME = """<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:1"><Image ID="Image:0">
+<Pixels DimensionOrder="XYCZT" Type="uint8" SizeX="64" SizeY="32" SizeZ="1" SizeC="3" SizeT="1"
+PhysicalSizeX="2" PhysicalSizeXUnit="nm"><Channel SamplesPerPixel="3"/><TiffData IFD="0" PlaneCount="1"/>
+</Pixels></Image></OME>"""
+LEICA = """<scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">
+<collection sizeX="90000" sizeY="50000"><image><pixels><dimension sizeX="64" sizeY="32" r="0" ifd="0"/>
+<dimension sizeX="32" sizeY="16" r="1" ifd="1"/></pixels>
+<view sizeX="32000" sizeY="16000" offsetX="500" offsetY="500"/></image></collection></scn>"""
+PHILIPS = """<DataObject ObjectType="DPUfsImport"><Attribute Name="PIM_DP_SCANNED_IMAGES"><Array><DataObject>
+<Attribute Name="PIM_DP_IMAGE_TYPE">WSI</Attribute><Attribute Name="PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE">
+<Array><DataObject><Attribute Name="DICOM_PIXEL_SPACING">"0.001" "0.001"</Attribute></DataObject>
+<DataObject><Attribute Name="DICOM_PIXEL_SPACING">"0.002" "0.002"</Attribute></DataObject></Array>
+</Attribute></DataObject></Array></Attribute></DataObject>"""
+APERIO = "Aperio Image Library\n64x32|AppMag = 20|MPP = 0.499"
+VMS = """[Virtual Microscope Specimen]\nNoLayers=1\nNoJpegColumns=1\nNoJpegRows=1\nImageFile=part.jpg
+MapFile=map.jpg\nPhysicalWidth=32000\nPhysicalHeight=16000\n"""
+DICOM = b"DICM1.2.840.10008.5.1.4.1.1.77.1.6 \0\x0d\0UI\4\0" + b"1.2\0 \0\x0e\0UI\4\0" + b"1.3\0"
+WORLD = "1\n0\n0\n-1\n500000\n12\n"
+AUX = """<PAMDataset><SRS>EPSG:32631</SRS><GeoTransform>500000, 2, 0, 12, 0, -2</GeoTransform>
+<PAMRasterBand band="1"><NoDataValue>1</NoDataValue></PAMRasterBand></PAMDataset>"""
+
 
 def annotations(root: Path) -> dict[str, str]:
     """A sound file for each reader of boxes, by its path. Whatever else its folder needs is written."""
@@ -95,7 +123,7 @@ def annotations(root: Path) -> dict[str, str]:
         (root / folder / "0.txt").write_text("0 0.5 0.5 0.2 0.2" + " 0.5 0.5" * (folder == "yaml"))
     for folder in ("labelmap", "colours", "indices"):
         Image.fromarray(np.eye(12, 16, dtype=np.uint8)).save(root / folder / "0.png")
-    (root / "data/b/1.pgw").write_text("1\n0\n0\n-1\n500000\n12\n")
+    (root / "data/b/1.pgw").write_text(WORLD)
     (root / "data/b/1.prj").write_text(pyproj.CRS("EPSG:32631").to_wkt("WKT1_GDAL"))
     return {
         **{name: json.dumps(content) for name, content in in_json().items()},
@@ -154,6 +182,69 @@ def in_json() -> dict[str, object]:
     }
 
 
+def as_tiff(*levels: np.ndarray, **options: object) -> bytes:
+    with tifffile.TiffWriter(file := io.BytesIO()) as tiff:
+        for number, pixels in enumerate(levels):
+            tiff.write(pixels, tile=(16, 16), metadata=None, **({"subfiletype": 1} if number else options))
+    return file.getvalue()
+
+
+def look(path: Path) -> None:
+    """At each scene in the file's folder."""
+    for scene in map(open_scene, image_files(path.parent)):
+        for level in range(2):
+            scene.read(level, nextlook.Box(0, 0, 1, 1))
+        assert scene.pixel_size is None or 0 < scene.pixel_size < np.inf
+
+
+def look_as_described(path: Path, software: str) -> None:
+    """In a sound TIFF, so that the damage reaches the description's parser."""
+    text = path.read_bytes().replace(b"\0", b"")
+    path.with_suffix(".tif").write_bytes(
+        as_tiff(PIXELS, PIXELS[::2, ::2], description=text, software=software)
+    )
+    look(path)
+
+
+def scenes(root: Path) -> dict[str, Target]:
+    """What describes a scene, or lies beside it. Each has a folder of its own."""
+    described = {"OME": OME, "Leica": LEICA, "Philips": PHILIPS, "Aperio": APERIO}
+    beside = {
+        "pgw/a.pgw": WORLD.encode(),
+        "prj/a.prj": pyproj.CRS("EPSG:32631").to_wkt("WKT1_ESRI").encode(),
+        "aux/a.tif.aux.xml": AUX.encode(),
+        "msk/a.tif.msk": as_tiff(PIXELS[..., 0] // 128 * 255),
+        "ovr/a.tif.ovr": as_tiff(PIXELS[::2, ::2]),
+        "vms/a.vms": VMS.encode(),
+    }
+    for path in map(root.joinpath, beside):
+        path.parent.mkdir()
+        if ".tif." in path.name:
+            path.with_name("a.tif").write_bytes(as_tiff(PIXELS))
+        elif path.suffix != ".vms":
+            Image.fromarray(PIXELS).save(path.with_suffix(".png"))
+            path.with_suffix(".pgw").write_text(WORLD)
+    for name, step in ("part", 1), ("map", 4):
+        picture = Image.fromarray(PIXELS[::step, ::step])
+        picture.save(root / f"vms/{name}.jpg", subsampling=0, restart_marker_blocks=1)
+    axes = [{"name": name, "unit": "micrometer"} for name in "yxc"]
+    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [2, 2, 1]}]}
+    stated = {"multiscales": [{"axes": axes, "datasets": [level]}]}
+    for name, version in ("zarr2/.zattrs", 2), ("zarr3/zarr.json", 3):
+        attributes = stated if version == 2 else {"ome": stated}
+        group = zarr.open_group((root / name).parent, mode="w", zarr_format=version, attributes=attributes)
+        group.create_array("0", data=PIXELS)
+        beside[name] = (root / name).read_bytes()
+    return {
+        **{name: (root / name, sound, look) for name, sound in beside.items()},
+        **{
+            name: (root / name / "a.txt", sound.encode(), partial(look_as_described, software=name))
+            for name, sound in described.items()
+        },
+        "dicom": (root / "dicom/a.dcm", bytes(128) + DICOM, lambda path: [*image_files(path.parent)]),
+    }
+
+
 def targets(root: Path) -> dict[str, Target]:
     images = np.random.default_rng(0).integers(0, 256, (12, 12, 16), dtype=np.uint8)
     for number, image in enumerate(images[:4]):
@@ -208,6 +299,7 @@ def targets(root: Path) -> dict[str, Target]:
     }
     return {
         **{name: (root / name, sound.encode(), read) for name, (sound, read) in texts.items()},
+        **scenes(root),
         "idx": (root / "idx" / "images-idx3-ubyte", idx, read_data),
         "idx.gz": (root / "idx" / "images-idx3-ubyte", gzip.compress(idx, mtime=0), read_data),
         "episode": (root / "bytes.episode", saved.read_bytes(), resume),
