@@ -96,7 +96,7 @@ def test_what_a_tiff_states(tmp_path, options, metres):
     ("text", "fault"),
     [
         ('<!DOCTYPE OME [<!ENTITY a "b">]><OME>&a;</OME>', "entities"),
-        ("<OME>" + "<a>" * 9_999 + "</OME>", "nested deeper"),
+        ("<OME>" + "<a>" * 9_999 + "</OME>", "limit of 64 levels"),
         (ome(("", "<TiffData/>")).replace('SizeT="1"', 'SizeT="2000000000"'), "more planes"),
         (ome(("", '<TiffData NumPlanes="2000000000"/>')), "more planes"),
         (

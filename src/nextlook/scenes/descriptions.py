@@ -3,14 +3,13 @@
 import math
 from contextlib import suppress
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+from xml.etree.ElementTree import Element, ParseError
 
 from tifffile import TiffFile
 
 from nextlook.errors import UnreadableImageError
-from nextlook.scenes.limits import MAX_DEPTH, MAX_METADATA, MAX_PARTS
-
-_CHUNK = 1 << 16  # characters
+from nextlook.scenes.limits import MAX_METADATA, MAX_PARTS
+from nextlook.scenes.markup import parse_xml
 
 
 def description_of(tiff: TiffFile) -> Element:
@@ -40,21 +39,13 @@ def _text_of(path: Path) -> str:
 
 def _parsed(text: str) -> Element:
     if len(text) > MAX_METADATA or text.count("<") > MAX_PARTS:
-        raise _refusal(f"is over the limit of {MAX_METADATA >> 20} MB or {MAX_PARTS:,} tags")
-    if "<!ENTITY" in text or "<!ATTLIST" in text:  # either can grow a short text without bound
-        raise _refusal("declares XML entities or attributes")
-    parser, depth, element = XMLPullParser(["start", "end"]), 0, Element("")  # type: ignore[var-annotated]
+        raise _refusal(f"it is over the limit of {MAX_METADATA >> 20} MB or {MAX_PARTS:,} tags")
     try:
-        for start in range(0, len(text), _CHUNK):
-            parser.feed(text[start : start + _CHUNK])
-            for event, element in parser.read_events():  # type: ignore[misc, assignment]
-                element.tag = element.tag.rpartition("}")[2]
-                if (depth := depth + (1 if event == "start" else -1)) > MAX_DEPTH:
-                    raise _refusal(f"is nested deeper than the limit of {MAX_DEPTH}")
-        parser.close()
+        return parse_xml(text)
     except ParseError:
         return Element("")
-    return element  # the root ends last
+    except ValueError as error:
+        raise _refusal(str(error)) from None
 
 
 def _check_planes(root: Element) -> None:
@@ -70,8 +61,8 @@ def _check_planes(root: Element) -> None:
             len(pixels) * math.prod(1 + max([0, *(counts(at, n)[0] for at in pixels)]) for n in "cz")
         )
     if sum(planes) > MAX_PARTS:
-        raise _refusal(f"states more planes than the limit of {MAX_PARTS:,}")
+        raise _refusal(f"it states more planes than the limit of {MAX_PARTS:,}")
 
 
 def _refusal(fault: str) -> UnreadableImageError:
-    return UnreadableImageError(f"The file's description {fault}. Save it again as a plain TIFF.")
+    return UnreadableImageError(f"Cannot read the file's description: {fault}. Save it again as a plain TIFF.")

@@ -221,9 +221,10 @@ POSE = "0 0.5 0.5 0.2 0.2 0.45 0.5 0.55 0.5"
     ("files", "message"),
     [
         ({"a.xml": LAUGHS}, "declares entities"),
-        ({"a.xml": "<a>" * 10**5}, "limit of 100 levels"),
-        ({"a.json": "[" * 10**5}, "limit of 100 levels"),
-        ({"a.txt": f"0 {ROW}", "data.yaml": "names: " + "[" * 200}, "limit of 100 levels"),
+        ({"a.xml": "\0".join(LAUGHS) + "\0"}, "NUL character|declares entities"),
+        ({"a.xml": "<a>" * 10**5}, "limit of 64 levels"),
+        ({"a.json": "[" * 10**5}, "limit of 64 levels"),
+        ({"a.txt": f"0 {ROW}", "data.yaml": "names: " + "[" * 200}, "limit of 64 levels"),
         (
             {"a.txt": f"0 {ROW}", "data.yaml": "a: &a [x]\nnames: [" + "*a," * 200 + "]"},
             "limit of 100 aliases",

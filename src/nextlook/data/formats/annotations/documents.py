@@ -1,6 +1,5 @@
 """JSON, XML and YAML files, within limits."""
 
-import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +10,10 @@ from xml.etree.ElementTree import Element
 from nextlook.data.formats.sheets import MAX_TABLE_BYTES
 from nextlook.errors import UsageError, first_line
 from nextlook.files import read_text
+from nextlook.scenes.limits import MAX_DEPTH
+from nextlook.scenes.markup import TOO_DEEP, parse_xml
 
-MAX_DEPTH = 100  # of nesting
 MAX_YAML_BYTES, MAX_ALIASES = 1 << 18, 100
-
-TOO_DEEP = f"it is nested beyond the limit of {MAX_DEPTH} levels"
 
 
 @contextmanager
@@ -54,17 +52,8 @@ def json_of(path: Path) -> Any:
 
 
 def xml_of(path: Path) -> Element:
-    from defusedxml import DefusedXmlException, ElementTree
-
-    depth, text = 0, io.StringIO(text_of(path).lstrip())
     with faults_named(path, "XML"):
-        try:
-            for event, _ in (parser := ElementTree.iterparse(text, ("start", "end"))):
-                if (depth := depth + (1 if event == "start" else -1)) > MAX_DEPTH:
-                    raise ValueError(TOO_DEEP)
-        except DefusedXmlException:
-            raise ValueError("it declares entities, and none is allowed") from None
-        return parser.root  # type: ignore[attr-defined]
+        return parse_xml(text_of(path).lstrip())
 
 
 def yaml_of(path: Path) -> Any:

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.scene import Georeference
-from nextlook.data.formats.annotations.documents import MAX_DEPTH, TOO_DEEP
 from nextlook.data.formats.annotations.drawings import Drawing, Kind, Outline, Size, marks_ignored
 from nextlook.data.formats.annotations.reading import NO_OBJECTS, Reading
 from nextlook.errors import UsageError
+from nextlook.scenes.limits import MAX_DEPTH
+from nextlook.scenes.markup import TOO_DEEP
 
 GEOJSON, QUPATH = "GeoJSON", "QuPath"
 
