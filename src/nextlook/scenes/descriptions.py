@@ -65,4 +65,6 @@ def _check_planes(root: Element) -> None:
 
 
 def _refusal(fault: str) -> UnreadableImageError:
-    return UnreadableImageError(f"Cannot read the file's description: {fault}. Save it again as a plain TIFF.")
+    return UnreadableImageError(
+        f"Cannot read the file's description: {fault}. Save it again as a plain TIFF."
+    )

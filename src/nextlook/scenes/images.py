@@ -19,7 +19,7 @@ from nextlook.scenes.conversions import USUAL, Decoding, Notes, faults_explained
 from nextlook.scenes.tiles import TiledScene
 
 _SLIDE_SUFFIXES = (".svs", ".ndpi", ".scn")
-_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".qptiff", ".avs", *_SLIDE_SUFFIXES)
+_TIFF_SUFFIXES = ("", ".tif", ".tiff", ".btf", ".qptiff", ".avs", ".lsm", *_SLIDE_SUFFIXES)
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 

@@ -277,15 +277,16 @@ def images_at(root, *names):
 
 
 @pytest.mark.parametrize("heading", ["ClassId", "sign"])
-def test_a_table_for_each_split_counts_beside_class_folders(tmp_path, heading):
+@pytest.mark.parametrize("listed", ["Train Test Meta", "Test Meta"])
+def test_a_table_for_each_split_counts_beside_class_folders(tmp_path, heading, listed):
     images_at(tmp_path, "Train/0/a.png", "Train/1/b.png", "Test/c.png", "Test/d.png", "Meta/0.png")
     tables = {
         "Train": "0,Train/0/a.png\n1,Train/1/b.png",
         "Test": "1,Test/c.png\n0,Test/d.png",
         "Meta": "0,Meta/0.png",
     }
-    for name, rows in tables.items():
-        (tmp_path / f"{name}.csv").write_text(f"{heading},Path\n{rows}")
+    for name in listed.split():
+        (tmp_path / f"{name}.csv").write_text(f"{heading},Path\n{tables[name]}")
     with pytest.warns(NextlookWarning, match="Meta"):
         found = {split: [each.label for each in some] for split, some in read_data(tmp_path).items()}
     assert found == {"train": ["0", "1"], "test": ["1", "0"]}
@@ -293,11 +294,23 @@ def test_a_table_for_each_split_counts_beside_class_folders(tmp_path, heading):
 
 @pytest.mark.parametrize(
     ("table", "own", "other"),
-    [("train", "train", "test"), ("trainLabels", "train_images", "test_images"), ("bees", "bees", "new")],
+    [
+        ("train", "train", "test"),
+        ("trainLabels", "train_images", "test_images"),
+        ("bees", "bees", "new"),
+        ("train", "images/train", "images/test"),
+    ],
 )
 def test_a_table_is_about_the_folder_that_it_is_named_for(tmp_path, table, own, other):
-    images_at(tmp_path, f"{own}/001.png", f"{own}/002.png", *(f"{other}/{at}.png" for at in (1, 2, 3)))
+    images_at(tmp_path, f"{own}/001.png", f"{own}/002.png", *(f"{other}/{at}.png" for at in range(1, 9)))
     (tmp_path / f"{table}.csv").write_text("id,label\n1,bee\n2,fly\n3,fly")
     for data in (tmp_path, tmp_path / f"{table}.csv"):
         (examples,) = read_data(data, report=lambda *_: None).values()
         assert [each.source for each in examples] == [tmp_path / own / f"00{at}.png" for at in (1, 2)]
+
+
+def test_splits_do_not_become_classes_beside_a_folder_of_tables(tmp_path):
+    images_at(tmp_path, "train/1.png", "test/1.png")
+    (tmp_path / "annotations").mkdir()
+    with pytest.raises(UsageError, match=r"The splits in .* have no labels"):
+        read_data(tmp_path)

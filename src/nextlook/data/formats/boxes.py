@@ -16,7 +16,7 @@ from nextlook.data.formats.annotations.geojson import GEOJSON, QUPATH
 from nextlook.data.formats.annotations.masks import MASKS
 from nextlook.data.formats.annotations.matching import Fit, Matcher
 from nextlook.data.formats.annotations.naming import name_as_classes, name_freely
-from nextlook.data.formats.annotations.placing import Placed, placed
+from nextlook.data.formats.annotations.placing import Placed, leave_out_empty, placed
 from nextlook.data.formats.annotations.reading import Reading
 from nextlook.data.formats.finder import Finder
 from nextlook.data.formats.folders import is_no_class
@@ -70,6 +70,9 @@ def with_boxes(
     found, side = placed(drawings, by_file, reading, labelling.point_size)
     merged = _merged(drawings, found)
     if all(each.is_ignored for drawing in drawings for each in drawing.outlines):
+        for drawing in drawings:
+            for each in drawing.outlines:
+                reading.leave_out("region(s) to ignore, such as crowds", drawing.where(each))
         raise _no_boxes(reading)
 
     def boxed(example: Example) -> Example:
@@ -122,6 +125,7 @@ def _with_their_images(drawings: list[Drawing], reading: Reading) -> list[Drawin
     names = sorted(Path(each.image).name if each.image else each.source.stem for each in others)
     if names and not kept:
         raise UsageError(f"{path} is of other images than the data's: {listed(names, 3)}. Check --boxes.")
+    leave_out_empty([*kept], reading)
     if not any(each.outlines for each in kept):
         raise _no_boxes(reading)
     for each in others:

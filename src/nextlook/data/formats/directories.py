@@ -10,6 +10,7 @@ from nextlook.data.formats import tables
 from nextlook.data.formats.annotations.table import is_table_of_boxes
 from nextlook.data.formats.folders import (
     has_class_folders,
+    is_exported_folder,
     is_no_class,
     read_classes,
     split_folders,
@@ -27,9 +28,10 @@ def read_directory(root: Path, report: Report, labelling: Labelling) -> Splits:
     if labelling.boxes is None:
         return _labelled(root, report, labelling)
     names = [folder.name for folder in subfolders(root) if any(image_files(folder))]
-    names = [name for name in names if not name.startswith(("SegmentationClass", "SegmentationObject"))]
+    is_camvid = any(f"{name}annot" in names for name in names)
+    names = [name for name in names if not is_exported_folder(name)]
     is_plain = len(names) == 1 and (is_no_class(names[0]) or split_name(names[0]))
-    if not (is_plain or (root / "obj.data").is_file()) or _tables_in(root, labelling):
+    if not (is_plain or is_camvid or (root / "obj.data").is_file()) or _tables_in(root, labelling):
         with suppress(UnlabelledError):
             return _labelled(root, report, labelling)
     return _unlabelled(root, report, Path(labelling.boxes))
@@ -51,6 +53,9 @@ def _labelled(root: Path, report: Report, labelling: Labelling) -> Splits:
     named, paths = split_folders(root), _tables_in(root, labelling)
     # A table for a flat val/ leaves the class folders of train/ to speak for themselves.
     listed_splits = {split_among(words_of(path.stem)) for path in paths}
+    aside = [path for path in paths if (folder := path.with_suffix("")).is_dir() and folder not in named]
+    if any(listed_splits) and all(path in aside or split_among(words_of(path.stem)) for path in paths):
+        listed_splits.discard(None)  # Meta.csv is about Meta/
     by_folders = {
         folder: name
         for folder, name in named.items()
@@ -61,7 +66,9 @@ def _labelled(root: Path, report: Report, labelling: Labelling) -> Splits:
         return _with_folders(splits, by_folders, report, replace(labelling, columns={}))
     # A class may be called "train" too, but a split holds folders or a table.
     if not any(subfolders(folder) or _tables_in(folder, labelling) for folder in named):
-        if len(named) == len(subfolders(root)) > 1:
+        if len(named) > 1 and not any(
+            any(image_files(each)) for each in subfolders(root) if each not in named
+        ):
             raise UnlabelledError(
                 f"The splits in {root} have no labels. "
                 "Give each a folder for each class, list the images in a labels.csv, or give --boxes."
@@ -100,5 +107,5 @@ def _is_of_boxes(file: Path, boxes: Path) -> bool:
     if file.resolve() == boxes:
         return True
     if file.suffix.lower() == ".txt":
-        return any(file.with_name(mark).is_file() for mark in ("obj.data", "data.yaml"))
+        return any(file.with_name(mark).is_file() for mark in ("obj.data", "data.yaml", "label_colors.txt"))
     return file.resolve().is_relative_to(boxes) and (file.name == "_classes.csv" or is_table_of_boxes(file))

@@ -9,8 +9,11 @@ from nextlook.data.listing import image_files, is_image_file, visible_entries
 from nextlook.data.problems import DOUBTFUL, Problem, Report, UnlabelledError
 from nextlook.errors import listed, warn
 
-_DERIVED = r"masks?|labels?|annotations?|gt|ground.?truths?|seg(mentations?)?|thumb(nail)?s?|previews?"
-_DERIVED_FOLDER = re.compile(rf"(.*[\W_])?({_DERIVED})|Segmentation(Class|Object)\w*", re.IGNORECASE)
+_MASKS = r"masks?|labels?|annotations?|gt|ground.?truths?|seg(mentations?)?"
+_DERIVED = rf"{_MASKS}|thumb(nail)?s?|previews?"
+_EXPORTED = r"Segmentation(Class|Object)\w*|\w*Visualization|.{3,}annot"  # VOC's, labelme's and CamVid's
+_MASK_FOLDER = re.compile(rf"(.*[\W_])?({_MASKS})|Segmentation(Class|Object)(PNG)?", re.IGNORECASE)
+_DERIVED_FOLDER = re.compile(rf"(.*[\W_])?({_DERIVED})|(?-i:{_EXPORTED})", re.IGNORECASE)
 _DERIVED_ENDING = re.compile(rf"[\W_]({_DERIVED})([\W_]\d+)?$", re.IGNORECASE)
 _PLAIN_FOLDER = re.compile(r"(.*[\W_])?(images?|imgs?|photos?|pictures?|frames|jpegimages)", re.IGNORECASE)
 
@@ -105,8 +108,13 @@ def is_no_class(name: str) -> bool:
     return bool(_PLAIN_FOLDER.fullmatch(name) or _DERIVED_FOLDER.fullmatch(name))
 
 
-def is_derived_folder(name: str) -> bool:
-    return bool(_DERIVED_FOLDER.fullmatch(name))
+def is_mask_folder(name: str) -> bool:
+    return bool(_MASK_FOLDER.fullmatch(name))
+
+
+def is_exported_folder(name: str) -> bool:
+    """Whether a labelling tool puts its masks or previews there."""
+    return bool(re.fullmatch(_EXPORTED, name))
 
 
 def _kind(name: str) -> str:

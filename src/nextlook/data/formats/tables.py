@@ -18,7 +18,7 @@ from nextlook.data.dataset import (
     words_of,
 )
 from nextlook.data.formats.finder import Finder
-from nextlook.data.formats.folders import are_numbered_parts, has_class_folders, split_folders, subfolders
+from nextlook.data.formats.folders import are_numbered_parts, has_class_folders, split_folders
 from nextlook.data.formats.sheets import NoLabelsError, SeveralLabelsError, Sheet, read_sheet
 from nextlook.data.listing import image_files
 from nextlook.data.problems import DOUBTFUL, Problem, Report
@@ -97,6 +97,12 @@ def _outweigh_folders(sheets: list[Sheet], finder: Finder) -> bool:
     """A table of credits, or of a few predictions, does not. That of a split without class folders does."""
     rows = sum(len(sheet.rows) for sheet in sheets if sheet.has_label_heading)
     flat = {name for folder, name in split_folders(finder.root).items() if not has_class_folders(folder)}
+    if not split_folders(finder.root) and any(
+        each.path.with_suffix("").is_dir() and len({each.cell(row, "label") for _, row in each.rows}) > 1
+        for each in sheets
+        if each.has_label_heading
+    ):
+        return True  # bees.csv has the classes inside bees/
     return 2 * rows > len(finder.files) or any(
         each.path.stem.lower() == "labels" or split_among(words_of(each.path.stem)) in flat for each in sheets
     )
@@ -170,13 +176,15 @@ def _read(
 def _finder_for(sheet: Sheet, finder: Finder) -> Finder:
     """Where folders repeat each other's names, as numbered images do, train.csv is about train/."""
     split = split_among(words_of(sheet.path.stem))
-    named = {folder for folder, name in split_folders(finder.root).items() if name == split}
-    homes = named | {
-        each for each in subfolders(finder.root) if each.name.casefold() == sheet.path.stem.casefold()
-    }
-    if not homes or "split" in sheet.columns:
+    homes = {folder.name.casefold() for folder, name in split_folders(finder.root).items() if name == split}
+    homes.add(sheet.path.stem.casefold())
+    inside = [
+        file
+        for file in finder.files
+        if any(each in homes or (split and split_name(each) == split) for each in finder.folders(file))
+    ]
+    if not inside or "split" in sheet.columns:
         return finder
-    inside = [file for file in finder.files if any(map(file.is_relative_to, homes))]
     own, other = Finder(finder.root, inside), Finder(finder.root, sorted({*finder.files} - {*inside}))
     names = [name for _, cells in sheet.rows if not re.search(r"[/\\]", name := sheet.cell(cells, "file"))]
     return own if any(own.find(name) and other.find(name) for name in names) else finder

@@ -55,15 +55,15 @@ def coco(*shapes, file="a.png", size=(40, 80)):
     }
 
 
-def voc(*more):
-    box = "<bndbox><xmin>21</xmin><ymin>11</ymin><xmax>60</xmax><ymax>30</ymax></bndbox>"
+def voc(*more, head="", corners=(21, 11, 60, 30)):
+    box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>".format(*corners)
     return "<annotation>{}</annotation>".format(
-        "".join(f"<object><name>crack</name>{box}{each}</object>" for each in more)
+        head + "".join(f"<object><name>crack</name>{box}{each}</object>" for each in more)
     )
 
 
-def layer(*properties, ring=((20, 10), (60, 10), (60, 30), (20, 30), (20, 10)), crs=None):
-    shape = {"type": "Polygon", "coordinates": [np.array(ring).tolist()]}
+def layer(*properties, ring=((20, 10), (60, 10), (60, 30), (20, 30), (20, 10)), crs=None, **more):
+    shape = {"type": "Polygon", "coordinates": [np.array(ring).tolist()], **more}
     features = [{"type": "Feature", "geometry": shape, "properties": each} for each in properties]
     return {"type": "FeatureCollection", "features": features, "crs": crs and {"properties": {"name": crs}}}
 
@@ -94,13 +94,14 @@ def compressed(pixels):
 RECTANGLE = {"x": 25, "y": 25, "width": 50, "height": 50}
 NOISE = np.random.default_rng(0).integers(0, 4, BLANK.shape, np.uint8)
 ELLIPSE = {"x": 50, "y": 50, "radiusX": 12.5, "radiusY": 50, "rotation": 90, "ellipselabels": ["crack"]}
+BONES = [20, 10, 2, 0, 0, 0, 60, 30, 1]
 PARTS = [
     {"label": "crack", "group_id": 1, "points": points, "shape_type": "polygon" if points[1:] else "point"}
     for points in ([[20, 10], [30, 10], [30, 20]], [[50, 20], [60, 30], [50, 30]], [[25, 15]])
 ]
 HOLED = "".join(
     f'<Annotation PartOfGroup="{group}"><Coordinates><Coordinate X="{20 + inset}" Y="{10 + inset}"/>'
-    f'<Coordinate X="60" Y="30"/></Coordinates></Annotation>'
+    f'<Coordinate X="{60 + inset}" Y="30"/></Coordinates></Annotation>'
     for group, inset in (("_0", 0), ("_2", 5))
 )
 ONE_CRACK = {
@@ -110,6 +111,7 @@ ONE_CRACK = {
     "the same in two formats": {"a.txt": f"0 {ROW}", "a.xml": voc("")},
     "an empty object": {"all.json": coco({}, {"bbox": [0, 0, 0, 0]}, {"bbox": [5, 5, 0, 0]}, {"bbox": None})},
     "COCO's other files": {"instances_val.json": coco({}), "person_keypoints_val.json": coco({}, {})},
+    "COCO's list of images": {"instances_val.json": coco({}), "image_info_val.json": coco()},
     "a smaller copy": {"all.json": coco({"bbox": [10, 5, 20, 10]}, size=(20, 40))},
     "a cloud's prefix": {"3fa94c10__a.txt": f"0 {ROW}"},
     "a class that only the legend has": {"a.txt": f"0 {ROW}", "c.txt": f"1 {ROW}", "classes.txt": "Crack\nx"},
@@ -117,6 +119,46 @@ ONE_CRACK = {
         "b.csv": "file,x1,y1,x2,y2\na,20,10,60,30\nb,0,0,0,0\nc,,,,\nc,-1,-1,-1,-1\nc,nan,NA,,"
     },
     "a region of interest": {"a.geojson": layer({"objectType": "annotation"}, {"classification": "crack"})},
+    "cells in a region of interest": {
+        "a.geojson": layer({"objectType": "annotation"}, {"objectType": "cell"}),
+        "c.geojson": layer({"objectType": "annotation"}),
+    },
+    "QuPath's hierarchy": {
+        "a.json": layer({"objectType": "annotation", "childObjects": layer({"class": "crack"})["features"]})
+    },
+    "QuPath's derived class": {
+        "a.json": layer({"objectType": "cell", "classification": {"names": ["Crack", "deep"]}}),
+        "c.json": layer({"objectType": "cell", "classification": {"name": "sticker"}}),
+    },
+    "another plane of a stack": {
+        "a.json": layer({"objectType": "annotation"}),
+        "b.json": layer({"objectType": "annotation"}, plane={"c": -1, "z": 2, "t": 0}),
+    },
+    "Roboflow's VOC": {
+        "a.xml": voc("", head="<source><database>roboflow.ai</database></source>", corners=(21, 11, 61, 31))
+    },
+    "labelme's VOC": {"a.xml": voc("", head="<database/>", corners=(20, 10, 60, 30))},
+    "Roboflow's masks": {
+        **{"a_png.rf.3fa9.jpg": NOISE * 60, "a_png.rf.3fa9_mask.png": mask(1)},
+        "_classes.csv": "Pixel Value, Class\n0, background\n1, crack",
+    },
+    "Roboflow's dashes": {"a-_png.rf.3fa9.txt": f"0 {ROW}"},
+    "Label Studio's first prefix": {f"{'3fa9' * 8}-a.txt": f"0 {ROW}"},
+    "CamVid": {
+        **{"default/c.png": mask(9), "defaultannot/a.png": mask(9)},
+        "label_colors.txt": "0 0 0 Void\n9 9 9 crack",
+    },
+    "Datumaro's skeleton": {
+        "default.json": {
+            "categories": {"label": {"labels": [{"name": "crack"}]}},
+            "items": [{"id": "a", "annotations": [{"type": "skeleton", "label_id": 0, "points": BONES}]}],
+        }
+    },
+    "YOLO's row of zeros": {"a.txt": f"0 {ROW}", "b.txt": "1 0 0 0 0", "c.txt": "0 0 0 0 0"},
+    "a corner and two sides": {
+        "b.csv": "image_name,bbox_x,bbox_y,bbox_width,bbox_height\na,20,10,40,20\nc,#N/A,#N/A,#N/A,#N/A"
+    },
+    "specks of one value beside noisy masks": {"a.png": mask(250) + NOISE, "c.png": NOISE // 3},
     "QuPath's own classes": {
         "a.json": layer({"isLocked": True}),
         "b.json": layer({"isLocked": 0, "class": "Region*"}),
@@ -132,6 +174,7 @@ ONE_CRACK = {
     "a shape and its label apart": {
         "all.json": [task({"result": [RECTANGLE, RECTANGLE | {"labels": ["crack"]}]})]
     },
+    "an empty label": {"all.json": [task({"result": [RECTANGLE | {"labels": [[]]}]})]},
     "two annotators": {
         "all.json": [task({"result": [RECTANGLE], "updated_at": "2"}, {"result": [], "updated_at": "1"})]
     },
@@ -148,6 +191,12 @@ ONE_CRACK = {
 @pytest.mark.parametrize("kind", ONE_CRACK)
 def test_only_the_object_becomes_a_box(read, kind):
     assert read(ONE_CRACK[kind]) == {"a": [(BOX, "crack")]}
+
+
+def test_cvats_voc_has_its_brushes_only_in_its_masks(read):
+    files = {"Annotations/a.xml": voc(""), "Annotations/b.xml": voc(), "SegmentationClass/b.png": mask(1)}
+    found = read(files | {"labelmap.txt": "background:0,0,0::\ndent:128,0,0::"})
+    assert found == {"a": [(BOX, "crack")], "b": [(BOX, "dent")]}
 
 
 def test_a_circle_is_cut_at_the_edge_and_a_line_may_be_thin(read):
@@ -178,6 +227,7 @@ def test_a_crowd_or_a_difficult_object_is_a_region_to_ignore(read, files):
     ("files", "message", "classes"),
     [
         ({"a.png": mask(2, 1), "c.png": BLANK + 1}, "the values 1, 2,", "2"),
+        ({"a.png": mask(255) + np.pad(BLANK[:5] + 254, [(0, 35), (0, 0)])}, "0, 254, 255,", "255"),
         ({"a.png": mask(2) + np.eye(40, 80, 70, np.uint8)}, "the values 0, 1, 2,", {2: "Crack"}),
         (
             {"a.png": mask(200) + NOISE + np.pad(BLANK[:5] + 100, [(0, 35), (0, 0)])},
@@ -242,6 +292,7 @@ POSE = "0 0.5 0.5 0.2 0.2 0.45 0.5 0.55 0.5"
             {"a.txt": f"1 {ROW}", "classes.txt": "crack\nsticker"},
             r"only 1 shape.* not among the classes \(sticker",
         ),
+        ({"all.json": coco({"iscrowd": 1})}, r"only 1 region\(s\) to ignore"),
         ({"all.xml": "<annotations><track/></annotations>"}, "CVAT for video"),
         ({"a.json": {"objects": []}}, "no known format"),
         ({"a.geojson": layer({}, crs="OGC:CRS84")}, "longitude and latitude.* no place on a map"),
@@ -311,6 +362,14 @@ WHOLE_EXPORTS = {
             "train/_annotations.csv": "filename,class,x1,y1,x2,y2\na.png,crack,20,10,60,30",
         },
         **{"valid/b.png": BLANK, "valid/_annotations.csv": "filename,class,x1,y1,x2,y2\nb.png,,,,,"},
+    },
+    "labelme's previews": {
+        **{"JPEGImages/a.png": BLANK, "JPEGImages/b.png": BLANK, "AnnotationsVisualization/a.png": BLANK},
+        **{"Annotations/a.xml": voc(""), "ImageSets/Main/train.txt": "a", "ImageSets/Main/val.txt": "b"},
+    },
+    "CamVid": {
+        **{"train/a.png": BLANK, "trainannot/a.png": mask(9), "val/b.png": BLANK, "valannot/b.png": BLANK},
+        **{"label_colors.txt": "0 0 0 Void\n9 9 9 crack", "train.txt": "train/a.png trainannot/a.png"},
     },
     "VOC": {
         **{"JPEGImages/a.png": BLANK, "JPEGImages/b.png": BLANK, "SegmentationClass/a.png": mask()},

@@ -9,6 +9,7 @@ from nextlook.data.formats.annotations.drawings import (
     Corners,
     Drawing,
     Kind,
+    Name,
     Outline,
     around,
     around_runs,
@@ -33,7 +34,7 @@ def is_datumaro(content: Any) -> bool:
 
 def read_coco(content: Any, path: Path, reading: Reading) -> Iterator[Drawing]:
     kind, _, part = path.name.rpartition("_")
-    repeats = kind in ("person_keypoints", "captions", "labels", "stuff", "panoptic")
+    repeats = kind in ("person_keypoints", "captions", "labels", "stuff", "panoptic", "image_info")
     if repeats and path != reading.path and path.with_name(f"instances_{part}").is_file():
         reading.leave_out(OTHER_FILES, path)
         return
@@ -57,13 +58,17 @@ def read_coco(content: Any, path: Path, reading: Reading) -> Iterator[Drawing]:
         if (drawing := drawings.get(str(entry["image_id"]))) is None:
             raise ValueError(f"annotation {number} is of image {entry['image_id']}, which it does not list")
         for each in entry.get("segments_info", (entry,)):
-            category = each.get("category_id")
-            name = names.get(str(category), category if isinstance(category, int | None) else str(category))
-            drawing.outlines.append(_outline(each, number, name))
+            drawing.outlines.append(_outline(each, number, _name(each.get("category_id"), names)))
     yield from drawings.values()
 
 
-def _outline(entry: dict[str, Any], number: int, name: str | int | None) -> Outline:
+def _name(category: Any, names: dict[str, str]) -> Name:
+    """One that is not listed stays a number."""
+    name = names.get(str(category), category)
+    return name if isinstance(name, int | None) else str(name) or None
+
+
+def _outline(entry: dict[str, Any], number: int, name: Name) -> Outline:
     attributes, shape = entry.get("attributes"), entry.get("segmentation")
     attributes = attributes if isinstance(attributes, dict) else {}
     # CVAT sets `iscrowd` on whatever it writes as a mask.
@@ -117,13 +122,14 @@ def _unpacked(text: str) -> list[int]:
 
 
 def read_datumaro(content: Any, path: Path, reading: Reading) -> Iterator[Drawing]:
-    names = [str(each["name"]) for each in content["categories"].get("label", {}).get("labels", ())]
-    reading.declared.update(names)
+    labels = content["categories"].get("label", {}).get("labels", ())
+    names = {str(at): str(each["name"]) for at, each in enumerate(labels)}
+    reading.declared.update(names.values())
     for item in content["items"]:
         size = size_of(*(item.get("image") or {}).get("size") or (0, 0))
         drawing = Drawing(DATUMARO, path, str(item["id"]), size=size, split=split_among(words_of(path.stem)))
         for number, each in enumerate(item.get("annotations", ()), start=1):
-            name = None if each.get("label_id") is None else names[each["label_id"]]
+            name = _name(each.get("label_id"), names)
             points, attributes = each.get("points") or [], each.get("attributes") or {}
             if each["type"] == "points":
                 ignored = marks_ignored(attributes)
@@ -131,8 +137,9 @@ def read_datumaro(content: Any, path: Path, reading: Reading) -> Iterator[Drawin
                     Outline(number, name, around([x], [y]), "point", ignored)
                     for x, y in zip(points[::2], points[1::2], strict=True)
                 ]
-            elif each["type"] in ("bbox", "polygon", "polyline", "mask"):
-                shape = {"bbox": each.get("bbox"), "segmentation": each.get("rle") or points}
+            elif each["type"] in ("bbox", "polygon", "polyline", "mask", "skeleton"):
+                key = "keypoints" if each["type"] == "skeleton" else "segmentation"
+                shape = {"bbox": each.get("bbox"), key: each.get("rle") or points}
                 drawing.outlines.append(_outline({**shape, "attributes": attributes}, number, name))
             else:
                 reason = EMPTY if each["type"] in ("label", "caption") else NO_OBJECTS

@@ -1,5 +1,6 @@
 """Recognise an export by its own marks, and read all of it."""
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,11 @@ from nextlook.data.formats import tables
 from nextlook.data.formats.annotations import coco, geojson, label_studio, labelme, xml_formats, yolo
 from nextlook.data.formats.annotations.documents import faults_named, json_of, text_of, xml_of
 from nextlook.data.formats.annotations.drawings import Drawing
-from nextlook.data.formats.annotations.masks import read_masks
+from nextlook.data.formats.annotations.masks import LABEL_MAPS, read_masks
 from nextlook.data.formats.annotations.matching import without_ending
 from nextlook.data.formats.annotations.reading import OTHER_FILES, Reading
 from nextlook.data.formats.annotations.table import FORM, is_table_of_boxes, read_table
-from nextlook.data.formats.folders import is_derived_folder, is_no_class
+from nextlook.data.formats.folders import is_mask_folder, is_no_class
 from nextlook.data.listing import is_image_file, visible_entries
 from nextlook.errors import UsageError, listed
 
@@ -37,7 +38,8 @@ _IN_XML: tuple[Format, ...] = (
     (xml_formats.ASAP, xml_formats.is_asap, xml_formats.read_asap),
 )
 _DOCUMENTS = {".json": (json_of, _IN_JSON), ".geojson": (json_of, _IN_JSON), ".xml": (xml_of, _IN_XML)}
-_LEGENDS = (*yolo.CLASS_LISTS, "notes.json", "labelmap.txt", "label_colors.txt")
+_LEGENDS = (*yolo.CLASS_LISTS, "notes.json", *LABEL_MAPS)
+_CLASS_MASKS = re.compile(r"SegmentationClass(PNG)?|.{3,}annot")
 
 
 def drawings_in(reading: Reading) -> list[Drawing]:
@@ -46,8 +48,8 @@ def drawings_in(reading: Reading) -> list[Drawing]:
     if suffix in (".zip", ".gz", ".tar", ".tgz") and path.is_file():
         raise UsageError(f"{path} is an archive. Unpack it, and give its folder as --boxes.")
     if is_image_file(path):
-        return [*read_masks([path], reading)]
-    is_folder = path.is_dir() or suffix in (*yolo.YAML, ".data")
+        return read_masks([path], reading)
+    is_folder = path.is_dir() or suffix in (*yolo.YAML, ".data") or path.name in _LEGENDS
     if not (is_folder or suffix in _DOCUMENTS or (suffix == ".txt" and yolo.is_yolo(text_of(path)))):
         return [*read_table(path, reading)]
     root = path if path.is_dir() else path.parent
@@ -65,10 +67,14 @@ def drawings_in(reading: Reading) -> list[Drawing]:
             unknown.append(file)
             reading.leave_out(OTHER_FILES, file)
     drawings += yolo.read_yolo(texts, reading) if texts else []
-    if not any(each.outlines for each in drawings) and (
-        masks := _masks_among(pictures, root, bool(drawings))
-    ):
-        drawings = [*read_masks(masks, reading)]
+    geojson.leave_out_containers(drawings, reading)
+    if any(each.outlines for each in drawings):  # CVAT's VOC has boxes in its XML, and brushes in its masks
+        boxless = {
+            each.source.stem for each in drawings if each.format == xml_formats.VOC and not each.outlines
+        }
+        drawings += read_masks([each for each in _by_class(pictures, root) if each.stem in boxless], reading)
+    elif masks := _by_class(pictures, root) or _masks_among(pictures, root, bool(drawings)):
+        drawings = read_masks(masks, reading)
     if unknown and not drawings:
         raise UsageError(f"{listed(unknown, 2)}: that is no known format of boxes. Give {FORMS}.")
     return drawings
@@ -110,22 +116,28 @@ def _if_yolo(file: Path, reading: Reading) -> dict[Path, str]:
     return {}
 
 
+def _by_class(pictures: list[Path], root: Path) -> list[Path]:
+    """The masks of VOC's layout, or of CamVid's."""
+    return [each for each in pictures if any(map(_CLASS_MASKS.fullmatch, (root.name, *_folders(each, root))))]
+
+
+def _folders(file: Path, root: Path) -> tuple[str, ...]:
+    return file.relative_to(root).parts[:-1]
+
+
 def _masks_among(pictures: list[Path], root: Path, must_say_so: bool) -> list[Path]:
     """If some are named as masks are, the rest are copies of the images."""
-    folders = {each: (root.name, *each.relative_to(root).parts[:-1]) for each in pictures}
-    if by_class := [
-        each for each in pictures if {"SegmentationClass", "SegmentationClassPNG"} & {*folders[each]}
-    ]:
-        return by_class
     marked = [
         each
         for each in pictures
-        if without_ending(each.stem) != each.stem or any(map(is_derived_folder, folders[each][1:]))
+        if without_ending(each.stem) != each.stem or any(map(is_mask_folder, _folders(each, root)))
     ]
     if must_say_so:
         return marked
     stems = {without_ending(each.stem) for each in marked}
     others = [
-        each for each in pictures if each.stem not in stems and not any(map(is_no_class, folders[each][1:]))
+        each
+        for each in pictures
+        if each.stem not in stems and not any(map(is_no_class, _folders(each, root)))
     ]
     return sorted({*marked, *others}) or pictures

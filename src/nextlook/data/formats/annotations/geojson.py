@@ -21,6 +21,9 @@ GEOJSON, QUPATH = "GeoJSON", "QuPath"
 _DEGREES = "OGC:CRS84"
 _TYPES = ("Feature", "FeatureCollection", "GeometryCollection", "Point", "LineString", "Polygon")
 _CLASS_KEYS = ("classification", "label", "class", "class_name", "classname", "category")
+_DETECTIONS = ("detection", "cell", "tile", "PathDetectionObject", "PathCellObject", "PathTileObject")
+_ANNOTATIONS = ("annotation", "tmaCore", "tma_core", "PathAnnotationObject", "TMACoreObject")
+_OTHER_PLANES = "shape(s) on another plane of a stack than the first"
 _PIECES = 16  # of a shape's longer side, since a straight edge bends in another projection
 
 Shapes = NDArray[np.object_]  # of shapely's polygons, lines and points
@@ -134,13 +137,33 @@ def read_geojson(content: Any, path: Path, reading: Reading) -> Iterator[Drawing
         name = None if name is None else str(name).removesuffix(".0" * isinstance(name, float))
         kind: Kind = "point" if shape.geom_type == "Point" else "shape"
         outline = Outline(number, name, (0, 0, 0, 0), kind, marks_ignored(properties))
-        if not (layer.is_qupath and name and name.endswith("*")):  # which QuPath itself does not measure
+        if layer.is_qupath and any(map(properties.get("plane", {}).get, "zt")):
+            reading.leave_out(_OTHER_PLANES, drawing.where(outline))
+        elif not (layer.is_qupath and name and name.endswith("*")):  # which QuPath itself does not measure
             drawing.outlines.append(outline)
         elif name == "Ignore*":
             drawing.outlines.append(outline._replace(name=None, is_ignored=True))
         else:
             reading.leave_out(NO_OBJECTS, drawing.where(outline))
     yield drawing
+
+
+def leave_out_containers(drawings: list[Drawing], reading: Reading) -> None:
+    """QuPath detects cells inside an annotation. Without a class, that only says where it searched."""
+    layers = {each: each.layer.properties for each in drawings if each.layer}
+    if not any(_kind(each) in _DETECTIONS for some in layers.values() for each in some):
+        return
+    for drawing, properties in layers.items():
+        outlines, drawing.outlines = drawing.outlines, []
+        for each in outlines:
+            if (
+                each.name is None
+                and not each.is_ignored
+                and _kind(properties[each.number - 1]) in _ANNOTATIONS
+            ):
+                reading.leave_out(NO_OBJECTS, drawing.where(each))
+            else:
+                drawing.outlines.append(each)
 
 
 def _class_keys(layer: Layer, classes: Collection[str]) -> list[str]:
@@ -174,23 +197,25 @@ def _parts(
             yield from _parts(each, properties, crs, depth + 1)
     elif item["type"] == "Feature":
         own = {**(item.get("properties") or {})}
-        if str(item.get("id")).startswith("Path"):  # QuPath's first versions had the kind of object there
+        if item.get("id") in (*_DETECTIONS, *_ANNOTATIONS):  # as QuPath 0.2 has it
             own.setdefault("objectType", item["id"])
-        yield from _parts(item["geometry"] or [], own, crs, depth + 1)
+        if plane := (item["geometry"] or {}).get("plane"):  # QuPath's too, as are the children
+            own["plane"] = plane
+        yield from _parts([item["geometry"] or [], own.pop("childObjects", [])], own, crs, depth + 1)
     else:
         with np.errstate(invalid="ignore"):
             whole = shape(item)
         yield from ((each, properties, crs) for each in getattr(whole, "geoms", [whole]) if not each.is_empty)
 
 
+def _kind(properties: dict[str, Any]) -> Any:
+    return properties.get("objectType") or properties.get("object_type")
+
+
 def _is_qupath(properties: dict[str, Any]) -> bool:
-    kind, named = (
-        properties.get("objectType") or properties.get("object_type"),
-        properties.get("classification"),
-    )
+    named = properties.get("classification")
     return (
-        str(kind) in ("annotation", "detection", "cell", "tile", "tmaCore", "tma_core")
-        or str(kind).endswith("Object")
+        _kind(properties) in (*_DETECTIONS, *_ANNOTATIONS)
         or (isinstance(named, dict) and bool(named.keys() & {"color", "colorRGB"}))
         or "isLocked" in properties
     )

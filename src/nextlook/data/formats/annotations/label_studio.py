@@ -153,7 +153,7 @@ def _draw(drawing: Drawing, regions: list[Region], reading: Reading) -> None:
         if drawing.size == FRACTIONS and (region.get("rotation") or "rle" in region):
             raise KeyError("original_width")
         drawing.outlines += [
-            Outline(number, name and str(name), corners, "point" if is_point else "shape")
+            Outline(number, str(name) if name else None, corners, "point" if is_point else "shape")
             for corners in _corners(region, height / 100, width / 100)
             for name in names
         ]

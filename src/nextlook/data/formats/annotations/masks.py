@@ -1,7 +1,6 @@
 """Masks: pictures whose connected regions are the objects, with or without a map from values to classes."""
 
 import re
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ MOST_REGIONS = 10_000  # of one mask
 NO_CLASS = "mask value(s) that nothing names"
 
 # CVAT's and Datumaro's, CamVid's two, Roboflow's, and labelme's two.
-_LABEL_MAPS = {
+LABEL_MAPS = {
     "labelmap.txt": r"(?P<name>[^:]+):(?P<colour>[\d, ]*)(:.*)?",
     "label_colors.txt": r"(?P<colour>\d+\s+\d+\s+\d+)\s+(?P<name>.+)",
     "class_dict.csv": r"(?P<name>[^,]+),(?P<colour>\s*\d+,\s*\d+,\s*\d+)",
@@ -56,16 +55,17 @@ def regions_in(mask: NDArray[np.bool_], top: int = 0, left: int = 0) -> list[Cor
     ]
 
 
-def read_masks(paths: list[Path], reading: Reading) -> Iterator[Drawing]:
-    map_in, faint, has_soft = cache(_label_map_in), list[tuple[Path, Codes]](), False
+def read_masks(paths: list[Path], reading: Reading) -> list[Drawing]:
+    map_in, drawings, faint, has_soft = cache(_label_map_in), list[Drawing](), dict[Drawing, Codes](), False
     for path in paths:
-        drawing = Drawing(MASKS, path, item="Region")
+        drawings.append(drawing := Drawing(MASKS, path, item="Region"))
         if path != reading.path and not reading.matcher.names_an_image(path):
-            yield drawing
             continue
         names = next(filter(None, map(map_in, reading.folders_above(path))), None)
         codes = _codes(path, as_colours=max(names or [0]) >= _COLOUR)
         drawing.size, values = codes.shape, _values(codes)
+        if not (names or reading.asked) and _is_faint(codes, values):
+            faint[drawing] = values
         with faults_named(path, "a mask"):
             if names or reading.asked:
                 reading.declared.update((names or {}).values())
@@ -75,19 +75,17 @@ def read_masks(paths: list[Path], reading: Reading) -> Iterator[Drawing]:
                 regions = [(None, each) for each in regions_in(codes != 0)]
             elif (mask := _softly_drawn(codes, values, path)) is not None:
                 regions, has_soft = [(None, each) for each in regions_in(mask)], True
-            elif (
-                len(values) > 1
-                and _brightness(values).max() < _NOISE
-                and _flat(codes)[codes != 0].mean() < 0.25
-            ):
+            elif drawing in faint:
                 regions = []
-                faint.append((path, values))
             else:
                 raise _ambiguous(path, values)
         drawing.outlines = [Outline(number, *each) for number, each in enumerate(regions, start=1)]
-        yield drawing
-    if faint and not has_soft:  # beside noisy masks, those are blank ones
-        raise _ambiguous(*faint[0])
+    for drawing, values in faint.items():
+        if has_soft:  # beside noisy masks, those are blank ones
+            drawing.outlines = []
+        elif not drawing.outlines:
+            raise _ambiguous(drawing.source, values)
+    return drawings
 
 
 def _ambiguous(path: Path, values: Codes) -> UsageError:
@@ -148,6 +146,11 @@ def _flat(codes: Codes) -> NDArray[np.bool_]:
     return np.logical_and.reduce([codes == each for each in neighbours])
 
 
+def _is_faint(codes: Codes, values: Codes) -> bool:
+    """Whether it holds only dark specks."""
+    return len(values) > 1 and _brightness(values).max() < _NOISE and _flat(codes)[codes != 0].mean() < 0.25
+
+
 def _softly_drawn(codes: Codes, values: Codes, path: Path) -> NDArray[np.bool_] | None:
     """A mask of two levels, if compression or resizing explains the rest: no other value fills an area."""
     from scipy import ndimage
@@ -158,6 +161,8 @@ def _softly_drawn(codes: Codes, values: Codes, path: Path) -> NDArray[np.bool_] 
     if not is_bright or levels.min() > top / 4 or (few and levels[levels > 0].min() < 0.97 * top):
         return None
     is_flat, is_top, is_above = _flat(codes), levels >= 0.75 * top, levels > top / 4
+    if few and len(_values(codes[is_flat & is_top])) > 1:
+        return None
     is_between = (is_above if is_lossy else levels > 0) & ~is_top
     solid = _values(codes[is_top & (is_flat | few)])
     channels = [solid >> shift & 255 for shift in (16, 8, 0)] if values[-1] >= _COLOUR else [solid]
@@ -234,7 +239,7 @@ def _is_lossy(path: Path) -> bool:
 
 
 def _label_map_in(folder: Path) -> LabelMap | None:
-    for file, form in _LABEL_MAPS.items():
+    for file, form in LABEL_MAPS.items():
         if not (path := folder / file).is_file():
             continue
         names: LabelMap = {}

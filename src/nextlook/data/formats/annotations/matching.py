@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -16,8 +16,8 @@ from nextlook.data.listing import SUFFIXES
 from nextlook.errors import UsageError, listed
 
 _ENDING = re.compile(r"[\W_](mask|label|gt|seg(mentation)?|annotations?)s?([\W_]\d+)?$", re.IGNORECASE)
-_UPLOADED = re.compile(r"^[0-9a-f]{8}(-|__)(?=.)")  # Label Studio's prefixes
-_HASHED = re.compile(r"(_[a-z]{3,4})?\.rf\.[0-9a-z]+$")  # Roboflow's ending
+_UPLOADED = re.compile(r"^([0-9a-f]{8}|[0-9a-f]{32})(-|__)(?=.)")  # Label Studio's prefixes
+_HASHED = re.compile(r"(_[a-z]{3,4})?\.rf\.[0-9a-z]+(_mask)?$")  # Roboflow's ending
 
 Fit = tuple[bool, int]  # whether the name is the image's own, and how alike their folders are
 
@@ -37,11 +37,11 @@ class Matcher:
         for each in (name, last, without_ending(last)):
             if found := [file for file in self.finder.find(each) if file in self.files]:
                 return found, True
-        plain = _HASHED.sub("", _plain(last))
+        plain, is_hashed = _HASHED.subn("", _plain(last))
         # A date looks like a prefix too, so only one of the two names may lose any.
         bare = plain, (once := _UPLOADED.sub("", plain)), _UPLOADED.sub("", once)
         found = next(filter(None, map(self._by_plain_name.get, bare)), self._by_upload.get(plain, []))
-        return found, False
+        return found or (self._by_words.get(_dashed(plain), []) if is_hashed else []), False
 
     def names_an_image(self, source: Path) -> bool:
         return bool(self.fits(str(source.with_suffix("")))[0])
@@ -70,17 +70,21 @@ class Matcher:
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[Path]]:
-        found: dict[str, list[Path]] = {}
-        for file in self.finder.files:
-            found.setdefault(_plain(file.name), []).append(file)
-        return found
+        return self._by(str)
 
     @cached_property
     def _by_upload(self) -> dict[str, list[Path]]:
         """For images that came from the tool, with annotations that did not."""
+        return self._by(partial(_UPLOADED.sub, ""))
+
+    @cached_property
+    def _by_words(self) -> dict[str, list[Path]]:
+        return self._by(_dashed)
+
+    def _by(self, key: Callable[[str], str]) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
-        for name, files in self._by_plain_name.items():
-            found.setdefault(_UPLOADED.sub("", name), []).extend(files)
+        for file in self.finder.files:
+            found.setdefault(key(_plain(file.name)), []).append(file)
         return found
 
 
@@ -90,6 +94,11 @@ def _plain(name: str) -> str:
     stem, _, suffix = name.rpartition(".")
     name = (stem if f".{suffix}" in SUFFIXES else name).removesuffix(".ome")
     return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
+
+
+def _dashed(name: str) -> str:
+    """Roboflow turns "a (1).jpg" into a-1-_jpg."""
+    return re.sub(r"[\W_]+", "-", name).strip("-")
 
 
 def _words(folders: Iterable[str]) -> set[str]:

@@ -44,7 +44,10 @@ def name_freely(drawings: list[Drawing], reading: Reading, known: Sequence[str])
 def name_as_classes(drawings: list[Drawing], reading: Reading, own: Mapping[Path | None, list[str]]) -> None:
     """Each image has its `own` classes already."""
     names = _names_in(drawings)
-    meanings: Meanings = {name: _class_of(name, reading.classes) for name in names}
+    # To QuPath, "Tumor: Positive" is a kind of "Tumor".
+    meanings: Meanings = {
+        name: _class_of(name, reading.classes) or _class_of(_base(name), reading.classes) for name in names
+    }
     others = sorted((name for name in names if name is not None and not meanings[name]), key=str)
     if reading.asked:
         for name, asked in _asked(names, reading).items():
@@ -59,7 +62,7 @@ def name_as_classes(drawings: list[Drawing], reading: Reading, own: Mapping[Path
             )
             raise _no_class(where, others[0], reading)
         meanings[None] = ""
-    elif not any(_class_of(name, reading.classes) for name in (*names, *reading.declared)):
+    elif not any([*meanings.values(), *(_class_of(name, reading.classes) for name in reading.declared)]):
         _check_stand_ins(drawings, others, own, reading)
         meanings = dict.fromkeys(names, "") | ({None: None} if others else {})
     for drawing in drawings:
@@ -138,6 +141,10 @@ def _class_of(name: Name, classes: Collection[str]) -> str | None:
         return name
     alike = [each for each in classes if _folded(each) == _folded(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def _base(name: Name) -> Name:
+    return name.partition(": ")[0] if isinstance(name, str) else name
 
 
 def _folded(name: str) -> str:

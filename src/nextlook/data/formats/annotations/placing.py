@@ -22,10 +22,23 @@ HUGE = 4_096  # the side beyond which a scene is not decoded just to learn its s
 _OUTSIDE = "shape(s) that lie outside their scene"
 _OVERHANG = 0.02  # of a side, by which a box may leave the image
 _ROUNDING = 0.011, 1e-6  # pixels, and a share of a side, that a tool's few decimals may have cost
+_LONG_SIDES = {"box": 2, "shape": 1, "point": 0}  # of its two, that must be longer than 0
 _POINT_SIDES = 12, 48  # the least and the most that the spacing of points may suggest
 
 Corners = NDArray[np.float64]  # (outlines, 4): the top, left, bottom and right
 Placed = list[tuple[Box, Outline]]
+
+
+def leave_out_empty(drawings: list[Drawing], reading: Reading) -> None:
+    """An image without objects may have a row of zeros, whose class says nothing."""
+    for drawing in (each for each in drawings if not each.layer):
+        outlines, drawing.outlines = drawing.outlines, []
+        for each in outlines:
+            top, left, bottom, right = each.corners
+            if (top < bottom) + (left < right) < _LONG_SIDES[each.kind]:
+                reading.leave_out(EMPTY, drawing.where(each))
+            else:
+                drawing.outlines.append(each)
 
 
 def placed(
@@ -117,7 +130,7 @@ def _inside(drawing: Drawing, corners: Corners, size: Size, turn: int, reading: 
         corners = np.where(abs(corners - whole) <= _ROUNDING[0] + _ROUNDING[1] * sides, whole, corners)
     kinds, (starts, ends) = np.array([each.kind for each in drawing.outlines]), np.split(corners, 2, axis=1)
     is_flat = ends <= starts
-    is_empty = np.where(kinds == "box", is_flat.any(axis=1), is_flat.all(axis=1) & (kinds == "shape"))
+    is_empty = (~is_flat).sum(axis=1) < [_LONG_SIDES[each.kind] for each in drawing.outlines]  # once rounded
     # A point lies on the far edge if its tool counts from 1.
     is_outside = ((starts - 0.5 * (kinds == "point")[:, None] >= size) | (ends < ~is_flat * 1e-9)).any(axis=1)
     leeway = np.maximum(1, _OVERHANG * sides[:2])

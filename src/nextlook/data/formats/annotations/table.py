@@ -18,7 +18,8 @@ FORM = "file,label,xmin,ymin,xmax,ymax"
 
 _START = {"ymin": ("ymin", "y1", "top"), "xmin": ("xmin", "x1", "left")}
 _CORNERS = _START | {"ymax": ("ymax", "y2", "bottom"), "xmax": ("xmax", "x2", "right")}
-_SIDES = {"ymin": ("top",), "xmin": ("left",), "height": ("height", "h"), "width": ("width", "w")}
+_SIDES = {"ymin": ("ymin", "top", "bboxy"), "xmin": ("xmin", "left", "bboxx")}
+_SIDES |= {"height": ("bboxheight", "height", "h"), "width": ("bboxwidth", "width", "w")}
 _POINT = {"y": ("y", "cy", "centery", "centrey"), "x": ("x", "cx", "centerx", "centrex")}
 _OTHERS: dict[str, str | tuple[str, ...]] = {
     "file": "file",
@@ -26,7 +27,7 @@ _OTHERS: dict[str, str | tuple[str, ...]] = {
     "ignored": ("iscrowd", "difficult", "ignore"),
 }
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*|,\d\d?|,\d{4,})?|\.\d+)(e[+-]?\d\d?)?", re.IGNORECASE)
-_BLANK = ("", "nan", "na", "n/a", "none", "null", "-")
+_BLANK = ("", "nan", "na", "n/a", "#n/a", "<na>", "none", "null", "-")
 
 Header = tuple[list[Row], int, dict[str, int]]  # the rows, the header's place, and each role's column
 
@@ -46,7 +47,7 @@ def read_table(path: Path, reading: Reading) -> Iterator[Drawing]:
     if (found := _header(path, len(files) == 1)) is None:
         raise UsageError(
             f"{path} needs a header with the columns {FORM}, or file,label,x,y for points. "
-            "The label may be left out."
+            "The label may be left out. With a width and a height, call the corner left and top."
         )
     rows, place, columns = found
     header = rows[place][1]
@@ -98,7 +99,7 @@ def _header(path: Path, is_alone: bool) -> Header | None:
             if {"annotation_id", "annotator"} <= {*header}:
                 return rows, place, {}
             others = {role: found[0] for role, names in _OTHERS.items() if (found := headed(header, names))}
-            has_sides = headed(header, ("w", "h", "width", "height"))  # so x and y may be a corner
+            has_sides = headed(header, _SIDES["height"] + _SIDES["width"])  # so x and y may be a corner
             for form in (_CORNERS, _SIDES) if has_sides else (_CORNERS, _POINT):
                 places = {role: found[0] for role, names in form.items() if (found := headed(header, names))}
                 if len(places) == len(form) and (is_alone or "file" in others):

@@ -40,14 +40,11 @@ def is_asap(root: Element) -> bool:
 
 
 def read_voc(root: Element, path: Path, reading: Reading) -> Iterator[Drawing]:
-    """Its pixels count from 1, and a box holds both of its ends. CVAT and Label Studio count from 0."""
     size = size_of(*(root.findtext(f"size/{side}", "").strip() for side in ("height", "width")))
     size = size or size_of(*(root.findtext(f"imagesize/{side}") for side in ("nrows", "ncols")))
     alias = root.findtext("filename", "").strip()
     drawing = Drawing(VOC, path, size=size, item="Object", alias=alias)
-    from_zero = (
-        root.findtext("source/annotation") == "Unknown" or root.findtext("owner/name") == "Label Studio"
-    )
+    start, end = _shifts(root)
     for number, each in enumerate(root.findall("object"), start=1):
         facts = {child.tag: child.text for child in each}
         attributes = {
@@ -57,8 +54,8 @@ def read_voc(root: Element, path: Path, reading: Reading) -> Iterator[Drawing]:
         if (box := each.find("bndbox")) is not None:
             left, top, right, bottom = _texts(box, "xmin", "ymin", "xmax", "ymax")
             corners = around((left, right), (top, bottom))
-            if max(corners) > 0 and not (from_zero or attributes):
-                corners = corners[0] - 1, corners[1] - 1, *corners[2:]
+            if max(corners) > 0 and not attributes:  # which are CVAT's
+                corners = corners[0] - start, corners[1] - start, corners[2] - end, corners[3] - end
             degrees = float(attributes.get("rotation") or 0)
             outline = Outline(number, name, turned(corners, degrees), "shape" if degrees else "box")
         else:
@@ -68,6 +65,18 @@ def read_voc(root: Element, path: Path, reading: Reading) -> Iterator[Drawing]:
         else:
             drawing.outlines.append(outline._replace(is_ignored=is_ignored))
     yield drawing
+
+
+def _shifts(root: Element) -> tuple[int, int]:
+    """By how much a box's starts and its ends exceed its edges. VOC counts pixels from 1, with both ends."""
+    if root.findtext("source/database", "").startswith("roboflow"):
+        return 1, 1
+    from_zero = (
+        root.findtext("source/annotation") == "Unknown"  # CVAT's
+        or root.findtext("owner/name") == "Label Studio"
+        or root.find("database") is not None  # labelme's
+    )
+    return (0, 0) if from_zero else (1, 0)
 
 
 def _other_object(element: Element) -> Corners:
@@ -91,7 +100,7 @@ def read_cvat(root: Element, path: Path, reading: Reading) -> Iterator[Drawing]:
         size, split = size_of(image.get("height"), image.get("width")), split_name(image.get("subset", ""))
         drawing = Drawing(CVAT, path, image.attrib["name"], size=size, split=split)
         for shape in image:
-            number, name = number + 1, shape.get("label")
+            number, name = number + 1, shape.get("label") or None
             is_ignored = marks_ignored(
                 {each.get("name", ""): each.text for each in shape.iterfind("attribute")}
             )
@@ -150,7 +159,8 @@ def read_asap(root: Element, path: Path, reading: Reading) -> Iterator[Drawing]:
 
 
 def _holds(outer: Corners, inner: Corners) -> bool:
-    return outer[0] <= inner[0] and outer[1] <= inner[1] and inner[2] <= outer[2] and inner[3] <= outer[3]
+    """Its centre, since a hand may draw a hole across the edge."""
+    return all(outer[axis] <= (inner[axis] + inner[axis + 2]) / 2 <= outer[axis + 2] for axis in (0, 1))
 
 
 def _texts(element: Element, *tags: str) -> list[float]:
