@@ -28,6 +28,7 @@ Precision = Literal["float32", "bfloat16"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 NO_BACKBONE = "none"
+USUAL_FALSE_ALARMS = 0.05
 METHOD_NAMES = (
     "gain, zoom, expac, expac-pixels, rbm, ram, gram, random, cnn, soft-attention, downscale and scan"
 )
@@ -221,6 +222,15 @@ class Variation(Schema):
     point_size: Annotated[
         PositiveInt | None,
         Flag("The side of the square that a point in --boxes stands for.", "from their spacing", "PIXELS"),
+    ] = None
+    false_alarms: Annotated[
+        float | None,
+        Field(gt=0, lt=1),
+        Flag(
+            "With good scenes alone: the share of them that may be taken for anomalies.",
+            str(USUAL_FALSE_ALARMS),
+            "RATE",
+        ),
     ] = None
 
 

@@ -49,6 +49,7 @@ class Race:
 
     def __init__(self, model: Classifier, options: EpisodeOptions | None = None) -> None:
         runs = model.agent.policy.is_adaptive and model.steps > 1 and not (options and options.travel_cost)
+        runs = runs and not model.config.good_class  # whose threshold is for its own policy
         self._random = Scorer(model.led_by(RandomPolicy(model.space)), options) if runs else None
         self.wanted = runs * (_MOST_RACED_SLOWLY if model.is_slow else _MOST_RACED)
         self._task = model.task

@@ -17,7 +17,16 @@ from nextlook.analysis.estimates import MOST_RANKED, Interval, mean, numbered, s
 from nextlook.analysis.fixed_order import best_fixed_policy
 from nextlook.analysis.scoring import Scorer
 from nextlook.analysis.searches import Search, Searched, findings, worst
-from nextlook.analysis.tallies import Answers, ClassResult, Mistake, Stopped, Subset, has_found, reported
+from nextlook.analysis.tallies import (
+    Answers,
+    ClassResult,
+    Kind,
+    Mistake,
+    Stopped,
+    Subset,
+    has_found,
+    reported,
+)
 from nextlook.core.interfaces import First
 from nextlook.core.options import (
     USUAL_OPTIONS,
@@ -73,6 +82,9 @@ class Evaluation:
     `held` is the share of the images that got no label. They count as wrong at every step, and are not in
     `confusion`. `auc` ranks them with the rest. `metrics` has any figures of the model's task.
 
+    For a model of good scenes, `per_kind` has each other label's recall, and `on_defect` is the share of the
+    scenes with boxes or masks whose most suspicious place lies in a box.
+
     If the model can find objects and the scenes have boxes, `detection` says how well, and `ap50` and
     `centre_ap` are its own. Otherwise the three are `None`. Where the labels say nothing, since all training
     scenes had the same, or the scenes are too large to be given one, only finds are measured. `accuracy` is
@@ -103,6 +115,8 @@ class Evaluation:
     mistakes: list[Mistake] = field(default_factory=list, repr=False)
     held: float = 0.0
     metrics: dict[str, float] = field(default_factory=dict)
+    per_kind: dict[str, Kind] = field(default_factory=dict, repr=False)
+    on_defect: float | None = None
     ap50: float | None = None
     centre_ap: float | None = None
     detection: Detection | None = field(default=None, repr=False)
@@ -268,6 +282,7 @@ class _Row(NamedTuple):
     verdict: tuple[Any, bool, float]
     scores: Any
     found: int  # −1 without boxes
+    on_defect: int  # the same
     area: float
     pixels_read: float
     fetched: tuple[int, int] | None
@@ -289,7 +304,10 @@ def _rows(
     def play(batch: list[Case]) -> list[_Played]:
         whole = scorer.play(batch)
         fetched = [case.scene.fetched for case in batch]
-        stopped = led.play(batch, options) if may_stop or costs_of(options) != Costs() else []
+        if scorer.plays_as_asked:
+            stopped = whole
+        else:
+            stopped = led.play(batch, options) if may_stop or costs_of(options) != Costs() else []
         unstopped = led.play(batch, without_stopping(options)) if replays else []
         runs = whole, stopped, unstopped, race.play([case for case in batch if case.index in raced])
         if ranks.size > 1 or led.is_slow:  # the maps of a large scene are large
@@ -305,6 +323,7 @@ def _rows(
             tallies.verdict(trace),
             task.scores(trace.probabilities[-1]) if len(task.classes) <= MOST_RANKED else (),
             has_found(trace, case.boxes, led.space) if case.boxes else -1,
+            tallies.is_on_defect(trace, case.boxes),
             scorer.count(case.label, trace, not case.forbidden),
             trace.pixels_read[-1],
             fetched,
@@ -323,8 +342,11 @@ def _measured(
     for row in _rows(led, scorer, selection, options, ranks, batch_size):
         rows.append(row)
         show("Scoring", scorer.images / selection.count)
-    places, targets, verdicts, scores, found, areas, read, fetched, stops, endings = zip(*rows, strict=True)
+    places, targets, verdicts, scores, found, hits, areas, read, fetched, stops, endings = zip(
+        *rows, strict=True
+    )
     examples, met = [selection.examples[place] for place in places], np.array(found)
+    is_on = np.array(hits)
     groups = numbered([example.group for example in examples])
 
     def answers(some: Any) -> Answers:
@@ -337,10 +359,12 @@ def _measured(
         **whole.headline(),
         held=share(whole.is_held, groups),
         found=share(met[met >= 0], groups[met >= 0]),
+        on_defect=share(is_on[is_on >= 0], groups[is_on >= 0]),
         area=mean(np.array(areas), groups),
         pixels_read=mean(np.array(read), groups),
     )
-    _warn_if_at_chance(scorer, figures["intervals"].get("auc"))
+    if not led.config.good_class:  # whose threshold is not set for accuracy
+        _warn_if_at_chance(scorer, figures["intervals"].get("auc"))
     tiled = [each for each in fetched if each]
     tiles, stored = np.mean(tiled, axis=0).tolist() if tiled else (None, None)
     result = Evaluation(
@@ -357,7 +381,10 @@ def _measured(
         tiles_fetched=tiles,
         bytes_fetched=stored,
         **whole.of_the_task(),
-        **{name: figures[name] for name in ("held", "found", "auc", "intervals")},
+        **{name: figures[name] for name in ("held", "found", "on_defect", "auc", "intervals")},
+        per_kind=tallies.per_kind(given, [each.label for each in examples], is_on)
+        if led.config.good_class
+        else {},
         per_group=given.by([example.group for example in examples], np.arange(len(examples))),
         per_site=given.by([example.site for example in examples], groups),
         mistakes=[*_mistakes(given, selection, places)],

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib.style
 
+from nextlook.analysis.oddities import oddities_of
 from nextlook.core.interfaces import First
 from nextlook.core.options import USUAL_OPTIONS, EpisodeOptions, takes_options
 from nextlook.core.seeds import given_or_drawn
@@ -65,11 +66,20 @@ def explain(
             traces.append(classifier.look(scene, seed, options, COMPLETIONS))
             trace = as_read(traces[-1])
             picture, patches = picture_of(scene), patches_of(scene, trace, classifier.space)
+            oddities = oddities_of(classifier, scene, traces[-1], options)
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None
         Tally().note(name, classifier.remarks(scene, options), at_once=True)
         explanations.append(
-            Explained(name, trace, picture, classifier.space, classifier.config.preprocessing.white, patches)
+            Explained(
+                name,
+                trace,
+                picture,
+                classifier.space,
+                classifier.config.preprocessing.white,
+                patches,
+                oddities,
+            )
         )
     with matplotlib.style.context("default"):  # a user's own style could hide text, or send names to TeX
         content = _WRITERS[out.suffix.lower()](explanations)

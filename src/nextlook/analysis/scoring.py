@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc
 
-from nextlook.core.options import EpisodeOptions, without_stopping
+from nextlook.core.options import EpisodeOptions, has_stop_rule, without_stopping
 from nextlook.core.space import Space
 from nextlook.core.stopping import budget_of
 from nextlook.core.task import sorted_classes
@@ -38,8 +38,11 @@ class Scorer:
     """Means (steps,) after each glimpse. It ignores calibration and stop rules. A held scene is wrong."""
 
     def __init__(self, classifier: Classifier, options: EpisodeOptions | None = None) -> None:
-        self._classifier = classifier.with_calibration(None)
-        self._options = without_stopping(options or EpisodeOptions())
+        options, fitted = options or EpisodeOptions(), classifier.calibration
+        # A threshold for anomalies changes no belief and stops nothing, so it may stay, with its promise.
+        self.plays_as_asked = bool(fitted and fitted.false_alarms) and not has_stop_rule(options)
+        self._classifier = classifier if self.plays_as_asked else classifier.with_calibration(None)
+        self._options = without_stopping(options)
         self.steps = budget_of(self._options, classifier.steps)
         self._totals = np.zeros((4, self.steps))
         self._by_label: dict[str, Any] = defaultdict(int)  # as in `Totals`

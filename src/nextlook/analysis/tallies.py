@@ -12,7 +12,7 @@ from nextlook.analysis.estimates import Figure, Interval, auc, balanced_share, m
 from nextlook.core.boxes import Box, box_centres, overlap
 from nextlook.core.calibration import Calibration
 from nextlook.core.space import Ints, Space
-from nextlook.core.task import Task
+from nextlook.core.task import Task, sorted_classes
 from nextlook.core.trace import Trace, answer_of, as_read
 from nextlook.portable.promises import has_promises
 
@@ -40,6 +40,17 @@ class Subset:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Kind:
+    """The images of one kind of defect, for a model of good scenes."""
+
+    images: int
+    recall: float  # at the threshold
+    auc: float | None  # against the good images
+    on_defect: float | None  # of those with boxes or masks, the share whose best place lies in a box
+    intervals: dict[str, Interval]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Mistake:
     image: str
     label: str
@@ -57,6 +68,7 @@ class ByGroup:
     loss: float | None
     recall: float | None
     coverage: float | None
+    false_alarms: float | None
     intervals: dict[str, Interval]
 
 
@@ -74,7 +86,9 @@ class Stopped:
     pixels_read: float = 0.0
     unfamiliar: float | None = None
     recall: float | None = None  # of the class that it is promised for
-    false_alarms: float | None = None  # the share of the other classes' images that get that label
+    false_alarms: float | None = (
+        None  # the share of the other classes' images that get that label, or "anomaly"
+    )
     loss: float | None = None  # the accuracy that stopping loses against the full budget
     by_group: ByGroup | None = None  # if the promises count each group once, and the data has groups
     balanced_accuracy: float = 0.0
@@ -151,6 +165,28 @@ class Answers:
         }
 
 
+def per_kind(given: Answers, labels: Sequence[str], is_on: Ints) -> dict[str, Kind]:
+    """From each image's own label, and its `is_on_defect`."""
+    kinds, names, groups = {}, np.array(labels), given.groups
+    for name in sorted_classes(names[given.targets == 1].tolist()):
+        own = names == name
+        beside, boxed = given[own | (given.targets == 0)], own & (is_on >= 0)
+        figures = reported(
+            recall=share(given.names(1)[own], groups[own]),
+            auc=auc(beside.scores, beside.targets, beside.groups, 1),
+            on_defect=share(is_on[boxed], groups[boxed]),
+        )
+        kinds[name] = Kind(images=int(own.sum()), **figures)
+    return kinds
+
+
+def is_on_defect(trace: Trace, truths: Sequence[Box]) -> int:
+    """Whether the peak of the most suspicious place lies in a true box. It is −1 without either."""
+    if trace.suspects is None or not truths:
+        return -1
+    return int(any(overlap(Box(best.y, best.x, 1, 1), box) for best in trace.suspects[:1] for box in truths))
+
+
 def verdict(trace: Trace) -> tuple[NDArray[Any], bool, float]:
     """What `Answers` needs of an episode."""
     return answer_of(trace), trace.held is not None, trace.probability
@@ -183,19 +219,26 @@ def stopped(endings: Sequence[Mapping[str, float]], given: Answers, fitted: Cali
     if fitted and fitted.recall:
         is_own, is_named = given.targets == fitted.recall.label, given.names(fitted.recall.label)
 
+    is_good = given.targets == 0 if fitted and fitted.false_alarms else None
+
     def promised(counted: Callable[[NDArray[Any], Ints], tuple[NDArray[Any], Ints]]) -> dict[str, Any]:
         return {
             "loss": mean_change(*counted(ends["loss"], groups)) if fitted and fitted.max_loss else None,
             "recall": None if is_own is None else share(*counted(is_named[is_own], groups[is_own])),
             "coverage": share(*counted(ends["coverage"], groups)) if has_sets else None,
+            "false_alarms": false_alarms(counted),
         }
+
+    def false_alarms(counted: Callable[[NDArray[Any], Ints], tuple[NDArray[Any], Ints]]) -> Figure | None:
+        if is_good is not None:
+            return share(*counted(given.names(1)[is_good], groups[is_good]))
+        return None if is_own is None else share(*counted(is_named[~is_own], groups[~is_own]))
 
     figures = reported(
         accuracy=share(given.is_right, groups),
         balanced_accuracy=balanced_share(given.is_right, given.targets, groups),
         held=share(given.is_held, groups),
         **promised(lambda values, groups: (values, groups)),
-        false_alarms=None if is_own is None else share(is_named[~is_own], groups[~is_own]),
         unfamiliar=share(ends["unfamiliar"], groups) if fitted and fitted.familiarity else None,
     )
     if fitted and has_promises(fitted) and fitted.per != "scene" and np.bincount(groups).max() > 1:

@@ -200,6 +200,9 @@ def prediction(answer: "Prediction") -> str:
     if answer.held:
         return printable(f"{answer.path}: held, with no label: {answer.held}")
     notes = [f"{answer.label or 'nothing'} ({answer.probability:.1%}) after {answer.steps} glimpse(s)"]
+    if answer.score is not None:
+        spots = listed((f"x {each.x:,}, y {each.y:,}" for each in answer.places), 3)
+        notes = [f"{answer.label} (score {answer.score:+.1f})" + f" at {spots}" * bool(spots)]
     notes += ["named to keep the promised recall, though another class is more probable"] * answer.for_recall
     notes += ["undecided"] * (answer.calibrated and answer.undecided)
     if len(answer.label_set or ()) > len(answer.labels or ()):

@@ -8,7 +8,7 @@ from nextlook.cli.output import per_glimpse, percent, table
 if TYPE_CHECKING:
     from nextlook.analysis.detection import Detection, Figures, Slip
     from nextlook.analysis.evaluation import Evaluation
-    from nextlook.analysis.tallies import Mistake, Stopped, Subset
+    from nextlook.analysis.tallies import Kind, Mistake, Stopped, Subset
     from nextlook.core.calibration import Calibration, Miscounts
 
 _MOST_CLASSES = 20  # a wider matrix fits no terminal
@@ -25,7 +25,10 @@ def evaluation(result: "Evaluation", fitted: "Calibration | None") -> str:
         title += "\nThe first glimpse is learned, which departs from the standard protocol."
     columns = {"Accuracy": result.accuracy, "Balanced": result.balanced_accuracy, "Area seen": result.area}
     steps = per_glimpse(columns | {"Pixels read": result.pixels_read})
-    if result.stopped is None:
+    if result.stopped and fitted and fitted.false_alarms:  # its threshold is only for the last glimpse
+        parts = [title.splitlines()[0], _headline(result, result.stopped), _stopped(result.stopped, fitted)]
+        parts.append(_kinds(result.per_kind))
+    elif result.stopped is None:
         parts = [f"{title}\n{steps}", _headline(result, result), _per_class(result)]
     else:  # all that follows the table is of the answers that `predict` gives
         plain = "The most probable class after each glimpse, without any stop or calibration:"
@@ -59,9 +62,10 @@ def _headline(result: "Evaluation", given: "Evaluation | Stopped") -> str:
         ("Accuracy", _shown(given, "accuracy")),
         ("Balanced accuracy", _shown(given, "balanced_accuracy")),
         ("AUC" + ", after the last glimpse" * (given is not result), _shown(result, "auc", ".3f")),
-        *((name.capitalize(), f"{value:.3g}") for name, value in given.metrics.items()),
+        *((name.replace("_", " ").capitalize(), f"{value:.3g}") for name, value in given.metrics.items()),
         ("Held, and so counted as wrong", _shown(given, "held") if given.held else ""),
         ("Evidence found, where there are boxes", _shown(result, "found")),
+        ("Best place on the defect", _shown(result, "on_defect")),
     ]
     heading = "95% interval, allowing for groups" if result.per_group else "95% interval"
     when = "After the last glimpse" if given is result else "As the model answers"
@@ -83,19 +87,27 @@ def _per_class(result: "Evaluation | Stopped") -> str:
     return f"{figures}\n\n{table(['Taken for', *range(1, len(matrix) + 1)], counts)}"
 
 
+def _kinds(kinds: Mapping[str, "Kind"]) -> str:
+    rows = (
+        [name, each.images, _shown(each, "recall"), _shown(each, "auc", ".3f"), _shown(each, "on_defect")]
+        for name, each in kinds.items()
+    )
+    return table(["Kind of defect", "Images", "Recall", "AUC", "Best place on it"], rows) if kinds else ""
+
+
 def _stopped(result: "Stopped", fitted: "Calibration | None") -> str:
     lines = [
         f"It takes {_shown(result, 'mean_glimpses', '.2f')} glimpses on average, and "
         f"{percent(result.pixels_read)} of the pixels. {result.undecided:.1%} end undecided."
     ]
     lines += _promises(result, fitted) if fitted else []
-    if result.false_alarms is not None:
+    if result.recall is not None and result.false_alarms is not None:
         lines.append(f"False alarms: {_shown(result, 'false_alarms')} of the other classes' images.")
     if result.set_size is not None:
         lines.append(f"A set holds {result.set_size:.2f} labels on average.")
     if result.unfamiliar is not None:
         lines.append(f"Unfamiliar: {_shown(result, 'unfamiliar')}.")
-    elif fitted:
+    elif fitted and not fitted.false_alarms:
         lines.append("An earlier release calibrated this model, so it cannot tell an unfamiliar scene.")
     if result.guaranteed < 1 and fitted:
         lines.append(f"No guarantee holds for {1 - result.guaranteed:.1%} of these episodes.")
@@ -109,12 +121,13 @@ def _promises(result: "Stopped", fitted: "Calibration") -> list[str]:
         ("loss", "Stopping early loses, in accuracy", "at most", fitted.max_loss),
         ("recall", "Recall of the promised class", "at least", fitted.recall and fitted.recall.share),
         ("coverage", "Label sets that hold every true label", "at least", fitted.coverage),
+        ("false_alarms", "False alarms on good scenes", "on average at most", fitted.false_alarms),
     ):
         if promised and (figure := _shown(result, name)):
             if result.by_group:
                 figure = f"{figure} by scene, and {_shown(result.by_group, name)} by group"
             scope = ", by group only" * bool(result.by_group)
-            lines.append(f"{words}: {figure}. Promised: {bound} {100 * promised:g}%{scope}.")
+            lines.append(f"{words}: {figure}. Promised: {bound} {100 * promised:.4g}%{scope}.")
     return lines
 
 

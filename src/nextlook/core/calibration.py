@@ -1,4 +1,4 @@
-"""What `calibrate` fitted. `portable.promises` applies it."""
+"""What `calibrate` fitted, or `train` on good scenes alone. `portable.promises` applies it."""
 
 from collections.abc import Sequence
 from typing import Literal, Self
@@ -70,6 +70,7 @@ class Calibration(Schema):
     coverage: float | None = Field(default=None, gt=0, lt=1)
     set_floor: float | None = Field(default=None, ge=0, le=1)  # the least probability in a label set
     recall: Recall | None = None
+    false_alarms: float | None = Field(default=None, gt=0, lt=1)  # of good scenes, as `train` promised
     familiarity: Familiarity | None = None
     images: tuple[int, int, int]  # that fitted the temperatures, the thresholds and the floor
     # What the promises count once. An earlier release did not say, and took each group, if there were any.

@@ -20,6 +20,7 @@ from nextlook.core.space import Ints, Space
 from nextlook.core.task import Task
 from nextlook.errors import UsageError
 from nextlook.portable.grid import splitmix
+from nextlook.portable.inspecting import Place
 
 Beliefs = NDArray[np.float32]  # (batch, classes), probabilities
 
@@ -131,6 +132,10 @@ class Observer(nn.Module, ABC):
     @abstractmethod
     def log_belief(self, state: Tensor) -> Tensor:
         """Log-probabilities (..., classes)."""
+
+    def _suspects(self, state: Tensor, size: tuple[int, int]) -> list[Place] | None:
+        """From one episode's state, if it looks for anomalies."""
+        return None
 
 
 @dataclass(frozen=True)

@@ -201,6 +201,7 @@ class Loop:
         belief = self._probabilities(log_belief)
         looks = appearance(glimpses.cpu().numpy(), sensor.preprocessing) if self._terms.describes else None
         self._recorder.add_step(running, places, choice, belief, log_belief, looks)
+        self._recorder.add_state(running, self._state)
         self._drop_stopped(belief)
         self._drop_stuck()
 

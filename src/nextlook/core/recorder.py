@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nextlook.core.boxes import Box
 from nextlook.core.calibration import Calibration
-from nextlook.core.interfaces import Agent, Beliefs, Choice, Sensor
+from nextlook.core.interfaces import Agent, Beliefs, Choice, Observer, Sensor
 from nextlook.core.options import EpisodeOptions, costs_of, has_stop_rule
 from nextlook.core.space import Ints
 from nextlook.core.task import Task
@@ -99,6 +99,8 @@ class Recorder:
         self.departures: list[str] = []  # from the episodes of calibration, beyond what the options show
         self.held: str | None = None  # why none of them gets a label, whatever is read
         self.stop_reasons: dict[int, str] = {}
+        self._states: dict[int, Tensor] = {}  # the last of each episode, if the observer has suspects
+        self._has_suspects = type(agent.observer)._suspects is not Observer._suspects
 
     @property
     def steps(self) -> int:
@@ -128,6 +130,10 @@ class Recorder:
         others = (None if each is None else each.cpu().numpy() for each in (choice.scores, imagined))
         self._steps.append(_Step(running, positions, belief, log_belief, appearance, *others))
 
+    def add_state(self, running: Ints, state: Tensor) -> None:
+        if self._has_suspects:
+            self._states.update(zip(running.tolist(), state, strict=True))
+
     def add_pixels(self, running: Ints, glimpses: Tensor) -> None:
         """Where reads differ in shape, those like the first stand for all."""
         if not self._pixels or glimpses.shape[1:] == self._pixels[0].glimpses.shape[1:]:
@@ -148,7 +154,7 @@ class Recorder:
         positions, beliefs = self._table(steps, "positions"), self._table(steps, "belief")
         looks = None if steps[0].appearance is None else self._table(steps, "appearance").cumsum(axis=1)
         scores, completions, log_beliefs = map(self._columns, ("scores", "completions", "log_belief"))
-        step_counts = self._counts(steps)
+        step_counts, suspects = self._counts(steps), self._agent.observer._suspects
         held, unfamiliar = self._held(self.steps), self._unfamiliar(looks)
         by_step = [self._held(count + 1) for count in range(self.steps * self._terms.calibrates)]
 
@@ -179,6 +185,7 @@ class Recorder:
                 undecided=reason == "blocked" or (reason == "budget" and may_stop_early),
                 route=route,
                 without_data=[],
+                suspects=suspects(self._states[episode], size) if self._states else None,
                 failed=[route[at] for at in failed if at < len(route)],
                 reads=sum(costs),
                 appearance=None if looks is None else looks[episode, :taken],

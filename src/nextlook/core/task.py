@@ -118,6 +118,10 @@ class Task(Schema):
         """What a prediction says beside its label, as JSON."""
         return {}
 
+    def score(self, log_belief: NDArray[np.float32]) -> float | None:
+        """From the observer's (outputs,), where one number sums an answer up."""
+        return None
+
     @abstractmethod
     def log_odds(self, log_belief: NDArray[np.float32], answer: Answers) -> NDArray[np.float64]:
         """Those (...) of one answer, from the observer's (..., outputs). Evidence is what raises them."""

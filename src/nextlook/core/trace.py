@@ -14,6 +14,7 @@ from nextlook.core.scene import Georeference
 from nextlook.core.space import Space
 from nextlook.core.task import Answers, Task
 from nextlook.geojson import geojson_of
+from nextlook.portable.inspecting import Place, reported
 
 _LEAST_SUPPORT = math.log(1.5)
 
@@ -67,6 +68,8 @@ class Trace:
         appearance: (steps, counts), the running histograms that `unfamiliar` is judged from, where it is.
         starts_at_random: Whether chance chose the first glimpse.
         without_data: The boxes that mostly held NaN or nodata. None of them is `evidence`.
+        suspects: Of a `zoom` model of good scenes, the oddest places in the patches, from the oddest. Each has
+            a `top`, `left`, `height` and `width`, its peak's `y` and `x`, and a `score`.
         georeference: Where the scene lies on a map, if its file says.
 
     >>> trace = model.look(images[0], seed=0)
@@ -108,6 +111,7 @@ class Trace:
     starts_at_random: bool = field(default=True, repr=False)
     without_data: list[Box] = field(default_factory=list, repr=False)
     georeference: Georeference | None = field(default=None, repr=False)
+    suspects: list[Place] | None = field(default=None, repr=False)
     _task: Task = field(repr=False)
     _score_space: Space = field(repr=False)
     _draw: "Callable[[Trace], bytes] | None" = field(default=None, repr=False)
@@ -126,6 +130,16 @@ class Trace:
     def probability(self) -> float:
         """The probability of `label`. It means nothing if the scene is `held`."""
         return float(self._task.chance(self.probabilities[-1], answer_of(self)))
+
+    @property
+    def score(self) -> float | None:
+        """Of a model of good scenes, how odd the scene is. It is an anomaly above 0. `None` if `held`."""
+        return None if self.held else self._task.score(self.log_beliefs[-1])
+
+    @property
+    def places(self) -> list[Place]:
+        """The `suspects` that make the scene an anomaly."""
+        return [] if (score := self.score) is None else reported(self.suspects or [], score)
 
     @property
     def steps(self) -> int:
@@ -247,6 +261,7 @@ def at_size(trace: Trace, size: tuple[int, int]) -> Trace:
         trace,
         **moved,
         size=size,
+        suspects=trace.suspects and [each.rescaled(trace.size, size) for each in trace.suspects],
         pixels=[min(count, box[2] * box[3]) for count, box in zip(trace.pixels, moved["boxes"], strict=True)],
         score_centres=centres and (centres[0] * down, centres[1] * across),
         travel_cost=trace.travel_cost / across,

@@ -197,10 +197,10 @@ def evenly_spaced(total: int, most: int | None) -> list[int]:
 
 
 def strangers(splits: Splits) -> list[str]:
-    """The splits that share no class with training."""
+    """The splits that share no class with training. Beside one class, they may hold just its anomalies."""
     names = {split: {name for each in some for name in each.names} for split, some in splits.items()}
-    known = names.get("train")
-    return [split for split, own in names.items() if known and own and not own & known]
+    known = names.get("train", set())
+    return [split for split, own in names.items() if len(known) > 1 and own and not own & known]
 
 
 def known_by_index(examples: Iterable[Example]) -> bool:

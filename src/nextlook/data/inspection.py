@@ -139,7 +139,7 @@ def check(
         formats=_tally(f"{image.shape[2]} × {image.type}" for image in images),
         conversions=dict(conversions.counts.most_common()),
         duplicates=[[image.name for image in alike] for alike in duplicates],
-        problems=[*problems, *_few_boxes(images, str(boxes))],
+        problems=[*problems, *(_few_boxes(images, str(boxes)) if boxes else ())],
         plot=str(plot) if plot else None,
         **_of_boxes(images, splits),
     )

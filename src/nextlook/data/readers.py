@@ -17,6 +17,7 @@ from nextlook.data.formats.arrays import from_arrays, read_npz
 from nextlook.data.formats.boxes import check_boxes, with_boxes
 from nextlook.data.formats.cifar import find_cifar, read_cifar
 from nextlook.data.formats.directories import read_directory
+from nextlook.data.formats.good_parts import masks_in
 from nextlook.data.formats.idx import is_idx_images, read_idx
 from nextlook.data.formats.parquet import read_parquet
 from nextlook.data.formats.svhn import read_svhn
@@ -48,6 +49,8 @@ def read_data(
     `usual_columns` are a model's. They count in a table that has them, unless `data` names its own.
     """
     labelling = labelling or Labelling()
+    if labelling.boxes is None and isinstance(data, str | os.PathLike):
+        labelling = replace(labelling, boxes=masks_in(Path(data)))
     check_boxes(labelling.boxes)
     return with_boxes(
         _read(data, report, decoding, usual_columns or {}, labelling), labelling.boxes, labelling

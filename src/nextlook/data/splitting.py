@@ -42,7 +42,7 @@ def set_aside(
     """
     label_of = _labels_by_image(fingerprints, labels)
     order = shuffled(np.array(sorted(label_of)), seed).tolist()
-    bundles = _bundles(fingerprints.tolist(), groups, order) if any(groups) else [[each] for each in order]
+    bundles = bundles_of(fingerprints.tolist(), groups, order) if any(groups) else [[each] for each in order]
     # Where a bundle was in several parts, the one that had the most say in the model wins.
     says, kept, new = (INHERITED, *SPLITS), dict[str, list[int]](), []
     was = {image: rank for rank in reversed(range(len(says))) for image in (known or {}).get(says[rank], ())}
@@ -93,7 +93,7 @@ def folds_of(
 ) -> NDArray[np.int64]:
     """Each image's fold. The classes are spread evenly, and copies and groups stay together."""
     label_of, fold_of = _labels_by_image(fingerprints, labels), dict[int, int]()
-    bundles = _bundles(fingerprints.tolist(), groups, shuffled(np.array(sorted(label_of)), seed).tolist())
+    bundles = bundles_of(fingerprints.tolist(), groups, shuffled(np.array(sorted(label_of)), seed).tolist())
     totals, held = Counter(label_of.values()), [Counter[str]() for _ in range(count)]
     for bundle in sorted(bundles, key=len, reverse=True):
         counts = Counter(map(label_of.__getitem__, bundle))
@@ -144,7 +144,7 @@ def _by_images(
     return parts
 
 
-def _bundles(images: list[int], groups: Sequence[str | None], order: list[int]) -> list[list[int]]:
+def bundles_of(images: list[int], groups: Sequence[str | None], order: list[int]) -> list[list[int]]:
     """The images that must stay together: a group, and any group that shares a copy with it."""
     from scipy.cluster.hierarchy import DisjointSet  # which is slow to import
 

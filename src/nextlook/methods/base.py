@@ -172,7 +172,7 @@ class Method(Agent, ABC):
 
     @abstractmethod
     def stages(self) -> list[Stage]:
-        """In order."""
+        """In order. A method that learns all in its `study` may have none."""
 
     def take_task(self) -> None:
         """Called just after `build`, once `task` is set."""

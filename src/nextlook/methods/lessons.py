@@ -18,14 +18,20 @@ class Lessons(ABC):
         labels: (scenes,), indices into the model's classes.
         sizes: (scenes, 2), each scene's own height and width.
         boxes: For each scene that has any, their top, left, height, width and class (n, 5), in its pixels.
+        groups: (scenes,), a number that the scenes of one group share.
     """
 
     labels: Tensor
     sizes: Ints
     boxes: Mapping[int, Tensor]
+    groups: Ints
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @abstractmethod
+    def name(self, index: int) -> str:
+        """By which the user knows that scene."""
 
     @abstractmethod
     def batch(self, indices: Sequence[int] | Ints, seed: int = 0) -> Batch:

@@ -31,6 +31,12 @@ _HOMES = {
     "downscale": "zoom.baselines:Downscale",
     "scan": "zoom.baselines:Scan",
 }
+# What those that can learn from good scenes alone are then.
+_NORMAL_HOMES = {
+    "zoom": "zoom.normal.method:NormalZoom",
+    "downscale": "zoom.normal.method:NormalDownscale",
+    "scan": "zoom.normal.method:NormalScan",
+}
 
 
 class _BuiltIn(Mapping[str, type[Method]]):
@@ -49,14 +55,18 @@ class _BuiltIn(Mapping[str, type[Method]]):
 METHODS = _BuiltIn()
 
 
-def built_in(name: str) -> type[Method]:
+def built_in(name: str, learns_normality: bool = False) -> type[Method]:
     """It runs no code that `name` points to, so the name may come from a file."""
     if name not in METHODS:
         raise UsageError(
             f"There is no method '{name}'. Choose from: {', '.join(METHODS)}. "
             "Give one of your own as --method FILE.py:NAME."
         )
-    return METHODS[name]
+    if not learns_normality:
+        return METHODS[name]
+    if name not in _NORMAL_HOMES:
+        raise UsageError(f"'{name}' needs at least two classes. Only zoom learns from good scenes alone.")
+    return resolve_name(f"nextlook.methods.{_NORMAL_HOMES[name]}")
 
 
 def find_method(source: MethodSource) -> type[Method]:
@@ -85,7 +95,8 @@ def method_name(method: type[Method]) -> str:
 
 def _built_in_name(method: type[Method]) -> str | None:
     place = f"{method.__module__}:{method.__qualname__}"
-    return next((name for name, home in _HOMES.items() if f"nextlook.methods.{home}" == place), None)
+    homes = *_HOMES.items(), *_NORMAL_HOMES.items()
+    return next((name for name, home in homes if f"nextlook.methods.{home}" == place), None)
 
 
 def _imported(source: str) -> object:

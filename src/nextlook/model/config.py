@@ -25,6 +25,7 @@ from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.scenes.conversions import Decoding
 from nextlook.sensors.patch import PatchSensor
 from nextlook.tasks import saved_task
+from nextlook.tasks.normality import Normality
 
 FORMAT_VERSION = 2
 
@@ -102,6 +103,11 @@ class ModelConfig(Schema):
     def task_of(self) -> Task:
         return saved_task(self.classes, self.task)
 
+    @property
+    def good_class(self) -> str | None:
+        """If it learned what is normal."""
+        return self.classes[0] if self.task.get("name") == Normality.name else None
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         recall = self.stop.calibration and self.stop.calibration.recall
@@ -130,7 +136,9 @@ class ModelConfig(Schema):
             )
         if self.retired and self.method not in RETIRED:
             raise UsageError(f"There is no earlier design of '{self.method}'.")
-        return resolve_name(RETIRED[self.method]) if self.retired else given or built_in(self.method)
+        if self.retired:
+            return resolve_name(RETIRED[self.method])
+        return given if given and self.own_method else built_in(self.method, self.good_class is not None)
 
     def plain_sensor(self, own: OwnCode) -> Sensor:
         """Without any backbone."""

@@ -37,7 +37,11 @@ def findable(classifier: Classifier) -> list[str]:
 def finder_of(classifier: Classifier) -> "Finder":
     if isinstance(classifier.method, Zoom) and (classes := findable(classifier)):
         return Finder(classifier, classifier.method, classes)
-    config = classifier.config
+    if (config := classifier.config).good_class and config.method == "zoom":
+        raise UsageError(
+            "A model of good scenes does not count objects. `find`, `predict` and an ordinary live episode give "
+            "its places."
+        )
     cause = "it learned from labels alone"
     if config.method != "zoom":
         cause = f"its method is {config.method}"

@@ -38,7 +38,8 @@ class Count(Schema):
 
     Attributes:
         found: Those that the search found.
-        estimate, low, high: What a scan of every pixel would find, with the same reader.
+        estimate, low, high: What a scan of every pixel would find, with the same reader. A model of good
+            scenes cannot say.
         true_estimate, true_low, true_high: How many there really are, if the model is calibrated.
 
     >>> Count(found=12, estimate=12.4, low=12, high=15).true_low is None
@@ -46,9 +47,9 @@ class Count(Schema):
     """
 
     found: int
-    estimate: float
-    low: int
-    high: int
+    estimate: float | None = None
+    low: int | None = None
+    high: int | None = None
     true_estimate: float | None = None
     true_low: int | None = None
     true_high: int | None = None

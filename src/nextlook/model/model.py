@@ -77,7 +77,7 @@ class Model:
 
     @property
     def calibrated(self) -> bool:
-        """Whether it came from `nextlook.calibrate`."""
+        """Whether it came from `nextlook.calibrate`, or has a threshold for anomalies."""
         return self._classifier.calibration is not None
 
     @takes_options
@@ -148,10 +148,11 @@ class Model:
 
     @property
     def findable(self) -> list[str]:
-        """The classes whose objects `find` reports: those that a `zoom` model had boxes of."""
+        """The classes whose objects `find` reports: those that a `zoom` model had boxes of, or "anomaly"."""
+        from nextlook.model.anomalies import finds_anomalies
         from nextlook.model.finder import findable
 
-        return findable(self._classifier)
+        return self.classes[1:] if finds_anomalies(self._classifier) else findable(self._classifier)
 
     @takes_options
     def find(
@@ -180,13 +181,17 @@ class Model:
             options: Of these, the costs, `forbidden` and `pixel_size` apply too.
             progress: Called now and then, with a few words and the fraction done.
         """
+        from nextlook.model.anomalies import anomalies_in, finds_anomalies
         from nextlook.model.finder import finder_of
 
-        finder, path = finder_of(self._classifier), _path_of(image)
+        classifier, path = self._classifier, _path_of(image)
+        search = (
+            partial(anomalies_in, classifier) if finds_anomalies(classifier) else finder_of(classifier).find
+        )
         try:
             scene = open_scene(image, self._classifier.config.decoding)
             seed, options, show = given_or_drawn(seed), options or USUAL_OPTIONS, progress or quietly
-            finds = finder.find(scene, seed, options, scan=scan, max_reads=max_reads, show=show)
+            finds = search(scene, seed, options, scan=scan, max_reads=max_reads, show=show)
         except UnreadableImageError as error:
             return Finds(path=path, error=str(error))
         fetched = Path(path).stat().st_size if path and not scene.fetched else finds.bytes_fetched

@@ -9,6 +9,7 @@ from nextlook.core.scene import Georeference
 from nextlook.core.schema import Schema
 from nextlook.core.trace import Trace, answer_of
 from nextlook.geojson import geojson_of
+from nextlook.portable.inspecting import Place
 
 _AS_TRACED = ("held", "boxes", "kinds", "evidence", "stop_reason", "seed", "cost", "steps", "georeference")
 _PROMISES = ("undecided", "label_set", "guaranteed", "lapsed", "unfamiliar")
@@ -70,6 +71,8 @@ class Prediction(Schema):
             "for_recall": trace.answer not in (None, trace.probabilities[-1].argmax()),
         }
         details = trace._task.details(answer_of(trace))
+        if trace.score is not None:
+            details |= {"score": trace.score, "places": [each._asdict() for each in trace.places]}
         return cls(
             path=path,
             pixels_read=trace.pixels_read.tolist(),
@@ -83,6 +86,16 @@ class Prediction(Schema):
     def labels(self) -> list[str] | None:
         """The classes that `label` names: one or, if a scene may have several, any number."""
         return None if self.label is None else self.details.get("labels", [self.label])
+
+    @property
+    def score(self) -> float | None:
+        """As `Trace.score`."""
+        return self.details.get("score")
+
+    @property
+    def places(self) -> list[Place]:
+        """As `Trace.places`."""
+        return [Place(**each) for each in self.details.get("places") or ()]
 
     @property
     def geojson(self) -> dict[str, Any]:

@@ -49,8 +49,8 @@ def write_model(
 
 def is_calibrated(folder: Path) -> bool:
     values = _config_values(_current_config(folder)) or {}
-    stop = values.get("stop")
-    return bool(values.get("miscounts")) or (isinstance(stop, dict) and stop.get("calibration") is not None)
+    fitted = stop.get("calibration") if isinstance(stop := values.get("stop"), dict) else None
+    return bool(values.get("miscounts")) or (isinstance(fitted, dict) and not fitted.get("false_alarms"))
 
 
 def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Tensor], SplitRecord]:

@@ -63,7 +63,7 @@ def _count_lines(finds: Finds) -> list[tuple[str | None, str]]:
     name, size = shortened(finds.path or "The scene", 60), f"{finds.size[0]:,}×{finds.size[1]:,}"
     lines = list[tuple[str | None, str]]()
     lines.append((None, f"{name}, {size}: {len(finds.objects):,} found, {share_read(finds)}"))
-    ranked = sorted(finds.counts.items(), key=lambda each: -each[1].estimate)
+    ranked = sorted(finds.counts.items(), key=lambda each: -(each[1].estimate or 0))
     for label, count in ranked[:_CLASSES]:
         words = filter(None, (count_in_words(count, is_scanned), true_count_in_words(count)))
         lines.append((f"#{colours[label]}", f"{shortened(label, 40)}: {'; '.join(words)}"))

@@ -7,8 +7,10 @@ IN_ALL = '"In all" is what a full scan would count, with its 95% interval.'
 
 def count_in_words(count: Count, is_scanned: bool) -> str:
     """A scan leaves nothing to estimate."""
+    if is_scanned or count.estimate is None:
+        return f"{count.found:,} found"
     estimate = f", about {count.estimate:,.0f} in all ({count.low:,} to {count.high:,})"
-    return f"{count.found:,} found" + estimate * (not is_scanned)
+    return f"{count.found:,} found" + estimate
 
 
 def true_count_in_words(count: Count) -> str:

@@ -10,6 +10,7 @@ from PIL import Image
 from nextlook.plots import panels
 from nextlook.plots.descent import descent_size, draw_descent
 from nextlook.plots.files import file_of, pixels_of
+from nextlook.plots.oddities import ODDITIES_SIZE, draw_oddities
 from nextlook.plots.panels import Explained
 
 Panel = Callable[[Axes, Explained, int], None]
@@ -25,14 +26,19 @@ def sheet(explanations: Sequence[Explained], suffix: str = ".png") -> bytes:
         1 + max(each.trace.steps for each in explanations),
         all(each.patches for each in explanations),
     )
-    widths, heights = zip(
-        *(descent_size(each) if descends else _size(len(_panels(each)), columns) for each in explanations),
-        strict=True,
-    )
+
+    def size_of(each: Explained) -> tuple[float, float]:
+        if each.oddities:
+            return ODDITIES_SIZE
+        return descent_size(each) if descends else _size(len(_panels(each)), columns)
+
+    widths, heights = zip(*map(size_of, explanations), strict=True)
     figure = Figure((widths[0], sum(heights)), dpi=_DOTS_PER_INCH, layout="constrained" if descends else None)
     blocks = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False, hspace=0)[:, 0]
     for block, explained in zip(blocks, explanations, strict=True):
-        if descends:
+        if explained.oddities:
+            draw_oddities(block, explained)
+        elif descends:
             draw_descent(block, explained)
         else:
             _draw_block(block, explained, columns)

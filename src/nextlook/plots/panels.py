@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -15,6 +15,7 @@ from nextlook.core.boxes import Box, box_centres, covered
 from nextlook.core.scene import Pixels, Scene
 from nextlook.core.space import Space
 from nextlook.core.trace import Trace, answer_of
+from nextlook.portable.inspecting import Place
 from nextlook.scenes.resample import resize
 from nextlook.scenes.views import rescaled
 
@@ -31,6 +32,22 @@ _CLASSES_SHOWN = 5
 _NAME_LENGTH = 18
 
 
+class Likeness(NamedTuple):
+    """A suspicious place's picture, and that of the most similar piece of a good scene."""
+
+    place: Place
+    own: NDArray[np.float32]
+    good: NDArray[np.float32]
+
+
+class Oddities(NamedTuple):
+    """What a model of good scenes adds to an explanation."""
+
+    surprise: NDArray[np.float32]  # (rows, columns) of the overview, as multiples of the usual
+    cell: int  # the side of each, in the scene
+    likenesses: list[Likeness]
+
+
 @dataclass(frozen=True)
 class Explained:
     """A trace, with what is needed to draw it."""
@@ -41,6 +58,7 @@ class Explained:
     space: Space
     white: float | None  # of the completions
     patches: Sequence[NDArray[np.float32]] = ()  # in a pyramid, a picture of each glimpse as it was read
+    oddities: Oddities | None = None
 
     @property
     def has_completions(self) -> bool:
@@ -62,7 +80,7 @@ class Explained:
             return None
         _, height, width, _ = samples.shape
         sheet = np.ones((2, height + 1, 2, width + 1, 3), dtype=np.float32)
-        for index, sample in enumerate(_as_rgb(samples, 255 if self.white == 255 else None)):
+        for index, sample in enumerate(pictures_of(samples, self.white)):
             sheet[index // 2, :height, index % 2, :width] = sample
         return sheet.reshape(2 * height + 2, 2 * width + 2, 3)[:-1, :-1]
 
@@ -107,6 +125,11 @@ def picture_of(scene: Scene, longest_side: int = _LONGEST_SIDE) -> NDArray[np.fl
     # Resampling would spread an infinity, which is allowed where no glimpse falls, over the whole picture.
     finite = scene if scene.is_lazy or scene.dtype.kind != "f" else np.where(np.isinf(scene), np.nan, scene)
     return _as_rgb(_darkest_in_gaps(resize(finite, height, width)), 255 if scene.dtype == np.uint8 else None)
+
+
+def pictures_of(pixels: NDArray[np.float32], white: float | None) -> NDArray[np.float32]:
+    """Some pieces (n, height, width, channels) in a model's units, as RGB pictures on one scale."""
+    return _as_rgb(pixels, 255 if white == 255 else None)
 
 
 def _darkest_in_gaps(pixels: Pixels) -> Pixels:

@@ -10,7 +10,7 @@ from nextlook.portable.familiarity import appearance
 from nextlook.portable.grid import stretched
 from nextlook.portable.promises import flag_chances
 from nextlook.portable.scales import rescaled_read, scaled_size
-from nextlook.portable.search import Search, log_softmax
+from nextlook.portable.search import Search, Seen, log_softmax
 from nextlook.portable.units import Array, conformed, extents
 
 
@@ -63,9 +63,14 @@ class Descending(Exported):
                 break
             position = following.position
         undecided = reason == "budget" and bool(not fitted or fitted.thresholds)
-        return self.result(
-            belief, size, scale, held, counts, boxes=boxes, stop_reason=reason, undecided=undecided, seed=seed
-        )
+        ending = {"boxes": boxes, "stop_reason": reason, "undecided": undecided, "seed": seed}
+        details = self.details(seen, (int(size[0]), int(size[1])), (height, width))
+        details = dict.fromkeys(details) if held or scale.held else details
+        return self.result(belief, size, scale, held, counts, **ending, **details)
+
+    def details(self, seen: Seen, size: tuple[int, int], own: tuple[int, int]) -> dict[str, Any]:
+        """What else the result says of a scene of its `own` size, which was read at `size`."""
+        return {}
 
     def _read(
         self, position: Array, own: Array, size: Array, read: Callable[..., Array]

@@ -73,7 +73,7 @@ def flag_set(chances: NDArray[np.float32], fitted: Any, classes: Sequence[str]) 
 
 
 def has_promises(fitted: Any) -> bool:
-    return bool(fitted and (fitted.max_loss or fitted.coverage or fitted.recall))
+    return bool(fitted and (fitted.max_loss or fitted.coverage or fitted.recall or fitted.false_alarms))
 
 
 class Conditions(NamedTuple):

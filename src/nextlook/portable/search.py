@@ -32,6 +32,7 @@ class Seen(NamedTuple):
     votes: Array  # (reads, classes), log-odds
     overview: Array  # (rows, columns), the log-odds of evidence at each of its children
     children: Array  # (reads, side, side), the same for patches; −inf in those that have none
+    spots: Array = np.zeros((0, 0), np.float32)  # (reads, values), whatever else a kind of search notes
 
 
 class Step(NamedTuple):

@@ -5,10 +5,11 @@ from typing import Any
 
 from nextlook.core.task import Labelled, Task
 from nextlook.errors import UsageError, listed
+from nextlook.tasks.normality import Normality
 from nextlook.tasks.one_label import OneLabel
 from nextlook.tasks.several_labels import SeveralLabels
 
-TASKS: list[type[Task]] = [SeveralLabels, OneLabel]  # the first that suits the data is taken
+TASKS: list[type[Task]] = [SeveralLabels, Normality, OneLabel]  # the first that suits the data is taken
 
 
 def task_for(examples: Sequence[Labelled], known: Sequence[str] = ()) -> Task:

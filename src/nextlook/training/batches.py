@@ -21,6 +21,7 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Method
 from nextlook.methods.batch import Batch
 from nextlook.methods.lessons import Lessons
+from nextlook.scenes.images import name_of
 from nextlook.scenes.resample import resize_batch
 from nextlook.training.features import Features
 from nextlook.training.images import Images
@@ -92,8 +93,11 @@ class PixelLessons(Lessons):
 
     def __init__(self, images: Images, agent: Method, notes: Mapping[str, Tensor]) -> None:
         self._images, self._agent, self._notes = images, agent, notes
-        self.labels, self.boxes = images.labels, images.boxes
+        self.labels, self.boxes, self.groups = images.labels, images.boxes, images.groups
         self.sizes = images.canvases.sizes(np.arange(len(images)))
+
+    def name(self, index: int) -> str:
+        return name_of(self._images.examples[index].source, int(self._images.canvases.places[index]))
 
     def batch(self, indices: Sequence[int] | Ints, seed: int = 0) -> Batch:
         return self.made(

@@ -44,7 +44,7 @@ class RunState(BaseModel):
     metrics: list[dict[str, Any]] = Field(default_factory=list)
 
     def has_finished(self, stages: int) -> bool:
-        return self.stage == stages and not self.must_conclude
+        return self.stage == stages and not self.must_conclude and (stages > 0 or self.has_studied)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from nextlook.methods.layout import Survey
 from nextlook.model.config import ModelConfig, StopConfig
 from nextlook.portable.scales import ALIKE_SCALES, length_in_words
 from nextlook.scenes.images import name_of
+from nextlook.tasks.normality import Normality
+from nextlook.tasks.one_label import OneLabel
 from nextlook.tasks.several_labels import SeveralLabels
 from nextlook.training.partition import Partition
 from nextlook.training.request import Request
@@ -46,6 +48,7 @@ def check_limits(request: Request, workload: Workload) -> None:
     ModelConfig(
         method=request.method_name,
         classes=tuple(map(str, range(workload.classes))),
+        task={"name": OneLabel.name if request.good is None else Normality.name},
         geometry=workload.space.model_dump(mode="json"),
         preprocessing=Preprocessing(white=1, mean=(0,) * channels, deviation=(1,) * channels),
         stop=StopConfig(steps=workload.steps),
@@ -66,7 +69,7 @@ def warn_of_idle_boxes(request: Request, survey: Survey) -> None:
         warn(
             f"'{request.method_name}' learns from labels alone, so the boxes are not used. Use --method zoom."
         )
-    elif survey.has_boxes and not survey.boxes:
+    elif survey.has_boxes and not survey.boxes and request.good is None:
         warn("None of the boxes is on a training image, so training has only the labels.")
 
 

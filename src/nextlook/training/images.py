@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nextlook.analysis.estimates import numbered
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.scene import Scene
 from nextlook.core.space import Ints
@@ -22,6 +23,7 @@ class Images:
     boxes: dict[int, Tensor]  # by place: each box's top, left, height, width and class (n, 5)
     fresh: dict[int, Example]  # by place, those that a torch data set augments anew for each batch
     ignored: dict[int, Tensor] = field(default_factory=dict)  # by place, the regions to ignore (n, 4)
+    examples: Sequence[Example] = ()
 
     @classmethod
     def of(
@@ -41,10 +43,15 @@ class Images:
             for place, example in enumerate(examples)
             if example.ignored and box_classes
         }
-        return cls(canvases, torch.from_numpy(labels), boxes, fresh, ignored)
+        return cls(canvases, torch.from_numpy(labels), boxes, fresh, ignored, examples)
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def groups(self) -> Ints:
+        """(images,), numbered from 0."""
+        return numbered([each.group for each in self.examples])
 
     def padded_boxes(self, places: Ints) -> tuple[Tensor, Tensor]:
         """As `Batch` has them, in the scenes' own pixels."""

@@ -85,7 +85,7 @@ class Origin:
             )
         inherited: dict[str, Any] = {
             "settings": settings.model_dump(
-                mode="json", exclude={"balance", "mixed", "partial"}, exclude_none=True
+                mode="json", exclude={"balance", "mixed", "partial", "views"}, exclude_none=True
             )
         }
         if config.backbone:

@@ -43,6 +43,7 @@ class Partition:
         *,
         several: bool,
         partial: bool,
+        sets_aside: bool = True,
     ) -> "Partition":
         """Keep the given splits, and take the missing ones out of the training images.
 
@@ -59,6 +60,8 @@ class Partition:
             start += len(some)
         if not len(pool := members["train"]):
             raise UsageError("None of the training images can be read. `nextlook check` lists their faults.")
+        if not sets_aside:
+            return cls(examples, fingerprints, {name: members.get(name, pool[:0]) for name in SPLITS}, False)
         wanted = ({"validation", "calibration"} if sampling.calibration else {"validation"}) - set(given)
         if wants_test := len(given) == 1 and not (several and partial):
             wanted.add("test")

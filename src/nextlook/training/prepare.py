@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nextlook.core.calibration import Calibration
 from nextlook.core.geometry import Geometry
 from nextlook.core.space import Ints, Space
 from nextlook.data.areas import in_areas
@@ -15,6 +16,7 @@ from nextlook.data.catalog import Catalog, Extents, Facts
 from nextlook.data.columns import Columns
 from nextlook.data.dataset import Described, Splits, evenly_spaced, known_by_index
 from nextlook.data.formats.boxes import empty_class
+from nextlook.data.formats.good_parts import good_class
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.problems import UNREADABLE, Report, warn_of
 from nextlook.data.readers import read_data
@@ -32,7 +34,7 @@ from nextlook.nn.backbone import Backbone, BackboneConfig
 from nextlook.progress import Show, quietly
 from nextlook.scenes.areas import Area
 from nextlook.tasks.several_labels import SeveralLabels
-from nextlook.training import checks
+from nextlook.training import checks, good_parts
 from nextlook.training.images import Images
 from nextlook.training.partition import Partition, given_splits
 from nextlook.training.request import Request
@@ -52,6 +54,7 @@ class Prepared:
     digest: str  # changes with any image, label or split
     advice: str  # in case the model ends at chance
     summary: list[str]  # for the user
+    promise: Calibration | None = None  # that holds once the method has concluded
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ def read_for_training(
 ) -> tuple[Splits, Request]:
     """The data, with huge scenes cut into areas, and the request with what the data settles."""
     splits = read_data(data, report, request.decoding, labelling=(labelling := request.labelling(boxes)))
+    request = request.for_labels(good_class(splits))
     if isinstance(splits, Described) and splits.point_size:
         request = request.assuming(point_size=splits.point_size)
     if boxes is not None and sum(map(len, splits.values())) == 1:  # people seldom box all of a mosaic
@@ -120,7 +124,11 @@ def prepare(
             request.origin.splits,
             several=several,
             partial=request.partial,
+            sets_aside=request.good is None,
         )
+        if request.good is not None:
+            seed, known = request.recipe.seed_of_split, request.origin.splits
+            partition = good_parts.with_held_out(partition, request.good, request.false_alarms, seed, known)
         prepared = _assembled(outline, partition, stored, columns or {})
     side = splits.point_size if isinstance(splits, Described) else None
     points = side and f"each stands for a square of {side} pixels. --point-size sets another"
@@ -213,9 +221,12 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
     request, trained = outline.request, outline.request.origin.trained
     every = partition.examples_at(np.concatenate([*partition.members.values()]))
     task = request.task(every)
-    task.of(partition.examples_at(partition.members["train"]))  # the training images alone must suit it too
     classes = list(task.classes)
     number = {name: index for index, name in enumerate(classes)}
+    if request.good is None:  # the training images alone must suit the task too
+        task.of(partition.examples_at(partition.members["train"]))
+    else:
+        number = {name: 1 for each in every for _, name in each.boxes}
 
     def images(places: Ints) -> Images:
         examples = partition.examples_at(places)
@@ -230,7 +241,8 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
     channels, white = checks.common_units(in_use, partition.examples_at(partition.used), trained)
     workload = outline.workload(channels, classes, len(train))
     remedies, budget = request.method.remedies(workload), "--epochs" if request.recipe.epochs else "--minutes"
-    checks.check_amounts(partition, task, request.method.takes_boxes, _it_would_help(remedies))
+    if request.good is None:
+        checks.check_amounts(partition, task, request.method.takes_boxes, _it_would_help(remedies))
     settings, backbone, space = request.settings(workload), outline.backbone, outline.space
     checks.check_settings(settings, workload, backbone is not None, partition.examples)
     network, repeats = (
@@ -266,7 +278,9 @@ def _assembled(outline: _Outline, partition: Partition, stored: Stored, columns:
         config = with_record(config, request.own, train.canvases)
     record, digest = partition.record(request.origin.splits), _digest(partition, train)
     advice = request.method.advice or _it_would_help([f"raise {budget}", *remedies])
-    return Prepared(request, config, space, backbone, train, validation, record, digest, advice, [])
+    rate, steps = request.false_alarms, outline.steps
+    promise = None if request.good is None else good_parts.promise_of(train, validation, rate, steps)
+    return Prepared(request, config, space, backbone, train, validation, record, digest, advice, [], promise)
 
 
 def _it_would_help(remedies: list[str]) -> str:
@@ -308,11 +322,17 @@ def _summary(prepared: Prepared, partition: Partition, ranks: Ranks) -> list[str
         lines = [f"Any number of these in a scene: {listed(config.classes, 12)}. Images: {counts}."]
         lines += _of_boxes(partition, request.partial) if boxed else []
     else:
-        lines = [f"{len(config.classes)} classes; images: {counts}."]
+        lines = [
+            f"Images: {counts}." if prepared.promise else f"{len(config.classes)} classes; images: {counts}."
+        ]
     if request.reason:
         lines.append(f"The method is {config.method}, since {request.reason}. --method chooses another.")
     what = config.method + (f" in {ranks.size} processes" if ranks.size > 1 else "")
     lines.append(f"Training {what}: {config.describe(prepared.space)}.")
+    if prepared.promise:
+        return lines + good_parts.summary_of(
+            prepared.promise, config.classes[0], int(prepared.train.labels.sum())
+        )
     if (empty := config.settings.get("empty_class", -1)) in range(len(config.classes)):
         why = (
             "as you said" if {"empty_class"} & request.recipe.settings.keys() or request.recipe.empty else ""

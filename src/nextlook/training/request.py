@@ -12,16 +12,18 @@ from nextlook.core.space import Space
 from nextlook.core.task import Task
 from nextlook.data.columns import Labelling
 from nextlook.data.dataset import Example, class_name
+from nextlook.data.formats.good_parts import check_good_class
 from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Settings, Workload
 from nextlook.methods.layout import GRID_STEPS, LayoutOptions, Survey
-from nextlook.methods.registry import METHODS, find_method, method_name
+from nextlook.methods.registry import METHODS, built_in, find_method, is_own, method_name
 from nextlook.model.backbone import needed_backbone
 from nextlook.model.config import OwnCode
 from nextlook.nn.backbone import Backbone, Source, open_backbone
-from nextlook.recipe import Encoding, GridOptions, Reading, Recipe
+from nextlook.recipe import USUAL_FALSE_ALARMS, Encoding, GridOptions, Reading, Recipe
 from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.tasks import task_for
+from nextlook.tasks.normality import Normality
 from nextlook.tasks.several_labels import SeveralLabels
 from nextlook.training.origin import Origin
 
@@ -41,6 +43,7 @@ class Request:
     origin: Origin
     for_large: "Request | None" = None  # in place of this one, if the scenes turn out to be large
     reason: str = ""  # for the method, if the user named none
+    good: str | None = None  # the class whose scenes it learns to know, if that is its task
 
     @property
     def method_name(self) -> str:
@@ -57,6 +60,10 @@ class Request:
     @property
     def partial(self) -> bool:
         return bool(self.recipe.settings.get("partial"))
+
+    @property
+    def false_alarms(self) -> float:
+        return self.recipe.settings.get("false_alarms") or USUAL_FALSE_ALARMS
 
     def assuming(self, **settings: Any) -> "Request":
         """With those settings, where the user gave none. A run that goes on has its own."""
@@ -76,6 +83,23 @@ class Request:
         reason = f"the images are {'large' if is_large else 'small'}, at about {height:.0f}×{width:.0f}"
         return replace(self.for_large if is_large else self, for_large=None, reason=reason)
 
+    def for_labels(self, only: str | None) -> "Request":
+        """For training scenes that have `only` that class, or else several."""
+        earlier, request = self.origin.config, self.for_large or self
+        if earlier and earlier.good_class:
+            return replace(self, good=earlier.good_class)
+        if only is None or earlier or is_own(request.method):
+            if self.recipe.settings.get("false_alarms"):
+                raise UsageError(
+                    "--false-alarms is for a model that learns from good scenes alone, and this data has other "
+                    "classes, or boxes. Leave it out, and bound the errors with `calibrate --recall`."
+                )
+            return self
+        check_good_class(only)
+        method = built_in(request.method_name, learns_normality=True)
+        reason = "the training scenes have one class" if self.for_large else self.reason
+        return replace(request, method=method, own=replace(self.own, method=method), good=only, reason=reason)
+
     def labelling(self, boxes: str | os.PathLike[str] | None) -> Labelling:
         """A run that goes on keeps its task, and so does one from a model of several labels."""
         config, settings = self.origin.config, self.recipe.settings
@@ -86,6 +110,9 @@ class Request:
     def task(self, examples: Sequence[Example]) -> Task:
         """That of the data, unless the earlier model's must hold."""
         earlier, known = self.origin.config, self.origin.trained.classes if self.origin.trained else ()
+        if self.good is not None:
+            (task := Normality.of(examples, [self.good])).check_labels(examples)
+            return task
         if earlier is None:
             return task_for(examples)
         kind = type(earlier.task_of)

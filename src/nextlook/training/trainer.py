@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from threading import Event
@@ -80,11 +81,13 @@ class Trainer:
         self._notes = dict(earlier.notes) if earlier else {}
         self._lessons = PixelLessons(data.train, agent, self._notes)
         self._batches = Batches(data, self._lessons, self._settings.batch_size)
-        self._batches.check_sharing(ranks)
         self._gradients: Gradients | None = None
-        self._begin_stage()
+        if self._stages:
+            self._batches.check_sharing(ranks)
+            self._begin_stage()
         if earlier:
             agent.load_state_dict(earlier.weights)
+        if earlier and self._stages:
             self._optimiser.restore(earlier.optimiser)
             self._ema.restore(earlier.averages)
         self._began = began - self._state.seconds
@@ -128,7 +131,7 @@ class Trainer:
         self._gradients = None  # and with it, any hooks on the model's parameters
         self._agent.zero_grad()
         model = Model(self._data.config, self._agent, self._data.splits)
-        if self.finished and has_work and self._ranks.leads:
+        if self.finished and has_work and self._stages and self._ranks.leads:
             self._judge(classifier_of(model))
         return model
 
@@ -161,6 +164,7 @@ class Trainer:
         if is_done:
             self._notes.update(_checked_notes(notes or {}, self._agent, len(self._lessons)))
             self._state.has_studied, self._state.encoding_seconds = True, self._now
+            self._state.must_conclude = not self._stages
 
     def _conclude(self, show: Show) -> None:
         """On the weights that are kept, which a last validation then scores."""
@@ -170,7 +174,15 @@ class Trainer:
         validation = PixelLessons(self._data.validation, agent, {})
         if self._own_pass(partial(agent.conclude, validation, self._lessons), show)[0]:
             self._best_weights, state.best_score, state.must_conclude = {}, None, False
-            self._record(self._stages[-1])
+            if promise := self._data.promise:
+                stop = self._data.config.stop.model_copy(update={"calibration": promise})
+                self._data = replace(self._data, config=self._data.config.model_copy(update={"stop": stop}))
+            if self._stages:
+                self._record(self._stages[-1])
+            else:
+                state.metrics.append(row := {"stage": "study", "seconds": round(self._now, 2)})
+                for callback in self._callbacks:
+                    callback(dict(row))
             self._save()
 
     def _own_pass(self, work: Callable[[Allowance], Any], show: Show) -> tuple[bool, Any]:
@@ -373,7 +385,8 @@ class Trainer:
             "weights", 0 if all(each.isfinite().all() for each in weights.values()) else math.nan
         )
         self._saved_at = self._state.seconds = self._seconds()
-        tensors = weights, self._best_weights, self._optimiser.tensors(), self._ema.tensors, self._notes
+        optimiser, averages = (self._optimiser.tensors(), self._ema.tensors) if self._stages else ({}, {})
+        tensors = weights, self._best_weights, optimiser, averages, self._notes
         self._write(
             Checkpoint(
                 self._recipe, data.config, data.digest, self._state, *tensors, data.request.origin.splits
@@ -418,7 +431,7 @@ def checked_stages(method: Method) -> list[Stage]:
     stages, name = method.stages(), type(method).__name__
     if (
         not isinstance(stages, list | tuple)
-        or not stages
+        or not (stages or type(method).study is not Method.study)
         or not all(isinstance(each, Stage) for each in stages)
     ):
         raise UsageError(f"{name}.stages must give a list of at least one `parts.Stage`.")

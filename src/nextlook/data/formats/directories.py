@@ -17,6 +17,7 @@ from nextlook.data.formats.folders import (
     subfolders,
     without_derived,
 )
+from nextlook.data.formats.good_parts import masks_in, read_good_parts
 from nextlook.data.formats.tables import origin_of
 from nextlook.data.listing import image_files, visible_entries
 from nextlook.data.problems import Report, UnlabelledError
@@ -25,6 +26,9 @@ from nextlook.errors import listed, warn
 
 def read_directory(root: Path, report: Report, labelling: Labelling) -> Splits:
     """With boxes, the images need no labels."""
+    is_own = labelling.boxes is None or labelling.boxes == masks_in(root)
+    if is_own and not _tables_in(root, labelling) and (splits := read_good_parts(root, report)):
+        return splits
     if labelling.boxes is None:
         return _labelled(root, report, labelling)
     names = [folder.name for folder in subfolders(root) if any(image_files(folder))]
@@ -74,7 +78,7 @@ def _labelled(root: Path, report: Report, labelling: Labelling) -> Splits:
                 "Give each a folder for each class, list the images in a labels.csv, or give --boxes."
             )
         return {UNSPLIT: read_classes(root, report)}
-    if others := [folder.name for folder in subfolders(root) if folder not in named]:
+    if others := [each.name for each in subfolders(root) if each not in (*named, masks_in(root))]:
         warn(f"Passed over folders of {root} that are not train, validation or test: {listed(others)}.")
     return _with_folders({}, named, report, labelling)
 

@@ -70,7 +70,8 @@ def read_classes(root: Path, report: Report) -> list[Example]:
     ):
         raise UnlabelledError(
             f"The images in {root} have no labels. "
-            "Put them in one folder for each class, list them in a labels.csv, or give --boxes."
+            "Put them in one folder for each class, list them in a labels.csv, or give --boxes. "
+            "If all are good parts, name the folder 'good'."
         )
     if any(files.values()) and (empty := [name for name, found in files.items() if not found]):
         warn(f"Passed over folders of {root} that hold no images: {listed(empty)}.")

@@ -1,6 +1,7 @@
 """What `zoom` is measured against, with the same reader: every pixel, and the scene shrunk to as many."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -99,17 +100,23 @@ class Scan(_Baseline):
         self._build_from([*maps, replace(reader, sees_whole=True, is_mined=True)])
 
 
+def shrunk_like(
+    layout: Callable[[LayoutOptions, Survey], tuple[Pyramid, int]], options: LayoutOptions, survey: Survey
+) -> Geometry:
+    """Unless --size is given, as many pixels as a search of that layout would read of the median scene."""
+    options = options.model_copy(update={"steps": None}) if options.steps == 1 else options
+    if options.size:
+        return Geometry.of_whole(*options.size)
+    (pyramid, steps), size = layout(options, survey), np.median(survey.sizes, axis=0)
+    pixels = math.prod(pyramid.overview_shape(size.astype(np.int64))) + (steps - 1) * pyramid.patch**2
+    shrunk = np.ceil(size * min(1, math.sqrt(pixels / size.prod())))
+    return Geometry.of_whole(*shrunk.astype(int).tolist())
+
+
 class Downscale(_Baseline):
     @classmethod
     def layout(cls, options: LayoutOptions, survey: Survey) -> tuple[Space, int]:
-        """Unless --size is given, as many pixels as `zoom` would read of the median scene."""
-        options = options.model_copy(update={"steps": None}) if options.steps == 1 else options
-        if options.size:
-            return Geometry.of_whole(*options.size), 1
-        (pyramid, steps), size = pyramid_for(options, survey), np.median(survey.sizes, axis=0)
-        pixels = math.prod(pyramid.overview_shape(size.astype(np.int64))) + (steps - 1) * pyramid.patch**2
-        shrunk = np.ceil(size * min(1, math.sqrt(pixels / size.prod())))
-        return Geometry.of_whole(*shrunk.astype(int).tolist()), 1
+        return shrunk_like(pyramid_for, options, survey), 1
 
     def build(self) -> None:
         reader = self.detector(stages=3, zoom=2, cell=4)

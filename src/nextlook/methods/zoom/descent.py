@@ -58,6 +58,7 @@ class SearchObserver(Observer):
                 (reads, blank.votes.shape[1]),
                 (rows, columns),
                 (reads, *blank.children.shape[1:]),
+                (reads, blank.spots.shape[1]),
             )
             parts = np.split(values[3:], np.cumsum([math.prod(shape) for shape in shapes[:-1]]))
             positions, *others = (part.reshape(shape) for part, shape in zip(parts, shapes, strict=True))

@@ -24,13 +24,25 @@ from nextlook.methods.zoom.supervision import flags_of
 from nextlook.methods.zoom.tally import TallyWeights
 from nextlook.methods.zoom.views import find_symmetries, in_all_ways, windows_around
 from nextlook.nn.backbone import Source
-from nextlook.nn.resnet import PRETRAINED, WIDTH, published_weights
+from nextlook.nn.resnet import PRETRAINED, WIDTH, ResNet, published_weights
 
 _MIRRORED_SCENES = 256  # from which symmetries are judged
 _CONCLUDING_SCENES = 16, 512  # the fewest whatever the time, and the most
 _EMPHASES = (0.5, 10.0), (0.15, 20.0)  # see `EvidenceLoss`: with one label a scene, and with several
 _FEW_BOXES = 200
 _MIRRORS = "top to bottom", "left to right", "along the diagonal", "at any angle"
+
+
+def take_pretrained(trunks: list[ResNet], backbone: Source | None, width: int) -> None:
+    if not is_pretrained(backbone, width):
+        return
+    if not isinstance(backbone, str | os.PathLike | None):
+        raise UsageError(f"This method starts from {PRETRAINED}, and takes no torch module as its backbone.")
+    if width != WIDTH:
+        raise UsageError(f"A pretrained network's 'width' is {WIDTH}. For another, add --backbone none.")
+    weights = published_weights(backbone or PRETRAINED)
+    for trunk in trunks:
+        trunk.take(weights)
 
 
 class EvidenceObserver(Observer):
@@ -80,17 +92,7 @@ class EvidenceLearner(Method):
         return Detector(*sizes, stages=stages, zoom=zoom, cell=cell, finds=finds)
 
     def load_pretrained(self, backbone: Source | None) -> None:
-        if not is_pretrained(backbone, self.settings.width):
-            return
-        if not isinstance(backbone, str | os.PathLike | None):
-            raise UsageError(
-                f"This method fine-tunes {PRETRAINED}, and takes no torch module as its backbone."
-            )
-        if self.settings.width != WIDTH:
-            raise UsageError(f"A pretrained network's 'width' is {WIDTH}. For another, add --backbone none.")
-        weights = published_weights(backbone or PRETRAINED)
-        for level in self.levels:
-            level.network.trunk.take(weights)
+        take_pretrained([level.network.trunk for level in self.levels], backbone, self.settings.width)
 
     def compute_in(self, precision: str) -> None:
         if precision != "bfloat16":

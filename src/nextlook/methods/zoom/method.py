@@ -72,11 +72,8 @@ class ZoomObserver(EvidenceObserver, SearchObserver):
         return network(pixels) if depth else in_tiles(network, pixels[0], network.cell)[None]
 
     def exported(self) -> tuple[list[tuple[nn.Module, int]], dict[str, Any]]:
-        numbers = {name: values.tolist() for name, values in self.numbers.state_dict().items()}
-        return [(level.network, level.side) for level in self.levels], {
-            "nextlook_export": 2,
-            "tally": numbers,
-        }
+        numbers = {"nextlook_export": 2, "tally": self.numbers.exported()}
+        return [(level.network, level.side) for level in self.levels], numbers
 
 
 class Zoom(EvidenceLearner):

@@ -61,12 +61,16 @@ def preset(workload: Workload) -> dict[str, Any]:
     }
 
 
-def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
-    """With the steps of an episode, of which the overview is the first."""
+def check_options(options: LayoutOptions) -> None:
     if given := [name for name in ("size", "stride") if getattr(options, name)] + ["sensor"] * (
         options.sensor != "patch"
     ):
         raise UsageError(f"A pyramid has no --{given[0]}. Set --glimpse, --steps, or 'levels' in --config.")
+
+
+def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
+    """With the steps of an episode, of which the overview is the first."""
+    check_options(options)
     evidence = float(np.median([min(box.height, box.width) for box in survey.boxes] or [0]))
     evidence *= 4 / 3 if survey.several_labels else 1  # classes of many sizes need more room, as in `find`
     rules_out = bool(survey.empty_class) or (survey.classes == 2 and not survey.several_labels)

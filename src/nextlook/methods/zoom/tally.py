@@ -59,6 +59,9 @@ class TallyWeights(nn.Module):
         fields = {name: each.cpu().numpy() for name, each in self.named_buffers() if name != "gain"}
         return Tally(**fields, is_several=self.is_several)
 
+    def exported(self) -> dict[str, list[float]]:
+        return {name: values.tolist() for name, values in self.state_dict().items()}
+
     def expect(self, labels: Tensor, empty_class: int | None, area: float) -> None:
         """From the training scenes, of which the median one had that many pixels."""
         counts = flags_of(labels, len(self.log_prior)).sum(dim=0) + 1

@@ -40,7 +40,7 @@ MODELS = "models"
 _SCORES = "scores"
 
 
-@takes_recipe(but=("method",))
+@takes_recipe(but=("method", "false_alarms"))
 def compare(
     data: Any,
     *,
