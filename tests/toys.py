@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import nextlook
 from nextlook.cli.main import app
+from nextlook.core.boxes import widened
 from nextlook.core.geometry import Geometry
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.model.config import ModelConfig
@@ -224,3 +225,32 @@ def batch():
 
 def read_image(source):
     return open_scene(source).read()
+
+
+def plates(count, defect=None, seed=0, size=(128, 160)):
+    """Plates with three studs, shifted a little, and the box of each one's "scratch" or "missing" stud."""
+    random, (rows, columns) = np.random.default_rng(seed), np.indices(size)
+    scenes, boxes = random.normal(110, 2, (count, *size)), []
+    for scene in scenes:
+        studs = np.array([[32, 32], [32, 120], [92, 76]]) + random.integers(-4, 5, 2)
+        for y, x in studs[: 3 - (defect == "missing")]:
+            scene += 90 * (12 - np.hypot(rows - y, columns - x)).clip(0, 1)
+        top, left = random.integers((56, 10), (100, 36)).tolist()
+        if defect == "scratch":
+            scene[top : top + 2, left : left + 14] -= 70
+        y, x = studs[2].tolist()
+        boxes.append(nextlook.Box(*((top, left, 2, 14) if defect == "scratch" else (y - 12, x - 12, 24, 24))))
+    return scenes.round().astype(np.uint8), boxes
+
+
+def write_parts(root, good=40, each=4):
+    """As a category of MVTec AD is laid out."""
+    write_folders(root / "train", plates(good)[0], ["good"] * good)
+    for seed, kind in enumerate(("good", "scratch", "missing"), start=1):
+        scenes, boxes = plates(each, kind, seed)
+        write_folders(root / "test", scenes, [kind] * each)
+        for index, box in enumerate(boxes if kind != "good" else ()):
+            (mask := np.zeros_like(scenes[0]))[widened(box, 8).slices] = 255
+            (root / "ground_truth" / kind).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(mask).save(root / "ground_truth" / kind / f"{index:03}_mask.png")
+    return root

@@ -67,13 +67,14 @@ class Inspection(Search):
         joint, spacing = logits + context, CHILD_STRIDE << self.levels[-1]
         cells, peak = np.argwhere(joint >= joint.max() - _EXTENT), np.argwhere(joint == joint.max())[0]
         edges = np.r_[cells.min(axis=0) - 0.5, cells.max(axis=0) + 0.5, peak] + np.tile(first, 3)
-        by_found, *_, by_overall, bias = self.tally.weights
-        return np.r_[edges * spacing, by_found * log_sum(logits) + by_overall * log_sum(context) + bias]
+        by_found, by_context, *_, by_overall, bias = self.tally.weights
+        own, around = log_sum(logits), context[len(context) // 2, len(context) // 2]
+        return np.r_[edges * spacing, by_found * own + by_context * (own + around) + by_overall * around + bias]
 
 
 def reported(places: list[Place], score: float) -> list[Place]:
     """Those that raise the alarm. If only the scene as a whole does, by its `score`, the most suspicious."""
-    return [each for each in places if each.score > 0] or places[: score > 0]
+    return ([each for each in places if each.score > 0] or places[:1]) if score > 0 else []
 
 
 def _place(edges: Array, score: float, size: tuple[int, int]) -> Place:

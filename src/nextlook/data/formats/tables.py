@@ -136,8 +136,8 @@ def _read(
     boxes_decide = labelling.boxes is not None and len(cells - {""}) <= (labelling.several is None)
     if not (any(cells) or labelling.boxes is not None or labelling.several):
         raise UsageError(
-            f"In {next(iter(sheets.values()))[0]}, the label column is empty. Fill it in, or name another "
-            "with --label-column."
+            f"In {next(iter(sheets.values()))[0]}, the label column is empty. Are they all good parts? If "
+            "so, label them 'good'. If not, fill it in, or name another with --label-column."
         )
     spelling = _spellings(
         [sheet.cell(row, "label") for some in sheets.values() for sheet in some for _, row in sheet.rows],

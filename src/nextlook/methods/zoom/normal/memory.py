@@ -9,7 +9,7 @@ _FAR = 30.0  # the spread of the entries that are not in use, where that of the 
 _SKETCH, _AT_ONCE = 32, 128  # for the coreset: the dimensions that it compares, and the picks of a round
 _ROWS = 512  # descriptors that are compared with the entries at a time
 _MANY = 20  # scenes, among which one can stand out
-_POWERS, _AS_EVEN = (1.0, 0.5, 0.0), 1.1  # see `Memory.power`
+_UNEVEN = 6  # contrast counts half if it varies this many times as much within scenes as between them
 _NOBODY = -1
 
 
@@ -21,8 +21,8 @@ class Memory(nn.Module):
     scales: Tensor  # (dimensions + 1,). The last is for the length of what the axes leave out
     entries: Tensor  # (size, dimensions + 2), descriptors
     owners: Tensor  # (size,), the key of each entry's scene
-    # A distance is multiplied by this power of the features' length. So a stronger contrast is more
-    # surprising, unless that makes the good scenes differ more.
+    # A distance is multiplied by this power of the features' length, which follows contrast. So a part
+    # counts for more than specks on its plain ground, and yet a rougher surface need not be an anomaly.
     power: Tensor
     usual: Tensor  # the distance of a usual good scene's worst place
     fence: Tensor  # the surprise beyond which a scene's worst place is an outlier
@@ -75,24 +75,20 @@ class Memory(nn.Module):
 
     def fill(self, descriptors: Tensor, owners: Tensor, generator: torch.Generator) -> dict[int, float]:
         """Keep some that cover the others. It gives each scene's worst surprise, beside the other scenes."""
-        picks = coreset(descriptors[:, :-1], len(self.entries), generator)
+        picks = coreset(descriptors[:, :-1] * (self.power * descriptors[:, -1:]).exp(), len(self.entries), generator)
         self._forget(torch.ones_like(self.is_used), generator)
         self.entries[: len(picks)], self.owners[: len(picks)] = descriptors[picks], owners[picks]
-        self.usual.fill_(1), self.power.zero_()
+        self.usual.fill_(1)
         distances, (keys, scenes) = self.strangeness(), owners[picks].unique(return_inverse=True)
-        by_power = distances * (distances.new_tensor(_POWERS)[:, None] * descriptors[picks, -1]).exp()
-        worsts = by_power.new_zeros(len(_POWERS), len(keys))
-        worsts.scatter_reduce_(1, scenes.expand_as(by_power), by_power, "amax")
-        chosen = _most_even(worsts) if len(keys) >= _MANY else 1
-        print("SD", worsts.log().std(dim=1), chosen)
-        worst = worsts[chosen] / (usual := worsts[chosen].quantile(0.5).clamp(min=1e-2))
-        low, high = worst.quantile(worst.new_tensor([0.25, 0.75]))
-        self.usual.copy_(usual), self.power.fill_(_POWERS[chosen]), self.fence.copy_(high + 3 * (high - low))
+        worst = distances.new_zeros(len(keys)).scatter_reduce(0, scenes, distances, "amax")
+        low, middle, high = worst.quantile(worst.new_tensor([0.25, 0.5, 0.75])).clamp(min=1e-2)
+        self.usual.copy_(middle)
+        self.fence.copy_((high + 3 * (high - low)) / middle)
         if len(keys) >= _MANY:  # or a defect among the good scenes would hide its like
             is_odd = torch.zeros_like(self.is_used)
-            is_odd[: len(picks)] = by_power[chosen] / usual > self.fence.clamp(min=1)
+            is_odd[: len(picks)] = distances / middle > self.fence
             self._forget(is_odd, generator)
-        return dict(zip(keys.tolist(), worst.tolist(), strict=True))
+        return dict(zip(keys.tolist(), (worst / middle).tolist(), strict=True))
 
     def strangeness(self) -> Tensor:
         """The surprise of each entry in use. In a lone scene, it is beside the other entries."""
@@ -116,12 +112,12 @@ class Memory(nn.Module):
         self.owners[which] = _NOBODY
 
 
-def _most_even(worsts: Tensor) -> int:
-    """The first of the rows (powers, scenes) in which the scenes differ hardly more than in any."""
-    logs = worsts.clamp(min=1e-6).log()
-    spreads = logs.quantile(0.9, dim=1) - logs.quantile(0.1, dim=1)
-    print(spreads)
-    return int((spreads <= _AS_EVEN * spreads.min()).nonzero()[0])
+def contrast_power(features: Tensor, owners: Tensor) -> Tensor:
+    """For `Memory.power`: near 1 if the lengths of features (n, features) vary within scenes, not between."""
+    logs, (_, scenes, counts) = features.norm(dim=1).clamp(min=1e-6).log(), owners.unique(True, True, True)
+    means = (logs.new_zeros(len(counts)).index_add(0, scenes, logs) / counts)[scenes]
+    ratio = _UNEVEN**2 * means.var(correction=0) / (logs - means).square().mean().clamp(min=1e-9)
+    return 1 / (1 + ratio**2)
 
 
 def distances_to_span(offsets: Tensor) -> Tensor:

@@ -37,7 +37,9 @@ from nextlook.recipe import USUAL_FALSE_ALARMS
 _SHARE, _SMALL_SHARE = 0.145, 0.75  # of the median scene's pixels that an episode reads, and of a small one's
 _SMALL, _ENLARGED, _LARGEST_OVERVIEW = 400, 160, 724  # sides: of a small scene, and of overviews
 _PATCH, _MOST_PATCHES, _MOST_VIEWS = 80, 48, 800
-_WEIGHTS = 1 / 6, 0, 1 / 6, 0, 0, 1 / 6, 0  # of `Tally`: a tenth more surprise at both levels adds about 1
+# Of `Tally`. A place counts most where both levels agree, and a tenth more surprise at both adds about 1.
+_WEIGHTS = 0.05, 0.13, 0.26, -2, 0, 0.04, 0
+_PER_LOG_ODDS = 0.35  # that is, the score that a place's log-odds at both levels add
 _ROUNDING = 1e-3  # by which a score may differ on another machine
 _LISTED, _ODD = 5, 1.4  # good scenes that look least so, and the surprise at which one is worth a look
 
@@ -143,7 +145,7 @@ class _Normal(Method):
         area = float(np.median(self.sensor.space.framed(lessons.sizes).prod(axis=1)))
         self.observer.numbers.expect(torch.arange(2), 0, area)
         self.observer.numbers.weights.copy_(torch.tensor(_WEIGHTS))
-        self.observer.numbers.area[1] = _WEIGHTS[0]
+        self.observer.numbers.area[1] = _PER_LOG_ODDS
         generator = torch.Generator().manual_seed(self._seed)
         remembering = Remembering(self.surprise, lessons, allowance, generator, self.settings.views)
         self._remember(remembering, allowance)
@@ -163,7 +165,7 @@ class _Normal(Method):
         self.observer.numbers.weights[-1] = -threshold - _ROUNDING
         held_out = map(validation.name, range(len(validation)))
         self._list_the_odd(
-            dict(zip(held_out, surprise_of(3 * (scores - np.median(scores))), strict=True)), allowance
+            dict(zip(held_out, surprise_of((scores - np.median(scores)) / _PER_LOG_ODDS), strict=True)), allowance
         )
 
     def _ways(self, remembering: Remembering, allowance: Allowance) -> Tensor:

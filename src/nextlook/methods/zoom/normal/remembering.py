@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nextlook.methods.lessons import Allowance, Lessons
 from nextlook.methods.zoom.normal.gallery import Gallery, mirrored
-from nextlook.methods.zoom.normal.memory import coreset
+from nextlook.methods.zoom.normal.memory import contrast_power, coreset
 from nextlook.methods.zoom.normal.surprise import CELL, LAYOUT, PATCH, PICTURE, Surprise
 from nextlook.methods.zoom.views import best_apart, lattice, windows_around
 
@@ -164,7 +164,10 @@ class Remembering:
             return
         memory, features = self._surprise.memories[kind], torch.cat(pool.features)
         if self.is_first:
-            memory.whiten(features[:: 1 + len(features) // _WHITENED].float())
+            step, pictures = 1 + len(features) // _WHITENED, self._surprise.memories[PICTURE]
+            memory.whiten(sample := features[::step].float())
+            own = torch.cat(pool.owners)[::step]
+            memory.power.copy_(contrast_power(sample, own) if kind == PICTURE else pictures.power)
         entries, owners = self._inherited.get(kind, (memory.entries[:0], memory.owners[:0]))
         descriptors = torch.cat([entries, *(memory.describe(each.float()) for each in features.split(8_192))])
         worst = memory.fill(descriptors, torch.cat([owners, *pool.owners]), self._generator)
