@@ -4,6 +4,8 @@ import re
 import warnings
 from collections.abc import Iterable
 
+from nextlook.addresses import without_secrets
+
 # What a terminal obeys, and what reorders a line.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -14,6 +16,9 @@ class NextlookError(Exception):
     >>> issubclass(UsageError, NextlookError)
     True
     """
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(without_secrets(each) if isinstance(each, str) else each for each in parts))
 
     def __str__(self) -> str:
         return printable(super().__str__())
@@ -32,6 +37,10 @@ class UnreadableImageError(UsageError):
     """One image cannot be used; the others may be fine."""
 
 
+class FetchError(UnreadableImageError):
+    """A server did not give what was asked of it. The file itself may be sound."""
+
+
 class NextlookWarning(UserWarning):
     """The work goes on, but the result deserves a second look.
 
@@ -47,8 +56,8 @@ class Terminated(KeyboardInterrupt):
 
 
 def printable(text: object) -> str:
-    """One line, in which the control codes that a name may hold are spelled out."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    """One line, in which the control codes that a name may hold are spelled out, and no link is signed."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], without_secrets(str(text)))
 
 
 def warn(message: str) -> None:

@@ -12,8 +12,8 @@ import tifffile
 from PIL import Image
 
 import nextlook
+from nextlook.cache import LIMIT, VARIABLE, cache_size, limit_for
 from nextlook.core.boxes import Box
-from nextlook.data import store
 from nextlook.data.catalog import UNKNOWN, Catalog
 from nextlook.data.dataset import Example, fingerprint
 from nextlook.data.readers import read_data
@@ -28,7 +28,7 @@ IMAGES, NAMES = corner_images(8)
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv(store.VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv(VARIABLE, str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
@@ -132,14 +132,14 @@ def test_training_goes_on_without_a_place_for_the_cache(root, folder, monkeypatc
     folder.touch()
     with pytest.warns(nextlook.NextlookWarning, match="Nothing is cached"):
         assert_current(root)
-    monkeypatch.setenv(store.VARIABLE, str(root / ".cache"))
+    monkeypatch.setenv(VARIABLE, str(root / ".cache"))
     assert_current(root)
     assert not (root / ".cache").exists()
 
 
 def test_what_is_stale_or_long_unused_is_removed(root, folder, monkeypatch):
     assert_current(root)
-    monkeypatch.setenv(store.LIMIT, str(3.5 * IMAGES.nbytes / 1e9))
+    monkeypatch.setenv(LIMIT, str(3.5 * IMAGES.nbytes / 1e9))
     for _ in range(3):
         assert_current(write_folders(root, IMAGES, NAMES))
     assert sum(path.stat().st_size for path in folder.glob("*.shelf")) <= 2 * IMAGES.nbytes
@@ -187,7 +187,7 @@ def files_of(root, images):
 
 
 def limit_to(size, monkeypatch):
-    monkeypatch.setenv(store.LIMIT, str(size / 1e9))
+    monkeypatch.setenv(LIMIT, str(size / 1e9))
 
 
 @pytest.mark.filterwarnings("ignore:The cache may take")
@@ -220,7 +220,7 @@ def test_the_cache_stays_within_its_limit(
     examples = files_of(tmp_path / "large", images := pictures(6))
     limit_to(share * images.nbytes, monkeypatch)
     stored = Catalog(examples).keep(form)[0]
-    assert 0 < store.cache_size()[1] <= share * images.nbytes
+    assert 0 < cache_size()[1] <= share * images.nbytes
     assert (stored.rows["plain"] == len(form.levels)).all() == is_plain
     assert (stored.rows["plain"] == len(form.levels)).any() == fits
     assert any("decoded again" in str(each.message) for each in recwarn) != fits
@@ -238,13 +238,13 @@ def test_the_cache_stays_within_its_limit(
 
 def test_the_limit_is_twice_the_largest_data_set_or_two_gigabytes(root, tmp_path, monkeypatch):
     assert_current(root)
-    assert store.limit_for() == 2e9
-    monkeypatch.setattr(store, "_LEAST_LIMIT", 0)
+    assert limit_for() == 2e9
+    monkeypatch.setattr("nextlook.cache._LEAST_LIMIT", 0)
     large = files_of(tmp_path / "large", pictures(3))
     Catalog(large).fingerprints()
     assert_current(root)
-    assert store.limit_for() == 2 * sum(each.source.stat().st_size for each in large)
-    monkeypatch.setenv(store.LIMIT, "plenty")
+    assert limit_for() == 2 * sum(each.source.stat().st_size for each in large)
+    monkeypatch.setenv(LIMIT, "plenty")
     with pytest.raises(nextlook.UsageError, match="NEXTLOOK_CACHE_GB must be a number"):
         assert_current(root)
 
@@ -258,7 +258,7 @@ def test_the_least_recently_used_data_set_gives_way(tmp_path, folder, monkeypatc
             os.utime(path, (path.stat().st_mtime - 60,) * 2)
         decodes.clear()
         Catalog(sets[name]).keep(Form(None))
-        assert store.cache_size()[1] <= limit
+        assert cache_size()[1] <= limit
         return bool(decodes)
 
     assert [is_decoded(name) for name in "abacab"] == [True, True, False, True, False, True]
@@ -293,7 +293,7 @@ def test_a_nearly_full_disk_lowers_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.warns(nextlook.NextlookWarning, match="free some disk"):
         stored = Catalog(examples).keep(Form(None))[0]
-    assert store.cache_size()[1] < usage.free
+    assert cache_size()[1] < usage.free
     np.testing.assert_array_equal(stored[3].read(), images[3])
 
 

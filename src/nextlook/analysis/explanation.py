@@ -18,6 +18,7 @@ from nextlook.files import save
 from nextlook.model.model import Model, classifier_of
 from nextlook.plots import layout, page
 from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of
+from nextlook.remote.urls import is_url
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import name_of, open_scene
 
@@ -87,6 +88,6 @@ def _check_request(steps: int, images: tuple[Any, ...], out: Path) -> None:
             f"{len(images)} image(s) of {steps} glimpses are more than the {MAX_STEPS_DRAWN} glimpses "
             "that one file holds. Give fewer images."
         )
-    paths = [Path(image) for image in images if isinstance(image, str | os.PathLike)]
+    paths = [Path(each) for each in images if isinstance(each, str | os.PathLike) and not is_url(each)]
     if out.exists() and any(path.exists() and path.samefile(out) for path in paths):
         raise UsageError(f"{out} is one of the images. Choose another --out.")

@@ -1,12 +1,12 @@
 """The flags that give a command its boxes."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import nextlook
 from nextlook.errors import UsageError
+from nextlook.remote.urls import located
 
 if TYPE_CHECKING:
     from nextlook import Annotations
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def boxed(
     boxes: Annotated[
-        Path | None,
+        str | None,
         Option(
             metavar="PATH",
             help="Where the things are: a labelling tool's export, as its folder or its file, a folder of "
@@ -31,4 +31,4 @@ def boxed(
 ) -> "Annotations | None":
     if boxes is None and box_classes is not None:
         raise UsageError("--box-classes is about the names in --boxes. Add --boxes PATH.")
-    return None if boxes is None else nextlook.Annotations(boxes, classes=box_classes)
+    return None if boxes is None else nextlook.Annotations(located(boxes), classes=box_classes)

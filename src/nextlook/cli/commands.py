@@ -241,7 +241,7 @@ def generate(
 
 def cache(clear: Annotated[bool, Option("--clear", help="Delete all that no run is using.")] = False) -> None:
     """Show where the decoded images and features are kept, and how much room they take."""
-    from nextlook.data.store import cache_folder, cache_size, clear_cache, limit_for
+    from nextlook.cache import cache_folder, cache_size, clear_cache, limit_for
 
     stores, size = cache_size()
     if clear:

@@ -17,9 +17,9 @@ import tifffile
 from PIL import Image
 
 import nextlook
+from nextlook import cache
 from nextlook.cli.finding import in_words, meaning_of
 from nextlook.cli.output import per_glimpse
-from nextlook.data import store
 from nextlook.data.dataset import UNSPLIT, evenly_spaced, fingerprint
 from nextlook.data.drawn_ground import SIDE, drawn_ground, write_ground
 from nextlook.data.generators import grey_digits
@@ -108,7 +108,7 @@ def _scratch_for(out: Path, overwrite: bool) -> Iterator[Path]:
     """A folder for scenes that are drawn only to train on."""
     earlier_run(out, resume=False, overwrite=overwrite)  # so that a refusal does not wait for the scenes
     with tempfile.TemporaryDirectory() as folder:
-        os.environ[store.VARIABLE] = str(Path(folder, "cache"))  # copies of these scenes would only take room
+        os.environ[cache.VARIABLE] = str(Path(folder, "cache"))  # copies of these scenes would only take room
         yield Path(folder)
 
 

@@ -8,11 +8,11 @@ from typer import Argument, Option
 from nextlook.recipe import FLAGS
 
 Data = Annotated[
-    Path,
+    str,  # since a `Path` would spoil a URL
     Argument(
         metavar="DATA",
         help="Class folders, a CSV table, or IDX, Parquet, CIFAR, SVHN or .npz files. "
-        "With --boxes, also a folder without labels, or one large scene.",
+        "With --boxes, also a folder without labels, or one large scene. It may be a URL.",
     ),
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="The folder that `train` wrote.")]

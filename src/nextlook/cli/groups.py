@@ -13,6 +13,7 @@ import nextlook
 from nextlook.cli.flags import Data, PixelSize
 from nextlook.errors import UsageError
 from nextlook.recipe import FLAGS, in_metres
+from nextlook.remote.urls import located
 
 if TYPE_CHECKING:
     from nextlook import Box, EpisodeOptions, Table
@@ -82,7 +83,7 @@ def labelled(
     group_column: Annotated[str | None, _column("patients, parts or other groups")] = None,
 ) -> "Table":
     return nextlook.Table(
-        data,
+        located(data),
         path_column=path_column,
         label_column=label_column,
         split_column=split_column,

@@ -8,6 +8,7 @@ from typing import Any
 
 from nextlook.errors import UsageError
 from nextlook.recipe import FLAGS, METHOD_NAMES, Recipe, Variation, read_config
+from nextlook.remote.urls import is_url
 
 _PLACES = {
     "data": "There is no data at {}. Check the path.",
@@ -35,7 +36,7 @@ def check_usage(command: str, given: dict[str, Any]) -> None:
         lack = "it has no model.safetensors" if model.is_dir() else "there is no such folder"
         raise UsageError(f"{model} is not a model: {lack}. Give the folder that `train` wrote.")
     for name, message in _PLACES.items():
-        if name in given and not Path(given[name]).exists():
+        if name in given and not is_url(given[name]) and not Path(given[name]).exists():
             raise UsageError(message.format(given[name]))
 
 

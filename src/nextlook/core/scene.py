@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nextlook.core.boxes import Box
+from nextlook.remote.ranges import Traffic
 
 Pixels = NDArray[Any]  # (height, width, channels), in the source's own type
 Weights = NDArray[np.float32]  # (pixels of a result, pixels of a scene), along one axis
+Tiling = tuple[int, float, float]  # a file's level, and its tiles' height and width in the scene's pixels
 
 _SAMPLED = 1 << 20  # pixels
 
@@ -51,6 +53,7 @@ class Scene(ABC):
     notes: frozenset[str] = frozenset()  # the conversions that it went through
     pixel_size: float | None = None  # in metres, if its file states it
     georeference: Georeference | None = None
+    traffic: Traffic | None = None  # if it is at a URL
 
     @abstractmethod
     def _read(self, level: int, box: Box) -> Pixels: ...
@@ -67,8 +70,16 @@ class Scene(ABC):
         return self._read(level, box or Box(0, 0, *self.size_at(level)))
 
     def read_many(self, reads: Iterable[tuple[int, Box]]) -> list[Pixels]:
-        """A source for which each request is slow can fetch these together."""
+        """What they need from a URL is fetched together."""
+        self.prefetch(reads := list(reads))
         return [self._read(level, box) for level, box in reads]
+
+    def prefetch(self, reads: Iterable[tuple[int, Box]]) -> None:  # noqa: B027
+        """Start to fetch what those reads will need from a URL. It does not wait."""
+
+    def tiling(self, level: int) -> Tiling | None:
+        """That of the file's level from which this level is read, if the file has tiles."""
+        return None
 
     def __getitem__(self, slices: tuple[slice, slice]) -> "Crop":
         return self._read(0, self._box_of(slices))

@@ -18,6 +18,7 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
+from nextlook.cache import key_of
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Scene
 from nextlook.data.catalog import Catalog, stamp_of
@@ -26,8 +27,8 @@ from nextlook.data.dataset import UNSPLIT, Described, Example, Splits
 from nextlook.data.formats.annotations.placing import HUGE
 from nextlook.data.formats.boxes import labelled_by_boxes
 from nextlook.data.splitting import GROUPS, SplitRecord, shuffled
-from nextlook.data.store import key_of
 from nextlook.errors import UnreadableImageError, listed, warn
+from nextlook.remote.urls import Url
 from nextlook.scenes.areas import Area
 from nextlook.scenes.conversions import Decoding
 from nextlook.scenes.images import open_scene
@@ -96,7 +97,7 @@ def as_trained(splits: Splits, labelling: Labelling, record: SplitRecord, is_par
 def _to_cut(splits: Splits) -> list[Path]:
     if not (isinstance(splits, Described) and splits.by_boxes):
         return []
-    examples = [each for some in splits.values() for each in some if isinstance(each.source, Path)]
+    examples = [each for some in splits.values() for each in some if isinstance(each.source, Path | Url)]
     sides = Catalog(examples).headers().sizes.max(axis=1, initial=0)
     return [each.source for each, side in zip(examples, sides, strict=True) if side > HUGE or len(sides) == 1]
 

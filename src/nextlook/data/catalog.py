@@ -4,19 +4,20 @@ import math
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from threading import Lock
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
+from nextlook import cache
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Pixels, Scene
 from nextlook.data import store, stored
@@ -27,9 +28,11 @@ from nextlook.data.problems import Problem
 from nextlook.data.stored import Form, Stored
 from nextlook.data.units import white_and_peak
 from nextlook.distributed import Ranks
-from nextlook.errors import NextlookError, UnreadableImageError, warn
+from nextlook.errors import FetchError, NextlookError, UnreadableImageError, warn
 from nextlook.portable.scales import factor_between, scaled_size
 from nextlook.progress import Show, quietly
+from nextlook.remote.requests import pool
+from nextlook.remote.urls import Url, common_folder, is_url, located
 from nextlook.scenes.areas import Area
 from nextlook.scenes.conversions import EVERY, USUAL, Tally
 from nextlook.scenes.images import Encoded, header_of, name_of
@@ -75,7 +78,9 @@ class Catalog:
         self.examples, self._decoding = examples, examples[0].decoding if examples else USUAL
         sources = [example.source for example in examples]
         self._home = (folder := _home(sources)) and (folder, self._decoding)
-        stamps, sizes = np.array([stamp_of(each) for each in sources], np.int64).reshape(-1, 2).T
+        self._in_parallel = partial(in_parallel, are_far=(are_far := is_far(sources)))
+        found = (pool("stamps").map if are_far else map)(stamp_of, sources)
+        stamps, sizes = np.array([*found], np.int64).reshape(-1, 2).T
         self._stamps, self._bytes = stamps, int(sizes.sum())
         self._keys = stamps if self._home else np.arange(len(examples))
 
@@ -107,12 +112,12 @@ class Catalog:
                     size, own = (
                         (source.box[2:], source.pixel_size)
                         if isinstance(source, Area)
-                        else header_of(Path(source), self._decoding)
+                        else header_of(located(source), self._decoding)
                     )
                     return *scaled_size(size, factor_between(own, self.pixel_size)), own or 0
             return 0, 0, 0
 
-        found = np.array([*in_parallel(header, self._listed(places))], float).reshape(-1, 3)
+        found = np.array([*self._in_parallel(header, self._listed(places))], float).reshape(-1, 3)
         return Extents(found[:, :2].astype(np.int64), found[:, 2])
 
     def fingerprints(self, show: Show = quietly) -> NDArray[np.int64]:
@@ -135,7 +140,7 @@ class Catalog:
             missing = np.array(places, np.int64)[lacking].tolist()
             allowed = kept.room_beside(len(missing)) / (len(missing) or 1)
             work = partial(self._tried, partial(self._copy, form, allowed))
-            outcomes = in_parallel(work, missing, are_large=form.canvas is None)
+            outcomes = self._in_parallel(work, missing, are_large=form.canvas is None)
             for done, (place, outcome) in enumerate(zip(missing, outcomes, strict=True)):
                 if isinstance(outcome, Problem):
                     problems[place] = outcome
@@ -146,7 +151,7 @@ class Catalog:
         if short := _short(form, rows[places]):
             warn(
                 f"The cache may take {limit / 1e9:,.1f} GB, so {short:,} image(s) are decoded again whenever "
-                f"training needs them, which is slow. To allow more, set {store.LIMIT} or free some disk."
+                f"training needs them, which is slow. To allow more, set {cache.LIMIT} or free some disk."
             )
         for name, _ in _FACTS:
             known[name][places] = rows[name][places]
@@ -164,13 +169,13 @@ class Catalog:
         if len(set(counts)) > 1 or None in names:  # different data is refused later
             return
         missing = np.unique(np.concatenate(lacks)).tolist()
-        packer, allowed = Packer(), 0.9 * store.limit_for(self._bytes) / len(places)
+        packer, allowed = Packer(), 0.9 * cache.limit_for(self._bytes) / len(places)
         work = partial(self._tried, partial(self._copy, form, allowed))
         each = ranks.size * (max(1, _SHARED_PIXELS // math.prod(form.canvas)) if form.canvas else 2)
         for start in range(0, len(missing), each):
             own, to_come = missing[start : start + each][ranks.rank :: ranks.size], len(missing) - start
             with ranks.together(patient=True):
-                made = dict(zip(own, in_parallel(work, own), strict=True))
+                made = dict(zip(own, self._in_parallel(work, own), strict=True))
             made = {place: entry for share in ranks.gathered(made) for place, entry in share.items()}
             with ranks.together(patient=True):
                 if ranks.local_rank == 0:
@@ -205,7 +210,7 @@ class Catalog:
         missing = [
             row for row in np.flatnonzero(rows["fingerprint"] == UNKNOWN) if places[row] not in problems
         ]
-        outcomes = in_parallel(partial(self._tried, self._facts), [places[row] for row in missing])
+        outcomes = self._in_parallel(partial(self._tried, self._facts), [places[row] for row in missing])
         for done, (row, outcome) in enumerate(zip(missing, outcomes, strict=True)):
             if isinstance(outcome, Problem):
                 problems[places[row]] = outcome
@@ -254,7 +259,7 @@ class Catalog:
         recent = LRUCache[Any, Scene](_RECENT_BYTES, _room_for)
         return cached(recent, lock=Lock())(lambda place: examples[place].open())
 
-    def _from_source(self, place: int, read: Callable[[Scene], Pixels]) -> Pixels:
+    def _from_source(self, place: int, read: Callable[[Scene], Any]) -> Any:
         with self._watched(place):
             return read(at_pixel_size(self._opened(place), self.pixel_size))
 
@@ -266,8 +271,8 @@ class Catalog:
             yield
         except UnreadableImageError as error:
             raise NextlookError(f"{self.name(place)} can no longer be read: {error} {mend}") from None
-        # A folder's stamp takes too long.
-        is_file = isinstance(source, str | os.PathLike) and not Path(source).is_dir()
+        # A folder's stamp takes too long, and each fetch checks a URL's.
+        is_file = isinstance(source, str | os.PathLike) and not (is_url(source) or Path(source).is_dir())
         if is_file and (stamp := stamp_of(source)[0]) != self._stamps[place]:
             raise NextlookError(
                 f"{self.name(place)} {'changed' if stamp else 'vanished'} during training. {mend}"
@@ -310,26 +315,42 @@ def _home(sources: list[Any]) -> str | None:
     """The folder that holds all the files. There is none for arrays, or if it holds the cache too."""
     if not sources or not all(isinstance(source, str | os.PathLike | Encoded | Area) for source in sources):
         return None
-    folders = {each.origin if isinstance(each, Encoded | Area) else Path(each).parent for each in sources}
+    folders = {each.origin if isinstance(each, Encoded | Area) else located(each).parent for each in sources}
+    if any(map(is_url, folders)):
+        return "/".join(common_folder(folder / "any" for folder in folders).parts) or "several servers"
     home = Path(os.path.commonpath([folder.absolute() for folder in folders])).resolve()
-    return None if store.cache_folder().resolve().is_relative_to(home) else str(home)
+    return None if cache.cache_folder().resolve().is_relative_to(home) else str(home)
+
+
+def is_far(sources: Iterable[Any]) -> bool:
+    """Whether any is at a URL."""
+    return any(is_url(each.origin if isinstance(each, Area) else each) for each in sources)
+
+
+def _stamp_at(url: Any) -> tuple[int, int]:
+    with suppress(FetchError):  # it will not decode either
+        (stamp, size), beside = url.stamp, () if url.is_dir() else sidecars_of(url).values()
+        return cache.key_of(stamp, [cast(Url, each).stamp for each in beside]), size
+    return 0, 0
 
 
 def stamp_of(source: Any) -> tuple[int, int]:
     """A number that changes when a file does, and the source's bytes. Each is 0 if it cannot be told."""
     if isinstance(source, Encoded):
-        return store.key_of(source.content or b""), len(source.content or b"")
+        return cache.key_of(source.content or b""), len(source.content or b"")
     if isinstance(source, Area):
         return source.stamp, source.nbytes
     if not isinstance(source, str | os.PathLike):
         return 0, getattr(source, "nbytes", 0)
+    if is_url(source):
+        return _stamp_at(located(source))
     try:
         found = Path(source).stat()
         if stat.S_ISDIR(found.st_mode):  # OME-Zarr, any of whose files may change
             stamps = [stamp_of(file) for file in sorted(Path(source).rglob("*")) if file.is_file()]
-            return store.key_of(stamps), sum(size for _, size in stamps)
+            return cache.key_of(stamps), sum(size for _, size in stamps)
         beside = [each.stat().st_mtime_ns for each in sidecars_of(Path(source)).values()]
     except OSError:
         return 0, 0  # it will not decode either
     times = found.st_mtime_ns, found.st_ctime_ns
-    return store.key_of(str(Path(source).absolute()), found.st_size, *times, *beside), found.st_size
+    return cache.key_of(str(Path(source).absolute()), found.st_size, *times, *beside), found.st_size

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 from nextlook.errors import UsageError
+from nextlook.remote.urls import is_url, located
 
 Columns = dict[str, str]  # from "file", "label", "split" or "group" to a heading
 
@@ -21,8 +22,21 @@ class NoSuchColumnError(UsageError):
     """A table lacks a column that was named."""
 
 
+class _Place:
+    path: str | os.PathLike[str]
+
+    def __post_init__(self) -> None:
+        if is_url(self.path):  # which then prints without its secrets
+            object.__setattr__(self, "path", located(self.path))
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    __str__ = __fspath__
+
+
 @dataclass(frozen=True)
-class Table:
+class Table(_Place):
     """A table of labels, or a folder that holds one, with its columns named. It serves wherever a path does.
 
     A column is named by its heading or, in a table without a header, by its number from 1.
@@ -43,15 +57,9 @@ class Table:
     split_column: str | None = None
     group_column: str | None = None
 
-    def __fspath__(self) -> str:
-        return os.fspath(self.path)
-
-    def __str__(self) -> str:
-        return os.fspath(self.path)
-
 
 @dataclass(frozen=True)
-class Annotations:
+class Annotations(_Place):
     """A file or folder of boxes, with the names in it that count. It serves wherever `boxes` takes a path.
 
     Attributes:
@@ -69,12 +77,6 @@ class Annotations:
     path: str | os.PathLike[str]
     _: KW_ONLY
     classes: str | Mapping[Any, str | None] | None = None
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.path)
-
-    def __str__(self) -> str:
-        return os.fspath(self.path)
 
 
 @dataclass(frozen=True)

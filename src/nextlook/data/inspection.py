@@ -10,6 +10,7 @@ import numpy as np
 
 from nextlook.core.task import Task, check_classes, sorted_classes
 from nextlook.data.box_sheet import sheet_of
+from nextlook.data.catalog import is_far
 from nextlook.data.columns import Labelling
 from nextlook.data.dataset import Described, Example, Splits, require_finite, strangers
 from nextlook.data.formats.boxes import FEW_BOXES
@@ -148,7 +149,11 @@ def check(
 def _readable(given: list[tuple[str, Example]], problems: list[Problem], progress: bool) -> list[_Image]:
     images: list[_Image] = []
     with progress_bar(progress) as show:
-        outcomes = in_parallel(lambda place: _inspect(place, *given[place]), range(len(given)))
+        outcomes = in_parallel(
+            lambda place: _inspect(place, *given[place]),
+            range(len(given)),
+            are_far=is_far(each.source for _, each in given),
+        )
         for done, outcome in enumerate(outcomes):
             if isinstance(outcome, Problem):
                 problems.append(outcome)

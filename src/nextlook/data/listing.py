@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from nextlook.remote.urls import Url, is_url
 from nextlook.scenes import slides
 from nextlook.scenes.ome_zarr import is_zarr, kind_of
 
@@ -45,7 +46,8 @@ def visible_entries(folder: Path) -> list[Path]:
 
 def _visible_names(folder: Path) -> list[str]:
     """Names take a fraction of the memory of paths."""
-    names = sorted(name for name in os.listdir(folder) if name[0] != "." and name.lower() not in _CLUTTER)  # noqa: PTH208
+    every = (each.name for each in folder.iterdir()) if is_url(folder) else os.listdir(folder)  # noqa: PTH208
+    names = sorted(name for name in every if name[0] != "." and name.lower() not in _CLUTTER)
     parts = set(_parts_of_slides(folder, names))
     return [name for name in names if name not in parts] if parts else names
 
@@ -62,12 +64,14 @@ def _parts_of_slides(folder: Path, names: list[str]) -> Iterator[str]:
                 if not name.lower().endswith(".dcm"):
                     yield from {os.fsdecode(part.strip()) for part in _HAMAMATSUS.findall(header)} - {name}
                 elif _DICOM_SLIDE in header and (found := _DICOM_SERIES.search(header)):
-                    series.setdefault(found[1], []).append((os.fstat(file.fileno()).st_size, name))
+                    series.setdefault(found[1], []).append(((folder / name).stat().st_size, name))
     yield from (name for files in series.values() for _, name in sorted(files)[:-1])
 
 
 def is_image_file(path: Path) -> bool:
     """By its extension or, failing that, its first bytes. An OME-Zarr image or plate is a folder."""
+    if isinstance(path, Url) and path.suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".xml"):
+        return False  # which saves a request for each file of an export
     if path.suffix.lower() == ".zarr":
         return is_zarr(path)
     if path.suffix.lower() in SUFFIXES:
@@ -87,6 +91,9 @@ def image_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Itera
     """Every image below `folder`, in order, with a plate's fields. Links are followed, but not in circles."""
     real = folder.resolve()
     if real in ancestors:
+        return
+    if isinstance(folder, Url) and not folder.address.is_bucket:  # a web server lists nothing
+        yield from [folder] * folder.is_dir()
         return
     if kind_of(folder) == "image" or (
         folder.suffix.lower() == ".zarr" and is_zarr(folder) and not kind_of(folder)

@@ -15,10 +15,10 @@ Outcome = TypeVar("Outcome")
 
 
 def in_parallel(
-    work: Callable[[Item], Outcome], items: Sequence[Item], *, are_large: bool = False
+    work: Callable[[Item], Outcome], items: Sequence[Item], *, are_large: bool = False, are_far: bool = False
 ) -> Iterator[Outcome]:
     """The outcomes in order. Few are made ahead, so memory does not grow with the items."""
-    threads = min(_MOST_THREADS, torch.get_num_threads())
+    threads = _MOST_THREADS if are_far else min(_MOST_THREADS, torch.get_num_threads())  # those mostly wait
     length = 1 if are_large else max(1, min(_LONGEST_CHUNK, len(items) // (64 * threads)))
     pending: deque[Future[list[Outcome]]] = deque()
     pool = ThreadPoolExecutor(threads)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from nextlook.addresses import without_secrets
 from nextlook.errors import UsageError, listed, warn
 
 UNREADABLE = "unreadable image(s)"
@@ -17,6 +18,9 @@ class UnlabelledError(UsageError):
 class Problem:
     path: str
     reason: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", without_secrets(self.path))  # which may be a table's cell
 
     def __str__(self) -> str:
         return f"{self.path} ({self.reason})"

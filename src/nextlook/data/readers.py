@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nextlook.cache import key_of
 from nextlook.data.columns import FLAGS, Columns, Labelling, NoSuchColumnError, columns_of
 from nextlook.data.dataset import UNSPLIT, Example, Splits, changed, known_by_index, split_name
 from nextlook.data.formats import tables
@@ -23,8 +24,8 @@ from nextlook.data.formats.svhn import read_svhn
 from nextlook.data.formats.torch_dataset import from_items
 from nextlook.data.listing import is_image_file, visible_entries
 from nextlook.data.problems import Report, warn_of
-from nextlook.data.store import key_of
 from nextlook.errors import UsageError, listed
+from nextlook.remote.urls import NO_LISTING, Url, located
 from nextlook.scenes.conversions import USUAL, Decoding
 
 _FORMATS = (
@@ -61,7 +62,7 @@ def _read(data: Any, report: Report, decoding: Decoding, usual: Columns, labelli
         splits = _read_mapping(data, report, decoding, usual, labelling)
     elif isinstance(data, str | os.PathLike):
         labelling = replace(labelling, columns=columns_of(data))
-        splits = _read_with_columns(Path(data), report, decoding, labelling, usual)
+        splits = _read_with_columns(located(data), report, decoding, labelling, usual)
     elif isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "__len__"):
         splits = {UNSPLIT: from_arrays(*data)}
     elif hasattr(data, "__getitem__") and not isinstance(data, np.ndarray):
@@ -88,7 +89,9 @@ def refuse_inside_data(out: Path, data: Any, flag: str = "--out") -> None:
     for source in data.values() if isinstance(data, dict) else [data]:
         if isinstance(source, dict):
             refuse_inside_data(out, source, flag)
-        elif isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(Path(source).resolve()):
+        elif isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(
+            located(source).resolve()
+        ):
             raise UsageError(f"{out} is inside the data, {source}. Give {flag} a place outside it.")
 
 
@@ -123,6 +126,8 @@ def _read_with_columns(
 
 
 def _read_path(path: Path, report: Report, decoding: Decoding, labelling: Labelling) -> Splits:
+    if isinstance(path, Url) and path.is_web_folder:
+        raise UsageError(f"{path}: {NO_LISTING}")
     if not path.exists():
         raise UsageError(f"There is no data at {path}. Check the path.")
     if is_image_file(path):

@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from nextlook.cache import key_of
 from nextlook.data.dataset import UNSPLIT, Splits
-from nextlook.data.store import key_of
 from nextlook.portable.grid import splitmix
 
 SPLITS = ("train", "validation", "calibration", "test")

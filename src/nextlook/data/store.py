@@ -2,73 +2,53 @@
 
 A store is a file that only grows, and an index that is replaced whole once what it names is on disk. So a
 killed run leaves nothing half-made, and a run that has mapped the file is not disturbed by the next.
-To stay within its limit, the cache drops the stores that were least recently used.
 """
 
 import io
-import math
 import os
 import shutil
 import tempfile
-import time
-import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nextlook.cache import (
+    ARRAYS,
+    INDEX,
+    SHARE_OF_DISK,
+    VARIABLE,
+    cache_folder,
+    cache_size,
+    clear_cache,
+    drop_oldest,
+    key_of,
+    limit_for,
+    remove,
+    saved,
+    size_of,
+)
 from nextlook.data.packing import aligned
-from nextlook.errors import NextlookError, UsageError, warn
+from nextlook.errors import NextlookError, warn
 from nextlook.files import atomic_write, locked
 from nextlook.progress import tell
 
-VARIABLE = "NEXTLOOK_CACHE"
-LIMIT = "NEXTLOOK_CACHE_GB"
-
 _VERSION = 4  # part of every name, so raise it with any change to how images are decoded or kept
-_ARRAYS, _INDEX = ".shelf", ".shelf-index"
 _UNUSED_SECONDS = 30 * 24 * 3600
-_LEAST_LIMIT = 2e9  # bytes
-_SHARE_OF_DISK = 0.9  # of what is free
 
 Index = NDArray[np.void]  # a row for each array: its "key", "start" and "end" in bytes, "crc", and any facts
 Fields = list[tuple[str, str]]  # of those facts
 
 
-def key_of(*parts: object) -> int:
-    digest = blake2b(digest_size=8)
-    for part in parts:
-        digest.update(part if isinstance(part, bytes) else ascii(part).encode() + b"\0")
-    return int.from_bytes(digest.digest(), "little") >> 1
-
-
-def cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get(VARIABLE) or user_cache_path("nextlook")).expanduser()
-
-
-def limit_for(source_bytes: float = 0) -> float:
-    """In bytes: the user's, or else twice the files of the largest data set in the cache, or 2 GB."""
-    if given := os.environ.get(LIMIT):
-        with suppress(ValueError):
-            if float(given) >= 0:
-                return 1e9 * float(given)
-        raise UsageError(f"{LIMIT} must be a number of gigabytes, such as 10, not '{given}'.")
-    others = (_saved(path, "source_bytes") for path in _files(_INDEX))
-    return max(_LEAST_LIMIT, 2 * source_bytes, *(2 * float(each) for each in others if each is not None))
-
-
 def index_of(name: object, fields: Fields) -> Index:
     """That of a store, which is empty if the store is missing or damaged. It needs no claim."""
     row, stem = np.dtype([("key", "i8"), ("start", "i8"), ("end", "i8"), ("crc", "u4"), *fields]), _stem(name)
-    index = _saved(stem.with_suffix(_INDEX), "index")
-    if index is not None and index.dtype == row and index["end"].max() <= _size(stem.with_suffix(_ARRAYS)):
+    index = saved(stem.with_suffix(INDEX), "index")
+    if index is not None and index.dtype == row and index["end"].max() <= size_of(stem.with_suffix(ARRAYS)):
         return index
     return np.zeros(0, row)
 
@@ -96,15 +76,15 @@ class ArrayStore:
         self._open(index)
         free = shutil.disk_usage(stem.parent if stem else tempfile.gettempdir()).free
         self._others = cache_size()[1] - self._size if stem else 0  # bytes that could be dropped
-        self.limit = min(limit_for(source_bytes), self._size + self._others + _SHARE_OF_DISK * free)
+        self.limit = min(limit_for(source_bytes), self._size + self._others + SHARE_OF_DISK * free)
 
     def _open(self, index: Index) -> None:
         self._index: Index = index
         self._count = self._kept = len(index)
         self._end = int(index["end"].max(initial=0))
         if self._stem and not len(index):
-            _remove(self._stem)  # and not truncated, since a run may have it mapped
-        self._file = self._stem.with_suffix(_ARRAYS).open("a+b") if self._stem else tempfile.TemporaryFile()  # noqa: SIM115
+            remove(self._stem)  # and not truncated, since a run may have it mapped
+        self._file = self._stem.with_suffix(ARRAYS).open("a+b") if self._stem else tempfile.TemporaryFile()  # noqa: SIM115
         self._file.truncate(self._end)  # of what a killed run left
 
     @property
@@ -123,7 +103,7 @@ class ArrayStore:
     def add(self, key: int, array: NDArray[Any] | bytes, *facts: object) -> None:
         content = aligned(array if isinstance(array, bytes) else array.tobytes())
         if content and self._others > max(0, self.room - len(content)):
-            self._others = _drop_oldest(self._others + len(content) - self.room, self._stem)
+            self._others = drop_oldest(self._others + len(content) - self.room, self._stem)
         self._file.write(content)
         if self._count == len(self._index):
             self._index = np.concatenate([self._index, np.zeros(self._count // 2 + 64, self._index.dtype)])
@@ -135,8 +115,8 @@ class ArrayStore:
         self._file.flush()
         if self._stem and self._count > self._kept:
             os.fsync(self._file.fileno())
-            np.savez(saved := io.BytesIO(), index=self.index, source_bytes=self._source_bytes)
-            atomic_write(self._stem.with_suffix(_INDEX), saved.getvalue())
+            np.savez(archive := io.BytesIO(), index=self.index, source_bytes=self._source_bytes)
+            atomic_write(self._stem.with_suffix(INDEX), archive.getvalue())
             self._kept = self._count
 
     def mapped(self) -> NDArray[np.uint8]:
@@ -154,9 +134,9 @@ class ArrayStore:
         with suppress(OSError):  # of what a full disk has no room for
             self._file.close()
         if self._stem and self._kept:
-            os.truncate(self._stem.with_suffix(_ARRAYS), int(self._index["end"][self._kept - 1]))
+            os.truncate(self._stem.with_suffix(ARRAYS), int(self._index["end"][self._kept - 1]))
         elif self._stem:
-            _remove(self._stem)
+            remove(self._stem)
 
     @property
     def _size(self) -> int:
@@ -187,77 +167,20 @@ def claimed_store(
             if store.room < 0 or (unused["end"] - unused["start"]).sum() > store.limit / 4:
                 store.empty()
             if stem:
-                os.utime(stem.with_suffix(_ARRAYS))
+                os.utime(stem.with_suffix(ARRAYS))
                 clear_cache(_UNUSED_SECONDS)
             try:
                 yield store
             except KeyboardInterrupt:
                 store.keep()
                 raise
+            if stem and (excess := cache_size()[1] - store.limit) > 0:  # images were fetched meanwhile
+                drop_oldest(excess, stem)
     except OSError as error:
         raise NextlookError(
             f"Could not write the cache in {cache_folder() if name else tempfile.gettempdir()}: "
             f"{error.strerror}. Make room, or set {VARIABLE if name else 'TMPDIR'} to another folder."
         ) from error
-
-
-def cache_size() -> tuple[int, int]:
-    """How many stores there are, and their bytes."""
-    files = [path for suffix in (_ARRAYS, _INDEX) for path in _files(suffix)]
-    return len({path.stem for path in files}), sum(map(_size, files))
-
-
-def clear_cache(unused_seconds: float = -math.inf) -> None:
-    """It touches only its own files, and none that a run has claimed."""
-    for used, path in _by_last_use():
-        if time.time() - used > unused_seconds:
-            _drop(path)
-
-
-def _drop_oldest(size: float, spared: Path | None) -> int:
-    """Free that many bytes. It gives those that could still be dropped."""
-    left = 0
-    for _, path in _by_last_use():
-        if path.with_suffix("") != spared:
-            own = _size(path) + _size(path.with_suffix(_INDEX))
-            if size <= 0:
-                left += own
-            elif _drop(path):
-                size -= own
-    return left
-
-
-def _drop(path: Path) -> bool:
-    with suppress(OSError), ExitStack() as stack:  # which includes a store that is claimed
-        stack.callback(locked(path.with_suffix(".lock")).release)
-        _remove(path)
-        return True
-    return False
-
-
-def _by_last_use() -> list[tuple[float, Path]]:
-    found = []
-    for path in _files(_ARRAYS):
-        with suppress(OSError):  # another run has just dropped it
-            found.append((path.stat().st_mtime, path))
-    return sorted(found)
-
-
-def _size(path: Path) -> int:
-    with suppress(OSError):
-        return path.stat().st_size
-    return 0
-
-
-def _saved(path: Path, name: str) -> NDArray[Any] | None:
-    faults = OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error
-    with suppress(*faults), zipfile.ZipFile(path) as archive:  # which has a checksum of its own
-        return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
-    return None
-
-
-def _files(suffix: str) -> list[Path]:
-    return list(cache_folder().glob(f"{'[0-9a-f]' * 16}{suffix}"))
 
 
 def _stem(name: object) -> Path:
@@ -283,21 +206,15 @@ def _claim(stem: Path, stack: ExitStack) -> bool:
 
 
 def _is_sound(stem: Path, index: Index, in_use: NDArray[np.int64] | None) -> bool:
-    if not stem.with_suffix(_INDEX).exists():
+    if not stem.with_suffix(INDEX).exists():
         return False
     needed = index if in_use is None else index[np.isin(index["key"], in_use)]
     is_sound = len(index) > 0
     if is_sound:
-        with stem.with_suffix(_ARRAYS).open("rb") as file:
+        with stem.with_suffix(ARRAYS).open("rb") as file:
             for start, end, crc in needed[needed["end"] > needed["start"]][["start", "end", "crc"]].tolist():
                 file.seek(start)
                 is_sound = is_sound and zlib.crc32(file.read(end - start)) == crc
     if not is_sound:
-        warn(f"The cache {stem.with_suffix(_ARRAYS)} is damaged, so it is made again from the images.")
+        warn(f"The cache {stem.with_suffix(ARRAYS)} is damaged, so it is made again from the images.")
     return is_sound
-
-
-def _remove(stem: Path) -> None:
-    """The index goes first, so that it never names what is not there."""
-    for suffix in (_INDEX, _ARRAYS):
-        stem.with_suffix(suffix).unlink(missing_ok=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import count
 from operator import methodcaller
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -73,7 +73,7 @@ def to_canvas(scene: Scene, height: int, width: int) -> Pixels:
 
 
 # Called with a place among a catalog's examples, and what to read of its source. That names any fault.
-Source = Callable[[int, Callable[[Scene], Pixels]], Pixels]
+Source = Callable[[int, Callable[[Scene], Any]], Any]
 Recopy = Callable[[int], dict[int, Pixels]]  # `Form.copies` of a place, for which the cache had no room
 
 
@@ -206,7 +206,9 @@ class _StoredScene(Scene):
             pixels = self._stored.recopy(self._place)[level]
             return [pixels[box.slices] for box in boxes]
         if (finer := next((each for each in self._levels if each < level), None)) is None:
-            return [self._stored.source(self._place, methodcaller("read", level, box)) for box in boxes]
+            return self._stored.source(
+                self._place, methodcaller("read_many", [(level, box) for box in boxes])
+            )
         hop, (height, width) = level - finer, self.size_at(finer)
         under = [Box(*(side << hop for side in box)) for box in boxes]
         under = [

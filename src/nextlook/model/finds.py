@@ -66,7 +66,7 @@ class Finds(Schema):
     """What `Model.find` gives. Pickle it, or use `model_dump_json` and `model_validate_json`.
 
     Attributes:
-        path: The scene's file, if it came from one.
+        path: The scene's file, or its URL without any password or query.
         error: Why the scene could not be read. All else is then empty.
         held: Why the model would not search the scene. It then has no objects and no counts.
         size: The scene's height and width.
@@ -75,7 +75,8 @@ class Finds(Schema):
         counts: For each class that the model can find.
         pixels_read: As a share of the scene's.
         megapixels: The searched ground that is not blank, at the model's pixel size.
-        bytes_fetched: From its file: all of it, unless it is tiled. It is 0 for an array.
+        bytes_fetched: From its file: all of it, unless it is tiled. For a URL, it is what the server sent.
+            It is 0 for an array.
         reads: In order. A scan's patches are listed as one read for each level.
         cost: Of the reads, and of the travel between them.
         stop_reason: "settled" once few objects are expected to remain, "budget" at `max_reads`, or "scanned".

@@ -9,6 +9,7 @@ from nextlook.core.boxes import Box, overlap
 from nextlook.data.formats.annotations import without_ending
 from nextlook.data.regions import read_regions
 from nextlook.errors import UsageError
+from nextlook.remote.urls import Url
 from nextlook.scenes.areas import Area
 
 
@@ -32,7 +33,7 @@ class Forbidding:
 
     def _files_for(self, image: Any, folder: Path) -> list[Path]:
         """Those named after it. Any subfolders must be like its own, and the deepest win."""
-        if not isinstance(image, Path):
+        if not isinstance(image, Path | Url):
             raise UsageError(
                 f"This image is no file, so nothing in {folder} is named after it. Give one mask."
             )

@@ -32,6 +32,7 @@ from nextlook.model.storage import model_folder
 from nextlook.nn.backbone import Source
 from nextlook.portable.scales import scaled_size
 from nextlook.progress import Show, quietly
+from nextlook.remote.urls import name_of_place
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import as_pixels, open_scene
 from nextlook.sensors.patch import PatchSensor
@@ -189,7 +190,12 @@ class Model:
             finds = finder.find(scene, seed, options, scan=scan, max_reads=max_reads, show=show)
         except UnreadableImageError as error:
             return Finds(path=path, error=str(error))
-        fetched = Path(path).stat().st_size if path and not scene.fetched else finds.bytes_fetched
+        fetched = finds.bytes_fetched
+        if path and scene.traffic:
+            scene.traffic.stop(waits=True)
+            fetched = scene.traffic.bytes
+        elif path and not scene.fetched:
+            fetched = Path(path).stat().st_size
         return finds.model_copy(update={"path": path, "bytes_fetched": fetched})
 
     @takes_options
@@ -318,7 +324,7 @@ def _size_of(height: int, width: int) -> tuple[int, int]:
 
 
 def _path_of(image: Any) -> str | None:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else None
+    return name_of_place(image) if isinstance(image, str | os.PathLike) else None
 
 
 def classifier_of(model: Model) -> Classifier:

@@ -13,6 +13,7 @@ from nextlook.geojson import FINDS_MARK, classes_in, geojson_of_finds
 from nextlook.model.finds import Finds
 from nextlook.model.model import Model, classifier_of
 from nextlook.outputs.tables import CocoResults, CsvTable
+from nextlook.remote.urls import is_url
 from nextlook.scenes.conversions import USUAL
 from nextlook.scenes.images import open_scene
 
@@ -91,7 +92,7 @@ def _picture(finds: Finds, source: Any, model: Model | None, out: Path) -> bytes
         scene = open_scene(source, USUAL if model is None else classifier_of(model).config.decoding)
     except UnreadableImageError as error:
         raise UnreadableImageError(f"Cannot draw {finds.path or 'the scene'}: {error}") from None
-    if isinstance(source, str | os.PathLike) and out.exists() and out.samefile(source):
+    if isinstance(source, str | os.PathLike) and not is_url(source) and out.exists() and out.samefile(source):
         raise UsageError(f"{out} is the scene itself. Choose another name.")
     if scene.size != finds.size:
         raise UsageError(

@@ -63,6 +63,11 @@ def reach_of(factor: float, level: int) -> int:
     return 2**level // 2 + math.ceil(factor)
 
 
+def source_level(own: Sequence[int], size: Sequence[int], level: int) -> int:
+    """That of the scene itself which has two to four pixels for each one here, or as many as there are."""
+    return max(0, math.floor(math.log2(min(own[0] / size[0], own[1] / size[1]))) + level - 1)
+
+
 def rescaled_read(
     resampled: Callable[[int, tuple[int, int, int, int], Array, Array], Array],
     own: Sequence[int],
@@ -74,9 +79,7 @@ def rescaled_read(
 
     `resampled` reads a box of a level of the scene itself, and applies weights to its rows and its columns.
     """
-    steps = own[0] / size[0], own[1] / size[1]
-    # The source's level has two to four pixels for each one here, or as many as there are.
-    source = max(0, math.floor(math.log2(min(steps))) + level - 1)
+    steps, source = (own[0] / size[0], own[1] / size[1]), source_level(own, size, level)
 
     def along(axis: int) -> list[tuple[int, Array]]:
         side, step, end = (

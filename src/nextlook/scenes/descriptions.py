@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from io import TextIOWrapper
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -12,17 +13,15 @@ from nextlook.scenes.limits import MAX_METADATA, MAX_PARTS
 from nextlook.scenes.markup import parse_xml
 
 
-def description_of(tiff: TiffFile) -> Element:
+def description_of(tiff: TiffFile, path: Path | None) -> Element:
     """That of OME, Leica or Philips, without namespaces. It is empty if there is none, or it is damaged."""
     first = tiff.pages.first
     if not (first.is_ome or first.is_scn or first.software.startswith("Philips")):
         return Element("")
     root = _parsed(first.description)
-    if (pointer := root.find("BinaryOnly")) is not None:  # another file describes the whole set
+    if (pointer := root.find("BinaryOnly")) is not None and path:  # another file describes the whole set
         with suppress(OSError, ValueError, KeyError):
-            whole = _parsed(
-                _text_of(Path(tiff.filehandle.dirname, Path(pointer.attrib["MetadataFile"]).name))
-            )
+            whole = _parsed(_text_of(path.resolve().parent / Path(pointer.attrib["MetadataFile"]).name))
             whole.set("UUID", root.get("UUID", ""))
             return whole
     _check_planes(root)
@@ -30,11 +29,10 @@ def description_of(tiff: TiffFile) -> Element:
 
 
 def _text_of(path: Path) -> str:
-    if path.suffix.lower() == ".ome":
-        with path.open(encoding="utf-8-sig") as file:
-            return file.read(MAX_METADATA + 1)
-    with TiffFile(path) as tiff:
-        return tiff.pages.first.description
+    with path.open("rb") as file:
+        if path.suffix.lower() == ".ome":
+            return TextIOWrapper(file, encoding="utf-8-sig").read(MAX_METADATA + 1)
+        return TiffFile(file).pages.first.description
 
 
 def _parsed(text: str) -> Element:

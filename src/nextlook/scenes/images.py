@@ -3,6 +3,9 @@
 import io
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +15,8 @@ import numpy as np
 from PIL import Image
 
 from nextlook.core.scene import Pixels, Scene
-from nextlook.errors import UnreadableImageError
+from nextlook.errors import FetchError, UnreadableImageError
+from nextlook.remote.urls import Url, is_url, located, name_of_place
 from nextlook.scenes import conversions, maps, ome_zarr, pillow, slides
 from nextlook.scenes.arrays import ArrayScene, checked_pixels
 from nextlook.scenes.conversions import USUAL, Decoding, Notes, faults_explained
@@ -45,14 +49,42 @@ class Deferred(ABC):
 
 
 def open_scene(source: Any, decoding: Decoding = USUAL) -> Scene:
-    """A path, a PIL image, an H×W[×C] array or a [C×]H×W tensor.
+    """A path or a URL, a PIL image, an H×W[×C] array or a [C×]H×W tensor.
 
     The pixels' type is kept, unless some may lack data: they are then floats, and NaN there. A tiled file
-    stays on disk.
+    stays where it is.
     """
-    source, notes = source.read() if isinstance(source, Deferred) else source, Notes()
+    source = source.read() if isinstance(source, Deferred) else source
     if isinstance(source, Scene):
         return source
+    with _fetching(source) as place:
+        scene = _opened(place, decoding)
+        scene.traffic = place.traffic if isinstance(place, Url) else None
+    return scene
+
+
+@contextmanager
+def _fetching(source: Any) -> Iterator[Any]:
+    """Decoders pass over much that they cannot read, but a failed fetch must not change a scene."""
+    if not (is_url(source) and isinstance(given := located(source), Url)):
+        yield source
+        return
+    url = given.as_scene()
+    try:
+        if not url.is_dir():
+            beside = maps.ask_for_sidecars(url)  # while the file's own start is on its way
+            url.open().close()
+            wait(each for *_, each in beside)
+        yield url
+    except UnreadableImageError:
+        if url.traffic.fault is None:
+            raise
+    if url.traffic.fault is not None:
+        raise FetchError(url.traffic.fault)
+
+
+def _opened(source: Any, decoding: Decoding) -> Scene:
+    notes = Notes()
     if isinstance(source, str | os.PathLike | Encoded):
         with faults_explained():
             decoded = _decode(source, notes, decoding)
@@ -84,6 +116,12 @@ def as_pixels(array: Any, decoding: Decoding = USUAL, notes: Notes | None = None
 
 def header_of(path: Path, decoding: Decoding) -> tuple[tuple[int, int], float | None]:
     """A scene's size as it is stored, so not always upright, and its pixel size. Nothing is decoded."""
+    with _fetching(path) as place:
+        header = _header_of(place, decoding)
+    return header
+
+
+def _header_of(path: Path, decoding: Decoding) -> tuple[tuple[int, int], float | None]:
     if path.is_dir() or path.suffix.lower() in slides.SUFFIXES:
         return (scene := open_scene(path, decoding)).size, scene.pixel_size
     with faults_explained(), path.open("rb") as file:
@@ -110,7 +148,7 @@ def name_of(source: Any, index: int) -> str:
         return source.name
     if isinstance(source, Deferred) and (name := source.name()):
         return name
-    return str(source) if isinstance(source, str | os.PathLike) else f"image {index}"
+    return name_of_place(source) if isinstance(source, str | os.PathLike) else f"image {index}"
 
 
 def _marked(array: Any, nodata: float | None) -> Pixels:
@@ -121,14 +159,18 @@ def _marked(array: Any, nodata: float | None) -> Pixels:
 def _decode(
     source: str | os.PathLike[str] | Encoded, notes: Notes, decoding: Decoding
 ) -> Pixels | TiledScene:
-    path = None if isinstance(source, Encoded) else Path(source)
+    path = None if isinstance(source, Encoded) else located(source)
 
     def opened() -> IO[bytes]:
-        return io.BytesIO(source.content or b"") if isinstance(source, Encoded) else Path(source).open("rb")
+        return (
+            io.BytesIO(source.content or b"") if isinstance(source, Encoded) else located(source).open("rb")
+        )
 
     suffix = "" if path is None else path.suffix.lower()
     if path is not None and path.is_dir():
         if not ome_zarr.is_zarr(path):
+            if is_url(path) and not any(path.iterdir()):
+                raise FetchError("The server has no OME-Zarr there (HTTP 404). Check the address.")
             raise UnreadableImageError("This is a folder, and not OME-Zarr. Give an image in it.")
         return ome_zarr.open_zarr(path, notes, decoding)
     with opened() as file:
@@ -151,7 +193,7 @@ def _decode(
             return slides.open_slide(path, notes, decoding)
         picture.describe(notes)
         if not picture.is_decodable:
-            if path is not None and suffix in _SLIDE_SUFFIXES and find_spec("openslide"):
+            if path is not None and suffix in _SLIDE_SUFFIXES and find_spec("openslide") and not is_url(path):
                 return slides.open_slide(path, notes, decoding)
             picture.check_fit_for_pillow()
             return _marked(pillow.decode(file, "", notes, decoding), picture.nodata)

@@ -4,10 +4,12 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from numpy.typing import NDArray
 from nextlook.core.scene import Georeference
 from nextlook.errors import UnreadableImageError
 from nextlook.files import read_text
+from nextlook.remote.requests import Span, pool
+from nextlook.remote.urls import Url
 from nextlook.scenes import conversions
 from nextlook.scenes.conversions import Notes
 from nextlook.scenes.lengths import in_metres
@@ -34,16 +38,39 @@ _CONTROL_ERROR = 0.5  # pixels
 
 def sidecars_of(path: Path) -> dict[str, Path]:
     """The files beside an image that belong to it: "world", "prj", "aux", "mask" and "overviews"."""
-    name, ending, found = os.fspath(path), path.suffix, dict[str, Path]()
-    stem, worlds = name.removesuffix(ending), [".wld", ".tab", _USUAL_WORLD_FILES.get(ending.lower(), ".wld")]
-    worlds += [f"{ending[:2]}{ending[-1]}w", f"{ending}w"] if ending else []
-    sought = [("world", stem, each) for each in dict.fromkeys(worlds)] + [("prj", stem, ".prj")]
-    sought += [("aux", name, ".aux.xml"), ("mask", name, ".msk"), ("overviews", name, ".ovr")]
-    for kind, start, end in sought:
+    if isinstance(path, Url):
+        return _sidecars_at(path)
+    found = dict[str, Path]()
+    for kind, start, end in _sought(os.fspath(path), path.suffix):
         for each in (start + end.lower(), start + end.upper()):
             if os.access(each, os.F_OK):  # many times quicker than `Path.exists`, and every image is asked
                 found[kind] = Path(each)
     return found
+
+
+def ask_for_sidecars(url: Url) -> list[tuple[str, Url, Future[bool]]]:
+    """All at once. A link with a query is good for one file, and a .prj counts only with a world file."""
+    sought = [] if url.address.query else _sought(url.name, url.suffix)
+    case = str.upper if url.suffix.isupper() else str.lower
+    beside = [(kind, url.with_name(start + case(end))) for kind, start, end in sought if kind != "prj"]
+    return [(kind, each, pool("sidecars").submit(each.is_offered)) for kind, each in beside]
+
+
+def _sidecars_at(url: Url) -> dict[str, Any]:
+    found = {kind: each for kind, each, is_there in ask_for_sidecars(url) if is_there.result()}
+    # Some servers give the image itself, whatever name is asked for.
+    found = {kind: each for kind, each in found.items() if each.ranges().meta != url.ranges().meta}
+    if found and (projection := url.with_suffix(".PRJ" if url.suffix.isupper() else ".prj")).is_offered():
+        found["prj"] = projection
+    return found
+
+
+def _sought(name: str, ending: str) -> list[tuple[str, str, str]]:
+    """Each one's kind, the start of its name, and its ending."""
+    stem, worlds = name.removesuffix(ending), [".wld", ".tab", _USUAL_WORLD_FILES.get(ending.lower(), ".wld")]
+    worlds += [f"{ending[:2]}{ending[-1]}w", f"{ending}w"] if ending else []
+    sought = [("world", stem, each) for each in dict.fromkeys(worlds)] + [("prj", stem, ".prj")]
+    return [*sought, ("aux", name, ".aux.xml"), ("mask", name, ".msk"), ("overviews", name, ".ovr")]
 
 
 def may_be_placed(file: IO[bytes], sidecars: dict[str, Path]) -> bool:
@@ -54,11 +81,17 @@ def may_be_placed(file: IO[bytes], sidecars: dict[str, Path]) -> bool:
 
 
 def place(
-    file: IO[bytes], path: Path | None, sidecars: dict[str, Path], notes: Notes, offset: int | None = None
+    file: IO[bytes],
+    path: Path | None,
+    sidecars: dict[str, Path],
+    notes: Notes,
+    offset: int | None = None,
+    tags: Iterable[Span] = (),
 ) -> float | None:
     """Note the upright scene's place and its pixel size on the ground, and give any nodata that GDAL knows.
 
-    A TIFF's picture is that whose directory lies at the offset, or else its first.
+    A TIFF's picture is that whose directory lies at the offset, or else its first. `tags` says where
+    the directories and their values lie.
     """
     for each in filter(None, map(sidecars.get, ("world", "prj", "aux"))):
         if not each.is_file() or each.stat().st_size > MAX_METADATA:
@@ -66,7 +99,7 @@ def place(
                 f"{each.name} is no file of up to {MAX_METADATA >> 20} MB. Move it away."
             )
     try:
-        with _opened(file, path, offset) as dataset:
+        with _opened(file, path, sidecars, offset, tags) as dataset:
             (matrix, crs), size, nodata = _stated(dataset), dataset.shape, dataset.nodata
         if matrix is None:
             notes.update([conversions.UNPLACED] * ("world" in sidecars))
@@ -94,7 +127,9 @@ def coded(place: Georeference, pixel: tuple[float, float]) -> list[Any]:
 
 
 @contextmanager
-def _opened(file: IO[bytes], path: Path | None, offset: int | None) -> Iterator[Any]:
+def _opened(
+    file: IO[bytes], path: Path | None, sidecars: dict[str, Path], offset: int | None, tags: Iterable[Span]
+) -> Iterator[Any]:
     import rasterio
 
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning, module=__name__)
@@ -102,10 +137,26 @@ def _opened(file: IO[bytes], path: Path | None, offset: int | None) -> Iterator[
         if path is None:
             file.seek(0)
             name = stack.enter_context(rasterio.MemoryFile(file.read())).name
+        elif isinstance(path, Url):
+            name = str(_stand_in(file, path, sidecars, tags, Path(stack.enter_context(TemporaryDirectory()))))
         elif (name := str(path.absolute())) != name.encode(errors="replace").decode():
             name = f"/dev/fd/{file.fileno()}"  # GDAL takes only names in UTF-8
         name = name if offset is None else f"GTIFF_DIR:off:{offset}:{name}"
         yield stack.enter_context(rasterio.DatasetReader(name, driver=_DRIVERS))
+
+
+def _stand_in(
+    file: IO[bytes], url: Url, sidecars: dict[str, Path], tags: Iterable[Span], folder: Path
+) -> Path:
+    """GDAL would fetch a URL anew, so it gets a copy. That of a TIFF is sparse, and has only its tags."""
+    image = folder / f"scene{url.suffix * url.suffix[1:].isalnum()}"
+    with image.open("wb") as copy:
+        for start, end in [*tags] or [(0, url.stat().st_size)]:
+            copy.seek(file.seek(start))
+            copy.write(file.read(end - start))
+    for each in filter(None, map(sidecars.get, ("world", "aux"))):
+        image.with_name(image.stem + each.name.removeprefix(url.stem)).write_bytes(each.read_bytes())
+    return image
 
 
 def _stated(dataset: Any) -> tuple[NDArray[np.float64] | None, Any]:

@@ -1,9 +1,12 @@
-"""OME-Zarr 0.4 and 0.5, on disk."""
+"""OME-Zarr 0.4 and 0.5."""
 
 import json
 import math
+from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +14,17 @@ import numpy as np
 
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
+from nextlook.remote.ranges import Traffic
+from nextlook.remote.requests import pool
+from nextlook.remote.urls import Url, is_url
 from nextlook.scenes import conversions
 from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.lengths import in_metres
-from nextlook.scenes.limits import MAX_DEPTH, MAX_METADATA, check_decodable
-from nextlook.scenes.tiles import Level, TiledScene
+from nextlook.scenes.limits import MAX_CHANNELS, MAX_DEPTH, MAX_METADATA, check_decodable
+from nextlook.scenes.tiles import Level, Place, TiledScene
 
 _COLLECTION = "bioformats2raw.layout"
+_VALUES_AHEAD = 1 << 26  # of a remote level's chunks, that wait to be read
 
 
 @dataclass
@@ -25,8 +32,27 @@ class _ZarrLevel(Level):
     array: Any
     places: tuple[int, int]  # of the axes y and x
     bands: list[int]  # the axes that are read whole. Any other is read at 0.
+    traffic: Traffic | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.is_remote, self._coming = self.traffic is not None, dict[Place, Future[Pixels]]()
+
+    def want(self, places: Sequence[Place]) -> None:
+        """Only zarr knows where a chunk's bytes lie, so chunks are decoded ahead too."""
+        assert self.traffic
+        most = max(2, _VALUES_AHEAD // (math.prod(self.tile_size) * self.samples))
+        with self._lock:
+            for place in places:
+                if place not in self._coming and len(self._coming) < most:
+                    self._coming[place] = self.traffic.start("chunks", self._decoded, *place)
 
     def decoded(self, row: int, column: int) -> Pixels:
+        with self._lock:
+            coming = self._coming.pop((row, column), None)
+        return self._decoded(row, column) if coming is None or coming.cancel() else coming.result()
+
+    def _decoded(self, row: int, column: int) -> Pixels:
         index = [slice(None) if axis in self.bands else slice(1) for axis in range(self.array.ndim)]
         for axis, at, side in zip(self.places, (row, column), self.tile_size, strict=True):
             index[axis] = slice(at * side, (at + 1) * side)
@@ -67,12 +93,15 @@ def open_zarr(path: Path, notes: Notes, decoding: Decoding) -> TiledScene:
     notes.update([conversions.FIRST_ONLY] * any(shape[axis] > 1 for axis in others if axis not in bands))
     notes.pixel_size = _pixel_size(scales, x, axes[x].get("unit"))
     samples, levels = math.prod(shape[axis] for axis in bands), list[Level]()
+    traffic = path.traffic if isinstance(path, Url) else None
     for array in arrays:
         size, tile = (array.shape[y], array.shape[x]), (array.chunks[y], array.chunks[x])
         check_decodable(*tile, math.prod(array.chunks[axis] for axis in others))
         # A level that shrinks the depth too shows another plane.
         if all(array.shape[axis] == shape[axis] for axis in others):
-            levels.append(_ZarrLevel(size, tile, samples, array, (y, x), bands, nodata=decoding.nodata))
+            levels.append(
+                _ZarrLevel(size, tile, samples, array, (y, x), bands, traffic, nodata=decoding.nodata)
+            )
     if any(math.prod(level.size) > math.prod(levels[0].size) for level in levels):
         raise UnreadableImageError("Its levels do not begin with the finest. Convert it again.")
     return TiledScene(levels, np.zeros((0, samples), arrays[0].dtype.newbyteorder("=")))
@@ -90,9 +119,17 @@ def _multiscales(path: Path, notes: Notes, decoding: Decoding) -> tuple[dict[str
             f"This is a {kind}, whose fields are the images. Give one, such as plate.zarr/B/03/0, or a table "
             "that names them."
         )
-    group: Any = zarr.open_group(path, mode="r", use_consolidated=False)
+    store: Any = path
+    if isinstance(path, Url):
+        from nextlook.scenes.zarr_store import UrlStore
+
+        store = UrlStore(path)
+    version: Any = 3 if (path / "zarr.json").is_file() else 2
+    group: Any = zarr.open_group(store, mode="r", use_consolidated=False, zarr_format=version)
     if _COLLECTION in stated and "multiscales" not in stated:
         numbered = [each.name for each in path.iterdir() if each.name.isdecimal()]
+        if is_url(path) and not numbered:  # a web server lists nothing, but the numbers have no gaps
+            numbered = [*takewhile(lambda name: is_zarr(path / name), map(str, range(MAX_CHANNELS)))]
         series, number = (
             _stated(path / "OME").get("series") or sorted(numbered, key=int),
             decoding.series or 0,
@@ -106,7 +143,8 @@ def _multiscales(path: Path, notes: Notes, decoding: Decoding) -> tuple[dict[str
         raise UnreadableImageError("This is no OME-Zarr image: it has no 'multiscales'. Convert it again.")
     if len(datasets := (scales := stated["multiscales"][0])["datasets"]) > MAX_DEPTH:
         raise UnreadableImageError(f"It has more levels than the limit of {MAX_DEPTH}. Convert it again.")
-    arrays = [group[str(each["path"])] for each in datasets]
+    in_turn: Any = pool("levels").map if is_url(path) else map
+    arrays = [*in_turn(group.__getitem__, (str(each["path"]) for each in datasets))]
     if not all(each.size and each.dtype.kind in "biuf" for each in arrays):  # others' codecs may be pickle
         raise UnreadableImageError("One of its arrays is empty, or holds no plain numbers. Convert it again.")
     return scales, arrays
@@ -114,7 +152,7 @@ def _multiscales(path: Path, notes: Notes, decoding: Decoding) -> tuple[dict[str
 
 def _stated(folder: Path) -> dict[str, Any]:
     """A group's attributes, which can be told without the extra."""
-    for file in filter(Path.is_file, (folder / "zarr.json", folder / ".zattrs")):
+    for file in (each for name in ("zarr.json", ".zattrs") if (each := folder / name).is_file()):
         if file.stat().st_size > MAX_METADATA:
             raise UnreadableImageError(f"Its {file.name} is over the limit of {MAX_METADATA >> 20} MB.")
         try:

@@ -12,6 +12,7 @@ from PIL import Image
 
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
+from nextlook.remote.urls import is_url
 from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.lengths import in_metres
 from nextlook.scenes.limits import MAX_METADATA, MAX_PARTS
@@ -47,6 +48,10 @@ class _SlideLevel(Level):
 
 def open_slide(path: Path, notes: Notes, decoding: Decoding) -> TiledScene:
     """Its scanned region, whose corner is also QuPath's origin."""
+    if is_url(path):
+        raise UnreadableImageError(
+            "Only OpenSlide reads this slide, and only from a disk. Download it, or convert it to OME-TIFF."
+        )
     try:
         import openslide
     except (ImportError, OSError):

@@ -3,6 +3,7 @@
 import logging
 import math
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,12 +16,13 @@ from nextlook.core.boxes import Box
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError
 from nextlook.portable.units import white_of
+from nextlook.remote.requests import Span
 from nextlook.scenes import conversions, maps, scanners
 from nextlook.scenes.conversions import Decoding, Notes
 from nextlook.scenes.descriptions import description_of
 from nextlook.scenes.limits import check_decodable, check_extent, fits_memory
 from nextlook.scenes.pixel_sizes import pixel_size_of, second_release_pixel_size
-from nextlook.scenes.tiff_levels import Lease, TiffLevel, masks_beside, pages_beside
+from nextlook.scenes.tiff_levels import Lease, TiffLevel, masks_beside, opened_tiff, pages_beside
 from nextlook.scenes.tiles import Level, TiledScene
 
 OWN_SOFTWARE = "nextlook"  # whose generated files leave out just the tiles that are black
@@ -40,8 +42,8 @@ class Tiff:
         self._lease, self._file, self._path, self._decoding = Lease(), file, path, decoding
         weakref.finalize(self._lease, file.close)
         self._sidecars = maps.sidecars_of(path) if path else {}
-        self._tiff = TiffFile(file, is_mmstack=False)
-        self._description = description_of(self._tiff)
+        self._tiff = opened_tiff(file, is_mmstack=False)
+        self._description = description_of(self._tiff, path)
         self.needs_stitching = decoding.series is None and scanners.needs_stitching(
             self._tiff, self._description
         )
@@ -98,7 +100,7 @@ class Tiff:
         notes.orientation = self.orientation
         notes.pixel_size = pixel_size_of(self._tiff, self._series[0], self._description)
         if self._is_map or "aux" in self._sidecars:
-            nodata = maps.place(self._file, self._path, self._sidecars, notes, self._offset)
+            nodata = maps.place(self._file, self._path, self._sidecars, notes, self._offset, self._tags())
             is_earlier = decoding.as_first_release or decoding.as_second_release
             if nodata is not None and decoding.nodata is None and not is_earlier:
                 for level in self.levels:
@@ -161,6 +163,12 @@ class Tiff:
         """Of the picture's directory, unless that is the first."""
         page: Any = self._series[0]
         return None if page.offset == self._tiff.pages.first.offset else page.offset
+
+    def _tags(self) -> Iterator[Span]:
+        yield 0, 16
+        for page in (self._tiff.pages.first, self._series.keyframe):
+            yield page.offset, page.offset + 16 + 20 * len(page.tags)  # as BigTIFF's, which are the longer
+            yield from ((tag.valueoffset, tag.valueoffset + tag.valuebytecount) for tag in page.tags)
 
     @property
     def _is_map(self) -> bool:
@@ -247,8 +255,7 @@ def _own_series(tiff: TiffFile, file: IO[bytes]) -> tuple[TiffFile, list[TiffPag
     """The pictures that lie in this file, since a set may be spread over several, and are no thumbnails."""
     for is_alone in (False, True):
         if is_alone:
-            file.seek(0)
-            tiff = TiffFile(file, is_mmstack=False, is_ome=False, is_ndtiff=False)
+            tiff = opened_tiff(file, is_mmstack=False, is_ome=False, is_ndtiff=False)
         own = [
             series
             for series in tiff.series

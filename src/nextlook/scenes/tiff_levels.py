@@ -1,12 +1,12 @@
 """One level of a TIFF: its tiles, its mask, and what its stored values mean."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
@@ -14,17 +14,30 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Pixels
 from nextlook.errors import UnreadableImageError, first_line
+from nextlook.remote.ranges import RangeFile
+from nextlook.remote.requests import Span
 from nextlook.scenes import conversions
 from nextlook.scenes.conversions import Notes
 from nextlook.scenes.jpeg2000 import aperio_rgb
 from nextlook.scenes.limits import MAX_DEPTH, check_decodable
-from nextlook.scenes.tiles import Level
+from nextlook.scenes.tiles import Level, Place
 
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+_REMOTE = weakref.WeakKeyDictionary[TiffFile, RangeFile]()
 
 
 class Lease:
     """A file stays open while something holds this."""
+
+
+def opened_tiff(file: IO[bytes], **flags: Any) -> TiffFile:
+    """tifffile reads its structure. Its tiles are fetched here, if it is remote."""
+    file.seek(0)
+    if not isinstance(raw := getattr(file, "raw", None), RangeFile):
+        return TiffFile(file, **flags)
+    # It would seek the other files of an OME set on this machine.
+    _REMOTE[tiff := TiffFile(file, _multifile=False, **flags)] = raw
+    return tiff
 
 
 @dataclass
@@ -41,7 +54,8 @@ class TiffLevel(Level):
         """A strip counts as a tile."""
         key = pages[0].keyframe
         tile = (key.tilelength, key.tilewidth) if key.is_tiled else (key.rowsperstrip, key.imagewidth)
-        return cls((key.imagelength, key.imagewidth), tile, len(pages) * key.samplesperpixel, pages)
+        size, samples = (key.imagelength, key.imagewidth), len(pages) * key.samplesperpixel
+        return cls(size, tile, samples, pages, is_remote=key.parent in _REMOTE)
 
     @property
     def key(self) -> TiffPage:
@@ -61,11 +75,13 @@ class TiffLevel(Level):
         check_decodable(*self.tile_size, self.samples)
         if self.lacks_tiles or self.key.compression == COMPRESSION.APERIO_JP2000_YCBC:
             return self.read(Box(0, 0, *self.size))
+        self._want_all()
         planes = [page.asarray(maxworkers=1).reshape(self.key.shaped)[:, 0] for page in self.pages]
         samples = _joined([plane for each in planes for plane in each])
         return self.finished(samples, Box(0, 0, *self.size), notes)
 
     def stored_bytes(self) -> Iterator[bytes]:
+        self._want_all()
         return (_stored(page, index) for page in self.pages for index in range(len(page.dataoffsets)))
 
     def finished(self, samples: Pixels, box: Box, notes: Notes | None = None) -> Pixels:
@@ -100,12 +116,25 @@ class TiffLevel(Level):
             gaps[down, across] = tile[np.ix_(rows[down] - top, columns[across] - left)] == 0
         return gaps
 
+    def want(self, places: Sequence[Place]) -> None:
+        _REMOTE[self.key.parent].want(
+            _span(page, index) for place in places for page in self.pages for index in self._indices(*place)
+        )
+        if self.mask is not None and self.mask.size == self.size and self.mask.tile_size == self.tile_size:
+            self.mask.prefetch(places)
+
+    def _want_all(self) -> None:
+        self.prefetch(self.touched(Box(0, 0, *self.size)))
+
+    def _indices(self, row: int, column: int) -> range:
+        """Of a tile's planes, in a page."""
+        down, across = (-(-side // tile) for side, tile in zip(self.size, self.tile_size, strict=True))
+        return range(row * across + column, self.key.shaped[0] * down * across, down * across)
+
     def decoded(self, row: int, column: int) -> Pixels:
         key, planes = self.key, []
-        down, across = (-(-side // tile) for side, tile in zip(self.size, self.tile_size, strict=True))
         for page in self.pages:
-            for plane in range(key.shaped[0]):
-                index = (plane * down + row) * across + column
+            for index in self._indices(row, column):
                 content = _stored(page, index)
                 self.count(int(bool(content)), len(content))
                 values, _, shape = key.decode(
@@ -163,14 +192,20 @@ def pages_beside(path: Path | None, lease: object) -> list[Any]:
     if path is None:
         return []
     try:
-        weakref.finalize(lease, (tiff := TiffFile(path)).close)
-        tiff.filehandle.set_lock(True)
+        weakref.finalize(lease, (file := path.open("rb")).close)
+        (tiff := opened_tiff(file)).filehandle.set_lock(True)
         return [page.aspage() for page in islice(tiff.pages, MAX_DEPTH)]
     except Exception as error:  # tifffile raises many kinds
         raise UnreadableImageError(f"{path.name} beside it cannot be read: {first_line(error)}") from error
 
 
+def _span(page: Any, index: int) -> Span:
+    return int(page.dataoffsets[index]), int(page.dataoffsets[index] + page.databytecounts[index])
+
+
 def _stored(page: Any, index: int) -> bytes:
+    if remote := _REMOTE.get(page.parent):
+        return remote.fetch(*_span(page, index))
     handle = page.parent.filehandle
     with handle.lock:
         handle.seek(page.dataoffsets[index])

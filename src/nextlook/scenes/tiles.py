@@ -3,10 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from threading import Lock
 
 import numpy as np
@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
-from nextlook.core.scene import Crop, Pixels, Scene, Weights
+from nextlook.core.scene import Crop, Pixels, Scene, Tiling, Weights
 from nextlook.errors import UnreadableImageError
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.conversions import (
@@ -34,6 +34,9 @@ _SMALL = 512 * 512  # pixels; a box of no more is read at full resolution
 _STRIP_PIXELS = 1 << 22
 _OVERSAMPLING = 4  # the fewest of a coarse level's pixels, along each side, for a pixel of the result
 _RECENT_VALUES = 1 << 23  # of decoded tiles, for each level
+_AHEAD = 128  # tiles of a large box; up to twice as many are fetched before they are decoded
+
+Place = tuple[int, int]  # a tile's row and column
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Level(ABC):
     samples: int  # that are stored for a pixel
     _: KW_ONLY
     nodata: float | None = None
+    is_remote: bool = False
 
     def __post_init__(self) -> None:
         self.fetched = Counter[str]()  # "tiles" and "bytes", from the file
@@ -55,6 +59,22 @@ class Level(ABC):
     @abstractmethod
     def decoded(self, row: int, column: int) -> Pixels:
         """One tile's stored values. Several threads may ask at once."""
+
+    def want(self, places: Sequence[Place]) -> None:  # noqa: B027
+        """Start to fetch those tiles of a remote file."""
+
+    def prefetch(self, places: Iterable[Place]) -> None:
+        if self.is_remote:
+            with self._lock:
+                places = [each for each in dict.fromkeys(places) if each not in self._recent]
+            self.want(places)
+
+    def touched(self, box: Box) -> Iterator[Place]:
+        """Of the tiles that it touches."""
+        (height, width), bottom, right = self.tile_size, box.top + box.height, box.left + box.width
+        return product(
+            range(box.top // height, -(-bottom // height)), range(box.left // width, -(-right // width))
+        )
 
     def count(self, tiles: int, size: int = 0) -> None:
         with self._lock:
@@ -72,8 +92,11 @@ class Level(ABC):
         height, width = self.tile_size
         check_decodable(height, width, self.samples)
         bottom, right = box.top + box.height, box.left + box.width
-        for row in range(box.top // height, -(-bottom // height)):
-            for column in range(box.left // width, -(-right // width)):
+        places = self.touched(box)
+        coming = [*islice(places, _AHEAD)]
+        while current := coming:
+            self.prefetch(current + (coming := [*islice(places, _AHEAD)]))
+            for row, column in current:
                 top, left = max(box.top, row * height), max(box.left, column * width)
                 extent = min(bottom, (row + 1) * height) - top, min(right, (column + 1) * width) - left
                 inside = Box(top - row * height, left - column * width, *extent)
@@ -156,6 +179,7 @@ class TiledScene(Scene):
         boxes = [
             Box(*at, *np.minimum(level.tile_size, np.subtract(level.size, at)).tolist()) for at in corners
         ]
+        level.prefetch(at for box in boxes for at in level.touched(box))
         try:
             return np.concatenate([level.read(box).reshape(-1, 1, self.shape[2]) for box in boxes])
         except UnreadableImageError:  # which matters only if a glimpse falls there
@@ -173,23 +197,13 @@ class TiledScene(Scene):
         return total.result()
 
     def _read(self, level: int, box: Box) -> Pixels:
-        """A file's level serves if it is a power of two smaller, within a pixel."""
         if not level:
             check_decodable(box.height, box.width, self.shape[2])
             return self.levels[0].read(self._in_file(box))
         if self.size != self.levels[0].size:  # a crop need not begin on a block's corner
             return ArrayScene(self.read()).read(level, box)
-        size, stored = np.array(self.size), {0: self.levels[0]}
-        for each in self.levels[1:]:
-            power = round(math.log2(size.max() / max(each.size)))
-            if (abs(size / 2**power - each.size) <= 1).all():
-                stored[power] = each
-        nearest = max(power for power in stored if power <= level)
-        source, rest = stored[nearest], level - nearest
-        top, left, height, width = (side << rest for side in box)
-        # A level that was rounded down lacks the last row or column, for which its neighbour stands in.
-        top, left = min(top, source.size[0] - 1), min(left, source.size[1] - 1)
-        bottom, width = min(top + height, source.size[0]), min(width, source.size[1] - left)
+        source, rest, (top, left, height, width) = self._under(level, box)
+        bottom = top + height
         step = max(1, max(source.tile_size[0], _STRIP_PIXELS // width) >> rest) << rest
         strips = [
             block_means(source.read(Box(row, left, min(step, bottom - row), width)), rest)
@@ -199,10 +213,43 @@ class TiledScene(Scene):
         gaps = [(0, box.height - pixels.shape[0]), (0, box.width - pixels.shape[1]), (0, 0)]
         return pixels if pixels.shape[:2] == box[2:] else np.pad(pixels, gaps, mode="edge")
 
+    def prefetch(self, reads: Iterable[tuple[int, Box]]) -> None:
+        if self.levels[0].is_remote and self.size == self.levels[0].size:
+            under = [self._under(level, box) for level, box in reads]
+            for each in self.levels:
+                each.prefetch(at for source, _, box in under if source is each for at in each.touched(box))
+
+    def tiling(self, level: int) -> Tiling:
+        source, rest, _ = self._under(level, Box(0, 0, 1, 1))
+        return level - rest, source.tile_size[0] << level - rest, source.tile_size[1] << level - rest
+
+    @cached_property
+    def _by_power(self) -> dict[int, Level]:
+        """A file's level serves if it is a power of two smaller, within a pixel."""
+        size, stored = np.array(self.levels[0].size), {}
+        for each in self.levels[1:]:
+            power = round(math.log2(size.max() / max(each.size)))
+            if (abs(size / 2**power - each.size) <= 1).all():
+                stored[power] = each
+        return stored | {0: self.levels[0]}
+
+    def _under(self, level: int, box: Box) -> tuple[Level, int, Box]:
+        """The file's level that serves for a read, how many halvings remain, and the box there."""
+        nearest = max(power for power in self._by_power if power <= level)
+        source, rest = self._by_power[nearest], level - nearest
+        top, left, height, width = (side << rest for side in box)
+        # A level that was rounded down lacks the last row or column, for which its neighbour stands in.
+        top, left = min(top, source.size[0] - 1), min(left, source.size[1] - 1)
+        return (
+            source,
+            rest,
+            Box(top, left, min(height, source.size[0] - top), min(width, source.size[1] - left)),
+        )
+
     @property
     def fetched(self) -> tuple[int, int]:
         counts = sum((level.fetched for level in self.levels), Counter[str]())
-        return counts["tiles"], counts["bytes"]
+        return counts["tiles"], self.traffic.bytes if self.traffic else counts["bytes"]
 
     def identity(self) -> Iterator[bytes]:
         """The pixels of a picture that fits in memory, in strips, and else its coarsest level as stored."""
@@ -212,6 +259,7 @@ class TiledScene(Scene):
                 yield from self.levels[-1].stored_bytes()
             return
         for top in range(0, height, rows := finest.tile_size[0]):
+            finest.prefetch(finest.touched(self._in_file(Box(top, 0, min(4 * rows, height - top), width))))
             yield finest.read(self._in_file(Box(top, 0, min(rows, height - top), width))).tobytes()
 
     def pieces(self) -> Iterator[Pixels]:

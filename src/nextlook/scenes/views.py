@@ -1,15 +1,16 @@
 """Scenes that are worked out from another as they are read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
-from nextlook.core.scene import Pixels, Scene, Weights
-from nextlook.portable.scales import factor_between, rescaled_read, scaled_size
+from nextlook.core.scene import Pixels, Scene, Tiling, Weights
+from nextlook.portable.scales import factor_between, rescaled_read, scaled_size, source_level
 from nextlook.portable.units import white_of
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.limits import check_extent
@@ -25,6 +26,14 @@ class _View(Scene):
     def __init__(self, scene: Scene) -> None:
         self._scene, self.shape, self.dtype = scene, scene.shape, scene.dtype
         self.notes, self.pixel_size, self.georeference = scene.notes, scene.pixel_size, scene.georeference
+        self.traffic = scene.traffic
+
+    def prefetch(self, reads: Iterable[tuple[int, Box]]) -> None:
+        self._scene.prefetch(starmap(self._under, reads))
+
+    def _under(self, level: int, box: Box) -> tuple[int, Box]:
+        """What a read takes from the scene itself."""
+        return level, box
 
     def resampled(self, rows: Weights, columns: Weights) -> NDArray[np.float32]:
         return resampled_in_strips(self, rows, columns)
@@ -47,6 +56,17 @@ class _Rescaled(_View):
 
     def sample(self) -> Pixels | None:
         return self._scene.sample()
+
+    def tiling(self, level: int) -> Tiling | None:
+        own = self._scene.tiling(source_level(self._scene.size, self.size, level))
+        return own and (own[0], *(np.multiply(own[1:], self.size) / self._scene.size).tolist())
+
+    def _under(self, level: int, box: Box) -> tuple[int, Box]:
+        source = source_level(self._scene.size, self.size, level)
+        steps = np.divide(self._scene.size, self.size) * 2.0 ** (level - source)
+        start = np.floor(steps * box[:2])
+        end = np.minimum(np.ceil(steps * np.add(box[:2], box[2:])), self._scene.size_at(source))
+        return source, Box(*map(int, (*start, *(end - start))))
 
     def _read(self, level: int, box: Box) -> Pixels:
         def resampled(source: int, under: tuple[int, ...], rows: Weights, columns: Weights) -> Pixels:
@@ -84,9 +104,12 @@ class _Cropped(_View):
     def identity(self) -> Iterator[bytes]:
         yield self._thumbnail.tobytes()
 
-    def _read(self, level: int, box: Box) -> Pixels:
+    def _under(self, level: int, box: Box) -> tuple[int, Box]:
         top, left = box.top + (self._box.top >> level), box.left + (self._box.left >> level)
-        pixels = self._scene.read(level, box._replace(top=top, left=left))
+        return level, box._replace(top=top, left=left)
+
+    def _read(self, level: int, box: Box) -> Pixels:
+        pixels = self._scene.read(*self._under(level, box))
         if not self._layers:
             return pixels
         shows = np.ones(pixels.shape[:2], bool)

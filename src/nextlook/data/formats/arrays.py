@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name, split_among
-from nextlook.errors import UsageError, listed
+from nextlook.errors import FetchError, UsageError, listed
+from nextlook.remote.urls import is_url, located
 
 _NPZ_WORDS = {"images": "labels", "x": "y", "X": "y"}
 
@@ -30,14 +31,21 @@ def from_arrays(images: Any, labels: Any) -> list[Example]:
     values = labels.tolist()
     if missing := [index for index, label in enumerate(values) if label is None or label != label]:
         raise UsageError(f"The labels at {listed(missing)} are missing. Leave those images out.")
+    images = (
+        [located(each) if is_url(each) else each for each in images]
+        if isinstance(images, list | tuple)
+        else images
+    )
     return [Example(image, class_name(label)) for image, label in zip(images, values, strict=True)]
 
 
 def read_npz(path: Path) -> Splits:
     """`images` and `labels`, or `x` and `y`, alone or with a split: `x_train`, `test_images`."""
     try:
-        with np.load(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)
+    except FetchError:
+        raise
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         raise UsageError(
             f"{path} is damaged, or holds Python objects. Save plain arrays with numpy.savez."

@@ -22,6 +22,7 @@ from nextlook.data.formats.finder import Finder
 from nextlook.data.formats.folders import is_no_class
 from nextlook.data.formats.tables import origin_of
 from nextlook.errors import UsageError, listed
+from nextlook.remote.urls import common_folder, located
 from nextlook.tasks.several_labels import SeveralLabels
 
 FEW_BOXES = 10  # of a class, below which it is hardly learned
@@ -30,7 +31,7 @@ _SAME = 2  # pixels, by which two formats may differ on one box
 
 
 def check_boxes(boxes: object) -> None:
-    if boxes is not None and not (isinstance(boxes, str | os.PathLike) and Path(boxes).exists()):
+    if boxes is not None and not (isinstance(boxes, str | os.PathLike) and located(boxes).exists()):
         raise UsageError(f"There are no boxes at {boxes}. Give {FORMS}.")
 
 
@@ -46,7 +47,7 @@ def with_boxes(
     labelling = replace(labelling or Labelling(), boxes=boxes)
     examples = [example for some in splits.values() for example in some]
     files = {
-        id(each): Path(each.source).absolute()
+        id(each): located(each.source).absolute()
         for each in examples
         if isinstance(each.source, str | os.PathLike)
     }
@@ -60,8 +61,8 @@ def with_boxes(
         classes = {name for name in classes if not (is_no_class(name) or split_name(name))}
     gives_labels = len(classes) <= (labelling.several is not False)
     paths = [*dict.fromkeys(files.values())]
-    finder = Finder(Path(os.path.commonpath([file.parent for file in paths])), paths)
-    reading = Reading(Path(boxes), Matcher(finder), classes, labelling.box_classes)
+    finder = Finder(common_folder(paths), paths)
+    reading = Reading(located(boxes), Matcher(finder), classes, labelling.box_classes)
     drawings = _with_their_images(drawings_in(reading), reading)
     if gives_labels:
         name_freely(drawings, reading, labelling.things)
@@ -122,7 +123,7 @@ def _with_their_images(drawings: list[Drawing], reading: Reading) -> list[Drawin
         best[drawing.file] = max(fits[drawing], best.get(drawing.file, fits[drawing]))
     kept = dict.fromkeys(each for each in drawings if each.file and fits[each] == best[each.file])
     others = [each for each in drawings if each not in kept]
-    names = sorted(Path(each.image).name if each.image else each.source.stem for each in others)
+    names = sorted(located(each.image).name if each.image else each.source.stem for each in others)
     if names and not kept:
         raise UsageError(f"{path} is of other images than the data's: {listed(names, 3)}. Check --boxes.")
     leave_out_empty([*kept], reading)

@@ -75,7 +75,7 @@ def _files(source: Path) -> Iterator[tuple[str, bytes]]:
         wanted = [file for file in visible_entries(source) if file.is_file() and is_wanted(file.name)]
         yield from ((file.name, file.read_bytes()) for file in wanted)
         return
-    with tarfile.open(source) as archive:
+    with source.open("rb") as packed, tarfile.open(fileobj=packed) as archive:
         for member in archive:
             name = PurePosixPath(member.name).name
             if member.isfile() and is_wanted(name):

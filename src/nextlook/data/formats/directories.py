@@ -21,6 +21,7 @@ from nextlook.data.formats.tables import origin_of
 from nextlook.data.listing import image_files, visible_entries
 from nextlook.data.problems import Report, UnlabelledError
 from nextlook.errors import listed, warn
+from nextlook.remote.urls import located
 
 
 def read_directory(root: Path, report: Report, labelling: Labelling) -> Splits:
@@ -34,7 +35,7 @@ def read_directory(root: Path, report: Report, labelling: Labelling) -> Splits:
     if not (is_plain or is_camvid or (root / "obj.data").is_file()) or _tables_in(root, labelling):
         with suppress(UnlabelledError):
             return _labelled(root, report, labelling)
-    return _unlabelled(root, report, Path(labelling.boxes))
+    return _unlabelled(root, report, located(labelling.boxes))
 
 
 def _unlabelled(root: Path, report: Report, boxes: Path) -> Splits:
@@ -96,7 +97,7 @@ def _tables_in(folder: Path, labelling: Labelling) -> list[Path]:
     """A text file counts only if it is named for a split, as train.txt is, and nothing else gives labels."""
     files = [entry for entry in visible_entries(folder) if entry.suffix.lower() in (*tables.SUFFIXES, ".txt")]
     if labelling.boxes is not None:
-        files = [file for file in files if not _is_of_boxes(file, Path(labelling.boxes).resolve())]
+        files = [file for file in files if not _is_of_boxes(file, located(labelling.boxes).resolve())]
     found = [file for file in files if file.suffix.lower() != ".txt" and file.is_file()]
     lists = [file for file in files if tables.is_list_name(file) and file.is_file()]
     return found or ([] if not lists or has_class_folders(folder) else lists)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from nextlook.data.dataset import split_name
 from nextlook.data.listing import SUFFIXES, image_files, is_image_file
+from nextlook.remote.urls import Url, is_url, located
 
 # Label Studio's local files and uploads, and any other address.
 _URL = re.compile(
@@ -29,6 +30,8 @@ class Finder:
 
     def find(self, cell: str, split: str | None = None, label: str = "") -> list[Path]:
         """Every file that the cell may mean. The folder of the row's split or label breaks a tie."""
+        if is_url(cell) and (own := self._urls.get(located(cell))):
+            return [own]
         found = self._find(cell, split, label)
         if not found and (url := _URL.fullmatch(cell)):
             found = self._find(unquote(url["served"] or url["uploaded"] or url["remote"]), split, label)
@@ -66,11 +69,17 @@ class Finder:
         return list(map(_folded, parts[depth:-1])) if parts[:depth] == self.root.parts else []
 
     def _at(self, text: str) -> Path | None:
+        if is_url(self.root):  # whose files are known, since each question would be a request
+            return self._urls.get(self.root / text)
         try:
             path = self.root / text
             return path if path.is_file() or (path.is_dir() and is_image_file(path)) else None
         except (OSError, ValueError):  # no path at all, such as a long remark
             return None
+
+    @cached_property
+    def _urls(self) -> dict[Path, Path]:
+        return {file: file for file in self.files if is_url(file)}
 
     @cached_property
     def _by_end(self) -> dict[tuple[str, ...], list[Path]]:
@@ -92,6 +101,22 @@ class Finder:
         own = self.folders(file)
         shared = all(one == other for one, other in zip(own[::-1], folders[::-1], strict=False))
         return shared and not (is_here and len(own) < len(folders))
+
+
+class LinkFinder(Finder):
+    """It takes a cell's word for a URL. So it does for a relative path on a web server, which lists none."""
+
+    def __init__(self, finder: Finder) -> None:
+        super().__init__(finder.root, finder.files)
+        self._is_on_web = isinstance(self.root, Url) and not self.root.address.is_bucket
+
+    def find(self, cell: str, split: str | None = None, label: str = "") -> list[Path]:
+        if is_url(cell):
+            return [located(cell)]
+        if not self._is_on_web:
+            return super().find(cell, split, label)
+        file = self.root / cell.replace("\\", "/")
+        return [file] * (file.suffix.lower() in SUFFIXES or ".zarr" in cell.lower())
 
 
 def _unpadded(name: str) -> str:

@@ -36,7 +36,7 @@ def read_parquet(files: list[Path], root: Path, asked: Columns) -> Splits:
     splits, finder, origins = Splits(), Finder(root), dict[str, None]()
     for file, name in _splits_of(files, root).items():
         try:
-            with pyarrow.parquet.ParquetFile(file) as parquet:
+            with file.open("rb") as content, pyarrow.parquet.ParquetFile(content) as parquet:
                 columns = _columns(parquet.schema_arrow, file, asked)
                 for split, example in _examples(parquet, columns, file, finder):
                     splits.setdefault(split or name, []).append(example)

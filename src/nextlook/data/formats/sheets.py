@@ -10,9 +10,10 @@ from pathlib import Path
 
 from nextlook.data.columns import FLAGS, Labelling, NoSuchColumnError
 from nextlook.data.dataset import evenly_spaced, split_name
-from nextlook.data.formats.finder import Finder
-from nextlook.errors import UsageError, listed, warn
+from nextlook.data.formats.finder import Finder, LinkFinder
+from nextlook.errors import FetchError, UsageError, listed, warn
 from nextlook.files import read_text
+from nextlook.remote.urls import is_url
 
 MAX_TABLE_BYTES = 1 << 28
 
@@ -32,6 +33,8 @@ _HEADINGS = {
         "fname",
         "name",
         "id",
+        "url",
+        "imageurl",
     ],
     "label": [
         "label",
@@ -83,6 +86,7 @@ class Sheet:
     header: list[str]  # empty if it has none
     rows: list[Row]  # without titles, the header and empty rows
     columns: dict[str, int]  # that of "file", and any of "label", "split", "group" and "site"
+    has_links: bool = False  # whether its images are fetched from where its cells say
 
     @property
     def has_label_heading(self) -> bool:
@@ -99,9 +103,11 @@ class Sheet:
         return text
 
 
-def read_sheet(path: Path, finder: Finder, labelling: Labelling) -> Sheet | None:
+def read_sheet(path: Path, finder: Finder, labelling: Labelling, follows_links: bool = True) -> Sheet | None:
     """`None` if it names no image."""
     text = _text(path)
+    if has_links := follows_links and _has_links(text, finder):
+        finder = LinkFinder(finder)
     delimiter = max(_DELIMITERS, key=lambda each: _likelihood(_rows(text, each, _SAMPLE), finder))
     rows = _rows(text, delimiter)
     if not _likelihood(rows[:_SAMPLE], finder)[0]:
@@ -115,9 +121,17 @@ def read_sheet(path: Path, finder: Finder, labelling: Labelling) -> Sheet | None
     named = {role: _named(path, header, len(matches), role, name) for role, name in labelling.columns.items()}
     if "label" not in named and not headed(header, "label"):
         header, rows = _with_one_hot_labels(header, rows, [*named.values()])
-    return Sheet(
-        path, header, rows, _columns(path, header, rows, matches, named, labelling.boxes is not None)
-    )
+    columns = _columns(path, header, rows, matches, named, labelling.boxes is not None)
+    return Sheet(path, header, rows, columns, has_links)
+
+
+def _has_links(text: str, finder: Finder) -> bool:
+    """Not if half of its images are at hand: a tool's export names them by URL, and credits do too."""
+    if "://" not in text and not is_url(finder.root):
+        return False
+    samples = [_rows(text, each, _SAMPLE) for each in _DELIMITERS]
+    far, near = (max(_likelihood(rows, each)[0] for rows in samples) for each in (LinkFinder(finder), finder))
+    return far > 2 * near
 
 
 def rows_of_table(path: Path) -> Iterator[list[Row]]:
@@ -135,6 +149,8 @@ def _text(path: Path) -> str:
         raise NoLabelsError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MB. Keep fewer columns.")
     try:
         return read_text(path)
+    except FetchError:
+        raise
     except UsageError as error:
         raise NoLabelsError(str(error)) from None
 

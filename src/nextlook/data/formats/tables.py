@@ -17,12 +17,13 @@ from nextlook.data.dataset import (
     splits_named,
     words_of,
 )
-from nextlook.data.formats.finder import Finder
+from nextlook.data.formats.finder import Finder, LinkFinder
 from nextlook.data.formats.folders import are_numbered_parts, has_class_folders, split_folders
 from nextlook.data.formats.sheets import NoLabelsError, SeveralLabelsError, Sheet, read_sheet
 from nextlook.data.listing import image_files
 from nextlook.data.problems import DOUBTFUL, Problem, Report
 from nextlook.errors import UsageError, listed, warn
+from nextlook.remote.urls import is_url
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -57,7 +58,7 @@ def read_tables_in(
     finder, sheets, faults = Finder(root, files), [], list[UsageError]()
     for path in paths:
         try:
-            sheets.append(read_sheet(path, finder, labelling))
+            sheets.append(read_sheet(path, finder, labelling, follows_links=not files))
         except (NoLabelsError, NoSuchColumnError) as fault:
             faults.append(fault)
     has_classes = has_class_folders(root) and not are_numbered_parts(root)
@@ -88,6 +89,8 @@ def read_tables_in(
 
 
 def _where_to_put(finder: Finder) -> str:
+    if not finder.files and is_url(finder.root):
+        return "A row needs an image's URL, or its path from the table's folder with its extension."
     if not finder.files:
         return "Put the table in the folder above its images."
     return f"A row needs a name such as {finder.files[0].relative_to(finder.root)}, and a label."
@@ -175,6 +178,8 @@ def _read(
 
 def _finder_for(sheet: Sheet, finder: Finder) -> Finder:
     """Where folders repeat each other's names, as numbered images do, train.csv is about train/."""
+    if sheet.has_links:
+        return LinkFinder(finder)
     split = split_among(words_of(sheet.path.stem))
     homes = {folder.name.casefold() for folder, name in split_folders(finder.root).items() if name == split}
     homes.add(sheet.path.stem.casefold())

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
+from nextlook.cache import key_of
 from nextlook.core.seeds import derive
 from nextlook.data.dataset import Example, class_name, evenly_spaced, fingerprint
 from nextlook.data.formats.arrays import from_arrays
-from nextlook.data.store import key_of
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.scenes.images import Deferred, open_scene
 

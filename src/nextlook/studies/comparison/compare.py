@@ -20,6 +20,7 @@ from nextlook.methods.registry import MethodSource, find_method, is_own, method_
 from nextlook.model.model import classifier_of, load
 from nextlook.model.storage import CHECKPOINT, read_model
 from nextlook.recipe import Config, takes_recipe
+from nextlook.remote.urls import located
 from nextlook.scenes.conversions import USUAL
 from nextlook.studies.comparison import conditions
 from nextlook.studies.comparison.corpus import Corpus
@@ -83,7 +84,7 @@ def compare(
         else _listed(methods)
     )
     entrants = entrants_of(sources, _listed(method), tables, list(map(Path, _listed(models))))
-    title = name_of_path(Path(data)) if isinstance(data, str | os.PathLike) else "Comparison"
+    title = name_of_path(located(data)) if isinstance(data, str | os.PathLike) else "Comparison"
     return run_comparison(
         Plan("compare", title, entrants, shared, seeds, limit, boxes=boxes, folds=folds),
         data,

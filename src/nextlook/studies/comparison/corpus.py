@@ -19,6 +19,7 @@ from nextlook.data.splitting import SPLITS, folds_of
 from nextlook.errors import UsageError
 from nextlook.model.classifier import Classifier
 from nextlook.progress import progress_bar, tell
+from nextlook.remote.urls import located
 from nextlook.scenes.conversions import USUAL, Decoding
 from nextlook.scenes.images import name_of
 from nextlook.studies.comparison.outcomes import digest
@@ -46,11 +47,11 @@ class Corpus:
         if pools:
             self.splits = AlreadyRead({UNSPLIT: self._examples})
         paths = [
-            Path(each)
+            located(each)
             for each in (data.values() if isinstance(data, Mapping) else [data])
             if isinstance(each, str | os.PathLike)
         ]
-        self._roots = [path if path.is_dir() else path.parent for path in paths]
+        self._roots = [Path(path if path.is_dir() else path.parent) for path in paths]
         with progress_bar(progress) as show:
             found = Catalog(self._examples).fingerprints(show).tolist()
         self._fingerprints = dict(zip(map(id, self._examples), found, strict=True))

@@ -193,7 +193,8 @@ def _named_regions(
     numbers = {name: number for number, name in enumerate(kept, start=1)}
     classes = np.array([numbers.get(name or "", 0) for name in meant], np.int32)[values.searchsorted(codes)]
     # VOC's second mask tells objects apart that touch, and joins the pieces of one.
-    twin = Path(*("SegmentationObject" if each == "SegmentationClass" else each for each in path.parts))
+    above = next((each for each in path.parents if each.name == "SegmentationClass"), None)
+    twin = above.with_name("SegmentationObject") / path.relative_to(above) if above else path
     objects = _codes(twin) if twin != path and twin.is_file() else None
     found: list[tuple[Name, Corners]] = []
     for name, (rows, columns) in zip(kept, ndimage.find_objects(classes), strict=True):

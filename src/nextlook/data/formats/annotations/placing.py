@@ -15,6 +15,7 @@ from nextlook.data.formats.annotations.drawings import FRACTIONS, Drawing, Outli
 from nextlook.data.formats.annotations.reading import EMPTY, Reading
 from nextlook.data.formats.annotations.table import TABLE
 from nextlook.errors import UsageError, listed, warn
+from nextlook.remote.urls import located
 from nextlook.scenes.images import open_scene
 
 HUGE = 4_096  # the side beyond which a scene is not decoded just to learn its size
@@ -198,7 +199,11 @@ def _is_stored(drawing: Drawing, size: Size, turn: int) -> bool:
 
 def _orientation(file: Path) -> int:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            located(file).open("rb") as content,
+            Image.open(content) as image,
+        ):
             # Pillow decodes a whole PNG to look for EXIF behind its pixels.
             exif = Image.Image.getexif(image) if image.format == "PNG" else image.getexif()
             turn = exif.get(ExifTags.Base.Orientation, 1)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nextlook.addresses import without_secrets
 from nextlook.data.formats.annotations.matching import Matcher
 from nextlook.data.problems import LeftOut
 from nextlook.errors import listed, warn
@@ -29,8 +30,8 @@ class Reading:
         """The reason says what they are, in the plural."""
         entry = self.left_out.setdefault(reason, LeftOut(reason))
         entry.count += count
-        if len(entry.examples) < _EXAMPLES and str(example) not in entry.examples:
-            entry.examples.append(str(example))
+        if len(entry.examples) < _EXAMPLES and (name := without_secrets(str(example))) not in entry.examples:
+            entry.examples.append(name)
 
     def warn_of_losses(self) -> None:
         for each in self.left_out.values():

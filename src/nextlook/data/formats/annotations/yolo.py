@@ -17,6 +17,7 @@ from nextlook.data.formats.annotations.drawings import FRACTIONS, Drawing, Outli
 from nextlook.data.formats.annotations.reading import Reading
 from nextlook.data.listing import visible_entries
 from nextlook.errors import UsageError, listed
+from nextlook.remote.requests import RefusedError
 
 YOLO = "YOLO"
 YAML = (".yaml", ".yml")
@@ -142,7 +143,7 @@ def _legend_in(folder: Path, given: Path) -> Legend | None:
             for each in visible_entries(folder)
             if each.suffix != ".txt" or each.name.lower() in CLASS_LISTS
         ]
-    except OSError:  # a folder above the export need not be readable
+    except (OSError, RefusedError):  # a folder above the export need not be readable
         return None
     by_name = {each.name.lower(): each for each in files}
     configs = [each for each in files if each.suffix.lower() in YAML and each.is_file()]
