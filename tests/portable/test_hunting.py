@@ -1,17 +1,22 @@
 """The search for objects, with scripted networks. Each pixel holds its own level and place."""
 
+import pickle
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import poisson
 
+from nextlook.portable import hunting
 from nextlook.portable.counting import Ground, poisson_quantile, still_unfound
 from nextlook.portable.detections import merged, overlaps
 from nextlook.portable.hunting import Hunt
 from nextlook.portable.prospects import Terms
+from nextlook.portable.scouting import Scout
 from nextlook.portable.sightings import Hunter
-from nextlook.portable.surveying import TILE, Survey, driven
+from nextlook.portable.surveying import TILE, driven
 from nextlook.portable.windows import Windows
 
 
@@ -42,19 +47,25 @@ def network(boxes, classes, logits, cell):
     return lambda reads: np.stack(list(map(outputs, reads)))
 
 
-def hunted(boxes, size, promised=None, levels=(0, 1, 2, 3), window=64, **terms):
+def hunted(boxes, size, promised=None, levels=(0, 1, 2, 3), window=64, is_free=None, **terms):
     classes, sure = np.arange(len(boxes)) % 2, np.full(len(boxes), 4.0)
     networks = (
         network(boxes, classes, sure if promised is None else promised, 4),
         network(boxes, classes, sure, window // 8),
     )
-    hunt = Hunt(
-        Hunter(2, levels, window, 0, np.array([2, 0]), np.array([1, 0, 0, 0]), *networks),
-        size,
-        Terms(**terms),
-    )
-    hunt.asked = []
-    driven(hunt.run(), lambda requests: hunt.asked.extend(requests) or places(requests))
+    hunter = Hunter(2, levels, window, 0, np.array([2, 0]), np.array([1, 0, 0, 0]), *networks)
+
+    def outcomes(errands):
+        """All are cut before any counts, and they are run backwards, by scouts that know nothing else."""
+        sent = pickle.loads(pickle.dumps([*errands]))
+        hunt.shared += len(sent)
+        return [driven(Scout(hunter, size, Terms(**terms)).outcome(each), places) for each in sent[::-1]][
+            ::-1
+        ]
+
+    hunt = Hunt(hunter, size, Terms(**terms))
+    hunt.asked, hunt.shared, crew = [], 0, is_free and SimpleNamespace(is_free=is_free, outcomes=outcomes)
+    driven(hunt.run(crew), lambda requests: hunt.asked.extend(requests) or places(requests))
     return hunt
 
 
@@ -137,6 +148,37 @@ def test_the_interval_holds_the_scans_count_though_the_map_is_wrong_about_a_part
     assert np.median(high) < 4 * 45
 
 
+def crowds_across_tiles(monkeypatch):
+    """Crowds that lie over the borders of tiles, with one proposal each. Errands are made small."""
+    for name, cells in (("_SEARCHED", 2), ("_SAMPLED", 3), ("_SCANNED", 500)):
+        monkeypatch.setattr(hunting, name, cells)
+    crowd = np.array([(22 * row, 22 * column, 10, 10) for row, column in np.ndindex(2, 6)], float)
+    boxes = np.vstack([crowd + np.array([30, 2048 * at - 60, 0, 0]) for at in (1, 2, 3, 4)])
+    return boxes, (96, 8400), np.where(np.arange(48) % 12, -9, 4), (0,), 32
+
+
+def test_errands_follow_leads_out_of_their_tiles_and_read_no_cell_twice(monkeypatch):
+    scene = crowds_across_tiles(monkeypatch)
+    assert_finds(hunt := hunted(*scene), scene[0])
+    assert hunt._cells_read == len(hunt._prospects.spent)
+    monkeypatch.setattr(hunting, "_SEARCHED", 10_000)
+    assert hunted(*scene)._prospects.spent == hunt._prospects.spent
+
+
+@pytest.mark.parametrize("terms", [{"travel_cost": 0.1}, {"max_reads": 30}, {"scan": True}])
+def test_a_search_is_exactly_the_same_whoever_runs_its_errands(monkeypatch, terms):
+    def facts(hunt):
+        objects = hunt.objects()
+        return [*objects, hunt.counts(objects, [0, 1]), hunt.requests, hunt.cost, hunt.expected(8)]
+
+    scene, coin = crowds_across_tiles(monkeypatch), np.random.default_rng(0)
+    alone = hunted(*scene, **terms)
+    for is_free in (lambda: True, lambda: coin.random() < 0.5):
+        hunt = hunted(*scene, is_free, **terms)
+        assert hunt.shared > 2
+        np.testing.assert_equal(facts(hunt), facts(alone))
+
+
 def test_travel_shortens_the_path_and_finds_the_same():
     boxes, promised = scattered(25, 1024), np.linspace(3, 2, 25)
     free, dear = (hunted(boxes, (1024, 1024), promised, (0,), travel_cost=cost) for cost in (1e-9, 1))
@@ -160,9 +202,9 @@ def test_plain_ground_gets_no_overview_and_a_failed_screen_is_not_taken_for_plai
         return [picture]
 
     asked = []
-    driven(
-        Survey(np.array([20_000, 9_000]), 2, 0.5, lambda pixels: np.full((1, 20, 20, 5), -9.0)).run(), read
-    )
+    nothing = [lambda pixels: np.full((len(pixels), 20, 20, 5), -9.0)] * 2
+    hunter = Hunter(2, (0,), 64, 0.5, np.array([2, 0]), np.array([1, 0, 0, 0]), *nothing)
+    driven(Hunt(hunter, (20_000, 9_000), Terms())._survey_all(), read)
     overviews = [each for each in asked if each.kind == "overview"]
     assert [(round(each.top / 4, -1), round(each.left / 4, -1)) for each in overviews] == [
         (10, 400),

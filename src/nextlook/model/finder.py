@@ -1,8 +1,12 @@
 """A trained model's search for objects, on scenes that are at hand."""
 
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,12 +21,14 @@ from nextlook.portable.hunting import Hunt
 from nextlook.portable.prospects import Terms
 from nextlook.portable.reporting import Report
 from nextlook.portable.scales import reach_of, scaled_size
-from nextlook.portable.surveying import SCREEN_HOP, Request, driven
+from nextlook.portable.scouting import Errand, Outcome
+from nextlook.portable.surveying import SCREEN_HOP, Reading, Request, Result, driven
 from nextlook.portable.units import Array
 from nextlook.progress import Show, quietly
 from nextlook.scenes.views import rescaled
 
 _EXPECTED_SIDE = 512  # the most squares of `Finds.expected`
+_LEAST_SHARED = 1 << 24  # pixels of a scene that other processes help with
 _PIECES = 8  # along each side, into which a read that fails is cut
 _KINDS: dict[str, Literal["overview", "search", "random"]] = {"search": "search", "random": "random"}
 
@@ -66,19 +72,14 @@ class Finder:
         show: Show = quietly,
     ) -> Finds:
         quest = Quest(self, scene.size, scene.pixel_size, seed, options, scan, max_reads)
-        view, before = rescaled(scene, quest.factor), scene.fetched
-
-        def read(requests: list[Request]) -> list[Array]:
-            show(*quest.hunt.progress)
-            try:
-                crops = view.read_many((each.level, Box(*each[2:])) for each in requests)
-            except UnreadableImageError:
-                return [_salvaged(quest, view, each) for each in requests]
-            return [quest.taken(*each, view.dtype) for each in zip(requests, crops, strict=True)]
-
-        driven(quest.hunt.run(), read)
-        fetched = scene.fetched[1] - before[1] if scene.fetched and before else 0
-        own = {"georeference": scene.georeference, "remarks": sorted(scene.notes), "bytes_fetched": fetched}
+        is_worth_sharing = scene.is_lazy and math.prod(scene.size) >= _LEAST_SHARED
+        helpers = HELPERS.get() if is_worth_sharing else None
+        quest.follow(quest.hunt.run(helpers and _Crew(helpers, quest)), scene, show)
+        own = {
+            "georeference": scene.georeference,
+            "remarks": sorted(scene.notes),
+            "bytes_fetched": quest.fetched,
+        }
         finds = quest.finds()
         if finds.unread and not quest.has_read:
             raise UnreadableImageError(finds.unread[0][1])
@@ -88,6 +89,45 @@ class Finder:
         """What a runner needs beside the networks."""
         fields = {name: each for name, each in vars(self.method.hunter).items() if not callable(each)}
         return {"classes": self.classes} | {name: np.array(each).tolist() for name, each in fields.items()}
+
+
+class Share(NamedTuple):
+    """An errand's outcome, with what a `Quest` notes of its reads."""
+
+    outcome: Outcome
+    reasons: list[tuple[str, str | None]]
+    failures: list[tuple[Request, str]]
+    has_read: bool
+    fetched: int
+
+
+class Helpers(Protocol):
+    """Other processes, each with the model and the scene that is being searched."""
+
+    def are_free(self) -> bool: ...
+
+    def mapped(self, works: Iterator[Callable[[Finder, Scene], Share]]) -> Iterator[Share]:
+        """In order."""
+
+
+HELPERS = ContextVar[Helpers | None]("helpers", default=None)  # which a worker of a batch sets
+
+
+@dataclass(frozen=True)
+class _Crew:
+    helpers: Helpers
+    quest: "Quest"
+
+    def is_free(self) -> bool:
+        return self.helpers.are_free()
+
+    def outcomes(self, errands: Iterator[Errand]) -> Iterator[Outcome]:
+        works = (partial(_share_of, errand, self.quest.asked) for errand in errands)
+        return map(self.quest.adopted, self.helpers.mapped(works))
+
+
+def _share_of(errand: Errand, asked: tuple[Any, ...], finder: Finder, scene: Scene) -> Share:
+    return Quest(finder, *asked).share(errand, scene)
 
 
 class Quest:
@@ -105,6 +145,7 @@ class Quest:
     ) -> None:
         _check(options, scan, max_reads)
         self._finder, self.size, self._seed = finder, size, seed
+        self.asked = size, pixel_size, seed, options, scan, max_reads
         self.factor = finder.classifier.magnified(size, pixel_size or options.pixel_size).factor
         self._read_size, hunter = scaled_size(size, self.factor), finder.method.hunter
         coarsest = max(hunter.overview_level + SCREEN_HOP, *hunter.levels)
@@ -114,10 +155,37 @@ class Quest:
         terms = Terms(
             seed, scan, max_reads, options.min_gain, costs.read, costs.travel / self.factor, forbidden
         )
-        self.hunt, self.has_read = Hunt(hunter, self._read_size, terms), False
+        self.hunt, self.has_read, self.fetched = Hunt(hunter, self._read_size, terms), False, 0
         self._report = Report(
             self.hunt, size, finder.classifier.inspector, finder.method.sensor.space.levels[0]
         )
+
+    def follow(self, reading: Reading[Result], scene: Scene, show: Show = quietly) -> Result:
+        """To its end, on a scene at hand."""
+        view, before = rescaled(scene, self.factor), scene.fetched
+
+        def read(requests: list[Request]) -> list[Array]:
+            show(*self.hunt.progress)
+            try:
+                crops = view.read_many((each.level, Box(*each[2:])) for each in requests)
+            except UnreadableImageError:
+                return [_salvaged(self, view, each) for each in requests]
+            return [self.taken(*each, view.dtype) for each in zip(requests, crops, strict=True)]
+
+        result = driven(reading, read)
+        self.fetched += scene.fetched[1] - before[1] if scene.fetched and before else 0
+        return result
+
+    def share(self, errand: Errand, scene: Scene) -> Share:
+        """Run one errand, for the same quest in another process."""
+        outcome = self.follow(self.hunt.outcome(errand), scene)
+        return Share(outcome, self._report.reasons, self._report.failures, self.has_read, self.fetched)
+
+    def adopted(self, share: Share) -> Outcome:
+        self._report.reasons += share.reasons
+        self._report.failures += share.failures
+        self.has_read, self.fetched = self.has_read or share.has_read, self.fetched + share.fetched
+        return share.outcome
 
     def box_of(self, request: Request) -> Box:
         """In the user's pixels."""

@@ -1,50 +1,53 @@
 """The search for objects: read where an unfound one is most expected, until few are expected to remain.
 
 It needs only NumPy, since an export runs this very file. docs/zoom.md has the method.
+
+A large scene is read in errands. How they are cut, and the order in which their outcomes count, depend on the
+scene alone. So the answer is the same whoever runs them.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
 from nextlook.portable.counting import Ground, poisson_quantile, still_unfound
-from nextlook.portable.prospects import Prospects, Terms
+from nextlook.portable.prospects import Terms
+from nextlook.portable.scouting import BATCH, Crew, Errand, Haul, Leads, Round, Scout
 from nextlook.portable.sightings import Hunter, Objects, Sightings
-from nextlook.portable.surveying import TILE, Reading, Request, Survey
+from nextlook.portable.surveying import SCREEN_HOP, TILE, Reading, Request, Square
 from nextlook.portable.units import Array, extents
-from nextlook.portable.windows import Cell, Windows
+from nextlook.portable.windows import Cell
 
-_BATCH = 32  # cells
 _RANDOM_SHARE, _FEWEST_RANDOM = 0.1, 4  # of the search's reads, and in number
 _CAPPED_SHARE = 0.25  # of a cap that ends the search, after which the count rests more on them
-_FLAT = 1e-6  # a scan skips only ground with no edge at all
 _RENAMED = 0.005  # of the finds: those that a scan would merge, or give another class
+# The cells of an errand. Neighbours in two errands share no pixels, but random cells have no neighbours.
+_SEARCHED, _SAMPLED, _SCANNED = 256, 64, 4096
 
 
-class Hunt:
+class Hunt(Scout):
     """One scene's search. Drive `run` to its end, and then take `objects` and `counts`."""
 
     def __init__(self, hunter: Hunter, size: Sequence[int], terms: Terms) -> None:
-        self._hunter, self.size, self._terms = hunter, np.array(size), terms
-        plain = min(hunter.plain, _FLAT) if terms.scan else hunter.plain
-        self._survey = Survey(self.size, hunter.overview_level, plain, hunter.map, hunter.is_crowded)
-        self._windows = Windows(self.size, hunter.levels, hunter.window)
-        self._prospects = Prospects(self._windows, terms, TILE << hunter.overview_level)
-        self.proposals = self._survey.proposals
-        self._sightings = Sightings(hunter, self._windows, self.proposals)
-        self._place, self._cells_read, self._sample = self.size / 2, 0, Ground(0, 0)
-        self.requests: list[Request] = []
-        self.pixels, self.cost = 0, 0.0
+        super().__init__(hunter, size, terms)
+        self.proposals = np.zeros((0, 6), np.float32)  # as from `Survey.read`, by the row of their centres
+        self._sample, self._tiles, self._surveyed = Ground(0, 0), list[Square](), list[Array]()
+        self._planned = 0  # cells that have been read, or given to errands
+        self._crew: Crew | None = None
+        self._scout: Scout | None = None  # of the errand that is being run here
 
     @property
     def progress(self) -> tuple[str, float]:
-        if not self._cells_read:
-            return "Reading the overview", self._survey.done
-        total = len(self._windows) if self._terms.scan else self._cells_read + self._prospects.waiting
-        return "Reading patches", self._cells_read / min(total, self._terms.max_reads or total)
+        if not (read := self._cells_read + (self._scout._cells_read if self._scout else 0)):
+            return "Reading the overview", len(self._surveyed) / max(len(self._tiles), 1)
+        waiting = max(self._cells_read + self._prospects.waiting, self._planned)
+        total = len(self._windows) if self._terms.scan else waiting
+        return "Reading patches", read / max(read, min(total, self._terms.max_reads or total))
 
     @property
     def stop_reason(self) -> str:
@@ -65,28 +68,6 @@ class Hunt:
         )
         starts, ends = (corners - reach).clip(0, self.size), (corners + sides + reach).clip(0, self.size)
         return np.c_[starts, ends - starts][(ends > starts).all(axis=1)]
-
-    def run(self) -> Reading:
-        reading = self._run()
-        requests = next(reading)
-        while True:
-            pictures = yield requests
-            for request in requests:
-                self._pay(request)
-            try:
-                requests = reading.send(list(map(self.concealed, requests, pictures)))
-            except StopIteration:
-                return
-
-    def concealed(self, request: Request, pixels: Array) -> Array:
-        """Without what is forbidden, and a pixel to spare, since a file's own shrinking may blur a little."""
-        corners, sides = np.hsplit(self._prospects.forbidden, 2)
-        if len(corners) and request.kind in ("screen", "overview"):
-            pixels, origin = pixels.copy(), np.array(request[2:4])
-            starts, ends = (corners >> request.level) - 1, extents(corners + sides, request.level) + 1
-            for top, left, bottom, right in np.c_[starts - origin, ends - origin].clip(min=0).tolist():
-                pixels[top:bottom, left:right] = 0
-        return pixels
 
     def objects(self) -> Objects:
         return self._sightings.objects()
@@ -120,10 +101,9 @@ class Hunt:
             squares[tuple(np.minimum(self._windows.centre(cell), self.size - 1) // side)] += promise
         return squares, side
 
-    def _run(self) -> Reading:
-        yield from self._survey.run()
-        self.proposals, most = self._survey.proposals, self._terms.max_reads
-        self._sightings = Sightings(self._hunter, self._windows, self.proposals)
+    def run(self, crew: Crew | None = None) -> Reading[None]:
+        self._crew, most = crew, self._terms.max_reads
+        yield from self._survey_all()
         if self._terms.scan:
             yield from self._scan()
             return
@@ -139,41 +119,108 @@ class Hunt:
         yield from self._sample_rest(count)
         yield from self._search(most)
 
-    def _scan(self) -> Reading:
-        allowed = filter(self._prospects.allows, self._windows)
-        while cells := list(islice(allowed, _BATCH)):
-            yield from self._look(cells, "search")
+    def _survey_all(self) -> Reading[None]:
+        if self._survey.is_screened:
+            screens = (
+                partial(Scout.screen, region=each) for each in self._survey.squares(TILE << SCREEN_HOP)
+            )
+            yield from self._share(screens, self._tiles.extend)
+        else:
+            self._tiles = self._survey.squares(TILE)
+        yield from self._share(
+            (partial(Scout.survey, tile=each) for each in self._tiles), self._surveyed.append
+        )
+        found = np.concatenate([self.proposals, *self._surveyed])
+        self.proposals = found[np.argsort(found[:, 0], kind="stable")]
+        self._sightings = Sightings(self._hunter, self._windows, self.proposals)
+
+    def _scan(self) -> Reading[None]:
+        chunks = _chunks(filter(self._prospects.allows, self._windows), _SCANNED)
+        yield from self._visit(Round("search", cells, self._sightings.near(cells), []) for cells in chunks)
         for level in self._hunter.levels:
             self.requests.append(Request("search", level, 0, 0, *extents(self.size, level).tolist()))
 
-    def _search(self, most: int | None) -> Reading:
+    def _search(self, most: int | None) -> Reading[None]:
         """Until no cell promises enough, or so many have been read in all."""
-        while cells := self._prospects.best(_BATCH if most is None else min(_BATCH, most - self._cells_read)):
-            yield from self._look(self._prospects.toured(cells, self._place), "search")
+        while self._is_shared and self._prospects.waiting > _SEARCHED:
+            yield from self._visit(self._rounds())
+        while cells := self._prospects.best(BATCH if most is None else min(BATCH, most - self._cells_read)):
+            yield from self._tour(cells, "search")
 
-    def _sample_rest(self, count: int) -> Reading:
-        cells = self._prospects.drawn(count)
-        promise = sum(self._prospects.promises.get(cell, 0) for cell in cells)
-        self._sample = Ground(promise, len(cells) / len(self._windows))
-        for start in range(0, len(cells), _BATCH):
-            yield from self._look(
-                self._prospects.toured(cells[start : start + _BATCH], self._place), "random"
+    def _rounds(self) -> list[Round]:
+        """All the cells that wait, by whole tiles. A lead out of them waits for the next rounds."""
+        prospects, waiting = self._prospects, defaultdict[tuple[int, int], list[Cell]](list)
+        promised, spent = (
+            defaultdict[tuple[int, int], Leads](list),
+            defaultdict[tuple[int, int], list[Cell]](list),
+        )
+        for cell in prospects.best(prospects.waiting):
+            waiting[self._tile_of(cell)].append(cell)
+        for lead in prospects.promises.items():
+            promised[self._tile_of(lead[0])].append(lead)
+        for cell in sorted(prospects.spent):
+            spent[self._tile_of(cell)].append(cell)
+        self._planned = self._cells_read + sum(map(len, waiting.values()))
+        rounds, tiles, cells = [], [], []
+        for number, (tile, own) in enumerate(waiting.items(), start=1):
+            tiles, cells = [*tiles, tile], cells + own
+            if len(cells) >= _SEARCHED or number == len(waiting):
+                promises, read = ([each for at in tiles for each in of[at]] for of in (promised, spent))
+                near = self._sightings.near(cells)
+                rounds.append(Round("search", cells, near, promises, frozenset(tiles), read))
+                tiles, cells = [], []
+        return rounds
+
+    def _sample_rest(self, count: int) -> Reading[None]:
+        cells, promises = self._prospects.drawn(count), self._prospects.promises
+        self._sample = Ground(sum(promises.get(cell, 0) for cell in cells), len(cells) / len(self._windows))
+        if self._is_shared and len(cells) > _SAMPLED:
+            drawn = [[(cell, promises.get(cell, 0)) for cell in some] for some in _chunks(cells, _SAMPLED)]
+            chunks = zip(_chunks(cells, _SAMPLED), drawn, strict=True)
+            yield from self._visit(
+                Round("random", some, self._sightings.near(some), own) for some, own in chunks
             )
+        else:
+            for some in _chunks(cells, BATCH):
+                yield from self._tour(some, "random")
 
-    def _look(self, cells: list[Cell], kind: str) -> Reading:
-        windows, is_scan = (yield from self._windows.read(cells, kind)), self._terms.scan
-        self._cells_read += len(cells)
-        promises = [0 if is_scan else self._prospects.spend(cell) for cell in cells]  # a scan keeps no record
-        varied = np.flatnonzero((windows != windows[:, :1, :1]).any(axis=(1, 2, 3))).tolist()
-        for at, outputs in zip(varied, self._hunter.reader(windows[varied]) if varied else [], strict=True):
-            promise = promises[at] if kind == "random" else math.nan
-            leads = list(self._sightings.add(cells[at], outputs, self.pixels, promise))
-            self._prospects.expect(() if is_scan else leads)
+    @property
+    def _is_shared(self) -> bool:
+        """Whether many patches go by errands. Under a cap, each choice depends on all the reads before it."""
+        return not self._terms.max_reads and bool(self.size.max() > self._tile)
 
-    def _pay(self, request: Request) -> None:
-        centre = (np.array(request[2:4]) + np.array(request[4:]) / 2) * 2**request.level
-        travel = math.dist(centre, self._place) if self.requests else 0
-        self.cost += self._terms.read_cost + self._terms.travel_cost * travel
-        self.pixels, self._place = self.pixels + request.height * request.width, centre
-        if not (self._terms.scan and request.kind == "search"):  # which are listed as one for each level
-            self.requests.append(request)
+    def _tour(self, cells: list[Cell], kind: str) -> Reading[None]:
+        self._prospects.expect((yield from self._look(self._prospects.toured(cells, self._place), kind)))
+
+    def _visit(self, rounds: Iterable[Round]) -> Reading[None]:
+        def take(haul: Haul) -> None:
+            self._cells_read += len(haul.cells)
+            for cell in () if self._terms.scan else haul.cells:
+                self._prospects.spend(cell)
+            self._prospects.expect(haul.leads)
+            self._sightings.adopt(haul.reports, self.pixels)
+
+        return self._share((partial(Scout.visit, plan=each) for each in rounds), take)
+
+    def _share(self, errands: Iterator[Errand], take: Callable[[Any], None]) -> Reading[None]:
+        """They are run here until the crew is free, which then gets all the rest."""
+        for errand in errands:
+            if self._crew and self._crew.is_free():
+                outcomes = self._crew.outcomes(chain([errand], errands))
+            else:
+                self._scout = Scout(self._hunter, self.size, self._terms)
+                outcomes, self._scout = iter([(yield from self._scout.outcome(errand))]), None
+            for result, requests in outcomes:
+                take(result)
+                for request in requests:
+                    self._pay(request)
+                # A scan's patches are listed as one read for each level.
+                self.requests += [
+                    each for each in requests if not (self._terms.scan and each.kind == "search")
+                ]
+
+
+def _chunks(cells: Iterable[Cell], size: int) -> Iterator[list[Cell]]:
+    rest = iter(cells)
+    while some := list(islice(rest, size)):
+        yield some

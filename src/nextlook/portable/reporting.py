@@ -28,8 +28,8 @@ class Report:
         """The inspector's limits are those of overviews at `judged_level`."""
         self._judged_level = judged_level
         self._hunt, self._size, self._inspector = hunt, np.array(size), inspector
-        self._reasons = {"overview": Counter[str | None](), "screen": Counter[str | None]()}
-        self._unread: list[tuple[list[int], str]] = []
+        # What was wrong with each overview or screen, if anything, and with each read that failed.
+        self.reasons, self.failures = list[tuple[str, str | None]](), list[tuple[Request, str]]()
 
     def box_of(self, request: Request) -> list[int]:
         """Its top, left, height and width, rounded outwards."""
@@ -40,25 +40,16 @@ class Report:
 
     def inspect(self, request: Request, pixels: Array, pixel_type: str, channels: int) -> None:
         """Normalised pixels, and the form that they came in. Overviews decide whether a scene is held."""
-        if self._inspector and request.kind in self._reasons:
+        if self._inspector and request.kind in ("overview", "screen"):
             pixels = self._hunt.concealed(request, pixels)
             for _ in range(request.level, self._judged_level):
                 pixels = _halved(pixels)
             (tally,) = self._inspector.tally(pixels[None])
-            self._reasons[request.kind][self._inspector.why_held(tally, 1, pixel_type, channels)] += 1
+            self.reasons.append((request.kind, self._inspector.why_held(tally, 1, pixel_type, channels)))
 
     def fail(self, request: Request, cause: str) -> None:
-        """Places that touch are reported as one. Where a screen fails, the overview is read all the same."""
-        if request.kind == "screen":
-            return
-        start, sides = np.reshape(self.box_of(request), (2, 2))
-        end = start + sides
-        for box, other in list(self._unread):
-            first, last = np.array(box[:2]), np.add(box[:2], box[2:])
-            if (first <= end).all() and (last >= start).all():
-                self._unread.remove((box, other))
-                start, end = np.minimum(start, first), np.maximum(end, last)
-        self._unread.append(([*start.tolist(), *(end - start).tolist()], cause))
+        """Where a screen fails, the overview is read all the same."""
+        self.failures += [(request, cause)] * (request.kind != "screen")
 
     def values(
         self, names: Sequence[str], findable: Sequence[str], miscounts: Mapping[str, Any]
@@ -75,7 +66,7 @@ class Report:
             "cost": hunt.cost,
             "stop_reason": hunt.stop_reason,
             "unread": [
-                *self._unread,
+                *self._unread(),
                 *((self.box_of(Request("", 0, *box)), "forbidden") for box in hunt.shunned),
             ],
         }
@@ -105,9 +96,24 @@ class Report:
                 "pixels_read": float(objects.pixels[at] / self._hunt.size.prod()),
             }
 
+    def _unread(self) -> list[tuple[list[int], str]]:
+        """Places that touch are reported as one."""
+        unread = list[tuple[list[int], str]]()
+        for request, cause in self.failures:
+            start, sides = np.reshape(self.box_of(request), (2, 2))
+            end = start + sides
+            for box, other in list(unread):
+                first, last = np.array(box[:2]), np.add(box[:2], box[2:])
+                if (first <= end).all() and (last >= start).all():
+                    unread.remove((box, other))
+                    start, end = np.minimum(start, first), np.maximum(end, last)
+            unread.append(([*start.tolist(), *(end - start).tolist()], cause))
+        return unread
+
     def _held(self) -> str | None:
         """A mosaic may have blank or dark parts, so it is held only if every part would be."""
-        reasons = self._reasons["overview"] or self._reasons["screen"]
+        of_overviews = Counter(reason for kind, reason in self.reasons if kind == "overview")
+        reasons = of_overviews or Counter(reason for _, reason in self.reasons)
         return None if None in reasons or not reasons else reasons.most_common(1)[0][0]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nextlook.portable.detections import decoded, level_for, merged, octaves
 from nextlook.portable.search import sigmoid
-from nextlook.portable.surveying import FAINTEST_PROPOSAL, MAP_CELL
+from nextlook.portable.surveying import FAINTEST_PROPOSAL, MAP_CELL, TILE
 from nextlook.portable.units import Array
 from nextlook.portable.windows import Cell, Windows
 
@@ -41,7 +41,7 @@ class Hunter:
         return self.window << self.levels[0] < 4 * MAP_CELL << self.overview_level
 
     def chances(self, proposals: Array) -> Array:
-        """That each of `Survey.proposals` is an object."""
+        """That each of the overview's proposals is an object."""
         return sigmoid(self.promise[0] * proposals[:, 4].astype(np.float64) + self.promise[1])
 
 
@@ -71,8 +71,25 @@ class Sightings:
         self._rows = np.ascontiguousarray(proposals[:, 0], np.float64)
         self._reports = [np.zeros((0, 10))]  # each as a row of `Objects`
 
+    @property
+    def reports(self) -> Array:
+        return np.concatenate(self._reports)
+
+    def adopt(self, reports: Array, pixels: int) -> None:
+        """Those of another, which began once so many pixels had been read."""
+        self._reports.append(reports + pixels * (np.arange(10) == 8))
+
+    def near(self, cells: list[Cell]) -> Array:
+        """The proposals that can bear on what is seen in these cells, or within a tile of them."""
+        places, hunter = np.array(cells), self._hunter
+        corners = places[:, 1:] * self._windows.stride << places[:, :1]
+        reach = (TILE << hunter.overview_level) + (2 * hunter.window << hunter.levels[-1])
+        (top, left), (bottom, right) = corners.min(axis=0) - reach, corners.max(axis=0) + reach
+        near = self._proposals[slice(*self._rows.searchsorted([top, bottom]))]
+        return near[(near[:, 1] >= left) & (near[:, 1] <= right)]
+
     def objects(self) -> Objects:
-        reports = np.concatenate(self._reports)
+        reports = self.reports
         classes, logits, facts = reports[:, 4].astype(np.int64), reports[:, 5], reports[:, 6:8]
         boxes, groups = merged(reports[:, :4], logits, classes)
         best = np.array([group[0] for group in groups], np.int64)

@@ -1,9 +1,8 @@
 """The first pass of a search for objects: an overview of the scene, tile by tile, and its map's proposals."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,16 +30,20 @@ class Request(NamedTuple):
     width: int
 
 
+Result = TypeVar("Result")
+Square = tuple[Array, Array]  # its first corner and its end, in pixels of the overview
 # It is sent each request's normalised pixels (height, width, channels): 0 is no data, and NaN a failed read.
-Reading = Generator[list[Request], list[Array], None]
+Reading = Generator[list[Request], list[Array], Result]
 
 
-def driven(reading: Reading, read: Callable[[list[Request]], list[Array]]) -> None:
+def driven(reading: Reading[Result], read: Callable[[list[Request]], list[Array]]) -> Result:
     """To its end."""
-    with suppress(StopIteration):
+    try:
         requests = next(reading)
         while True:
             requests = reading.send(read(requests))
+    except StopIteration as end:
+        return end.value
 
 
 def edges(pixels: Array) -> Array:
@@ -62,33 +65,31 @@ class Survey:
     ) -> None:
         self._is_crowded = is_crowded  # so a small thing beside a peak is proposed too
         self._size, self._level, self._plain, self._network = size, level, plain, network
-        self._found: list[Array] = []
-        self.done = 0.0  # the fraction
+        self._whole = extents(size, level)
 
     @property
-    def proposals(self) -> Array:
-        """(n, 6): a box, its log-odds and its class, by the row of their centres."""
-        found = np.concatenate([np.zeros((0, 6), np.float32), *self._found])
-        return found[np.argsort(found[:, 0], kind="stable")]
+    def is_screened(self) -> bool:
+        """If not, all its tiles are read."""
+        return bool(np.ceil(self._whole / TILE).prod() > _UNSCREENED)
 
-    def run(self) -> Reading:
-        whole, span = extents(self._size, self._level), TILE << SCREEN_HOP
-        regions = list(_squares(np.zeros(2, np.int64), whole, span))
-        for number, (start, end) in enumerate(regions):
-            tiles = list(_squares(start, end, TILE))
-            if np.ceil(whole / TILE).prod() > _UNSCREENED:
-                first, last = start >> SCREEN_HOP, extents(end, SCREEN_HOP)
-                (screen,) = yield [_request("screen", self._level + SCREEN_HOP, first, last)]
-                tiles = _busy_parts(tiles, ~(edges(screen) < self._plain), start)
-            for done, (first, last) in enumerate(tiles):
-                self.done = (number + done / len(tiles)) / len(regions)
-                corner = (first - _MARGIN).clip(min=0)
-                (pixels,) = yield [
-                    _request("overview", self._level, corner, np.minimum(last + _MARGIN, whole))
-                ]
-                self._propose(np.nan_to_num(pixels), corner, first, last)
+    def squares(self, side: int) -> list[Square]:
+        return list(_squares(np.zeros(2, np.int64), self._whole, side))
 
-    def _propose(self, pixels: Array, corner: Array, first: Array, last: Array) -> None:
+    def screen(self, region: Square) -> Reading[list[Square]]:
+        """The parts of a region's tiles that are not plain."""
+        start, end = region
+        first, last = start >> SCREEN_HOP, extents(end, SCREEN_HOP)
+        (screen,) = yield [_request("screen", self._level + SCREEN_HOP, first, last)]
+        return _busy_parts(list(_squares(start, end, TILE)), ~(edges(screen) < self._plain), start)
+
+    def read(self, tile: Square) -> Reading[Array]:
+        """Its proposals (n, 6): a box, its log-odds and its class."""
+        first, last = tile
+        corner, end = (first - _MARGIN).clip(min=0), np.minimum(last + _MARGIN, self._whole)
+        (pixels,) = yield [_request("overview", self._level, corner, end)]
+        return self._proposals(np.nan_to_num(pixels), corner, first, last)
+
+    def _proposals(self, pixels: Array, corner: Array, first: Array, last: Array) -> Array:
         """At the peaks of the map, among its places from `first` to `last`."""
         boxes, logits = decoded(self._network(pixels[None])[0], corner, MAP_CELL, self._level)
         best, (rows, columns) = logits.max(axis=-1), logits.shape[:2]
@@ -99,19 +100,19 @@ class Survey:
         is_kept = (is_peak & (best > FAINTEST_PROPOSAL))[own]
         found = np.c_[boxes[own][is_kept], best[own][is_kept], logits[own][is_kept].argmax(axis=-1)]
         found[:, :2] = found[:, :2].clip(0, self._size - 1)
-        self._found.append(found[np.argsort(-found[:, 4])[:_MOST_PROPOSALS]].astype(np.float32))
+        return found[np.argsort(-found[:, 4])[:_MOST_PROPOSALS]].astype(np.float32)
 
 
 def _request(kind: str, level: int, start: Array, end: Array) -> Request:
     return Request(kind, level, *start.tolist(), *(end - start).tolist())
 
 
-def _squares(start: Array, end: Array, side: int) -> Iterator[tuple[Array, Array]]:
+def _squares(start: Array, end: Array, side: int) -> Iterator[Square]:
     for corner in product(*(range(first, last, side) for first, last in zip(start, end, strict=True))):
         yield np.array(corner), np.minimum(np.array(corner) + side, end)
 
 
-def _busy_parts(tiles: list[tuple[Array, Array]], is_busy: Array, origin: Array) -> list[tuple[Array, Array]]:
+def _busy_parts(tiles: list[Square], is_busy: Array, origin: Array) -> list[Square]:
     """Each tile, cropped to where its part of the screen is busy, if that is anywhere."""
     parts = []
     for start, end in tiles:
