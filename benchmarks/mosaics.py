@@ -15,6 +15,7 @@ Scene = tuple[Path, Boxed]
 Placed = tuple[int, int, Image.Image]  # a top, a left, and the picture
 
 _TILE = 256
+_PLOT = 512
 _GRID = 256  # pixels, on which sparse scenes lie, so that each level has them at whole pixels
 
 
@@ -59,11 +60,37 @@ def write_sparse(path: Path, scenes: Sequence[Scene], side: int) -> Boxed:
     return boxes
 
 
+def write_ground(path: Path, scenes: Sequence[Scene], side: int) -> Boxed:
+    """Plots of real ground with nothing to find, from edge to edge. One in a hundred is from a boxed scene."""
+    random, placed, boxes = np.random.default_rng(0), [], Boxed()
+    large = [scene for scene in scenes if min(Image.open(scene[0]).size) >= _PLOT]
+    empty = [Image.open(file).convert("RGB").crop((0, 0, _PLOT, _PLOT)) for file, own in large if not own]
+    empty += [each.transpose(way) for each in empty for way in Image.Transpose]
+    boxed = [
+        (file, own)
+        for file, own in large
+        if own and all(max(y + h, x + w) <= _PLOT for (y, x, h, w), _ in own)
+    ]
+    corners = [*product(range(0, side, _PLOT), repeat=2)]
+    for rank, (top, left) in zip(random.permutation(len(corners)), corners, strict=True):
+        if rank % 100:
+            placed.append((top, left, empty[random.integers(len(empty))]))
+        else:
+            file, own = boxed[rank // 100 % len(boxed)]
+            placed.append((top, left, Image.open(file).convert("RGB").crop((0, 0, _PLOT, _PLOT))))
+            boxes += [(box._replace(top=top + box.top, left=left + box.left), name) for box, name in own]
+    _write(path, placed, (side, side))
+    return boxes
+
+
 def _write(path: Path, placed: list[Placed], size: tuple[int, int]) -> None:
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for level in range((max(size) // 512).bit_length() + 1):
             height, width = (-(-side >> level) for side in size)
-            shrunk = [(top >> level, left >> level, image.reduce(1 << level)) for top, left, image in placed]
+            reduced = {
+                key: each.reduce(1 << level) for key, each in {id(each): each for *_, each in placed}.items()
+            }
+            shrunk = [(top >> level, left >> level, reduced[id(image)]) for top, left, image in placed]
             tiff.write(
                 _tiles(shrunk, height, width),
                 shape=(height, width, 3),
@@ -79,9 +106,11 @@ def _write(path: Path, placed: list[Placed], size: tuple[int, int]) -> None:
 def _tiles(placed: list[Placed], height: int, width: int) -> Iterator[np.ndarray | None]:
     """A tile that no picture touches is left out of the file."""
     for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
+        if not left:
+            in_row = [(y, x, image) for y, x, image in placed if y - _TILE < top < y + image.height]
         tile = None if top or left else np.zeros((_TILE, _TILE, 3), np.uint8)  # the first gives the type
-        for y, x, image in placed:
-            if y - _TILE < top < y + image.height and x - _TILE < left < x + image.width:
+        for y, x, image in in_row:
+            if x - _TILE < left < x + image.width:
                 part = np.asarray(image.crop((left - x, top - y, left - x + _TILE, top - y + _TILE)))
                 tile = part if tile is None else np.maximum(tile, part)
         yield tile

@@ -262,3 +262,19 @@ def test_a_find_where_the_map_promised_a_little_says_less_of_the_rest_than_one_w
     sampled, unread = Ground(0.1, 1e-3), Ground(0.3, 1)
     highs = [still_unfound(200, [Ground(promise, 2e-5)], sampled, unread)[2] for promise in (0.008, 0)]
     assert 5 * highs[0] < 500 < highs[1]
+
+
+TILINGS = [(level, 256 << level, 256 << level) for level in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("terms", "found"),
+    [({"min_gain": 0.5, "tilings": TILINGS}, 2), ({"min_gain": 0.5}, 1), ({"tilings": TILINGS}, 3)],
+)
+def test_a_faint_promise_is_worth_a_read_in_a_tile_that_is_paid_for(terms, found, monkeypatch):
+    monkeypatch.setattr("nextlook.portable.hunting._FEWEST_RANDOM", 0)
+    sure, beside, afar = (80, 80, 24, 24), (176, 176, 24, 24), (336, 336, 24, 24)
+    hunt = hunted(boxes := np.array([sure, beside, afar], float), (512, 512), [4, -1, -1], **terms)
+    assert_finds(hunt, boxes[:found])
+    # The overview's tile, and then one tile, or one read, for each place.
+    assert hunt.cost == pytest.approx({1: 2, 2: 2.05, 3: 3.05}[found])

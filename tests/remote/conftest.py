@@ -2,10 +2,9 @@ import os
 from datetime import timedelta
 
 import pytest
+from servers import serving
 
 from nextlook.remote import pieces, requests
-
-from servers import serving
 
 NOWHERE = "127.0.0.1:0"
 

@@ -1,7 +1,7 @@
 """A trained model's search for objects, on scenes that are at hand."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -12,19 +12,20 @@ import numpy as np
 
 from nextlook.core.boxes import Box, rescaled_box, widened
 from nextlook.core.options import EpisodeOptions, costs_of
-from nextlook.core.scene import Pixels, Scene
-from nextlook.errors import UnreadableImageError, UsageError
+from nextlook.core.scene import Pixels, Scene, Tiling
+from nextlook.errors import FetchError, UnreadableImageError, UsageError
 from nextlook.methods.zoom.method import Zoom
 from nextlook.model.classifier import Classifier
 from nextlook.model.finds import Finds, Look
 from nextlook.portable.hunting import Hunt
 from nextlook.portable.prospects import Terms
 from nextlook.portable.reporting import Report
-from nextlook.portable.scales import reach_of, scaled_size
+from nextlook.portable.scales import reach_of, scaled_size, source_level
 from nextlook.portable.scouting import Errand, Outcome
 from nextlook.portable.surveying import SCREEN_HOP, Reading, Request, Result, driven
 from nextlook.portable.units import Array
 from nextlook.progress import Show, quietly
+from nextlook.scenes.limits import MAX_SIDE
 from nextlook.scenes.views import rescaled
 
 _EXPECTED_SIDE = 512  # the most squares of `Finds.expected`
@@ -71,7 +72,8 @@ class Finder:
         max_reads: int | None = None,
         show: Show = quietly,
     ) -> Finds:
-        quest = Quest(self, scene.size, scene.pixel_size, seed, options, scan, max_reads)
+        tilings = [*filter(None, map(scene.tiling, range(MAX_SIDE.bit_length())))]
+        quest = Quest(self, scene.size, scene.pixel_size, seed, options, scan, max_reads, tilings)
         is_worth_sharing = scene.is_lazy and math.prod(scene.size) >= _LEAST_SHARED
         helpers = HELPERS.get() if is_worth_sharing else None
         quest.follow(quest.hunt.run(helpers and _Crew(helpers, quest)), scene, show)
@@ -142,10 +144,12 @@ class Quest:
         options: EpisodeOptions,
         scan: bool,
         max_reads: int | None,
+        tilings: Sequence[Tiling] = (),
     ) -> None:
+        """`tilings` are those of the scene's own levels, if it is a tiled file."""
         _check(options, scan, max_reads)
         self._finder, self.size, self._seed = finder, size, seed
-        self.asked = size, pixel_size, seed, options, scan, max_reads
+        self.asked = size, pixel_size, seed, options, scan, max_reads, tilings
         self.factor = finder.classifier.magnified(size, pixel_size or options.pixel_size).factor
         self._read_size, hunter = scaled_size(size, self.factor), finder.method.hunter
         coarsest = max(hunter.overview_level + SCREEN_HOP, *hunter.levels)
@@ -153,12 +157,26 @@ class Quest:
         forbidden = [widened(rescaled_box(box, size, self._read_size), reach) for box in options.forbidden]
         costs = costs_of(options)
         terms = Terms(
-            seed, scan, max_reads, options.min_gain, costs.read, costs.travel / self.factor, forbidden
+            seed,
+            scan,
+            max_reads,
+            options.min_gain,
+            costs.read,
+            costs.travel / self.factor,
+            forbidden,
+            [self._tiling(tilings, level) for level in range(coarsest + 1) if tilings],
         )
         self.hunt, self.has_read, self.fetched = Hunt(hunter, self._read_size, terms), False, 0
         self._report = Report(
             self.hunt, size, finder.classifier.inspector, finder.method.sensor.space.levels[0]
         )
+
+    def _tiling(self, own: Sequence[Tiling], level: int) -> Tiling:
+        """At the size at which the scene is read."""
+        if self._read_size == self.size:
+            return own[level]
+        source, height, width = own[min(source_level(self.size, self._read_size, level), len(own) - 1)]
+        return source, height * self.factor, width * self.factor
 
     def follow(self, reading: Reading[Result], scene: Scene, show: Show = quietly) -> Result:
         """To its end, on a scene at hand."""
@@ -166,14 +184,24 @@ class Quest:
 
         def read(requests: list[Request]) -> list[Array]:
             show(*self.hunt.progress)
+            if scene.traffic:  # what comes next travels while the networks work on this
+                view.prefetch(_reads(requests))
+                view.prefetch(_reads(self.hunt.upcoming()))
             try:
-                crops = view.read_many((each.level, Box(*each[2:])) for each in requests)
+                crops = view.read_many(_reads(requests))
+            except FetchError:  # which says nothing of a tile, and may have mixed two versions
+                raise
             except UnreadableImageError:
                 return [_salvaged(self, view, each) for each in requests]
             return [self.taken(*each, view.dtype) for each in zip(requests, crops, strict=True)]
 
-        result = driven(reading, read)
-        self.fetched += scene.fetched[1] - before[1] if scene.fetched and before else 0
+        try:
+            result = driven(reading, read)
+        finally:
+            if scene.traffic:
+                scene.traffic.stop()
+        own = scene.fetched[1] - before[1] if scene.fetched and before else 0
+        self.fetched += scene.traffic.settled() if scene.traffic else own
         return result
 
     def share(self, errand: Errand, scene: Scene) -> Share:
@@ -226,6 +254,10 @@ class Quest:
         return Finds(**values, **where, size=self.size, seed=self._seed)
 
 
+def _reads(requests: Iterable[Request]) -> list[tuple[int, Box]]:
+    return [(each.level, Box(*each[2:])) for each in requests if min(each[4:]) > 0]
+
+
 def _check(options: EpisodeOptions, scan: bool, max_reads: int | None) -> None:
     if max_reads is not None and not (isinstance(max_reads, Integral) and max_reads > 0):
         raise UsageError(f"'max_reads' must be a whole number above 0, not {max_reads!r}.")
@@ -242,6 +274,8 @@ def _salvaged(quest: Quest, scene: Scene, request: Request) -> Array:
         box = Box(top + row, left + column, min(tall, height - row), min(wide, width - column))
         try:
             return quest.taken(Request(kind, level, *box), scene.read(level, box), scene.dtype)
+        except FetchError:
+            raise
         except UnreadableImageError as error:
             return quest.failed(Request(kind, level, *box), str(error))
 

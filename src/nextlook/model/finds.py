@@ -78,7 +78,7 @@ class Finds(Schema):
         bytes_fetched: From its file: all of it, unless it is tiled. For a URL, it is what the server sent.
             It is 0 for an array.
         reads: In order. A scan's patches are listed as one read for each level.
-        cost: Of the reads, and of the travel between them.
+        cost: Of the reads, and of the travel between them. In a tiled file, each tile costs as one read.
         stop_reason: "settled" once few objects are expected to remain, "budget" at `max_reads`, or "scanned".
         expected: Rows of squares of `expected_cell` pixels, from the top left corner. Each says how many
             objects are still expected there.

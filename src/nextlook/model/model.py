@@ -190,12 +190,8 @@ class Model:
             finds = finder.find(scene, seed, options, scan=scan, max_reads=max_reads, show=show)
         except UnreadableImageError as error:
             return Finds(path=path, error=str(error))
-        fetched = finds.bytes_fetched
-        if path and scene.traffic:
-            scene.traffic.stop(waits=True)
-            fetched = scene.traffic.bytes
-        elif path and not scene.fetched:
-            fetched = Path(path).stat().st_size
+        is_counted = scene.fetched or scene.traffic
+        fetched = Path(path).stat().st_size if path and not is_counted else finds.bytes_fetched
         return finds.model_copy(update={"path": path, "bytes_fetched": fetched})
 
     @takes_options

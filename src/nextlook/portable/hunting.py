@@ -7,7 +7,7 @@ scene alone. So the answer is the same whoever runs them.
 """
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -28,6 +28,7 @@ _CAPPED_SHARE = 0.25  # of a cap that ends the search, after which the count res
 _RENAMED = 0.005  # of the finds: those that a scan would merge, or give another class
 # The cells of an errand. Neighbours in two errands share no pixels, but random cells have no neighbours.
 _SEARCHED, _SAMPLED, _SCANNED = 256, 64, 4096
+_ERRANDS_AHEAD = 4
 
 
 class Hunt(Scout):
@@ -40,6 +41,18 @@ class Hunt(Scout):
         self._planned = 0  # cells that have been read, or given to errands
         self._crew: Crew | None = None
         self._scout: Scout | None = None  # of the errand that is being run here
+        self._next = deque[Errand]()  # those after it
+
+    def upcoming(self) -> Iterator[Request]:
+        if self._scout is None:
+            yield from super().upcoming()
+            return
+        yield from self._scout.upcoming()
+        for errand in self._next:
+            if (plan := getattr(errand, "keywords", {}).get("plan")) is None:
+                yield from next(errand(self))  # a screen or a tile, which is one read
+            elif errand is self._next[0] and len(self._scout._due) < 2 * BATCH:
+                yield from self._untold(plan.cells[: 4 * BATCH])
 
     @property
     def progress(self) -> tuple[str, float]:
@@ -181,7 +194,8 @@ class Hunt(Scout):
                 Round("random", some, self._sightings.near(some), own) for some, own in chunks
             )
         else:
-            for some in _chunks(cells, BATCH):
+            for number, some in enumerate(_chunks(cells, BATCH), start=1):
+                self._due = cells[number * BATCH :]
                 yield from self._tour(some, "random")
 
     @property
@@ -204,9 +218,13 @@ class Hunt(Scout):
 
     def _share(self, errands: Iterator[Errand], take: Callable[[Any], None]) -> Reading[None]:
         """They are run here until the crew is free, which then gets all the rest."""
-        for errand in errands:
+        self._next.extend(islice(errands, _ERRANDS_AHEAD))
+        while self._next:
+            self._next.extend(islice(errands, 1))
+            errand = self._next.popleft()
             if self._crew and self._crew.is_free():
-                outcomes = self._crew.outcomes(chain([errand], errands))
+                outcomes = self._crew.outcomes(chain([errand, *self._next], errands))
+                self._next.clear()
             else:
                 self._scout = Scout(self._hunter, self.size, self._terms)
                 outcomes, self._scout = iter([(yield from self._scout.outcome(errand))]), None

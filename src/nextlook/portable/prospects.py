@@ -1,16 +1,23 @@
 """The cells that a search for objects has not read: what each promises, and which come next."""
 
 import heapq
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from nextlook.portable.sightings import LEAST_PROMISE
+from nextlook.portable.surveying import Request
 from nextlook.portable.units import Array
 from nextlook.portable.windows import Cell, Windows
 
 _EVEN_SHARE = 0.25  # of the random reads, which fall anywhere
+NEARLY_FREE = 0.05  # of `read_cost`: the price of a read whose tiles this search has read before
+
+Tile = tuple[int, int, int]  # a level of the file, a row and a column
 
 
 class Terms(NamedTuple):
@@ -23,13 +30,30 @@ class Terms(NamedTuple):
     read_cost: float = 1.0
     travel_cost: float = 0.0
     forbidden: Sequence[Sequence[int]] = ()  # each a top, a left, a height and a width
+    # If the scene is a tiled file, for each level: the file's that serves, and its tiles' sides in the scene.
+    tilings: Sequence[tuple[int, float, float]] = ()
+
+    def tiles_under(self, request: Request) -> set[Tile]:
+        source, *sides = self.tilings[request.level]
+        spans = (
+            range(int((start << request.level) / side), math.ceil((start + count << request.level) / side))
+            for start, count, side in zip(request[2:4], request[4:], sides, strict=True)
+        )
+        return {(source, row, column) for row, column in product(*spans)}
 
 
 class Prospects:
-    """A cell's *promise* is how many objects are expected in it. `tile` is a side in the scene's pixels."""
+    """A cell's *promise* is how many objects are expected in it. `tile` is a side in the scene's pixels.
 
-    def __init__(self, windows: Windows, terms: Terms, tile: int) -> None:
+    Under `min_gain`, a cell of a tiled file must promise enough for each tile that it is the first to read.
+    That depends on the file's layout and on this search, and never on where the file lies or what is cached.
+    """
+
+    def __init__(self, windows: Windows, terms: Terms, tile: int, overview_level: int) -> None:
         self._windows, self._terms, self._tile = windows, terms, tile
+        self._is_priced = bool(terms.tilings) and terms.min_gain is not None
+        self._surveyed = terms.tilings[overview_level][0] if terms.tilings else None  # a level of the file
+        self._bought, self._held_back = set[Tile](), defaultdict[Tile, list[Cell]](list)
         self._least = LEAST_PROMISE if terms.min_gain is None else terms.min_gain * terms.read_cost
         self._queue: list[tuple[int, float, Cell]] = []
         self.forbidden = np.array(terms.forbidden, np.int64).reshape(-1, 4)
@@ -47,12 +71,16 @@ class Prospects:
         for cell, promise in promises:
             if promise > self.promises.get(cell, 0) and cell not in self.spent and self.allows(cell):
                 self.promises[cell] = promise
-                if promise >= self._least:
-                    heapq.heappush(self._queue, (self._turn(cell), -promise, cell))
+                if not self._offer(cell):
+                    for tile in self._unread_tiles(cell):
+                        self._held_back[tile].append(cell)
 
     def spend(self, cell: Cell) -> float:
         """What it had promised."""
         self.spent.add(cell)
+        self._bought |= (tiles := self._unread_tiles(cell))
+        for other in {each for tile in tiles for each in self._held_back.pop(tile, ())} - self.spent:
+            self._offer(other)
         return self.promises.pop(cell, 0)
 
     def best(self, count: int) -> list[Cell]:
@@ -60,6 +88,10 @@ class Prospects:
         while len(cells) < count and self.waiting:
             cells[heapq.heappop(self._queue)[2]] = None
         return list(cells)
+
+    def foreseen(self, count: int) -> list[Cell]:
+        """About those that `best` will give."""
+        return [cell for *_, cell in heapq.nsmallest(count, self._queue) if cell not in self.spent]
 
     def drawn(self, count: int) -> list[Cell]:
         """At random: most in proportion to their promise, and the others evenly."""
@@ -89,6 +121,18 @@ class Prospects:
         start, (corners, sides) = self._windows.corner(cell) << cell[0], np.hsplit(self.forbidden, 2)
         touches = (corners < start + (self._windows.side << cell[0])) & (corners + sides > start)
         return not touches.all(axis=1).any()
+
+    def _offer(self, cell: Cell) -> bool:
+        """Queue it if it is worth its price. Even a free read must be worth the reader's time."""
+        price = max(len(self._unread_tiles(cell)), NEARLY_FREE) if self._is_priced else 1
+        if is_worth := self.promises[cell] >= max(price * self._least, min(self._least, LEAST_PROMISE)):
+            heapq.heappush(self._queue, (self._turn(cell), -self.promises[cell], cell))
+        return is_worth
+
+    def _unread_tiles(self, cell: Cell) -> set[Tile]:
+        if not self._is_priced or self._terms.tilings[cell[0]][0] == self._surveyed:
+            return set()
+        return self._terms.tiles_under(self._windows.request_for(cell)) - self._bought
 
     def _turn(self, cell: Cell) -> int:
         """Without a cap, a tile is finished before the next, while its pixels are at hand. The rows wind."""

@@ -1,12 +1,13 @@
 """The reading in a search for objects, in *errands* that any process can run with the same outcome."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nextlook.portable.prospects import Prospects, Terms
+from nextlook.portable.prospects import NEARLY_FREE, Prospects, Terms, Tile
 from nextlook.portable.sightings import Hunter, Sightings
 from nextlook.portable.surveying import TILE, Reading, Request, Result, Square, Survey
 from nextlook.portable.units import Array, extents
@@ -14,6 +15,7 @@ from nextlook.portable.windows import Cell, Windows
 
 BATCH = 32  # cells
 
+_FORESEEN = 8 * BATCH  # cells
 _FLAT = 1e-6  # a scan skips only ground with no edge at all
 
 Leads = list[tuple[Cell, float]]  # what was seen promises so much of other cells
@@ -58,11 +60,22 @@ class Scout:
         self._survey = Survey(self.size, hunter.overview_level, plain, hunter.map, hunter.is_crowded)
         self._windows = Windows(self.size, hunter.levels, hunter.window)
         self._tile = TILE << hunter.overview_level  # its side, in the scene's pixels
-        self._prospects = Prospects(self._windows, terms, self._tile)
+        self._prospects = Prospects(self._windows, terms, self._tile, hunter.overview_level)
         self._sightings = Sightings(hunter, self._windows, np.zeros((0, 6), np.float32))
         self._place, self._cells_read = self.size / 2, 0
         self.requests: list[Request] = []
         self.pixels, self.cost = 0, 0.0
+        self._due: Sequence[Cell] = ()  # that will be read next, whatever is found
+        self._told, self._paid_tiles = set[Cell](), set[Tile]()
+
+    def upcoming(self) -> Iterator[Request]:
+        """Some reads that are sure to come, for a driver that can fetch ahead."""
+        waiting = () if self._terms.max_reads else self._prospects.foreseen(_FORESEEN)
+        return self._untold(islice(chain(self._due, waiting), _FORESEEN))
+
+    def _untold(self, cells: Iterable[Cell]) -> Iterator[Request]:
+        earlier, self._told = self._told, set(cells)
+        return map(self._windows.request_for, sorted(self._told - earlier))
 
     def outcome(self, errand: Errand) -> Reading[Outcome]:
         return (yield from errand(self)), self.requests
@@ -81,6 +94,7 @@ class Scout:
         read, leads = list[Cell](), Leads()
         while cells := plan.cells[len(read) : len(read) + BATCH] or prospects.best(BATCH * bool(plan.tiles)):
             cells = cells if self._terms.scan else prospects.toured(cells, self._place)
+            self._due = plan.cells[len(read) + BATCH :][:_FORESEEN]
             new = yield from self._look(cells, plan.kind)
             prospects.expect(lead for lead in new if self._tile_of(lead[0]) in plan.tiles)
             read += cells
@@ -128,5 +142,9 @@ class Scout:
     def _pay(self, request: Request) -> None:
         centre = (np.array(request[2:4]) + np.array(request[4:]) / 2) * 2**request.level
         travel = math.dist(centre, self._place) if self.pixels else 0
-        self.cost += self._terms.read_cost + self._terms.travel_cost * travel
+        price = 1.0
+        if self._terms.tilings:
+            self._paid_tiles |= (new := self._terms.tiles_under(request) - self._paid_tiles)
+            price = max(len(new), NEARLY_FREE)
+        self.cost += self._terms.read_cost * price + self._terms.travel_cost * travel
         self.pixels, self._place = self.pixels + request.height * request.width, centre

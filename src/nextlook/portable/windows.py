@@ -76,6 +76,10 @@ class Windows:
             self._blocks.popitem(last=False)
         return windows
 
+    def request_for(self, cell: Cell) -> Request:
+        """Its whole window."""
+        return self._request("search", cell, (cell[0], cell[1] + 2, cell[2] + 2))
+
     def _request(self, kind: str, first: Cell, end: Cell) -> Request:
         """For the blocks from `first` up to `end`, as far as they lie in the scene."""
         start = self.corner(first).clip(min=0)

@@ -7,7 +7,7 @@ the file's version, so a log that is damaged, outdated or dropped only costs a n
 import os
 import struct
 import zlib
-from bisect import bisect_right, insort
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -53,9 +53,15 @@ class Pieces:
     def __init__(self, log: Path | None, version: int) -> None:
         self._log, self._version, self._lock = log, version, Lock()
         self._spans: list[tuple[int, int, int]] = []  # each with its place in the log
-        if log:
-            with suppress(OSError):
-                self._spans = sorted(self._logged(log))
+        self._known = 0  # bytes of the log
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Learn of what any process has added to the log."""
+        with self._lock, suppress(OSError):
+            if self._log and (size := self._log.stat().st_size) != self._known:
+                for span in self._logged(self._log, size):
+                    self._note(span)
 
     def lacking(self, start: int, end: int) -> Iterator[Span]:
         while start < end:
@@ -77,6 +83,9 @@ class Pieces:
             return Piece(start, content)
         with self._lock:  # a log that has lost one piece has most likely lost all
             self._spans = [each for each in self._spans if each != span and _IN_MEMORY in (each[2], place)]
+            if self._log and place != _IN_MEMORY:
+                with suppress(OSError):
+                    self._log.unlink()
         return None
 
     def add(self, pieces: list[Piece]) -> None:
@@ -90,8 +99,12 @@ class Pieces:
                 with _memory_lock, suppress(ValueError):  # of one that is larger than all the room
                     _memory[self._version, each.start, each.end] = each.content
             with self._lock:
-                insort(self._spans, (each.start, each.end, place))
+                self._note((each.start, each.end, place))
             place += len(record) * (place != _IN_MEMORY)
+
+    def _note(self, span: tuple[int, int, int]) -> None:
+        if not (at := bisect_right(self._spans, span)) or self._spans[at - 1] != span:
+            self._spans.insert(at, span)
 
     def _append(self, records: bytes) -> int:
         with suppress(OSError):
@@ -112,18 +125,20 @@ class Pieces:
                 return content
         return None
 
-    def _logged(self, log: Path) -> list[tuple[int, int, int]]:
-        spans, place, size = [], 0, log.stat().st_size
+    def _logged(self, log: Path, size: int) -> Iterator[tuple[int, int, int]]:
+        self._known *= self._known < size  # or it was dropped, and begun again
         with log.open("rb", buffering=0) as file:
-            while len(header := file.read(_HEADER.size)) == _HEADER.size:
-                version, start, end, _ = _HEADER.unpack(header)
-                if version != self._version or not 0 <= start < end <= start + size:
+            while file.seek(self._known) + _HEADER.size < size:
+                version, start, end, _ = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+                if version != self._version or not 0 <= start < end:
+                    self._known = 0
                     log.unlink()
-                    return []
-                spans.append((start, end, place))
-                place = file.seek(end - start, os.SEEK_CUR)
+                    return
+                if (following := self._known + _HEADER.size + end - start) > size:  # it is being written
+                    return
+                yield start, end, self._known
+                self._known = following
         os.utime(log)
-        return spans
 
 
 _shared = lru_cache(4096)(Pieces)

@@ -26,12 +26,19 @@ class Traffic:
 
     def __init__(self) -> None:
         self.fault: str | None = None  # the first, which a decoder may have swallowed
+        self._reported = 0
         self._sent, self._running, self._lock = Counter[str](), set[Future[Any]](), Lock()
 
     @property
     def bytes(self) -> int:
         with self._lock:
             return self._sent.total()
+
+    def settled(self) -> int:
+        """End its fetches, and give the bytes that came since this was last asked."""
+        wait(self.stop())
+        before, self._reported = self._reported, self.bytes
+        return self._reported - before
 
     def count(self, address: Address, size: int) -> None:
         with self._lock:
@@ -50,11 +57,9 @@ class Traffic:
         future.add_done_callback(self._running.discard)
         return future
 
-    def stop(self, waits: bool = False) -> None:
-        """Drop what has not begun."""
-        begun = [each for each in self._running.copy() if not each.cancel()]
-        if waits:
-            wait(begun)
+    def stop(self) -> list[Future[Any]]:
+        """Drop what has not begun, and give the rest."""
+        return [each for each in self._running.copy() if not each.cancel()]
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -114,6 +119,7 @@ class RangeFile(io.RawIOBase):
         """Start to fetch what is neither here nor on its way."""
         with self._lock:
             held, size, runs = self._pieces, self.meta.size, list[list[int]]()
+            held.catch_up()
             for start, end in sorted(spans):
                 start = max(start, runs[-1][-1]) if runs else start
                 for first, last in (

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box
-from nextlook.core.scene import Pixels, Scene, Tiling, Weights
+from nextlook.core.scene import Pixels, Scene, Weights
 from nextlook.portable.scales import factor_between, rescaled_read, scaled_size, source_level
 from nextlook.portable.units import white_of
 from nextlook.scenes.arrays import ArrayScene
@@ -56,10 +56,6 @@ class _Rescaled(_View):
 
     def sample(self) -> Pixels | None:
         return self._scene.sample()
-
-    def tiling(self, level: int) -> Tiling | None:
-        own = self._scene.tiling(source_level(self._scene.size, self.size, level))
-        return own and (own[0], *(np.multiply(own[1:], self.size) / self._scene.size).tolist())
 
     def _under(self, level: int, box: Box) -> tuple[int, Box]:
         source = source_level(self._scene.size, self.size, level)
