@@ -14,6 +14,8 @@ pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 ALONE = ["--no-deps", "--no-build-isolation", "--no-index"]
 EXTRAS = [
+    "dask",
+    "distributed",
     "gymnasium",
     "imagecodecs",
     "onnx",

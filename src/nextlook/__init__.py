@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nextlook.analysis.calibration import calibrate
     from nextlook.analysis.evaluation import Evaluation, evaluate
     from nextlook.analysis.explanation import explain
+    from nextlook.batches.verbs import find, predict
     from nextlook.core.boxes import Box
     from nextlook.core.episode import Episode
     from nextlook.core.options import EpisodeOptions
@@ -52,7 +53,9 @@ __all__ = [
     "evaluate",
     "explain",
     "export",
+    "find",
     "load",
+    "predict",
     "read_regions",
     "train",
     "write_finds",
@@ -82,7 +85,9 @@ _HOMES = {
     "evaluate": "analysis.evaluation",
     "explain": "analysis.explanation",
     "export": "deploy.export",
+    "find": "batches.verbs",
     "load": "model.model",
+    "predict": "batches.verbs",
     "read_regions": "data.regions",
     "train": "training.train",
     "write_finds": "outputs.writing",

@@ -37,9 +37,9 @@ def atomic_write(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[IO[bytes]]:
-    """What is written replaces `path` by one rename, once it is safely on disk."""
-    partial = partial_beside(path)
+def atomic_file(path: Path, partial: Path | None = None) -> Iterator[IO[bytes]]:
+    """What is written to `partial` replaces `path` by one rename, once it is safely on disk."""
+    partial = partial or partial_beside(path)
     try:
         with partial.open("wb") as file:
             yield file

@@ -1,20 +1,24 @@
 """`nextlook find`."""
 
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import nextlook
-from nextlook.cli import groups
-from nextlook.cli.batch import Report, episode_seed, image_paths, output_names, outside_of
+from nextlook.batches.batch import Batch, scenes_in
+from nextlook.batches.jobs import Job, Question
+from nextlook.cli import batch, groups
+from nextlook.cli.batch import Report, Running, episode_seed, output_names, outside_of
 from nextlook.cli.flags import AsJson, Device, ModelFolder
 from nextlook.errors import UsageError, printable
-from nextlook.progress import progress_bar, tell
+from nextlook.progress import tell
+from nextlook.remote.urls import is_url, located
 
 if TYPE_CHECKING:
-    from nextlook import Finds, Model
+    from nextlook import Finds
 
 # The first is the ending in a folder.
 _SUFFIXES = {"--geojson": (".geojson",), "--geotiff": (".tif", ".tiff"), "--picture": (".png", ".svg")}
@@ -30,11 +34,15 @@ def _each_scene(what: str) -> Any:
     return Option(metavar="FOLDER", help=f"For each scene, {what}. For one scene, it may be a file.")
 
 
-@groups.made_by(episodes=groups.only(groups.episodes, "read_cost", "travel_cost", "forbid", "pixel_size"))
+@groups.made_by(
+    running=batch.running,
+    episodes=groups.only(groups.episodes, "read_cost", "travel_cost", "forbid", "pixel_size"),
+)
 def find(
     model: ModelFolder,
-    scenes: Annotated[list[Path], Argument(metavar="SCENE...", help="Images, or folders of them.")],
+    scenes: Annotated[list[str], Argument(metavar="SCENE...", help="Images or URLs, or folders of them.")],
     episodes: groups.Episodes,
+    running: Running,
     scan: Annotated[bool, Option("--scan", help="Read everything, with the same reader.")] = False,
     max_reads: Annotated[int | None, Option(help="At most this many patches of a scene.")] = None,
     min_gain: Annotated[
@@ -59,25 +67,27 @@ def find(
 
     loaded = nextlook.load(model, device=device)
     classes = loaded.findable or list(finder_of(classifier_of(loaded)).classes)  # which says why it has none
-    files = [*{file.absolute(): file for file in image_paths(scenes)}.values()]  # each is counted once
+    files = _each_once(given := [*map(located, scenes)])
     how = {"scan": scan, "max_reads": max_reads, "min_gain": min_gain, "seed": episode_seed(seed)}
-    inputs = [*scenes, *files, *episodes.files, *filter(None, [coco_ids])]
+    outside = outside_of([*given, *episodes.files, *filter(None, [coco_ids])])
     asked = {"--geojson": geojson, "--geotiff": geotiff, "--picture": picture}
-    outputs = _outputs_of_scenes({flag: out for flag, out in asked.items() if out}, scenes, files, inputs)
-    report, meanings = Report(as_json, in_words), set[str]()
-    with ExitStack() as stack:
-        tables = _tables(stack, csv, coco, coco_ids, files, classes, inputs)
-        try:
-            for file in files:
-                report.add(finds := _search(loaded, file, episodes, **how))
-                meanings.add(meaning_of(finds))
-                for table, stream in tables:
-                    stream.write(table.rows(finds))
-                for out in outputs[file] if finds.error is None and finds.held is None else ():
-                    nextlook.write_finds(finds, out, model=loaded)
-        except KeyboardInterrupt:
-            stack.close()  # which keeps the rows so far
-            raise
+    tables = _tables(csv, coco, coco_ids, files, classes, outside)
+    outputs = _outputs_of_scenes({flag: out for flag, out in asked.items() if out}, given, files, outside)
+    kept = batch.journal_beside(csv or coco or geojson or geotiff or picture, given, running.resumes)
+    report, meanings, question = Report(as_json, in_words), set[str](), Question("find", how)
+    with batch.journal_at(kept, loaded, question, running.resumes, report) as journal, ExitStack() as stack:
+        streams = [(table, stack.enter_context(batch.table_file(out, kept))) for out, table in tables if kept]
+        for table, stream in streams:
+            stream.write(table.start)
+        work = Batch(loaded, question, episodes.on, journal, shows_progress=True)
+        for job in stack.enter_context(closing(work.run(map(located, files), running.where))):
+            report.add(job.answer)
+            meanings.add(meaning_of(job.answer))
+            for table, stream in streams:
+                stream.write(table.rows(job.answer))
+            _write(work, job, outputs(job.scene))
+        for table, stream in streams:
+            stream.write(table.end)
     if not as_json and (meaning := max(meanings, key=len)):
         print(f"\n{meaning}")
     if written := [str(out) for out in (*asked.values(), csv, coco) if out and out.exists()]:
@@ -120,60 +130,68 @@ def meaning_of(finds: "Finds") -> str:
     return "\n".join(lines * (finds.stop_reason != "scanned") + [_TRUE_COUNT[is_calibrated]])
 
 
-def _search(model: "Model", file: Path, episodes: groups.Episodes, **how: Any) -> "Finds":
-    try:
-        options = episodes.on(file)
-    except UsageError as error:  # regions that do not fit one scene cost only its answer
-        return nextlook.Finds(path=str(file), error=str(error))
-    with progress_bar(True) as show:
-        return model.find(file, options=options, progress=show, **how)
+def _each_once(given: list[Path]) -> list[Any]:
+    """The scenes' files. A name takes a fraction of the memory of a path."""
+    by_place = {str(each.absolute()): each if is_url(each) else str(each) for each in scenes_in(given)}
+    return [*by_place.values()]
+
+
+def _write(work: Batch, job: Job, outputs: list[Path]) -> None:
+    """A picture is slow to draw, so `--resume` leaves what is in place."""
+    for out in outputs if job.answer.error is None and job.answer.held is None else ():
+        assert work.journal is not None
+        if not work.journal.has_written(job, out):
+            nextlook.write_finds(job.answer, out, scene=job.scene, model=work.model)
+            work.journal.note_written(job, out)
 
 
 def _outputs_of_scenes(
-    asked: dict[str, Path], given: list[Path], files: list[Path], inputs: list[Path]
-) -> dict[Path, list[Path]]:
+    asked: dict[str, Path], given: list[Path], files: list[Any], outside: Callable[[str, Path], Path]
+) -> Callable[[Path], list[Path]]:
     """All are checked before any search. Their endings keep them apart from a user's own files."""
     from nextlook.files import make_folder
     from nextlook.outputs.writing import check_output
 
-    name_of, outside = output_names(given), outside_of(inputs)
-    outputs: dict[Path, list[Path]] = {file: [] for file in files}
+    name_of = output_names(given)
+    is_file = {
+        out: not out.is_dir() and (out.exists() or out.suffix.lower() in _FILES) for out in asked.values()
+    }
+
+    def output(flag: str, file: Path) -> Path:
+        out = asked[flag]
+        return out if is_file[out] else out / f"{name_of(file)}.finds{_SUFFIXES[flag][0]}"
+
     for flag, out in asked.items():
-        is_file = not out.is_dir() and (out.exists() or out.suffix.lower() in _FILES)
-        if is_file and len(files) > 1:
+        if is_file[out] and len(files) > 1:
             raise UsageError(
                 f"Each of the {len(files):,} scenes gets a file of its own. Give {flag} a folder."
             )
-        for file in files:
-            outputs[file].append(out if is_file else out / f"{name_of(file)}.finds{_SUFFIXES[flag][0]}")
-            check_output(outside(flag, outputs[file][-1]), _SUFFIXES[flag])
-        make_folder(out.parent if is_file else out)
-    return outputs
+        for file in map(located, files):  # which may be a link out of its folder
+            check_output(outside_of([file])(flag, outside(flag, output(flag, file))), _SUFFIXES[flag])
+        make_folder(out.parent if is_file[out] else out)
+    return lambda file: [output(flag, file) for flag in asked]
 
 
 def _tables(
-    stack: ExitStack,
     csv: Path | None,
     coco: Path | None,
     ids: Path | None,
-    files: list[Path],
+    files: list[Any],
     classes: list[str],
-    inputs: list[Path],
-) -> list[tuple[Any, Any]]:
-    """Each with its open file, which appears when the stack closes."""
-    from nextlook.files import atomic_file, make_folder
+    outside: Callable[[str, Path], Path],
+) -> list[tuple[Path, Any]]:
+    from nextlook.files import make_folder
     from nextlook.outputs.tables import CocoResults, CsvTable
     from nextlook.outputs.writing import check_output
 
     if ids and not coco:
         raise UsageError("--coco-ids gives the ids for --coco. Add --coco results.json.")
-    tables = []
+    tables: list[tuple[Path, Any]] = []
     for flag, out, suffix in (("--csv", csv, ".csv"), ("--coco", coco, ".json")):
         if out is not None:
-            check_output(outside_of(inputs)(flag, out), (suffix,))
-            table = CsvTable() if out is csv else CocoResults.of([*map(str, files)], classes, ids)
+            check_output(outside(flag, out), (suffix,))
+            tables.append(
+                (out, CsvTable() if out is csv else CocoResults.of([*map(str, files)], classes, ids))
+            )
             make_folder(out.parent)
-            (stream := stack.enter_context(atomic_file(out))).write(table.start)
-            stack.callback(stream.write, table.end)
-            tables.append((table, stream))
     return tables

@@ -1,16 +1,17 @@
 """`nextlook predict` and `nextlook explain`."""
 
 import json
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import nextlook
-from nextlook.cli import groups, output
-from nextlook.cli.batch import Report, episode_seed, image_paths, output_names, outside_of
+from nextlook.batches.batch import Batch, scenes_in
+from nextlook.batches.jobs import Question
+from nextlook.cli import batch, groups, output
+from nextlook.cli.batch import Report, Running, episode_seed, output_names, outside_of
 from nextlook.cli.flags import (
     AsJson,
     BackbonePrecision,
@@ -22,22 +23,24 @@ from nextlook.cli.flags import (
 )
 from nextlook.data.spreadsheets import Row, as_csv
 from nextlook.errors import UsageError, warn
+from nextlook.remote.urls import located
 
 if TYPE_CHECKING:
-    from nextlook import Model, Prediction
+    from nextlook import Prediction
 
 _COLUMNS = ("path", "label", "probability", "reads", "pixels_read", "cost", "stop_reason", "guaranteed")
 _LAST_COLUMNS = ("unfamiliar", "label_set", "boxes", "remarks", "error", "held")
-_ROUND = 16  # images that each of several processes takes between two exchanges
 
 
-@groups.made_by(episodes=groups.episodes)
+@groups.made_by(running=batch.running, episodes=groups.episodes)
 def predict(
     model: ModelFolder,
     images: Annotated[
-        list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="Folders are read to any depth.")
+        list[str],
+        Argument(metavar="IMAGE_OR_FOLDER...", help="Paths or URLs. Folders are read to any depth."),
     ],
     episodes: groups.Episodes,
+    running: Running,
     seed: EpisodeSeed = None,
     csv: Annotated[
         Path | None, Option(metavar="FILE", help="A .csv file, with a row for each image.")
@@ -54,50 +57,52 @@ def predict(
 ) -> None:
     """Classify images. A held one gets no label. An unreadable one gives exit status 1 at the end."""
     from nextlook.distributed import joined
-    from nextlook.files import atomic_file, save
+    from nextlook.files import save
     from nextlook.model.model import classifier_of
 
+    given, report, kept = [*map(located, images)], Report(as_json, output.prediction), None
     with joined(device) as (ranks, place), ExitStack() as stack:
         with ranks.together():
+            if ranks.size > 1 and (running.resumes or not running.where.is_here):
+                raise UsageError("--resume, --workers and --scheduler need no torchrun. Run without it.")
             loaded = nextlook.load(
                 model, device=str(place), backbone=backbone, method=method, precision=precision
             )
-            files, classes = image_paths(images), loaded.classes
-            answer = partial(_prediction, loaded, episode_seed(seed), episodes)
-            _check_outputs(csv, geojson, images)
+            files, classes = scenes_in(given), loaded.classes
+            question = Question("predict", {"seed": episode_seed(seed)})
+            _check_outputs(csv, geojson, given)
             more = [] if classifier_of(loaded).task.is_exclusive else ["labels"]
-            if table := csv and ranks.leads and stack.enter_context(atomic_file(csv)):
+            if ranks.leads:
+                kept = batch.journal_beside(csv or geojson, given, running.resumes)
+            journal = stack.enter_context(batch.journal_at(kept, loaded, question, running.resumes, report))
+            if table := csv and kept and stack.enter_context(batch.table_file(csv, kept)):
                 table.write(as_csv([[*_COLUMNS, *(f"p({name})" for name in classes), *_LAST_COLUMNS, *more]]))
         if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
             warn("This model's calibration is old, and cannot tell an unfamiliar scene. Calibrate it again.")
-        report, name_of, outside = (
-            Report(as_json, output.prediction),
-            output_names(images),
-            outside_of(images),
-        )
-        try:
-            for each in ranks.mapped(answer, files, _ROUND):
-                if not ranks.leads:
-                    continue
-                report.add(each)
-                if table:
-                    table.write(
-                        as_csv([[*_row(each, len(classes)), *[each.label] * len(more)]], starts_file=False)
-                    )
-                if geojson and each.error is None:
-                    # The ending keeps it apart from a user's own annotations.
-                    file = geojson / f"{name_of(Path(str(each.path)))}.reads.geojson"
-                    save(outside("--geojson", file), json.dumps(each.geojson).encode())
-        except KeyboardInterrupt:
-            stack.close()  # which keeps the rows so far
-            raise
+        name_of, outside = output_names(given), outside_of(given)
+        work = Batch(loaded, question, episodes.on, journal)
+        jobs = work.run_on_ranks(files, ranks) if ranks.size > 1 else work.run(files, running.where)
+        for job in stack.enter_context(closing(jobs)):
+            if not ranks.leads:
+                continue
+            report.add(each := job.answer)
+            if table:
+                table.write(
+                    as_csv([[*_row(each, len(classes)), *[each.label] * len(more)]], starts_file=False)
+                )
+            if geojson and each.error is None:
+                # The ending keeps it apart from a user's own annotations.
+                file = geojson / f"{name_of(job.scene)}.reads.geojson"
+                save(outside("--geojson", file), json.dumps(each.geojson).encode())
     report.end()
 
 
 @groups.made_by(episodes=groups.episodes)
 def explain(
     model: ModelFolder,
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of a few.")],
+    images: Annotated[
+        list[str], Argument(metavar="IMAGE...", help="Image files or URLs, or folders of a few.")
+    ],
     out: Annotated[
         Path, Option(help="A .png, .svg or .pdf sheet, a .gif animation, or an .html page to step through.")
     ],
@@ -110,7 +115,7 @@ def explain(
     """Draw, for each step, the gain map, the chosen box, the glimpses so far and the belief."""
     loaded, files = (
         nextlook.load(model, device=device, backbone=backbone, method=method),
-        [*image_paths(images)],
+        [*scenes_in([*map(located, images)])],
     )
     options, *others = map(episodes.on, files)
     if any(each != options for each in others):
@@ -121,14 +126,6 @@ def explain(
         for number, reason in enumerate(trace.reasons, start=1):
             output.say(f"  {number}. {reason}")
     output.say(f"The explanation is in {out}.")
-
-
-def _prediction(model: "Model", seed: int, episodes: groups.Episodes, image: Path) -> "Prediction":
-    try:
-        options = episodes.on(image)
-    except UsageError as error:  # regions that do not fit one image cost only its row
-        return nextlook.Prediction(path=str(image), error=str(error))
-    return model.predict(image, seed=seed, options=options)
 
 
 def _row(answer: "Prediction", classes: int) -> Row:
@@ -164,3 +161,5 @@ def _check_outputs(csv: Path | None, geojson: Path | None, images: list[Path]) -
                         f"{csv} exists, and is not a table of predictions. Give --csv another file."
                     )
         make_folder(csv.parent)
+    if geojson is not None:
+        make_folder(geojson)
