@@ -24,7 +24,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - Start: [index.md, install.md, tutorial.md, choosing.md, glossary.md]
-  - Data: [data.md, images.md, slides.md, boxes.md, datasets.md]
+  - Data: [data.md, images.md, slides.md, remote.md, boxes.md, datasets.md]
   - Use: [find.md, commands.md, python.md, training.md, evaluation.md, calibration.md, live.md, export.md, integrations.md]
   - Methods: [zoom.md, gain.md, backbones.md, sensors.md, expac.md, rbm.md, baselines.md]
   - Research: [compare.md, extending.md, results.md, speed.md, gain-ablations.md, expac-claims.md]

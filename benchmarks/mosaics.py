@@ -61,7 +61,7 @@ def write_sparse(path: Path, scenes: Sequence[Scene], side: int) -> Boxed:
 
 
 def write_ground(path: Path, scenes: Sequence[Scene], side: int) -> Boxed:
-    """Plots of real ground with nothing to find, from edge to edge. One in a hundred is from a boxed scene."""
+    """Plots of real ground from edge to edge. Only one in a hundred is from a boxed scene."""
     random, placed, boxes = np.random.default_rng(0), [], Boxed()
     large = [scene for scene in scenes if min(Image.open(scene[0]).size) >= _PLOT]
     empty = [Image.open(file).convert("RGB").crop((0, 0, _PLOT, _PLOT)) for file, own in large if not own]

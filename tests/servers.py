@@ -21,10 +21,10 @@ class Sent(NamedTuple):
 
 
 class Server(ThreadingHTTPServer):
-    """`fault` gets each request, and may give a status, or "drop", "cut" or "stall"."""
+    """`fault` gets each request, and may give a status, or "drop", "cut", "stall" or "move"."""
 
     request_queue_size = 256
-    has_ranges = has_etags = obeys_conditions = True
+    has_ranges = has_etags = True
 
     def __init__(self, root, delay):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -63,6 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.fault in ("drop", "stall"):
             time.sleep(0.5 * (self.fault == "stall"))
             self.close_connection = True
+        elif self.fault == "move":
+            self.answer(302, {"Location": self.path})
         elif isinstance(self.fault, int) or not file.is_file():
             self.answer(self.fault if isinstance(self.fault, int) else 404)
         else:
@@ -74,8 +76,6 @@ class _Handler(BaseHTTPRequestHandler):
         server, size, tag = self.server, found.st_size, f'"{found.st_mtime_ns:x}-{found.st_size:x}"'
         headers = {"Last-Modified": formatdate(found.st_mtime, usegmt=True)}
         headers |= {"ETag": tag} if server.has_etags else {}
-        if server.obeys_conditions and self.headers.get("If-Match", tag) != tag:
-            return self.answer(412)
         asked = server.has_ranges and re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
         start, end = 0, size
         if asked:

@@ -28,8 +28,8 @@ BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())
 ]
-# Their commands record measurements on published data sets, and are only parsed.
-RECORDS = ("results.md", "speed.md", "gain-ablations.md", "expac-claims.md")
+# Their commands record measurements on published data sets, or need a server, and are only parsed.
+RECORDS = ("remote.md", "results.md", "speed.md", "gain-ablations.md", "expac-claims.md")
 
 
 @pytest.fixture(scope="module")

@@ -278,3 +278,26 @@ def test_a_faint_promise_is_worth_a_read_in_a_tile_that_is_paid_for(terms, found
     assert_finds(hunt, boxes[:found])
     # The overview's tile, and then one tile, or one read, for each place.
     assert hunt.cost == pytest.approx({1: 2, 2: 2.05, 3: 3.05}[found])
+
+
+@pytest.mark.parametrize(("size", "share"), [(1024, 0.95), (4608, 0.5)])
+def test_reads_are_announced_before_they_are_asked_for_and_none_in_vain(size, share):
+    boxes, told, unforeseen = scattered(size // 17, size), set(), []
+    sure = np.zeros(len(boxes), int), np.full(len(boxes), 4.0)
+    networks = network(boxes, *sure, 4), network(boxes, *sure, 8)
+    hunt = Hunt(
+        Hunter(2, (0,), 64, 0, np.array([2, 0]), np.array([1, 0, 0, 0]), *networks), (size, size), Terms()
+    )
+
+    def blocks(requests):
+        terms = Terms(tilings=[(level, 16 << level, 16 << level) for level in range(5)])
+        return {tile for each in requests for tile in terms.tiles_under(each)}
+
+    def read(requests):
+        unforeseen.append(len(blocks(requests) - told))
+        told.update(blocks(hunt.upcoming()))
+        return places(requests)
+
+    driven(hunt.run(), read)
+    assert told <= blocks(hunt.requests)
+    assert sum(unforeseen) < share * len(blocks(hunt.requests))

@@ -123,6 +123,39 @@ def test_a_data_set_that_cannot_be_had_gets_one_error(server, name, status, word
     assert "hush" not in line
 
 
+def test_links_that_have_all_expired_get_one_error(server, names, tmp_path_factory):
+    links = table(
+        tmp_path_factory.mktemp("table") / "a.csv", [f"{server.url}/{each}?sig=1" for each in names]
+    )
+    server.fault = lambda request: 403
+    with pytest.raises(FetchError, match=f"{names[0]}: .* may have expired"):
+        nextlook.check(links)
+
+
+def test_an_output_cannot_be_a_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = run("check", ".", "--plot", "https://127.0.0.1:0/a.png?sig=hush")
+    assert (result.exit_code, "Only scenes" in result.output, "hush" in result.output) == (2, True, False)
+
+
+@pytest.mark.slow
+def test_one_remote_scene_with_boxes_is_a_data_set(server, tmp_path_factory):
+    pixels, rows = np.full((512, 512, 3), 90, np.uint8), BOXES
+    pixels[::7] = 99
+    for top, left in 128 * np.argwhere(np.ones((4, 4))) + 40:
+        pixels[top : top + 20, left : left + 20] = 230, 60, 60
+        rows += f"a.tif,red,{left},{top},{left + 20},{top + 20}\n"
+    tifffile.imwrite(server.root / "a.tif", pixels, tile=(64, 64))
+    (server.root / "boxes.csv").write_text(rows)
+    scene, boxes = (f"{server.url}/{name}?sig=hush" for name in ("a.tif", "boxes.csv"))
+    model = train_tiny(
+        scene, method="zoom", boxes=boxes, epochs=1, out=(out := tmp_path_factory.mktemp("run"))
+    )
+    local = train_tiny(server.root / "a.tif", method="zoom", boxes=server.root / "boxes.csv", epochs=1)
+    assert same_weights(model, local)
+    assert not any(b"hush" in each.read_bytes() for each in out.iterdir())
+
+
 @pytest.mark.slow
 def test_training_on_links_gives_the_same_model_and_saves_no_secret(server, names, tmp_path_factory):
     out = tmp_path_factory.mktemp("out")

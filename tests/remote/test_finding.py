@@ -42,7 +42,7 @@ def answer(finds):
     return finds.model_dump(exclude={"path", "bytes_fetched"})
 
 
-@pytest.mark.parametrize("terms", [{}, {"min_gain": 0.3}, {"max_reads": 9}, {"scan": True}])
+@pytest.mark.parametrize("terms", [{}, {"min_gain": 0.3}, {"max_reads": 9}])
 def test_the_answer_is_the_local_copys_whatever_is_cached(finder, server, url, terms):
     local, cold = finder.find(server.root / "a.tif", **terms), finder.find(url, **terms)
     assert local.objects

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import traceback
 from base64 import b64encode
 from datetime import timedelta
@@ -164,7 +165,7 @@ def test_a_damaged_cache_only_costs_a_new_fetch(server, damage):
     np.testing.assert_array_equal(open_scene(url).read(), PIXELS)
 
 
-@pytest.mark.parametrize("fault", [429, 500, 503, "drop", "cut", "stall"])
+@pytest.mark.parametrize("fault", [429, 500, 503, "drop", "cut", "stall", "move"])
 def test_passing_faults_are_retried_and_the_count_stays_right(server, monkeypatch, fault):
     monkeypatch.setattr(requests, "SILENCE", timedelta(seconds=0.2))
     faults = iter([fault, None, fault])
@@ -219,6 +220,15 @@ def test_a_file_that_changes_midway_is_refused(server, change, has_etags):
     assert "changed on the server" in refusal(
         url, lambda scene: (change(server.root / "a.tif"), scene.read())
     )
+
+
+def test_a_chunk_that_is_written_midway_is_refused(server):
+    url = f"{server.url}/{ome_zarr(server.root)}"
+    os.utime(server.root / "a.zarr/.zgroup", (9, 9))
+    scene = open_scene(url)
+    os.utime(server.root / "a.zarr/0/0.1.1", (time.time() + 1.5,) * 2)  # a date has whole seconds
+    with pytest.raises(FetchError, match="changed on the server"):
+        scene.read()
 
 
 @pytest.mark.parametrize("name", ["a.tif.ovr", "a.prj"])

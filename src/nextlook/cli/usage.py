@@ -21,6 +21,11 @@ def check_usage(command: str, given: dict[str, Any]) -> None:
 
     Under `torchrun` it is left to the library, which stops all the ranks together.
     """
+    for value in given.values():
+        if isinstance(value, Path) and re.match(r"(https?|s3|gs):/", value.as_posix(), re.IGNORECASE):
+            raise UsageError(
+                f"Only scenes, data sets and boxes may be URLs. Give a path in place of {value}."
+            )
     if sys.modules.get("torch") or int(os.environ.get("WORLD_SIZE", 1)) > 1:
         return
     given = {name: value for name, value in given.items() if value is not None}

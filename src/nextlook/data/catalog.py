@@ -2,6 +2,7 @@
 
 import math
 import os
+import secrets
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -328,10 +329,10 @@ def is_far(sources: Iterable[Any]) -> bool:
 
 
 def _stamp_at(url: Any) -> tuple[int, int]:
-    with suppress(FetchError):  # it will not decode either
+    with suppress(FetchError):
         (stamp, size), beside = url.stamp, () if url.is_dir() else sidecars_of(url).values()
         return cache.key_of(stamp, [cast(Url, each).stamp for each in beside]), size
-    return 0, 0
+    return secrets.randbits(62), 0  # it may yet be fetched, and must then share no key
 
 
 def stamp_of(source: Any) -> tuple[int, int]:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from nextlook.cache import key_of
 from nextlook.data.columns import FLAGS, Columns, Labelling, NoSuchColumnError, columns_of
-from nextlook.data.dataset import UNSPLIT, Example, Splits, changed, known_by_index, split_name
+from nextlook.data.dataset import UNSPLIT, Example, Splits, changed, evenly_spaced, known_by_index, split_name
 from nextlook.data.formats import tables
 from nextlook.data.formats.arrays import from_arrays, read_npz
 from nextlook.data.formats.boxes import check_boxes, with_boxes
@@ -25,9 +25,11 @@ from nextlook.data.formats.torch_dataset import from_items
 from nextlook.data.listing import is_image_file, visible_entries
 from nextlook.data.problems import Report, warn_of
 from nextlook.errors import UsageError, listed
+from nextlook.remote.requests import pool
 from nextlook.remote.urls import NO_LISTING, Url, located
 from nextlook.scenes.conversions import USUAL, Decoding
 
+_TRIED = 16  # images at URLs
 _FORMATS = (
     "a folder of images for each class, a CSV table of labels, or IDX, Parquet, CIFAR, SVHN or .npz files"
 )
@@ -76,7 +78,17 @@ def _read(data: Any, report: Report, decoding: Decoding, usual: Columns, labelli
     if not splits:
         where = f" in {data}" if isinstance(data, str | os.PathLike) else ""
         raise UsageError(f"Found no labelled images{where}. Give {_FORMATS}.")
+    _require_reachable([each.source for some in splits.values() for each in some])
     return decoded_as(splits, decoding)
+
+
+def _require_reachable(sources: list[Any]) -> None:
+    """Links that have all expired, or a server that is down, get one error and not one for each image."""
+    sample = [sources[at] for at in evenly_spaced(len(sources), _TRIED)]
+    if all(isinstance(each, Url) and not each.is_dir() for each in sample):
+        faults = [each.exception() for each in [pool("stamps").submit(url.stat) for url in sample]]
+        if all(faults):
+            raise cast(Exception, faults[0])
 
 
 def decoded_as(splits: Splits, decoding: Decoding) -> Splits:

@@ -118,13 +118,11 @@ class RangeFile(io.RawIOBase):
     def want(self, spans: Iterable[Span]) -> None:
         """Start to fetch what is neither here nor on its way."""
         with self._lock:
-            held, size, runs = self._pieces, self.meta.size, list[list[int]]()
-            held.catch_up()
+            size, runs = self.meta.size, list[list[int]]()
+            self._pieces.catch_up()
             for start, end in sorted(spans):
                 start = max(start, runs[-1][-1]) if runs else start
-                for first, last in (
-                    gap for free in self._free(start, min(end, size)) for gap in held.lacking(*free)
-                ):
+                for first, last in self._needed(start, min(end, size)):
                     if runs and self._may_join(runs[-1], first, last):
                         runs[-1].append(last)
                     else:
@@ -189,9 +187,7 @@ class RangeFile(io.RawIOBase):
         while not (piece and piece.start <= position < piece.end):
             if (piece := self._pieces.at(position)) is None:
                 with self._lock:
-                    if self._future_at(position) is None and any(
-                        self._pieces.lacking(position, position + 1)
-                    ):
+                    if self._future_at(position) is None and any(self._needed(position, position + 1)):
                         self.want([(position, end)])
                     future = self._future_at(position)
                 with self._traffic.watching(), suppress(CancelledError):
@@ -203,18 +199,18 @@ class RangeFile(io.RawIOBase):
         self._coming = {span: each for span, each in self._coming.items() if not each.cancelled()}
         return next((each for (start, end), each in self._coming.items() if start <= position < end), None)
 
-    def _free(self, start: int, end: int) -> Iterator[Span]:
-        """The parts that are not on their way."""
+    def _needed(self, start: int, end: int) -> Iterator[Span]:
+        """The parts that are neither here nor on their way."""
         for first, last in sorted(span for span in self._coming if span[0] < end and span[1] > start):
-            yield start, first
+            yield from self._pieces.lacking(start, first)
             start = last
-        yield start, end
+        yield from self._pieces.lacking(start, end)
 
     def _may_join(self, cuts: list[int], first: int, last: int) -> bool:
         gap = cuts[-1], first
         if first - cuts[-1] > _GAP or last - cuts[0] > _LONGEST:
             return False
-        return first == cuts[-1] or [*self._free(*gap)] == [*self._pieces.lacking(*gap)] == [gap]
+        return first == cuts[-1] or [*self._needed(*gap)] == [gap]
 
     def _get(self, cuts: list[int], meta: Meta) -> list[Piece]:
         """A failed range stays among those on their way, so that its reader gets the error."""

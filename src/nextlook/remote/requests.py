@@ -52,12 +52,14 @@ class Meta:
     mark: str  # its ETag, or else its date
     # Without a strong ETag, nothing shows that the file is still the same in a later run.
     nonce: int = field(default=0, compare=False)
+    modified: float = field(default=0, compare=False)
 
     @classmethod
     def of(cls, stated: Any) -> "Meta":
         tag = stated["e_tag"] or "W/"
         mark = tag.removeprefix("W/").strip('"') or str(stated["last_modified"])
-        return cls(stated["size"], mark, secrets.randbits(62) + 1 if tag.startswith("W/") else 0)
+        nonce = secrets.randbits(62) + 1 if tag.startswith("W/") else 0
+        return cls(stated["size"], mark, nonce, stated["last_modified"].timestamp())
 
 
 @cache

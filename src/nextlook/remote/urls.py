@@ -20,11 +20,11 @@ from nextlook.remote.pieces import log_of, version_of
 from nextlook.remote.ranges import RangeFile, Traffic
 from nextlook.remote.requests import Meta, MissingError, RefusedError
 
+NO_LISTING = "A web server cannot list a folder. Give its images, or a table that names them."
 # These can only be decoded whole, so one request fetches them.
 _WHOLE = re.compile(
     r"\.(jpe?g|jpe|jfif|jp2|j2k|png|gif|bmp|webp|avif|hei[cf]|p[bgpn]m|[ct]sv|txt|\w*json|xml)"
 )
-NO_LISTING = "A web server cannot list a folder. Give its images, or a table that names them."
 _TILED = re.compile(r"\.(tiff?|btf|svs|ndpi|scn|qptiff)")
 
 

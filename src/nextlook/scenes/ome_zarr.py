@@ -120,11 +120,11 @@ def _multiscales(path: Path, notes: Notes, decoding: Decoding) -> tuple[dict[str
             "that names them."
         )
     store: Any = path
+    version: Any = 3 if (path / "zarr.json").is_file() else 2
     if isinstance(path, Url):
         from nextlook.scenes.zarr_store import UrlStore
 
-        store = UrlStore(path)
-    version: Any = 3 if (path / "zarr.json").is_file() else 2
+        store = UrlStore(path, "zarr.json" if version == 3 else ".zgroup")
     group: Any = zarr.open_group(store, mode="r", use_consolidated=False, zarr_format=version)
     if _COLLECTION in stated and "multiscales" not in stated:
         numbered = [each.name for each in path.iterdir() if each.name.isdecimal()]

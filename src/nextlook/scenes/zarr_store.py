@@ -1,6 +1,9 @@
 """What zarr reads a URL through. Its own stores would neither count the bytes nor use the cache."""
 
 import asyncio
+import math
+import time
+from contextlib import suppress
 from functools import partial
 from threading import Lock
 from typing import Any, NoReturn
@@ -9,17 +12,24 @@ from cachetools import LRUCache, cached
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 
+from nextlook.errors import FetchError
 from nextlook.remote.ranges import RangeFile
-from nextlook.remote.requests import AT_ONCE, MissingError, pool
+from nextlook.remote.requests import AT_ONCE, CHANGED, MissingError, pool
 from nextlook.remote.urls import Url
+
+_SKEW = 2  # seconds, between the server's clock and ours
 
 
 class UrlStore(Store):
     supports_writes = supports_deletes = supports_listing = False
 
-    def __init__(self, root: Url) -> None:
+    def __init__(self, root: Url, group: str) -> None:
+        """`group` is the root's own file."""
         super().__init__(read_only=True)
         self._root = root
+        # A chunk that is written after now is a change, unless the server dates all that it sends as new.
+        is_old = _file(root, group).meta.modified < time.time() - _SKEW
+        self._since = time.time() if is_old else math.inf
         # The chunks of a shard share a file, and so one fetch of its index.
         self._shard = cached(LRUCache(2 * AT_ONCE), lock=Lock())(partial(_file, root))
 
@@ -43,18 +53,12 @@ class UrlStore(Store):
         """A chunk that was never written has the fill value."""
         if (url := self._root / key).is_known_to_lack:
             return None
-        with url.traffic.watching():
-            try:
-                if span is None:
-                    return file.whole()
-                if isinstance(span, RangeByteRequest):
-                    return file.fetch(span.start, span.end)
-                size = file.meta.size
-                return file.fetch(
-                    span.offset if isinstance(span, OffsetByteRequest) else max(0, size - span.suffix), size
-                )
-            except MissingError:
-                return None
+        with url.traffic.watching(), suppress(MissingError):
+            content = _part(file, span)
+            if self._since < file.meta.modified <= time.time() + _SKEW:
+                raise FetchError(CHANGED)
+            return content
+        return None
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise NotImplementedError("A scene's store is only read, and only by name.")
@@ -64,3 +68,14 @@ class UrlStore(Store):
 
 def _file(root: Url, key: str) -> RangeFile:
     return (root / key).ranges()
+
+
+def _part(file: RangeFile, span: ByteRequest | None) -> bytes:
+    if span is None:
+        return file.whole()
+    if isinstance(span, RangeByteRequest):
+        return file.fetch(span.start, span.end)
+    size = file.meta.size
+    return file.fetch(
+        span.offset if isinstance(span, OffsetByteRequest) else max(0, size - span.suffix), size
+    )
