@@ -132,10 +132,11 @@ def test_links_that_have_all_expired_get_one_error(server, names, tmp_path_facto
         nextlook.check(links)
 
 
-def test_an_output_cannot_be_a_url(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("flags", "words"), [(["--plot"], "Only scenes"), ([], "extra argument")])
+def test_a_url_out_of_place_is_refused_without_its_secret(tmp_path, monkeypatch, flags, words):
     monkeypatch.chdir(tmp_path)
-    result = run("check", ".", "--plot", "https://127.0.0.1:0/a.png?sig=hush")
-    assert (result.exit_code, "Only scenes" in result.output, "hush" in result.output) == (2, True, False)
+    result = run("check", ".", *flags, "https://127.0.0.1:0/a.png?sig=hush")
+    assert (result.exit_code, words in result.output, "hush" in result.output) == (2, True, False)
 
 
 @pytest.mark.slow

@@ -11,7 +11,9 @@ from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
+from nextlook.addresses import without_secrets
 from nextlook.cli import commands
 from nextlook.cli.usage import check_usage
 from nextlook.errors import NextlookError, Terminated, UsageError
@@ -19,8 +21,23 @@ from nextlook.progress import tell
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if message := vars(error).get("message"):  # the parser quotes an argument that is out of place
+                vars(error)["message"] = without_secrets(str(message))
+            raise
+
+
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 
