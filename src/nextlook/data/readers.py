@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from nextlook.cache import key_of
 from nextlook.data.columns import FLAGS, Columns, Labelling, NoSuchColumnError, columns_of
-from nextlook.data.dataset import UNSPLIT, Example, Splits, changed, known_by_index, split_name
+from nextlook.data.dataset import UNSPLIT, Example, Splits, changed, evenly_spaced, known_by_index, split_name
 from nextlook.data.formats import tables
 from nextlook.data.formats.arrays import from_arrays, read_npz
 from nextlook.data.formats.boxes import check_boxes, with_boxes
@@ -24,10 +25,12 @@ from nextlook.data.formats.svhn import read_svhn
 from nextlook.data.formats.torch_dataset import from_items
 from nextlook.data.listing import is_image_file, visible_entries
 from nextlook.data.problems import Report, warn_of
-from nextlook.data.store import key_of
 from nextlook.errors import UsageError, listed
+from nextlook.remote.requests import pool
+from nextlook.remote.urls import NO_LISTING, Url, located
 from nextlook.scenes.conversions import USUAL, Decoding
 
+_TRIED = 16  # images at URLs
 _FORMATS = (
     "a folder of images for each class, a CSV table of labels, or IDX, Parquet, CIFAR, SVHN or .npz files"
 )
@@ -64,7 +67,7 @@ def _read(data: Any, report: Report, decoding: Decoding, usual: Columns, labelli
         splits = _read_mapping(data, report, decoding, usual, labelling)
     elif isinstance(data, str | os.PathLike):
         labelling = replace(labelling, columns=columns_of(data))
-        splits = _read_with_columns(Path(data), report, decoding, labelling, usual)
+        splits = _read_with_columns(located(data), report, decoding, labelling, usual)
     elif isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "__len__"):
         splits = {UNSPLIT: from_arrays(*data)}
     elif hasattr(data, "__getitem__") and not isinstance(data, np.ndarray):
@@ -78,7 +81,17 @@ def _read(data: Any, report: Report, decoding: Decoding, usual: Columns, labelli
     if not splits:
         where = f" in {data}" if isinstance(data, str | os.PathLike) else ""
         raise UsageError(f"Found no labelled images{where}. Give {_FORMATS}.")
+    _require_reachable([each.source for some in splits.values() for each in some])
     return decoded_as(splits, decoding)
+
+
+def _require_reachable(sources: list[Any]) -> None:
+    """Links that have all expired, or a server that is down, get one error and not one for each image."""
+    sample = [sources[at] for at in evenly_spaced(len(sources), _TRIED)]
+    if all(isinstance(each, Url) and not each.is_dir() for each in sample):
+        faults = [each.exception() for each in [pool("stamps").submit(url.stat) for url in sample]]
+        if all(faults):
+            raise cast(Exception, faults[0])
 
 
 def decoded_as(splits: Splits, decoding: Decoding) -> Splits:
@@ -91,7 +104,9 @@ def refuse_inside_data(out: Path, data: Any, flag: str = "--out") -> None:
     for source in data.values() if isinstance(data, dict) else [data]:
         if isinstance(source, dict):
             refuse_inside_data(out, source, flag)
-        elif isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(Path(source).resolve()):
+        elif isinstance(source, str | os.PathLike) and out.resolve().is_relative_to(
+            located(source).resolve()
+        ):
             raise UsageError(f"{out} is inside the data, {source}. Give {flag} a place outside it.")
 
 
@@ -126,6 +141,8 @@ def _read_with_columns(
 
 
 def _read_path(path: Path, report: Report, decoding: Decoding, labelling: Labelling) -> Splits:
+    if isinstance(path, Url) and path.is_web_folder:
+        raise UsageError(f"{path}: {NO_LISTING}")
     if not path.exists():
         raise UsageError(f"There is no data at {path}. Check the path.")
     if is_image_file(path):

@@ -32,6 +32,7 @@ from nextlook.model.storage import model_folder
 from nextlook.nn.backbone import Source
 from nextlook.portable.scales import scaled_size
 from nextlook.progress import Show, quietly
+from nextlook.remote.urls import name_of_place
 from nextlook.scenes.conversions import Tally
 from nextlook.scenes.images import as_pixels, open_scene
 from nextlook.sensors.patch import PatchSensor
@@ -194,7 +195,8 @@ class Model:
             finds = search(scene, seed, options, scan=scan, max_reads=max_reads, show=show)
         except UnreadableImageError as error:
             return Finds(path=path, error=str(error))
-        fetched = Path(path).stat().st_size if path and not scene.fetched else finds.bytes_fetched
+        is_counted = scene.fetched or scene.traffic
+        fetched = Path(path).stat().st_size if path and not is_counted else finds.bytes_fetched
         return finds.model_copy(update={"path": path, "bytes_fetched": fetched})
 
     @takes_options
@@ -323,7 +325,7 @@ def _size_of(height: int, width: int) -> tuple[int, int]:
 
 
 def _path_of(image: Any) -> str | None:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else None
+    return name_of_place(image) if isinstance(image, str | os.PathLike) else None
 
 
 def classifier_of(model: Model) -> Classifier:
