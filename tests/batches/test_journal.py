@@ -15,7 +15,7 @@ from nextlook.errors import Terminated
 
 from toys import SAVED, run
 
-MODEL = SAVED / "model-v2-gain"
+MODEL = SAVED / "v2" / "gain"
 PREDICT = "predict", MODEL, "new", "--csv", "out.csv"
 
 

@@ -20,15 +20,18 @@ import tifffile
 import nextlook
 from nextlook.batches import cluster as clusters
 from nextlook.batches import pool, working
+from nextlook.batches.batch import _pickled
 from nextlook.batches.jobs import Job, Question
 from nextlook.model import finder
 from nextlook.portable import hunting
 
-from toys import SAVED, run, spot_scenes, train_tiny, write_scenes
+from servers import serving
+from toys import ROOT, SAVED, run, train_tiny
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")]
 
-MODEL = SAVED / "model-v2-gain"
+MODEL = SAVED / "v2" / "gain"
+FINDER = SAVED / "finder-v2"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -86,12 +89,10 @@ def test_workers_print_and_write_what_one_process_does_and_keep_no_model(cluster
 
 
 def test_a_huge_scene_is_shared_and_its_answer_is_exactly_the_same(cluster, tmp_path, monkeypatch):
-    scenes, labels, boxes = spot_scenes(64, classes=("none", "across"))
-    folder, table = write_scenes(tmp_path, scenes[:16], labels[:16], boxes[:16])
-    model = train_tiny(folder, method="zoom", boxes=table, epochs=1)
-    model._classifier.method.objects.promise[1] = 20  # or so raw a model would propose nothing
-    model._classifier.method.observer.levels[0].network.finder.centres.bias.data += 3
-    tifffile.imwrite(path := tmp_path / "long.tif", np.hstack(scenes), tile=(96, 128), compression="zlib")
+    scene = np.full((128, 8448, 3), 100, np.uint8)  # five tiles of the overview
+    for left in range(20, 8400, 200):
+        scene[40:80, left : left + 40] = (230, 60, 60) if left % 400 == 20 else (60, 60, 230)
+    tifffile.imwrite(path := tmp_path / "long.tif", scene, tile=(128, 128), compression="zlib")
     with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
         file.seek(tiff.pages[0].dataoffsets[40])
         file.write(b"damaged")
@@ -103,12 +104,59 @@ def test_a_huge_scene_is_shared_and_its_answer_is_exactly_the_same(cluster, tmp_
 
     monkeypatch.setattr(finder.Quest, "adopted", adopted)
     monkeypatch.setattr(finder, "_LEAST_SHARED", 1)
-    monkeypatch.setattr(hunting, "_SAMPLED", 8)
+    monkeypatch.setattr(hunting, "_SEARCHED", 16)
+    monkeypatch.setattr(hunting, "_SAMPLED", 2)
+    model = nextlook.load(FINDER)
     (shared,) = nextlook.find(model, [path], scheduler=cluster.scheduler_address)
     alone = model.find(path)
-    assert (kinds >= {"overview", "search", "random"}, alone.partial) == (True, True)
+    assert (kinds >= {"overview", "search", "random"}, alone.partial, len(alone.objects) > 30) == (True,) * 3
     assert shared.model_dump(exclude={"bytes_fetched"}) == alone.model_dump(exclude={"bytes_fetched"})
     assert shared.bytes_fetched >= path.stat().st_size / 2
+
+
+def test_signed_links_reach_workers_and_no_file_and_resume_when_signed_again(cluster, tmp_path, monkeypatch):
+    scene = np.full((256, 256, 3), 100, np.uint8)
+    scene[40:80, 20:60] = 230, 60, 60
+    (root := tmp_path / "served").mkdir()
+    (out := tmp_path / "out").mkdir()
+    for name in "ab":
+        tifffile.imwrite(root / f"{name}.tif", scene, tile=(128, 128))
+    searched, usual = [], nextlook.Model.find
+    monkeypatch.setattr(
+        nextlook.Model, "find", lambda self, url, **how: searched.append(url.stem) or usual(self, url, **how)
+    )
+    with serving(root) as server:
+
+        def find(secret, *flags):
+            server.fault = lambda request: None if secret in request.path else 403
+            links = [f"{server.url}/{name}.tif?X-Amz-Signature={secret}" for name in "abc"]
+            flags = (
+                "--csv",
+                out / "all.csv",
+                "--geojson",
+                out,
+                "--scheduler",
+                cluster.scheduler_address,
+                *flags,
+            )
+            return run("find", FINDER, *links, *flags)
+
+        first, drawn = find("hush1"), (out / "a.tif.finds.geojson").stat()
+        assert (first.exit_code, "hush1" in first.output) == (1, False)
+        assert not [file for file in out.iterdir() if b"hush1" in file.read_bytes()]
+        for name in "bc":
+            tifffile.imwrite(root / f"{name}.tif", scene[::-1], tile=(128, 128))
+        assert (find("hush2", "--resume").exit_code, sorted(searched[3:])) == (0, ["b", "c"])
+    assert (out / "a.tif.finds.geojson").stat().st_ino == drawn.st_ino
+    assert (out / "all.csv").read_text().count(f"{server.url}/") == 3
+
+
+def test_a_method_in_a_file_of_the_users_is_sent_with_the_model(data):
+    model = train_tiny(data, {"glimpse": 4, "steps": 2}, f"{ROOT}/examples/own_method.py:OwnMethod", epochs=1)
+    pickled = _pickled(model)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delitem(sys.modules, type(model._classifier.method).__module__)
+        assert cloudpickle.loads(pickled).predict(data[0][0]) == model.predict(data[0][0])
 
 
 def test_an_answer_is_kept_before_its_turn_and_few_scenes_are_taken_ahead(cluster, tmp_path, monkeypatch):

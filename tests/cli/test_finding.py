@@ -38,6 +38,7 @@ def asked(tmp_path, monkeypatch):
         Path(name).parent.mkdir(exist_ok=True)
         Image.fromarray(np.zeros((32, 48), np.uint8)).save(f"{name}.png")
     monkeypatch.setattr(nextlook, "load", lambda *_, **__: SimpleNamespace(find=find, findable=["ship"]))
+    monkeypatch.setattr("nextlook.batches.journal._facts_of", lambda _: [])
     return calls
 
 
@@ -118,9 +119,14 @@ def test_a_bad_output_is_refused_before_any_search(asked, flags, cause):
     assert {name: Path(name).read_bytes() for name in files_in(".")} == before
 
 
-def test_an_interrupt_keeps_the_results_so_far(asked):
-    assert run("find", "m", "north", "stop.png", "--coco", "all.json").exit_code == 130
-    assert len(json.loads(Path("all.json").read_text())) == 1
+def test_an_interrupt_leaves_the_finished_tables_and_keeps_the_results_so_far(asked):
+    flags = "--coco", "all.json", "--csv", "all.csv"
+    run("find", "m", "north", "south/a.png", *flags)
+    finished = [Path(name).read_bytes() for name in flags[1::2]]
+    assert run("find", "m", "north", "stop.png", *flags).exit_code == 130
+    assert [Path(name).read_bytes() for name in flags[1::2]] == finished
+    assert (run("find", "m", "north", "south/a.png", *flags, "--resume").exit_code, len(asked)) == (0, 5)
+    assert [Path(name).read_bytes() for name in flags[1::2]] == finished
 
 
 def test_a_model_that_cannot_find_says_what_would_let_it(model_folder, photos):

@@ -85,7 +85,8 @@ def test_a_prediction_imports_only_what_it_needs(data, photos, tmp_path):
 import sys
 from nextlook.cli.main import app
 app(sys.argv[1:], standalone_mode=False)
-print(*sorted({'scipy', 'matplotlib', 'zuko', 'tifffile', 'rich', 'torch._dynamo'} & {*sys.modules}), '.')
+unwanted = {'scipy', 'matplotlib', 'zuko', 'tifffile', 'rich', 'torch._dynamo', 'dask'}
+print(*sorted(unwanted & {*sys.modules}), '.')
 """
     printed = subprocess.check_output(
         [sys.executable, "-c", script, "predict", tmp_path, photos / "dark" / "000.png"], text=True

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker
 
 from nextlook.batches.cluster import contact
 from nextlook.batches.jobs import Job, LostWorkersError, Question
@@ -30,6 +31,7 @@ class Pool:
         self._returned = deque[Job]()  # by a task whose time was up
         self._suspects = deque[Job]()  # of a task whose workers died
         self._flying: dict[Future[Any], list[Job]] = {}
+        self._done: SimpleQueue[Future[Any]] = SimpleQueue()
         self._size, self._is_trial = 1, False  # of the next task; whether a suspect runs, with nothing else
 
     def mapped(self, jobs: Iterator[Job]) -> Iterator[Job]:
@@ -38,9 +40,8 @@ class Pool:
             self._launch(jobs)
             if not self._order:
                 return
-            if self._order[0].answer is None:
-                for future in self._landed():
-                    self._collect(future)
+            while self._order[0].answer is None or not self._done.empty():
+                self._collect(self._first_done())
                 self._launch(jobs)  # so that they work while the caller does
             while self._order and self._order[0].answer is not None:
                 yield self._order.popleft()
@@ -70,14 +71,15 @@ class Pool:
         with contact():
             future = self._client.submit(partial(answered, self._parcel, self._question, sent), pure=False)
         self._flying[future], self._is_trial = jobs, is_trial
+        future.add_done_callback(self._done.put)
 
-    def _landed(self) -> set["Future[Any]"]:
+    def _first_done(self) -> "Future[Any]":
         """A cluster may be without workers for a while, as when they wait in a queue."""
         staffed_at, is_told = time.monotonic(), False
         while True:
             try:
-                return wait(list(self._flying), _GLANCE_SECONDS, "FIRST_COMPLETED").done
-            except TimeoutError:
+                return self._done.get(timeout=_GLANCE_SECONDS)
+            except Empty:
                 with contact():
                     workers = self._client.nthreads()
             if workers:
