@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import tifffile
 from mosaics import write_mosaic
+from PIL import Image
 
 
 class Run(NamedTuple):
@@ -84,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="one that can find")
     parser.add_argument("data", type=Path, help="a folder of JPEG scenes")
-    parser.add_argument("--scenes", type=int, default=1000, help="in the larger batch")
+    parser.add_argument("--scenes", type=int, default=600, help="in the larger batch")
     parser.add_argument("--side", type=int, default=24_000, help="of the larger mosaic")
     given = parser.parse_args()
     model, files, few = given.model, sorted(given.data.rglob("*.jpg")), given.scenes // 10

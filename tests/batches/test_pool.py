@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import tifffile
+from servers import serving
 
 import nextlook
 from nextlook.batches import cluster as clusters
@@ -25,7 +26,6 @@ from nextlook.batches.jobs import Job, Question
 from nextlook.model import finder
 from nextlook.portable import hunting
 
-from servers import serving
 from toys import ROOT, SAVED, run, train_tiny
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")]
