@@ -57,6 +57,16 @@ def test_an_unfinished_table_replaces_nothing_and_resuming_does_only_the_rest(as
     assert (Path("out.csv").read_bytes(), sorted(os.listdir())) == (table, ["new", "out.csv"])  # noqa: PTH208
 
 
+def test_a_mistyped_path_replaces_no_table(asked):
+    run(*PREDICT)
+    table, result = Path("out.csv").read_bytes(), run("predict", MODEL, "nwe", "--csv", "out.csv")
+    assert (result.exit_code, "left as it was" in result.stderr, Path("out.csv").read_bytes()) == (
+        1,
+        True,
+        table,
+    )
+
+
 def test_forgetting_to_resume_starts_anew_and_loses_nothing(asked):
     stopped_at_c(asked)
     asked.faults["a"] = KeyboardInterrupt

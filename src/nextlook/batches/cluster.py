@@ -52,6 +52,9 @@ def connected(pickled: bytes, workers: int | None, scheduler: str | None) -> Ite
     """A client, and the name under which the workers hold the model."""
     name = f"nextlook-{secrets.token_hex(8)}"
     with ExitStack() as stack:
+        log = logging.getLogger("distributed.client")  # which adds tracebacks to what is raised anyway
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL)
         try:
             address = stack.enter_context(_local(workers)) if workers else scheduler
             client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -110,11 +110,22 @@ def journal_at(
         journal.close(remove=is_done or journal.is_empty)
 
 
-def table_file(out: Path, journal: Path) -> AbstractContextManager[IO[bytes]]:
+class _NoAnswersError(Exception):
+    pass
+
+
+@contextmanager
+def table_file(out: Path, journal: Path, report: Report) -> Iterator[IO[bytes]]:
     """It appears only when it is whole. What a kill leaves of it, the next run takes over."""
     from nextlook.files import atomic_file
 
-    return atomic_file(out, out.with_name(f"{journal.stem}{out.suffix}.partial"))
+    try:
+        with atomic_file(out, out.with_name(f"{journal.stem}{out.suffix}.partial")) as file:
+            yield file
+            if report.failures == report.scenes and out.exists():  # as after a mistyped path
+                raise _NoAnswersError
+    except _NoAnswersError:
+        tell(f"No scene got an answer, so {out} is left as it was.")
 
 
 def episode_seed(seed: int | None) -> int:

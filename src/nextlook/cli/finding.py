@@ -76,7 +76,9 @@ def find(
     kept = batch.journal_beside(csv or coco or geojson or geotiff or picture, given, running.resumes)
     report, meanings, question = Report(as_json, in_words), set[str](), Question("find", how)
     with batch.journal_at(kept, loaded, question, running.resumes, report) as journal, ExitStack() as stack:
-        streams = [(table, stack.enter_context(batch.table_file(out, kept))) for out, table in tables if kept]
+        streams = [
+            (table, stack.enter_context(batch.table_file(out, kept, report))) for out, table in tables if kept
+        ]
         for table, stream in streams:
             stream.write(table.start)
         work = Batch(loaded, question, episodes.on, journal, shows_progress=True)
@@ -90,7 +92,8 @@ def find(
             stream.write(table.end)
     if not as_json and (meaning := max(meanings, key=len)):
         print(f"\n{meaning}")
-    if written := [str(out) for out in (*asked.values(), csv, coco) if out and out.exists()]:
+    written = [str(out) for out in (*asked.values(), csv, coco) if out and out.exists()]
+    if written and report.failures < report.scenes:
         tell(f"The outputs are in {', '.join(dict.fromkeys(written))}.")
     report.end()
 

@@ -75,7 +75,7 @@ def predict(
             if ranks.leads:
                 kept = batch.journal_beside(csv or geojson, given, running.resumes)
             journal = stack.enter_context(batch.journal_at(kept, loaded, question, running.resumes, report))
-            if table := csv and kept and stack.enter_context(batch.table_file(csv, kept)):
+            if table := csv and kept and stack.enter_context(batch.table_file(csv, kept, report)):
                 table.write(as_csv([[*_COLUMNS, *(f"p({name})" for name in classes), *_LAST_COLUMNS, *more]]))
         if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
             warn("This model's calibration is old, and cannot tell an unfamiliar scene. Calibrate it again.")

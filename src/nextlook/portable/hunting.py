@@ -27,7 +27,7 @@ _RANDOM_SHARE, _FEWEST_RANDOM = 0.1, 4  # of the search's reads, and in number
 _CAPPED_SHARE = 0.25  # of a cap that ends the search, after which the count rests more on them
 _RENAMED = 0.005  # of the finds: those that a scan would merge, or give another class
 # The cells of an errand. Neighbours in two errands share no pixels, but random cells have no neighbours.
-_SEARCHED, _SAMPLED, _SCANNED = 256, 64, 4096
+_SEARCHED, _SAMPLED, _SCANNED = 64, 32, 2048
 _ERRANDS_AHEAD = 4
 
 

@@ -92,9 +92,11 @@ class Scout:
             prospects.spend(cell)
         prospects.expect(plan.promises)
         read, leads = list[Cell](), Leads()
-        while cells := plan.cells[len(read) : len(read) + BATCH] or prospects.best(BATCH * bool(plan.tiles)):
+        listed = (cell for cell in plan.cells if cell not in prospects.spent)
+        # A search takes its leads as they come, while their tiles are still decoded.
+        while cells := prospects.best(BATCH * bool(plan.tiles)) or [*islice(listed, BATCH)]:
             cells = cells if self._terms.scan else prospects.toured(cells, self._place)
-            self._due = plan.cells[len(read) + BATCH :][:_FORESEEN]
+            self._due = () if plan.tiles else plan.cells[len(read) + BATCH :][:_FORESEEN]
             new = yield from self._look(cells, plan.kind)
             prospects.expect(lead for lead in new if self._tile_of(lead[0]) in plan.tiles)
             read += cells
