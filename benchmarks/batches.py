@@ -94,7 +94,7 @@ def main() -> None:
         folder = Path(name)
         Image.open(files[0]).crop((0, 0, 64, 64)).save(speck := folder / "speck.png")
         starts = [found(model, speck, workers) for workers in (None, 1, 2)]
-        print("The start, with no workers, one and two:", *(f"{each.seconds:.1f} s" for each in starts))
+        print("The start, with no workers, one and two", *starts, sep="\n  ")
 
         batches = [linked(folder / str(count), chosen, count) for count in (few, 10 * few)]
         small, large = (found(model, each) for each in batches)

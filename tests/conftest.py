@@ -21,7 +21,7 @@ HEAVY = (
     "distributed", "zoom", "docs", "page", "compare", "trainer", "contract", "own_method", "export", "expac",
     "commands", "expac_papers", "backbone", "doctests", "packaging", "tutorial", "sklearn", "episode", "gain",
     "calibration", "estimates", "predicting", "explanation", "passes", "origin", "prepare", "torch_dataset",
-    "familiarity", "folder", "recall", "audit",
+    "familiarity", "folder", "recall", "audit", "pool",
 )  # fmt: skip
 
 

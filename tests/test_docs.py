@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import tomllib
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -90,6 +91,12 @@ def follow(words, only_parse, monkeypatch):
             follow(words, only_parse, monkeypatch)
         case ["nextlook", name, *flags] if only_parse or name in ("reproduce", "demo"):
             parse([name, *flags])
+        case ["nextlook", name, *flags] if {"--workers", "--scheduler"} & {
+            *flags
+        }:  # see batches/test_pool.py
+            parse([name, *flags])
+        case ["dask", name, *flags]:
+            import_module(f"distributed.cli.dask_{name}").main.make_context(name, flags)
         case ["nextlook", name, *flags]:
             if name == "train":  # a page does not take for granted that another was followed
                 shutil.rmtree(flags[flags.index("--out") + 1], ignore_errors=True)
@@ -109,7 +116,7 @@ def follow(words, only_parse, monkeypatch):
             extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
             assert {*",".join(re.findall(r"\[(.*?)\]", " ".join(rest))).split(",")} <= {"", *extras}
         case _:
-            assert words[0] in ("source", "git"), f"Nothing follows {words}"
+            assert words[0] in ("source", "git", "export"), f"Nothing follows {words}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

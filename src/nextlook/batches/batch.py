@@ -51,8 +51,8 @@ class Batch:
 
     model: "Model"
     question: Question
-    options_of: Callable[[Any], "EpisodeOptions"]  # a scene
     journal: "Journal | None" = None
+    options_of: Callable[[Any], "EpisodeOptions"] | None = None  # a scene, if not the question's
     shows_progress: bool = False  # of each search in this process
 
     def run(self, scenes: Iterable[Any], where: Where) -> Generator[Job, None, None]:
@@ -74,7 +74,7 @@ class Batch:
     def _job(self, scene: Any, is_keyed: bool) -> Job:
         job = Job(scene)
         try:
-            job.options = self.options_of(scene)
+            job.options = self.options_of(scene) if self.options_of else self.question.options
         except UsageError as error:  # regions that do not fit one scene cost only its answer
             job.answer = self.question.failure(job, str(error))
             return job

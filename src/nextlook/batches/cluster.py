@@ -22,6 +22,7 @@ except ImportError:
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 15
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"  # this process ends them
 _LOCAL = {
     "distributed.scheduler.allowed-failures": 1,  # `Pool` then tries the scene alone
     # Dask always opens a port for its pages. With these, it serves none.
@@ -99,6 +100,7 @@ def _local(workers: int) -> Iterator[LocalCluster]:
             security=True,
             dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
+            preload=_IGNORE_CTRL_C,
             silence_logs=logging.CRITICAL,
         ) as cluster,
     ):

@@ -34,6 +34,7 @@ class Question:
 
     verb: Literal["predict", "find"]
     arguments: dict[str, Any] = field(default_factory=dict)
+    options: "EpisodeOptions | None" = None  # to which a job's own may add forbidden regions
 
     @property
     def kind(self) -> Any:

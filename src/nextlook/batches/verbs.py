@@ -49,8 +49,8 @@ def predict(
     ... ]
     True
     """
-    question = Question("predict", {"seed": given_or_drawn(seed)})
-    return _answers(model, question, scenes, options, resume, Where(workers, scheduler))
+    question = Question("predict", {"seed": given_or_drawn(seed)}, options or USUAL_OPTIONS)
+    return _answers(model, question, scenes, resume, Where(workers, scheduler))
 
 
 @takes_options
@@ -73,15 +73,16 @@ def find(
     Workers that would be idle share the search of a large tiled scene, and its answer stays the same.
     """
     finder_of(classifier_of(model))  # which says if it cannot find
-    question = Question("find", {"scan": scan, "max_reads": max_reads, "seed": given_or_drawn(seed)})
-    return _answers(model, question, scenes, options, resume, Where(workers, scheduler))
+    question = Question(
+        "find", {"scan": scan, "max_reads": max_reads, "seed": given_or_drawn(seed)}, options or USUAL_OPTIONS
+    )
+    return _answers(model, question, scenes, resume, Where(workers, scheduler))
 
 
 def _answers(
     model: Model,
     question: Question,
     scenes: Place | Iterable[Any],
-    options: EpisodeOptions | None,
     resume: Place | None,
     where: Where,
 ) -> Iterator[Any]:
@@ -94,7 +95,7 @@ def _answers(
         journal = None if resume is None else Journal(Path(resume), model, question, resumes=True)
         if journal is not None:
             stack.callback(journal.close)
-        batch = Batch(model, question, lambda _: options or USUAL_OPTIONS, journal)
+        batch = Batch(model, question, journal)
         every = chain.from_iterable(scenes_in([each]) for each in placed)
         for job in stack.enter_context(closing(batch.run(every, where))):
             yield job.answer

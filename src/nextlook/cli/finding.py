@@ -74,14 +74,18 @@ def find(
     tables = _tables(csv, coco, coco_ids, files, classes, outside)
     outputs = _outputs_of_scenes({flag: out for flag, out in asked.items() if out}, given, files, outside)
     kept = batch.journal_beside(csv or coco or geojson or geotiff or picture, given, running.resumes)
-    report, meanings, question = Report(as_json, in_words), set[str](), Question("find", how)
+    report, meanings, question = (
+        Report(as_json, in_words),
+        set[str](),
+        Question("find", how, episodes.options),
+    )
     with batch.journal_at(kept, loaded, question, running.resumes, report) as journal, ExitStack() as stack:
         streams = [
             (table, stack.enter_context(batch.table_file(out, kept, report))) for out, table in tables if kept
         ]
         for table, stream in streams:
             stream.write(table.start)
-        work = Batch(loaded, question, episodes.on, journal, shows_progress=True)
+        work = Batch(loaded, question, journal, episodes.on, shows_progress=True)
         for job in stack.enter_context(closing(work.run(map(located, files), running.where))):
             report.add(job.answer)
             meanings.add(meaning_of(job.answer))

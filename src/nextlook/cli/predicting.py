@@ -69,7 +69,7 @@ def predict(
                 model, device=str(place), backbone=backbone, method=method, precision=precision
             )
             files, classes = scenes_in(given), loaded.classes
-            question = Question("predict", {"seed": episode_seed(seed)})
+            question = Question("predict", {"seed": episode_seed(seed)}, episodes.options)
             _check_outputs(csv, geojson, given)
             more = [] if classifier_of(loaded).task.is_exclusive else ["labels"]
             if ranks.leads:
@@ -80,7 +80,7 @@ def predict(
         if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
             warn("This model's calibration is old, and cannot tell an unfamiliar scene. Calibrate it again.")
         name_of, outside = output_names(given), outside_of(given)
-        work = Batch(loaded, question, episodes.on, journal)
+        work = Batch(loaded, question, journal, episodes.on)
         jobs = work.run_on_ranks(files, ranks) if ranks.size > 1 else work.run(files, running.where)
         for job in stack.enter_context(closing(jobs)):
             if not ranks.leads:
