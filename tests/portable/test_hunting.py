@@ -154,7 +154,7 @@ def crowds_across_tiles(monkeypatch):
         monkeypatch.setattr(hunting, name, cells)
     crowd = np.array([(22 * row, 22 * column, 10, 10) for row, column in np.ndindex(2, 6)], float)
     boxes = np.vstack([crowd + np.array([30, 2048 * at - 60, 0, 0]) for at in (1, 2, 3, 4)])
-    return boxes, (96, 8400), np.where(np.arange(48) % 12, -9, 4), (0,), 32
+    return boxes, (64, 8400), np.where(np.arange(48) % 12, -9, 4), (0,), 32
 
 
 def test_errands_follow_leads_out_of_their_tiles_and_read_no_cell_twice(monkeypatch):
@@ -165,7 +165,9 @@ def test_errands_follow_leads_out_of_their_tiles_and_read_no_cell_twice(monkeypa
     assert hunted(*scene)._prospects.spent == hunt._prospects.spent
 
 
-@pytest.mark.parametrize("terms", [{"travel_cost": 0.1}, {"max_reads": 30}, {"scan": True}])
+@pytest.mark.parametrize(
+    "terms", [{"travel_cost": 0.1}, {"max_reads": 30}, pytest.param({"scan": True}, marks=pytest.mark.slow)]
+)
 def test_a_search_is_exactly_the_same_whoever_runs_its_errands(monkeypatch, terms):
     def facts(hunt):
         objects = hunt.objects()

@@ -110,7 +110,8 @@ def scenes_in(given: Sequence[Any]) -> Iterator[Any]:
     from nextlook.data.listing import image_files
 
     def found(scene: Any) -> Iterator[Any]:
-        return image_files(scene) if isinstance(scene, os.PathLike) and scene.is_dir() else iter([scene])
+        is_place: bool = isinstance(scene, os.PathLike)
+        return image_files(scene) if is_place and scene.is_dir() else iter([scene])
 
     for scene in given:
         if next(found(scene), None) is None:

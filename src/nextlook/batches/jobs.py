@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-import nextlook
 from nextlook.errors import NextlookError, first_line, printable
 
 if TYPE_CHECKING:
@@ -38,7 +37,10 @@ class Question:
 
     @property
     def kind(self) -> Any:
-        return nextlook.Prediction if self.verb == "predict" else nextlook.Finds
+        from nextlook.model.finds import Finds
+        from nextlook.model.prediction import Prediction
+
+        return Prediction if self.verb == "predict" else Finds
 
     def answer(self, model: Any, job: Job, **more: Any) -> Any:
         """What is wrong with one scene costs only its answer. What is wrong with the question is raised."""

@@ -76,7 +76,7 @@ class Finder:
         quest = Quest(self, scene.size, scene.pixel_size, seed, options, scan, max_reads, tilings)
         is_worth_sharing = scene.is_lazy and math.prod(scene.size) >= _LEAST_SHARED
         helpers = HELPERS.get() if is_worth_sharing else None
-        quest.follow(quest.hunt.run(helpers and _Crew(helpers, quest)), scene, show)
+        quest.follow(quest.hunt.run(_Crew(helpers, quest) if helpers else None), scene, show)
         own = {
             "georeference": scene.georeference,
             "remarks": sorted(scene.notes),

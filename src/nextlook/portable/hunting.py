@@ -17,7 +17,7 @@ import numpy as np
 
 from nextlook.portable.counting import Ground, poisson_quantile, still_unfound
 from nextlook.portable.prospects import Terms
-from nextlook.portable.scouting import BATCH, Crew, Errand, Haul, Leads, Round, Scout
+from nextlook.portable.scouting import BATCH, Crew, Errand, Haul, Round, Scout
 from nextlook.portable.sightings import Hunter, Objects, Sightings
 from nextlook.portable.surveying import SCREEN_HOP, TILE, Reading, Request, Square
 from nextlook.portable.units import Array, extents
@@ -162,27 +162,25 @@ class Hunt(Scout):
 
     def _rounds(self) -> list[Round]:
         """All the cells that wait, by whole tiles. A lead out of them waits for the next rounds."""
-        prospects, waiting = self._prospects, defaultdict[tuple[int, int], list[Cell]](list)
-        promised, spent = (
-            defaultdict[tuple[int, int], Leads](list),
-            defaultdict[tuple[int, int], list[Cell]](list),
-        )
-        for cell in prospects.best(prospects.waiting):
-            waiting[self._tile_of(cell)].append(cell)
-        for lead in prospects.promises.items():
-            promised[self._tile_of(lead[0])].append(lead)
-        for cell in sorted(prospects.spent):
-            spent[self._tile_of(cell)].append(cell)
-        self._planned = self._cells_read + sum(map(len, waiting.values()))
-        rounds, tiles, cells = [], [], []
+        prospects, rounds = self._prospects, list[Round]()
+        groups = prospects.best(prospects.waiting), prospects.promises, sorted(prospects.spent)
+        waiting, promised, spent = map(self._by_tile, groups)
+        self._planned = self._cells_read + len(groups[0])
+        tiles, cells = list[tuple[int, int]](), list[Cell]()
         for number, (tile, own) in enumerate(waiting.items(), start=1):
             tiles, cells = [*tiles, tile], cells + own
             if len(cells) >= _SEARCHED or number == len(waiting):
-                promises, read = ([each for at in tiles for each in of[at]] for of in (promised, spent))
-                near = self._sightings.near(cells)
+                promises = [(cell, prospects.promises[cell]) for at in tiles for cell in promised[at]]
+                read, near = [cell for at in tiles for cell in spent[at]], self._sightings.near(cells)
                 rounds.append(Round("search", cells, near, promises, frozenset(tiles), read))
                 tiles, cells = [], []
         return rounds
+
+    def _by_tile(self, cells: Iterable[Cell]) -> dict[tuple[int, int], list[Cell]]:
+        groups = defaultdict[tuple[int, int], list[Cell]](list)
+        for cell in cells:
+            groups[self._tile_of(cell)].append(cell)
+        return groups
 
     def _sample_rest(self, count: int) -> Reading[None]:
         cells, promises = self._prospects.drawn(count), self._prospects.promises
