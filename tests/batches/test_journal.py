@@ -15,7 +15,7 @@ from nextlook.errors import Terminated
 
 from toys import SAVED, run
 
-MODEL = SAVED / "model-v2-gain"
+MODEL = SAVED / "v2" / "gain"
 PREDICT = "predict", MODEL, "new", "--csv", "out.csv"
 
 
@@ -55,6 +55,16 @@ def test_an_unfinished_table_replaces_nothing_and_resuming_does_only_the_rest(as
     Path("out.csv").unlink()
     assert (run(*PREDICT, "--resume").stdout, asked) == (whole.stdout, ["c", "d"])
     assert (Path("out.csv").read_bytes(), sorted(os.listdir())) == (table, ["new", "out.csv"])  # noqa: PTH208
+
+
+def test_a_mistyped_path_replaces_no_table(asked):
+    run(*PREDICT)
+    table, result = Path("out.csv").read_bytes(), run("predict", MODEL, "nwe", "--csv", "out.csv")
+    assert (result.exit_code, "left as it was" in result.stderr, Path("out.csv").read_bytes()) == (
+        1,
+        True,
+        table,
+    )
 
 
 def test_forgetting_to_resume_starts_anew_and_loses_nothing(asked):

@@ -51,8 +51,8 @@ class Batch:
 
     model: "Model"
     question: Question
-    options_of: Callable[[Any], "EpisodeOptions"]  # a scene
     journal: "Journal | None" = None
+    options_of: Callable[[Any], "EpisodeOptions"] | None = None  # a scene, if not the question's
     shows_progress: bool = False  # of each search in this process
 
     def run(self, scenes: Iterable[Any], where: Where) -> Generator[Job, None, None]:
@@ -74,7 +74,7 @@ class Batch:
     def _job(self, scene: Any, is_keyed: bool) -> Job:
         job = Job(scene)
         try:
-            job.options = self.options_of(scene)
+            job.options = self.options_of(scene) if self.options_of else self.question.options
         except UsageError as error:  # regions that do not fit one scene cost only its answer
             job.answer = self.question.failure(job, str(error))
             return job
@@ -110,7 +110,8 @@ def scenes_in(given: Sequence[Any]) -> Iterator[Any]:
     from nextlook.data.listing import image_files
 
     def found(scene: Any) -> Iterator[Any]:
-        return image_files(scene) if isinstance(scene, os.PathLike) and scene.is_dir() else iter([scene])
+        is_place: bool = isinstance(scene, os.PathLike)
+        return image_files(scene) if is_place and scene.is_dir() else iter([scene])
 
     for scene in given:
         if next(found(scene), None) is None:

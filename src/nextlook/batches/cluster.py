@@ -22,6 +22,7 @@ except ImportError:
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 15
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"  # this process ends them
 _LOCAL = {
     "distributed.scheduler.allowed-failures": 1,  # `Pool` then tries the scene alone
     # Dask always opens a port for its pages. With these, it serves none.
@@ -52,6 +53,9 @@ def connected(pickled: bytes, workers: int | None, scheduler: str | None) -> Ite
     """A client, and the name under which the workers hold the model."""
     name = f"nextlook-{secrets.token_hex(8)}"
     with ExitStack() as stack:
+        log = logging.getLogger("distributed.client")  # which adds tracebacks to what is raised anyway
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL)
         try:
             address = stack.enter_context(_local(workers)) if workers else scheduler
             client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
@@ -96,6 +100,7 @@ def _local(workers: int) -> Iterator[LocalCluster]:
             security=True,
             dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
+            preload=_IGNORE_CTRL_C,
             silence_logs=logging.CRITICAL,
         ) as cluster,
     ):
