@@ -35,3 +35,13 @@ OwnMethod = Annotated[
 ]
 PixelSize = Annotated[str | None, Option(metavar="LENGTH", help=FLAGS["pixel_size"][1].help)]
 Seeds = Annotated[int, Option(help="How many times each method is trained, from --seed on.")]
+Port = Annotated[int, Option(help="The port to listen on, or 0 for any free one.")]
+Host = Annotated[str, Option(help="The address to listen on. Any but this machine's loopback needs a token.")]
+Token = Annotated[
+    str | None,
+    Option(help="What requests must show. [default: NEXTLOOK_TOKEN, or a new one where one is needed]"),
+]
+AllowHosts = Annotated[
+    list[str] | None,
+    Option("--allow-host", metavar="NAME", help="Another name that requests may use for this machine."),
+]

@@ -1,0 +1,1 @@
+"""What `serve` and `studio` share: who may ask, how errors are answered, and the server."""
