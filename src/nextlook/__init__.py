@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from nextlook.studies.comparison.compare import compare
     from nextlook.studies.comparison.results import Comparison
     from nextlook.training.train import train
+    from nextlook.workbench.launch import studio
 
 __all__ = [
     "Annotations",
@@ -54,6 +55,7 @@ __all__ = [
     "export",
     "load",
     "read_regions",
+    "studio",
     "train",
     "write_finds",
 ]
@@ -84,6 +86,7 @@ _HOMES = {
     "export": "deploy.export",
     "load": "model.model",
     "read_regions": "data.regions",
+    "studio": "workbench.launch",
     "train": "training.train",
     "write_finds": "outputs.writing",
 }

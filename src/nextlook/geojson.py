@@ -1,6 +1,6 @@
 """Reads, evidence and finds as GeoJSON, for QGIS and QuPath."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -39,6 +39,17 @@ def geojson_of_finds(finds: Any) -> dict[str, Any]:
         properties = {"label": each.label, **figures, "objectType": "detection", **nested}
         features.append(_feature(each.box, properties, finds.georeference))
     return _collection(features, finds.georeference, generator=FINDS_MARK, partial=finds.partial)
+
+
+def geojson_of_labels(
+    objects: Iterable[tuple[Sequence[int], str, str]], classes: Sequence[str], place: Any
+) -> dict[str, Any]:
+    """Of a person's boxes, each with its class and its origin."""
+    colours, features = dict(zip(classes, cycle(_OF_CLASSES))), []
+    for box, name, origin in objects:
+        plain = {"label": name, "origin": origin, "objectType": "annotation"}
+        features.append(_feature(box, plain | _for_qupath(name, colours[name], {}), place))
+    return _collection(features, place)
 
 
 def classes_in(finds: Any) -> list[str]:

@@ -22,8 +22,11 @@ def tell(*lines: str) -> None:
 
 
 @contextmanager
-def progress_bar(enabled: bool) -> Iterator[Show]:
-    """A bar in a terminal or a notebook, and an occasional line in a log."""
+def progress_bar(enabled: bool | Show) -> Iterator[Show]:
+    """A bar in a terminal or a notebook, and an occasional line in a log. Or else the caller's own."""
+    if callable(enabled):
+        yield enabled
+        return
     from rich.console import Console  # `predict` shows none, and starts sooner without
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 

@@ -31,6 +31,7 @@ from nextlook.cli.flags import (
 )
 from nextlook.cli.predicting import explain, predict
 from nextlook.cli.studies import compare, reproduce
+from nextlook.cli.studio import studio
 from nextlook.data.columns import Annotations, Table
 from nextlook.recipe import FLAGS, in_metres
 
@@ -254,6 +255,7 @@ def cache(clear: Annotated[bool, Option("--clear", help="Delete all that no run 
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo,
+    "studio": studio,
     "check": check,
     "train": train,
     "eval": evaluate,

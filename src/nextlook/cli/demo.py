@@ -13,7 +13,6 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-import tifffile
 from PIL import Image
 
 import nextlook
@@ -21,7 +20,7 @@ from nextlook.cli.finding import in_words, meaning_of
 from nextlook.cli.output import per_glimpse
 from nextlook.data import store
 from nextlook.data.dataset import UNSPLIT, evenly_spaced, fingerprint
-from nextlook.data.drawn_ground import SIDE, drawn_ground, write_ground
+from nextlook.data.drawn_ground import SIDE, as_mosaic, drawn_ground, write_ground
 from nextlook.data.generators import grey_digits
 from nextlook.data.large_scenes import write_scenes
 from nextlook.data.readers import read_data
@@ -35,11 +34,6 @@ SAMPLE = Path(nextlook.__file__).parent / "data" / "sample"
 _EXPLAINED = 3
 _SCENES, _SIDE = 1_000, 1_200
 _GROUND_SCENES, _MOSAIC_SIDE, _MOSAIC_SHARE = 300, 6_144, 0.08
-_MOSAIC_TAGS = [  # GeoTIFF's words for half a metre a pixel, its corner, and UTM zone 33N
-    (33550, "d", 3, (0.5, 0.5, 0), True),
-    (33922, "d", 6, (0, 0, 0, 400_000, 5_500_000, 0), True),
-    (34735, "H", 12, (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32633), True),
-]
 
 
 def run_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
@@ -88,7 +82,7 @@ def run_find_demo(out: Path | None, minutes: float, overwrite: bool) -> None:
         options = {"method": "zoom", "backbone": "none", "minutes": minutes}
         model = nextlook.train(folder / "scenes", out=out, config=options, boxes=boxes, overwrite=overwrite)
     image, drawn = drawn_ground(_MOSAIC_SIDE, _MOSAIC_SHARE, random)
-    save(mosaic := out / "mosaic.tif", _as_mosaic(image))
+    save(mosaic := out / "mosaic.tif", as_mosaic(image))
     with progress_bar(True) as show:
         finds = model.find(mosaic, progress=show)
     truth = ", ".join(f"{count:,} {name}s" for name, count in sorted(Counter(n for _, n in drawn).items()))
@@ -110,23 +104,6 @@ def _scratch_for(out: Path, overwrite: bool) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ[store.VARIABLE] = str(Path(folder, "cache"))  # copies of these scenes would only take room
         yield Path(folder)
-
-
-def _as_mosaic(image: Image.Image) -> bytes:
-    """A tiled GeoTIFF with overviews."""
-    with tifffile.TiffWriter(file := io.BytesIO()) as tiff:
-        for level in range(4):
-            tiff.write(
-                np.asarray(image.reduce(1 << level)),
-                tile=(256, 256),
-                compression="zlib",
-                compressionargs={"level": 1},
-                predictor=True,
-                metadata=None,
-                subfiletype=int(level > 0),
-                extratags=[] if level else _MOSAIC_TAGS,
-            )
-    return file.getvalue()
 
 
 def _point_on(out: Path, images: Path) -> None:

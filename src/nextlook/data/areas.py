@@ -6,7 +6,7 @@ lost or counted twice, and however the areas are split, no pixel is in two split
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -75,7 +75,10 @@ def _without_doubtful(splits: Splits) -> Splits:
         return splits
     result = copy(splits)
     result.update(
-        {name: [each for each in some if each.boxes or not each.ignored] for name, some in splits.items()}
+        {
+            name: [each for each in some if each.boxes or each.done or not each.ignored]
+            for name, some in splits.items()
+        }
     )
     for name in [name for name, some in result.items() if not some and name not in ("train", UNSPLIT)]:
         del result[name]
@@ -131,18 +134,13 @@ def _has_data(example: Example) -> bool:
 
 
 def _areas(example: Example, opened: Callable[[Path], Scene]) -> tuple[list[Example], Iterator[Example]]:
-    """Those with boxes, and then the others in a random order."""
+    """Those with boxes, or that are partly done, and then the others in a random order."""
     file, scene = example.source, opened(example.source)
     size, pixel_size, (stamp, nbytes), key = scene.size, scene.pixel_size, stamp_of(file), _scene_key(file)
     corners = np.array([box for box, _ in example.boxes], np.int64).reshape(-1, 4)
     reach = corners[:, 2:].max(axis=1, keepdims=True) // 4 + 4  # of a box's surroundings
     corners[:, 2:] += corners[:, :2]
-    crowds = (
-        np.array([box for box, _ in example.ignored], np.int64)
-        .reshape(-1, 2, 2)
-        .cumsum(axis=1)
-        .reshape(-1, 4)
-    )
+    crowds, done = _corners([box for box, _ in example.ignored]), _corners(example.done)
     around = (corners + reach * [-1, -1, 1, 1]).clip(0, [*size, *size])
 
     def area(cell: Corners, own: NDArray[np.int64]) -> Example:
@@ -157,17 +155,16 @@ def _areas(example: Example, opened: Callable[[Path], Scene]) -> tuple[list[Exam
         share = nbytes * box.height * box.width // math.prod(size)
         source = Area(file, box, layers, pixel_size, key_of(stamp, box, layers), share, key, opened)
         boxes = tuple((_box(corners[at] - origin), example.boxes[at][1]) for at in own.tolist())
-        cut = (
-            np.hstack([np.maximum(crowds[:, :2], extent[:2]), np.minimum(crowds[:, 2:], extent[2:])]) - origin
-        )
-        ignored = tuple(
-            (_box(cut[at]), example.ignored[at][1]) for at in np.flatnonzero(_touch(crowds, extent))
-        )
-        return replace(example, source=source, boxes=boxes, ignored=ignored)
+        ignored = tuple((part, example.ignored[at][1]) for at, part in _within(crowds, extent).items())
+        parts = tuple(_within(done, extent).values())
+        return replace(example, source=source, boxes=boxes, ignored=ignored, done=parts)
 
     cells = list(_Cutter(size, corners, around).cells(np.array([0, 0, *size]), np.arange(len(corners))))
-    empty = shuffled(np.array([at for at, (_, own) in enumerate(cells) if not len(own)], np.int64), 0)
-    return [area(cell, own) for cell, own in cells if len(own)], (area(*cells[at]) for at in empty)
+    # A region that is done, and larger than an area, is sampled as any empty ground is.
+    small = done[(done[:, 2:] - done[:, :2]).prod(axis=1) <= 4 * _SIDE**2]
+    is_marked = np.array([len(own) > 0 or _touch(small, cell).any() for cell, own in cells])
+    empty = shuffled(np.flatnonzero(~is_marked), 0)
+    return [area(*cells[at]) for at in np.flatnonzero(is_marked)], (area(*cells[at]) for at in empty)
 
 
 class _Cutter:
@@ -212,6 +209,16 @@ class _Cutter:
 
 def _touch(corners: Corners, other: Corners) -> NDArray[np.bool_]:
     return np.asarray(((corners[:, :2] < other[2:]) & (other[:2] < corners[:, 2:])).all(axis=1))
+
+
+def _corners(boxes: Sequence[Box]) -> Corners:
+    return np.array(boxes, np.int64).reshape(-1, 2, 2).cumsum(axis=1).reshape(-1, 4)
+
+
+def _within(regions: Corners, extent: Corners) -> dict[int, Box]:
+    """By their places, the parts of regions that lie in an extent, counted from its corner."""
+    cut = regions.clip(origin := np.tile(extent[:2], 2), np.tile(extent[2:], 2)) - origin
+    return {at: _box(cut[at]) for at in np.flatnonzero(_touch(regions, extent)).tolist()}
 
 
 def _box(corners: Corners) -> Box:

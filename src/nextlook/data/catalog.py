@@ -83,7 +83,7 @@ class Catalog:
         """The same scenes at that pixel size, with their boxes, as far as they state a size of their own."""
         (scaled := copy(self)).pixel_size, examples = metres, list(self.examples)
         facts = scaled.survey(
-            boxed := [place for place, each in enumerate(examples) if each.boxes or each.ignored]
+            boxed := [place for place, each in enumerate(examples) if each.boxes or each.ignored or each.done]
         )
         for place, own, size in zip(boxed, facts.pixel_sizes.tolist(), facts.sizes.tolist(), strict=True):
             if (factor := factor_between(own, metres)) != 1:
@@ -91,7 +91,8 @@ class Catalog:
                     tuple((_scaled(box, factor, size), label) for box, label in some)
                     for some in (examples[place].boxes, examples[place].ignored)
                 )
-                examples[place] = replace(examples[place], boxes=boxes, ignored=ignored)
+                done = tuple(_scaled(box, factor, size) for box in examples[place].done)
+                examples[place] = replace(examples[place], boxes=boxes, ignored=ignored, done=done)
         scaled.examples = examples
         return scaled
 

@@ -47,6 +47,8 @@ class Example:
     is_one_name: bool = False  # so a ";" in its label joins nothing
     # Such as crowds, which are neither evidence nor background. The class "" stands for all.
     ignored: tuple[tuple[Box, str], ...] = ()
+    # Where all is boxed, even if the boxes are partial. A small one marks a thing that only seems an object.
+    done: tuple[Box, ...] = ()
 
     @property
     def names(self) -> list[str]:

@@ -1,11 +1,13 @@
 """Drawn ground as seen from above, of any size: tanks, planes and courts among trees, roofs and roads."""
 
 import csv
+import io
 import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageDraw
 
 from nextlook.core.boxes import Box
@@ -29,6 +31,11 @@ _WING = [
     (0.07, 0.08),
     (0.05, 0.34),
     (0.2, 0.48),
+]
+_MOSAIC_TAGS = [  # GeoTIFF's words for half a metre a pixel, its corner, and UTM zone 33N
+    (33550, "d", 3, (0.5, 0.5, 0), True),
+    (33922, "d", 6, (0, 0, 0, 400_000, 5_500_000, 0), True),
+    (34735, "H", 12, (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32633), True),
 ]
 
 
@@ -62,6 +69,23 @@ def write_ground(folder: Path, scenes: int, random: np.random.Generator, show: S
             )
             show("Drawing the scenes", (number + 1) / scenes)
     return table
+
+
+def as_mosaic(image: Image.Image) -> bytes:
+    """A tiled GeoTIFF with overviews."""
+    with tifffile.TiffWriter(file := io.BytesIO()) as tiff:
+        for level in range(4):
+            tiff.write(
+                np.asarray(image.reduce(1 << level)),
+                tile=(256, 256),
+                compression="zlib",
+                compressionargs={"level": 1},
+                predictor=True,
+                metadata=None,
+                subfiletype=int(level > 0),
+                extratags=[] if level else _MOSAIC_TAGS,
+            )
+    return file.getvalue()
 
 
 def _clutter(pen: ImageDraw.ImageDraw, corner: Any, random: np.random.Generator) -> None:

@@ -29,6 +29,7 @@ class Batch(ABC):
         box_labels: (batch, n), their classes.
         ignored: (batch, m, 4), as `boxes`: regions such as crowds, which are neither evidence nor background.
             There may be none.
+        done: (batch, k, 4), as `ignored`: regions in which all is boxed, even if the boxes are partial.
         generator: On the CPU, so that draws are the same on every device.
         progress: The fraction of the stage that is spent.
         indices: (batch,), each scene's place among the `Lessons`.
@@ -45,6 +46,7 @@ class Batch(ABC):
     boxes: Tensor = field(default_factory=lambda: torch.zeros(0, 0, 4))
     box_labels: Tensor = field(default_factory=lambda: torch.zeros(0, 0, dtype=torch.long))
     ignored: Tensor = field(default_factory=lambda: torch.zeros(0, 0, 4))
+    done: Tensor = field(default_factory=lambda: torch.zeros(0, 0, 4))
     indices: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     notes: Mapping[str, Tensor] = field(default_factory=dict)
 

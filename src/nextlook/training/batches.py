@@ -107,14 +107,15 @@ class PixelLessons(Lessons):
             scenes = self._images.scenes(places, seed)
             fields["sizes"] = np.array([each.shape[:2] for each in scenes])  # a data set may crop afresh
             return SceneBatch(**fields, scenes=scenes)
-        canvases, count = self._images.stacked(places, sensor.preprocessing, seed), fields["boxes"].shape[1]
-        boxes = torch.cat([fields.pop("boxes"), fields.pop("ignored")], dim=1).cpu()  # which move together
+        canvases = self._images.stacked(places, sensor.preprocessing, seed)
+        counts = {name: fields[name].shape[1] for name in ("boxes", "ignored", "done")}
+        boxes = torch.cat([fields[name] for name in counts], dim=1).cpu()  # which move together
         if varies := varies and not self._agent.varies_itself:
             canvases = augmented(canvases, settings.shift, settings.flip, generator, boxes)
             canvases = turned(canvases, generator, boxes) if settings.turn else canvases
         canvases = jittered(sensor.normalise(canvases.to(device)), settings.jitter * varies, generator)
-        boxes, ignored = boxes.to(device).tensor_split([count], dim=1)
-        return CanvasBatch(**fields, boxes=boxes, ignored=ignored, canvases=canvases)
+        fields.update(zip(counts, boxes.to(device).split([*counts.values()], dim=1), strict=True))
+        return CanvasBatch(**fields, canvases=canvases)
 
     def _fields(self, places: Ints, generator: torch.Generator, progress: float) -> dict[str, Any]:
         """Those that every `Batch` has."""
@@ -125,7 +126,7 @@ class PixelLessons(Lessons):
         )
         scales = torch.from_numpy(sizes / self.sizes[places]).float().repeat(1, 2)[:, None]
         tensors = {"labels": self.labels[places], "boxes": boxes * scales, "box_labels": box_labels}
-        tensors["ignored"] = self._images.padded_ignored(places) * scales
+        tensors |= {name: each * scales for name, each in self._images.padded_regions(places).items()}
         return {name: tensor.to(device) for name, tensor in tensors.items()} | {
             "sensor": sensor,
             "sizes": sizes,

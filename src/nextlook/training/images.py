@@ -22,6 +22,7 @@ class Images:
     boxes: dict[int, Tensor]  # by place: each box's top, left, height, width and class (n, 5)
     fresh: dict[int, Example]  # by place, those that a torch data set augments anew for each batch
     ignored: dict[int, Tensor] = field(default_factory=dict)  # by place, the regions to ignore (n, 4)
+    done: dict[int, Tensor] = field(default_factory=dict)  # and those in which all is boxed
 
     @classmethod
     def of(
@@ -41,7 +42,8 @@ class Images:
             for place, example in enumerate(examples)
             if example.ignored and box_classes
         }
-        return cls(canvases, torch.from_numpy(labels), boxes, fresh, ignored)
+        done = {place: torch.tensor(each.done) for place, each in enumerate(examples) if each.done}
+        return cls(canvases, torch.from_numpy(labels), boxes, fresh, ignored, done)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -51,8 +53,8 @@ class Images:
         padded = _padded(self.boxes, places, 1, 5)
         return padded[..., :4], padded[..., 4].nan_to_num().long()
 
-    def padded_ignored(self, places: Ints) -> Tensor:
-        return _padded(self.ignored, places, 0, 4)
+    def padded_regions(self, places: Ints) -> dict[str, Tensor]:
+        return {"ignored": _padded(self.ignored, places, 0, 4), "done": _padded(self.done, places, 0, 4)}
 
     def scenes(self, places: Ints, seed: int | None) -> list[Scene]:
         """With a seed for their augmentation, a torch data set's are read afresh."""

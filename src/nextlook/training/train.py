@@ -14,7 +14,7 @@ from nextlook.data.readers import refuse_inside_data
 from nextlook.distributed import Ranks, joined
 from nextlook.errors import Terminated, UsageError, listed, warn
 from nextlook.model.model import Model, load
-from nextlook.progress import progress_bar, quietly, tell
+from nextlook.progress import Show, progress_bar, quietly, tell
 from nextlook.recipe import Config, read_config, takes_recipe
 from nextlook.training.callbacks import Callback, tensorboard_log
 from nextlook.training.folder import RunFolder
@@ -42,7 +42,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     strict: bool = False,
-    progress: bool = True,
+    progress: bool | Show = True,
     **options: Any,
 ) -> Model:
     """Train a model, and return it with its best weights on validation data.
@@ -68,7 +68,7 @@ def train(
         resume: Go on from the checkpoint in `out`, if there is one.
         overwrite: Replace the run in `out`.
         strict: Stop at an unreadable image, an unmatched row or a doubtful label, and not just warn.
-        progress: Show progress on standard error.
+        progress: Show progress on standard error. Or a function that gets a few words and the fraction done.
 
     >>> nextlook.train((images, labels), method="ram", glimpse=4, steps=3, epochs=1, progress=False)
     Model(method='ram', classes=2, steps=3)
@@ -87,7 +87,7 @@ def train(
             if ranks.leads:  # the others' machines need not have the folders
                 callbacks = [*callbacks, folder.held.enter_context(tensorboard_log(tensorboard))]
                 folder.claim()
-        with progress_bar(progress := progress and ranks.leads) as show:
+        with progress_bar(progress := ranks.leads and progress) as show:
             prepared = prepare(splits, request, show, report, ranks, columns_of(data))
         return _trained(prepared, torch_device, ranks, folder, callbacks if ranks.leads else (), progress)
 
@@ -112,7 +112,7 @@ def _trained(
     ranks: Ranks,
     folder: RunFolder,
     callbacks: Sequence[Callback],
-    progress: bool,
+    progress: bool | Show,
 ) -> Model:
     _refuse_another_run(prepared, ranks, folder.out)
     say: Callable[..., None] = tell if progress else quietly

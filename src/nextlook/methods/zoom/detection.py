@@ -44,6 +44,10 @@ def detection_error(outputs: Tensor, views: Views, known: Supervision, pyramid: 
     chances = logits.sigmoid()
     errors = binary_cross_entropy_with_logits(logits, targets, reduction="none")
     taught = _background(chances.detach(), known, count)
+    if known.done.numel():  # with half a cell, so that a small region holds some cell's place
+        margin = cell / 2 * 2 ** views.levels[..., None]
+        is_sure = known.is_sure_of(views.spots(views.side // rows), margin)
+        taught = taught.masked_fill(is_sure.flatten(0, 1)[..., None], 1)
     if known.ignored.numel():
         taught = taught * ~known.ignores(views.spots(views.side // rows), 0).flatten(0, 1)[..., None]
     taught = taught.masked_fill(closeness[..., None] > 0.05, 1)

@@ -15,12 +15,13 @@ from nextlook.methods.zoom.detection import detection_error
 from nextlook.methods.zoom.mining import Level, parts_of, scores_and_sides
 from nextlook.methods.zoom.networks import fastest_products
 from nextlook.methods.zoom.settings import ZoomSettings
-from nextlook.methods.zoom.supervision import Supervision
+from nextlook.methods.zoom.supervision import Supervision, shares_done
 from nextlook.methods.zoom.views import Marks, Views, anywhere, best_apart, relit, signed
 from nextlook.portable.detections import level_for, octaves
 
 _STRAY = 0.2  # the chance that what is found in a scene is of another class than its label
 _MORE_PATCHES = 1.6  # times `for_labels`: the share of batches whose views are as large as a label's patches
+_LARGEST_DECOY = 0.25  # of a scene
 
 
 class Sight(NamedTuple):
@@ -76,6 +77,8 @@ class EvidenceLoss:
         if known.is_open.any():  # the best places there are often unboxed objects, and random ones seldom
             is_random = known.is_open[:, None] & (batch.uniform(count) > min(0.5, batch.progress))
             proposed = pad(anywhere(batch, count), (0, 2)).where(is_random[..., None], proposed)
+        if known.done.numel():
+            proposed = _with_decoys(batch, proposed)
         # A class that is scarce in a scene gets more than its share of the views.
         alike = marks.worth.new_zeros(known.is_own.shape).scatter_add(1, marks.classes, marks.worth)
         weights = alike.gather(1, marks.classes).clamp(min=1).rsqrt()
@@ -117,6 +120,15 @@ class EvidenceLoss:
         return levels.masked_fill(batch.uniform(count) < self.for_labels, self.levels[-1].level)[..., None]
 
 
+def _with_decoys(batch: Batch, picks: Tensor) -> Tensor:
+    """Half of the picks (batch, count, 4) move to the small regions that are done, as a rejected find is."""
+    shares, count = shares_done(batch), picks.shape[1]
+    is_small = (shares > 0) & (shares <= _LARGEST_DECOY)
+    decoys = Marks(batch.done.nan_to_num(), torch.zeros_like(is_small).long(), is_small.float())
+    moves = is_small.any(dim=1, keepdim=True) & (batch.uniform(count) < 0.5)
+    return torch.cat(decoys.drawn(batch, count), dim=-1).where(moves[..., None], picks)
+
+
 def evidence_error(sight: Sight, level: Level, marks: Marks, known: Supervision, is_map: bool) -> Tensor:
     """The mean over scenes.
 
@@ -132,13 +144,17 @@ def evidence_error(sight: Sight, level: Level, marks: Marks, known: Supervision,
     beside = torch.zeros_like(logits).scatter_reduce(-1, slots, near.exp() * worth[:, :, None], "amax")
     if known.ignored.numel():  # and one in a region to ignore is none at all
         beside = beside.masked_fill(known.ignores(sight.spots, reaches.view(*shape, 1, 1))[..., None], 1)
-    invented = softplus((logits + 8 * (1 - beside).clamp(min=1e-3).log()).logsumexp(dim=2))
+    unmarked = logits + 8 * (1 - beside).clamp(min=1e-3).log()
+    invented = softplus(unmarked.logsumexp(dim=2))
     is_own = known.is_own[:, None].to(logits)
     doubted = (1 if known.is_several else _STRAY) * (1 - is_own)
     if is_map:  # which is wrong only where the reader has found better, but then about any class
         doubted = (_STRAY * marks.worth.amax(dim=1)[:, None, None]).maximum(doubted * known.is_several)
     doubted = doubted.masked_fill(known.is_known[:, None, None], 1)
     doubted = known.firmness(invented.detach() > math.log(2), doubted)
+    if known.done.numel():  # a view is as firm as the place that it makes most of
+        is_sure = known.is_sure_of(sight.spots, reaches.view(*shape, 1, 1))
+        doubted = doubted.where(~is_sure.gather(2, unmarked.argmax(dim=2)), 1)
     invented = (invented * doubted).sum(dim=-1)
 
     at_marks = (logits.gather(-1, slots) + 2 * near).logsumexp(dim=2) - (2 * near).logsumexp(dim=2)

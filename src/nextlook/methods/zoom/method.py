@@ -17,6 +17,7 @@ from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import in_tiles
 from nextlook.methods.zoom.objects import ObjectWeights
 from nextlook.methods.zoom.settings import ZoomSettings, pyramid_for, with_objects
+from nextlook.methods.zoom.supervision import are_done
 from nextlook.portable.search import Search, Seen
 from nextlook.portable.sightings import Hunter
 from nextlook.portable.units import Array
@@ -119,7 +120,8 @@ class Zoom(EvidenceLearner):
 
     @torch.no_grad()
     def conclude(self, validation: Lessons, training: Lessons, allowance: Allowance) -> None:
-        if self.finding and self.settings.partial:
+        done = (bool(are_done(validation.batch([index]))) for index in range(len(validation)))
+        if self.finding and self.settings.partial and not (len(validation) and all(done)):
             self.objects.assume_partial()
         elif self.finding:
             self.objects.fit(self.hunter, validation, self.held_out(validation, allowance, 0.5))

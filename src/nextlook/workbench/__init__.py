@@ -1,0 +1,1 @@
+"""`nextlook studio`: a page on which to label scenes, train, and review what the model found."""
