@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from nextlook.core.boxes import Box
 from nextlook.core.schema import Schema
@@ -23,7 +23,13 @@ EVERYWHERE = Box(0, 0, MAX_SIDE, MAX_SIDE)
 _Start, _Side = Annotated[int, Field(ge=0, lt=MAX_SIDE)], Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
-class Mark(Schema):
+class Sent(Schema):
+    """What a request may carry."""
+
+    model_config = ConfigDict(defer_build=False)  # which FastAPI would warn of
+
+
+class Mark(Sent):
     """What a model proposed is never one, until a person has judged it.
 
     Attributes:
@@ -62,7 +68,7 @@ class Mark(Schema):
         return Box(*self.box) if self.box else EVERYWHERE
 
 
-class Change(Schema):
+class Change(Sent):
     """It applies only while the mark is still as `before`, so no tab overwrites another. A swap undoes it."""
 
     before: Mark | None = None

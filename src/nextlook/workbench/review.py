@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextlook.core.boxes import Box, box_centres
-from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
 from nextlook.workbench.editing import add
-from nextlook.workbench.marks import Id, Kind, Mark, centred_in, of_kind, regions_of
+from nextlook.workbench.marks import Sent, Id, Kind, Mark, centred_in, of_kind, regions_of
 from nextlook.workbench.project import ConflictError, MissingError, Project
 from nextlook.workbench.proposals import NOTHING, Proposals
 
@@ -24,7 +23,7 @@ _NEIGHBOURHOOD = 1_024  # pixels a side
 _CONTEXT, _LEAST_VIEW = 3.5, 96  # a view's side: in sides of the find, and in pixels
 
 
-class Verdict(Schema):
+class Verdict(Sent):
     """On the proposal with that index in a scene. `label` accepts it as another class than the model's."""
 
     scene: Id

@@ -8,14 +8,13 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from nextlook.core.boxes import Box
-from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
 from nextlook.model.finds import Finds
 from nextlook.web.problems import as_json
 from nextlook.workbench import exporting
 from nextlook.workbench.desk import Number, TheDesk, Trained
 from nextlook.workbench.figures import figures_of
-from nextlook.workbench.marks import Id, centred_in, of_kind
+from nextlook.workbench.marks import Sent, Id, centred_in, of_kind
 from nextlook.workbench.proposals import Proposals, answer_of
 from nextlook.workbench.review import Order, Verdict, judge, view_around
 from nextlook.workbench.rounds import trained_round
@@ -28,7 +27,7 @@ _After = Annotated[int, Query(ge=0, lt=2**31, description="A round, or 0 for non
 _MARGIN = 1.2  # the side of a random square's view, over its own
 
 
-class Training(Schema):
+class Training(Sent):
     """It goes on from the model of the round `after`, unless it starts `afresh`."""
 
     minutes: float = Field(default=2, ge=0.01, le=1_440)

@@ -7,14 +7,13 @@ from pydantic import Field
 
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Scene
-from nextlook.core.schema import Schema
 from nextlook.errors import UsageError
 from nextlook.plots.tiles import Display, Picture, crop_of, tile_box
 from nextlook.scenes.limits import MAX_SIDE
 from nextlook.web.problems import as_json
 from nextlook.workbench import editing, exporting, importing
 from nextlook.workbench.desk import Number, TheDesk
-from nextlook.workbench.marks import Change
+from nextlook.workbench.marks import Sent, Change
 
 router = APIRouter(prefix="/api")
 
@@ -25,11 +24,11 @@ _Place = Annotated[int, Path(ge=0, lt=MAX_SIDE)]
 _Share = Annotated[float, Query(ge=-1, le=4, description="A share of each band's range.")]
 
 
-class Edit(Schema):
+class Edit(Sent):
     changes: list[Change]
 
 
-class Named(Schema):
+class Named(Sent):
     name: str = Field(max_length=1_000)
 
 

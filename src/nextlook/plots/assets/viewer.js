@@ -101,11 +101,11 @@ export class Viewer {
     return L.marker([top, left + width], { icon, keyboard: false });
   }
 
-  // Rows of shares from 0 to 1, which together cover the box. A cell that is null gets the `blank` colour.
-  heat(rows, box, blank = [0, 0, 0, 0]) {
+  // Rows of shares from 0 to 1, which together cover the box.
+  heat(rows, box) {
     const canvas = Object.assign(document.createElement("canvas"), { width: rows[0].length, height: rows.length });
     const cells = new ImageData(canvas.width, canvas.height);
-    rows.flat().forEach((share, at) => cells.data.set(share === null ? blank : heatColour(share), 4 * at));
+    rows.flat().forEach((share, at) => cells.data.set(heatColour(share), 4 * at));
     canvas.getContext("2d").putImageData(cells, 0, 0);
     return L.imageOverlay(canvas.toDataURL(), boundsOf(box), { pane: "heat", className: "heat" });
   }
