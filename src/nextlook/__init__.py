@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nextlook.analysis.calibration import calibrate
     from nextlook.analysis.evaluation import Evaluation, evaluate
     from nextlook.analysis.explanation import explain
+    from nextlook.batches.verbs import find, predict
     from nextlook.core.boxes import Box
     from nextlook.core.episode import Episode
     from nextlook.core.options import EpisodeOptions
@@ -53,7 +54,9 @@ __all__ = [
     "evaluate",
     "explain",
     "export",
+    "find",
     "load",
+    "predict",
     "read_regions",
     "studio",
     "train",
@@ -84,7 +87,9 @@ _HOMES = {
     "evaluate": "analysis.evaluation",
     "explain": "analysis.explanation",
     "export": "deploy.export",
+    "find": "batches.verbs",
     "load": "model.model",
+    "predict": "batches.verbs",
     "read_regions": "data.regions",
     "studio": "workbench.launch",
     "train": "training.train",
