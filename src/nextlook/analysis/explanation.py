@@ -16,7 +16,7 @@ from nextlook.core.trace import Trace, as_read
 from nextlook.errors import UnreadableImageError, UsageError
 from nextlook.files import save
 from nextlook.model.model import Model, classifier_of
-from nextlook.plots import layout, page
+from nextlook.plots import layout, page, scene_page
 from nextlook.plots.panels import COMPLETIONS, Explained, patches_of, picture_of
 from nextlook.remote.urls import is_url
 from nextlook.scenes.conversions import Tally
@@ -58,7 +58,7 @@ def explain(
     options, classifier, out = options or USUAL_OPTIONS, classifier_of(model), Path(out)
     _check_request(budget_of(options, model.steps), images, out)
     seed = given_or_drawn(seed)
-    explanations, traces = [], []
+    explanations, traces, episodes = [], [], []
     for number, image in enumerate(images, start=1):
         name = name_of(image, number)
         try:
@@ -66,14 +66,16 @@ def explain(
             traces.append(classifier.look(scene, seed, options, COMPLETIONS))
             trace = as_read(traces[-1])
             picture, patches = picture_of(scene), patches_of(scene, trace, classifier.space)
+            white = classifier.config.preprocessing.white
+            explanations.append(Explained(name, trace, picture, classifier.space, white, patches))
+            if patches and out.suffix.lower() == ".html":
+                episodes.append(scene_page.episode_of(explanations[-1], scene, len(images)))
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None
         Tally().note(name, classifier.remarks(scene, options), at_once=True)
-        explanations.append(
-            Explained(name, trace, picture, classifier.space, classifier.config.preprocessing.white, patches)
-        )
     with matplotlib.style.context("default"):  # a user's own style could hide text, or send names to TeX
-        content = _WRITERS[out.suffix.lower()](explanations)
+        is_large = len(episodes) == len(explanations)
+        content = scene_page.scene_page(episodes) if is_large else _WRITERS[out.suffix.lower()](explanations)
     save(out, content)
     return traces
 

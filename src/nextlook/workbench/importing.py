@@ -1,5 +1,6 @@
 """Existing annotations as marks. What the project already has is left as it is."""
 
+import os
 import shutil
 import tempfile
 import zipfile
@@ -100,10 +101,10 @@ def import_labels(project: Project, library: Library, folder: Path) -> dict[str,
 
 def _by_scene(splits: Splits, library: Library) -> Iterator[tuple[int, Example, bool]]:
     """With whether it is in a test split, which stays held out."""
-    numbers = {entry.source: scene for scene, entry in library.entries.items()}
+    numbers: dict[object, int] = {entry.source: scene for scene, entry in library.entries.items()}
     for name, examples in splits.items():
         for each in examples:
-            if isinstance(each.source, Path) and (scene := numbers.get(each.source)):
+            if isinstance(each.source, os.PathLike) and (scene := numbers.get(each.source)):
                 yield scene, each, name == "test"
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import platformdirs
 
+from nextlook.cache import key_of
 from nextlook.data.readers import refuse_inside_data
-from nextlook.data.store import key_of
 from nextlook.errors import UsageError
 from nextlook.files import claimed, save
 from nextlook.progress import tell
 from nextlook.recipe import Config, read_config
+from nextlook.remote.urls import located
 from nextlook.training.request import decoding_of, resolve
 from nextlook.web.access import LOOPBACK, Access
 from nextlook.web.server import Server
@@ -45,7 +46,7 @@ def studio(
     """Serve the page on which to label scenes, train and review, until Ctrl-C.
 
     Args:
-        folder: The scenes, or one scene. Nothing is written there.
+        folder: The scenes, or one scene, by path or URL. Nothing is written there.
         project: The folder for the labels and the models. By default, each `folder` has its own among your
             application data.
         demo: In place of a folder, draw some scenes into runs/studio-demo.
@@ -60,7 +61,7 @@ def studio(
     """
     if (folder is None) != demo:
         raise UsageError("Give a folder of scenes, or --demo, but not both.")
-    scenes = (drawn.FOLDER / "scenes" if folder is None else Path(folder)).absolute()
+    scenes = (drawn.FOLDER / "scenes" if folder is None else located(folder)).absolute()
     home = Path(project) if project else drawn.FOLDER / "project" if demo else _usual_project(scenes)
     refuse_inside_data(home, scenes, "--project")
     options = (drawn.OPTIONS if demo else {}) | read_config(config, backbone=backbone)

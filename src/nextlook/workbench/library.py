@@ -8,14 +8,15 @@ from threading import Lock
 
 from cachetools import LRUCache
 
+from nextlook.cache import key_of
 from nextlook.core.scene import Scene
 from nextlook.data.catalog import stamp_of
 from nextlook.data.formats.folders import without_derived
 from nextlook.data.listing import image_files, is_image_file
 from nextlook.data.problems import warn_of
-from nextlook.data.store import key_of
 from nextlook.errors import UnreadableImageError, UsageError, listed, warn
 from nextlook.plots.tiles import Display
+from nextlook.remote.urls import Url, is_url
 from nextlook.scenes.conversions import Decoding
 from nextlook.scenes.images import open_scene
 from nextlook.workbench.marks import Mark
@@ -36,6 +37,8 @@ class Entry:
 
 def files_in(folder: Path) -> dict[str, Path]:
     """By their names in the page. `folder` may also be one scene."""
+    if isinstance(folder, Url) and folder.is_web_folder:
+        raise UsageError(f"{folder}: a web server cannot list a folder. Give one scene, or a bucket.")
     if not folder.exists():
         raise UsageError(f"There is nothing at {folder}. Check the path, or try `nextlook studio --demo`.")
     if is_image_file(folder):
@@ -51,7 +54,7 @@ def enrol(project: Project, files: dict[str, Path]) -> None:
     known = {os.fsdecode(row["name"]): row for row in project.rows("SELECT * FROM scenes")}
     stamps = {name: stamp_of(file)[0] for name, file in files.items()}
     unseen = [name for name in files if name not in known or known[name]["stamp"] != stamps[name]]
-    contents = {name: _content_of(files[name]) for name in unseen}
+    contents = {name: _content_of(files[name], name) for name in unseen}
     gone = {row["content"]: row for name, row in known.items() if name not in files}
     if known and not known.keys() & files.keys() and not gone.keys() & contents.values():
         raise UsageError(f"The project in {project.folder} is of other scenes. Give another --project.")
@@ -79,15 +82,18 @@ def _hold_out(project: Project, new: dict[int, int], earlier: set[int]) -> None:
         project.put(Mark(scene=scene, kind="held"))
 
 
-def _content_of(file: Path) -> int:
+def _content_of(file: Path, name: str) -> int:
+    """A remote file, and a folder as OME-Zarr is, go by their name and size."""
     size = stamp_of(file)[1]
+    if is_url(file) or file.is_dir():
+        return key_of(size, name)
     with suppress(OSError), file.open("rb") as stream:
         pieces = []
         for start in range(0, size, max(_SAMPLE, -(-size // _SAMPLES))):
             stream.seek(start)
             pieces.append(stream.read(_SAMPLE))
         return key_of(size, b"".join(pieces))
-    return key_of(size, file.name)  # a folder, as OME-Zarr is
+    return key_of(size, name)
 
 
 class Library:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nextlook.core.boxes import Box, box_centres
 from nextlook.errors import UsageError
 from nextlook.workbench.editing import add
-from nextlook.workbench.marks import Sent, Id, Kind, Mark, centred_in, of_kind, regions_of
+from nextlook.workbench.marks import Id, Kind, Mark, Sent, centred_in, of_kind, regions_of
 from nextlook.workbench.project import ConflictError, MissingError, Project
 from nextlook.workbench.proposals import NOTHING, Proposals
 

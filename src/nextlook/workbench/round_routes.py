@@ -14,7 +14,7 @@ from nextlook.web.problems import as_json
 from nextlook.workbench import exporting
 from nextlook.workbench.desk import Number, TheDesk, Trained
 from nextlook.workbench.figures import figures_of
-from nextlook.workbench.marks import Sent, Id, centred_in, of_kind
+from nextlook.workbench.marks import Id, Sent, centred_in, of_kind
 from nextlook.workbench.proposals import Proposals, answer_of
 from nextlook.workbench.review import Order, Verdict, judge, view_around
 from nextlook.workbench.rounds import trained_round

@@ -13,7 +13,7 @@ from nextlook.scenes.limits import MAX_SIDE
 from nextlook.web.problems import as_json
 from nextlook.workbench import editing, exporting, importing
 from nextlook.workbench.desk import Number, TheDesk
-from nextlook.workbench.marks import Sent, Change
+from nextlook.workbench.marks import Change, Sent
 
 router = APIRouter(prefix="/api")
 
