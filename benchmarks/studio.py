@@ -54,14 +54,13 @@ def ask(client: httpx2.Client, path: str, content: Any = None) -> Any:
     return answer.json()
 
 
-def train(client: httpx2.Client, minutes: float, after: int | None, searches: bool = True) -> int:
+def train(client: httpx2.Client, minutes: float, after: int | None, searches: bool = True) -> None:
     number = ask(client, "rounds", {"minutes": minutes, "after": after})["id"]
     while (last := ask(client, "state")["rounds"][-1])["state"] in ("training", "searching"):
         if last["state"] == "searching" and not searches:
             ask(client, f"rounds/{number}/cancel", {})
         time.sleep(2)
     assert last["state"] == "ready", last["notes"]
-    return number
 
 
 def draw_boxes(client: httpx2.Client, truth: dict[str, Example], seed: int) -> None:
@@ -95,6 +94,20 @@ def review(
     return accepted, waits
 
 
+def later_rounds(
+    out: Path, truth: dict[str, Example], order: str, minutes: float
+) -> tuple[Path, dict[str, Any]]:
+    """In a copy of the project after its first round."""
+    accepted, waits = 0, []
+    with studio(out / "scenes", project := shutil.copytree(out / "first", out / order)) as client:
+        for number in range(1, 1 + ROUNDS):
+            own, seconds = review(client, truth, number, order)
+            accepted, waits = accepted + own, waits + seconds
+            train(client, minutes, number, searches=number < ROUNDS)
+    row = {"order": order, "verdicts": len(waits), "accepted": accepted}
+    return project, row | {"next_crop_seconds": median(waits), "slowest_tenth": quantiles(waits, n=10)[-1]}
+
+
 def scored(folder: Path, scenes: list[Example]) -> dict[str, Any]:
     """The AUC of `predict`, for whether a scene holds any object. A scene that is held ranks last."""
     model, labels = nextlook.load(folder), np.array([int(bool(each.boxes)) for each in scenes])
@@ -124,7 +137,10 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument(
-        "--minutes", type=float, default=2, help="of each round, or 0 for only the first view"
+        "--minutes",
+        type=float,
+        default=2,
+        help="of each round, but half for the first; 0 measures only the first view",
     )
     parser.add_argument("--seed", type=int, default=0, help="chooses the ten boxes")
     parser.add_argument("--validation", action="store_true", help="score every fourth training scene")
@@ -141,18 +157,11 @@ def main() -> None:
         (scenes / name).symlink_to(each.source.absolute())
     with studio(scenes, given.out / "first") as client:
         draw_boxes(client, truth, given.seed)
-        first = train(client, given.minutes, None)
+        train(client, given.minutes / 2, None)
     print(json.dumps({"verdicts": 0, **scored(given.out / "first/models/round-1", unseen)}), flush=True)
     for order in ("useful", "random"):
-        number, accepted, waits = first, 0, []
-        with studio(scenes, project := shutil.copytree(given.out / "first", given.out / order)) as client:
-            for left in reversed(range(ROUNDS)):
-                own, seconds = review(client, truth, number, order)
-                accepted, waits = accepted + own, waits + seconds
-                number = train(client, given.minutes, number, searches=left > 0)
-        row = {"order": order, "verdicts": len(waits), "accepted": accepted}
-        row |= {"next_crop_seconds": median(waits), "slowest_tenth": quantiles(waits, n=10)[-1]}
-        print(json.dumps(row | scored(project / f"models/round-{number}", unseen)), flush=True)
+        project, row = later_rounds(given.out, truth, order, given.minutes)
+        print(json.dumps(row | scored(project / f"models/round-{1 + ROUNDS}", unseen)), flush=True)
     print(json.dumps({"first_view_seconds": first_view(pool, given.out)}))
 
 

@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 import signal
 
@@ -16,12 +17,14 @@ settings.load_profile("quick")
 torch.set_num_threads(1)  # the models are tiny, and threads only slow them
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts by ignoring Ctrl-C
 
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+
 # The files that spend their time on training, browsers and new processes. The first few take the longest.
 HEAVY = (
     "distributed", "zoom", "docs", "page", "compare", "trainer", "contract", "own_method", "export", "expac",
     "commands", "expac_papers", "backbone", "doctests", "packaging", "tutorial", "sklearn", "episode", "gain",
     "calibration", "estimates", "predicting", "explanation", "passes", "origin", "prepare", "torch_dataset",
-    "familiarity", "folder", "recall", "audit",
+    "familiarity", "folder", "recall", "audit", "studio", "scene_page", "worker", "api",
 )  # fmt: skip
 
 
@@ -129,3 +132,34 @@ def finished(data, tmp_path_factory):
 def folder(finished, tmp_path):
     """A copy of the folder of a finished run."""
     return shutil.copytree(finished, tmp_path / "run")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright runs an event loop for as long as it lasts, so it must not outlast its file."""
+    from playwright.sync_api import sync_playwright
+
+    if CHROMIUM is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs chromium on PATH, or its path in CHROMIUM"
+        )
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a lone copy of a file, offline. Any error, dialog or request fails the test."""
+    page, faults = browser.new_page(offline=True, has_touch=True), []
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: "/copy.html" in request.url or faults.append(request.url))
+
+    def open_copy(path):
+        page.goto(shutil.copy(path, tmp_path / "copy.html").as_uri())
+        return page
+
+    yield open_copy
+    page.close()
+    assert not faults

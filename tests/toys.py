@@ -98,6 +98,18 @@ def spot_scenes(count, height=96, width=128, channels=1, seed=0, classes=("acros
     return scenes, labels, boxes
 
 
+def ground(side, count, seed):
+    """Red and blue squares of 20 to 60 pixels on a gentle slope, one to a plot of 64."""
+    random, plots, boxes = np.random.default_rng(seed), side // 64, []
+    scene = np.zeros((side, side, 3), np.uint8) + np.uint8(90 + np.arange(side) * 20 // side)[:, None, None]
+    for plot in random.choice(plots**2, count, replace=False):
+        name, size = random.choice(["red", "blue"]), int(random.integers(20, 60))
+        top, left = (64 * np.array(divmod(plot, plots)) + random.integers(0, 62 - size, 2)).tolist()
+        scene[top : top + size, left : left + size] = (230, 60, 60) if name == "red" else (60, 60, 230)
+        boxes.append((nextlook.Box(top, left, size, size), str(name)))
+    return scene, boxes
+
+
 def write_scenes(root, scenes, labels, boxes):
     """Class folders, and a table of boxes beside them."""
     write_folders(root / "scenes", [scene.squeeze() for scene in scenes], labels)

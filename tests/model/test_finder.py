@@ -17,21 +17,9 @@ from nextlook.core.boxes import overlap
 from nextlook.model.model import model_of
 from nextlook.scenes.resample import block_means
 
-from toys import SAVED, spot_scenes, train_tiny, write_scenes
+from toys import SAVED, ground, spot_scenes, train_tiny, write_scenes
 
 pytestmark = [pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning"), pytest.mark.slow]
-
-
-def ground(side, count, seed):
-    """Red and blue squares of 20 to 60 pixels on a gentle slope, one to a plot of 64."""
-    random, plots, boxes = np.random.default_rng(seed), side // 64, []
-    scene = np.zeros((side, side, 3), np.uint8) + np.uint8(90 + np.arange(side) * 20 // side)[:, None, None]
-    for plot in random.choice(plots**2, count, replace=False):
-        name, size = random.choice(["red", "blue"]), int(random.integers(20, 60))
-        top, left = (64 * np.array(divmod(plot, plots)) + random.integers(0, 62 - size, 2)).tolist()
-        scene[top : top + size, left : left + size] = (230, 60, 60) if name == "red" else (60, 60, 230)
-        boxes.append((Box(top, left, size, size), str(name)))
-    return scene, boxes
 
 
 SCENE, BOXES = ground(768, 12, seed=1000)

@@ -2,50 +2,18 @@
 
 import csv
 import json
-import os
 import re
 import shutil
 from collections import Counter
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import nextlook
 from nextlook.studies.comparison import report
 
 from toys import COMPARED, HOSTILE_CLASSES, run, train_tiny
 
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "needs chromium on PATH, or its path in CHROMIUM"
-        )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a lone copy of a file, offline. Any error, dialog or request fails the test."""
-    page, faults = browser.new_page(offline=True, has_touch=True), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: "/copy.html" in request.url or faults.append(request.url))
-
-    def open_copy(path):
-        page.goto(shutil.copy(path, tmp_path / "copy.html").as_uri())
-        return page
-
-    yield open_copy
-    page.close()
-    assert not faults
 
 
 def test_the_table_and_the_curves_show_the_results(visit, comparison):

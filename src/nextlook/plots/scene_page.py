@@ -24,10 +24,8 @@ _LARGEST_PATCH = 256  # pixels a side, of a read's own picture
 
 def scene_page(episodes: Sequence[dict[str, Any]]) -> bytes:
     def text(*names: str) -> str:
-        folders = (leaflet_folder() if name.startswith("leaflet") else VIEWER for name in names)
-        return "\n".join(
-            (folder / name).read_text("utf-8") for folder, name in zip(folders, names, strict=True)
-        )
+        files = ((leaflet_folder() if name.startswith("leaflet") else VIEWER) / name for name in names)
+        return "\n".join(file.read_text("utf-8") for file in files)
 
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     page = environment.from_string(text("scene.html")).render(

@@ -23,7 +23,7 @@ from nextlook.workbench.rounds import Goal, Round
 ANOMALY = "anomaly"
 EMPTY = "nothing"  # the class of a scene that is marked as empty, in a model of labels
 
-_BACKGROUND = 64  # unlabelled scenes, which show what ordinary ground is like
+_BACKGROUND = 64  # scenes without a box, which show what ordinary ground is like
 _LIKELY = 0.5  # the probability from which an unreviewed find is not taken for background
 _FEWEST_DONE = 5  # boxed scenes, of which one in so many then sets the probabilities of finds
 _FEWEST_SCENES = 4  # to learn from labels alone
@@ -117,7 +117,8 @@ class Syllabus:
         unlabelled = [each for at, each in examples.items() if at not in labelled]
         random.Random(seed).shuffle(unlabelled)
         unlabelled.sort(key=lambda each: bool(each.ignored))
-        background = unlabelled[: max(0, _BACKGROUND - 4 * len(done))]
+        wanted = max(_BACKGROUND // 4, _BACKGROUND - sum(not each.label for each in labelled.values()))
+        background = unlabelled[: max(0, wanted - 4 * len(done))]  # a scene that is done shows far more
         spared = self._spared(done)
         splits = {
             "train": [*(each for at, each in labelled.items() if at not in spared), *background],

@@ -25,8 +25,8 @@ from nextlook.workbench.rounds import Round, rounds_of, update
 from nextlook.workbench.teaching import EMPTY, Syllabus
 
 _REPORT_SECONDS = 0.5
-# The studio does these on purpose.
-_EXPECTED = "There are too few images or groups to spare any"
+# These warnings do not apply, since the studio keeps scenes of its own to judge a model by.
+_EXPECTED = "There are too few images or groups to spare any", "No image was left to validate"
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Work:
             cause = str(error) if isinstance(error, NextlookError) else f"It failed: {first_line(error)}"
             state = "ready" if self._round.has_model else "failed"
             self._update(state=state, notes=(*self._round.notes, _as_text(cause)))
+        finally:
+            self._project.close()
 
     @property
     def _round(self) -> Round:

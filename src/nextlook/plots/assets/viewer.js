@@ -16,7 +16,7 @@ const Tiles = L.GridLayer.extend({
     const { source, top } = this.options;
     let up = 0;
     while (up - z < top && !source(up - z, y >> up, x >> up)) up++;
-    const picture = (canvas.picture = new Image());
+    const picture = (canvas.picture = Object.assign(new Image(), { fetchPriority: "high" }));
     picture.onerror = () => done(new Error("unreadable"), canvas);
     picture.onload = () => {
       const [left, above] = [x, y].map((at) => -(at % 2 ** up) * TILE);

@@ -1,7 +1,7 @@
 // Counting the objects in random squares, which gives the true count its interval.
 import { get, latestOnly } from "./api.js";
 import { cropWithBoxes, isSeen, reviewTabs } from "./crop.js";
-import { emptyState, h, kbd, many, number, refill, swatch } from "./dom.js";
+import { emptyState, h, kbd, loading, many, number, refill, swatch } from "./dom.js";
 import { can, commit, newMark, step } from "./edits.js";
 import { icon } from "./icons.js";
 import { className, colourOf, hasSearched, model } from "./store.js";
@@ -44,7 +44,7 @@ function draw() {
   const all = emptyState(icon("done"), "Every square is counted", "So the true counts are exact.", h("a.button", { href: "#results" }, "See the results"));
   const content = !model()
     ? noModel("results", "With one, you count the objects in a few random squares, and get the true count for all the scenes.")
-    : !canCount() ? whyNoCounts() : view.census && (view.census.next ? card(view.census) : all);
+    : !canCount() ? whyNoCounts() : !view.census ? loading() : view.census.next ? card(view.census) : all;
   refill(element, h("header", reviewTabs("count")), content);
 }
 

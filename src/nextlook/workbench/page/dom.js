@@ -57,6 +57,8 @@ export const meter = (share, label) => h("progress", { value: share, max: 1, "ar
 export const emptyState = (symbol, title, words, ...actions) =>
   h(".empty", symbol, h("h2", title), h("p", words), h(".row", actions));
 
+export const loading = () => h("p.empty.hint", { role: "status" }, "Loading…");
+
 export const choice = (label, value, options, change) =>
   h(
     "select",

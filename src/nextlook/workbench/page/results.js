@@ -1,7 +1,7 @@
 // The counts, and the figures on what is held out.
 import { get, latestOnly } from "./api.js";
 import { canCount, interval, loadCensus, whyNoCounts } from "./count.js";
-import { emptyState, h, many, meter, number, percent, refill, swatch } from "./dom.js";
+import { emptyState, h, loading, many, meter, number, percent, refill, swatch } from "./dom.js";
 import { icon } from "./icons.js";
 import { className, colourOf, hasSearched, model, models, project } from "./store.js";
 import { noModel } from "./train.js";
@@ -32,9 +32,9 @@ function draw() {
     element,
     h("h1", "Results"),
     h("h2", "How many there are"),
-    h("section.card", canCount() ? view.census && counts(view.census) : whyNoCounts()),
+    h("section.card", !canCount() ? whyNoCounts() : view.census ? counts(view.census) : loading()),
     h("h2", "Did another round help?"),
-    h("section.card", view.figures && figures(view.figures)),
+    h("section.card", view.figures ? figures(view.figures) : loading()),
   );
 }
 

@@ -1,7 +1,7 @@
 // The queue of crops: one key or one tap for each.
 import { get, latestOnly } from "./api.js";
 import { cropOf, cropWithBoxes, isSeen, reviewTabs } from "./crop.js";
-import { choice, emptyState, h, kbd, many, number, percent, refill, swatch } from "./dom.js";
+import { choice, emptyState, h, kbd, loading, many, number, percent, refill, swatch } from "./dom.js";
 import { can, step } from "./edits.js";
 import { icon } from "./icons.js";
 import { busyRound, className, colourOf, model, project } from "./store.js";
@@ -63,7 +63,7 @@ function draw() {
 
 function nothingToReview() {
   if (!model()) return noModel("review", "Its finds will wait here for your verdict, the most useful first.");
-  if (!view.queue) return null;
+  if (!view.queue) return loading();
   if (busyRound()) return emptyState(icon("review"), "More is on its way", "The queue fills as the model searches the scenes.");
   const again = h("button.primary", { onclick: train }, "Train another round");
   return emptyState(icon("done"), "Nothing is left to review", "Your verdicts teach the next round.", again, h("a.button", { href: "#results" }, "See the results"));

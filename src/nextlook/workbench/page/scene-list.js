@@ -63,7 +63,7 @@ function row(scene) {
     whole.empty ? "empty" : whole.done && "done",
     view.found[id] && `${number(view.found[id])} found`,
   ];
-  const picture = h("img", { key: id, src: pictureOf(id, "crop", { side: 128 }), alt: "", loading: "lazy" });
+  const picture = h("img", { key: id, src: pictureOf(id, "crop", { side: 128 }), alt: "", loading: "lazy", fetchpriority: "low" });
   const words = h("span", h("b", h("bdi", name)), h("small", facts.filter(Boolean).join(" · ") || "not labelled"));
   const lock = isHeld(scene) && h("i", { title: "Held out", role: "img", "aria-label": "Held out" }, icon("held"));
   return h("li", h("a", { href: `#label/${id}`, title: name, "aria-current": id === sheet.scene }, picture, words, lock));
