@@ -20,19 +20,19 @@ pytestmark = pytest.mark.slow
 
 def test_the_scene_is_large_and_zooms_and_its_evidence_is_numbered(visit, tmp_path, monkeypatch):
     monkeypatch.setattr(scene_page, "_WHOLE_SIDES", (256, 256))
-    scene, path = ground(1_024, 3, 0)[0], tmp_path / f"{HOSTILE}.png"
+    scene, path = ground(768, 2, 1)[0], tmp_path / f"{HOSTILE}.png"
     Image.fromarray(scene).save(path)
     trace, _ = nextlook.explain(
         nextlook.load(SAVED / "finder-v2"), path, scene[:200], out=tmp_path / "why.html", seed=0
     )
     text = (tmp_path / "why.html").read_text()
     assert str(tmp_path) not in text
-    numbers = [trace.boxes.index(box) + 1 for box in trace.evidence]
+    numbers = [trace.boxes.index(box) + 1 for box in trace.evidence if box != trace.boxes[0]]
     page = visit(tmp_path / "why.html")
     expect(page.locator("#verdict")).to_contain_text(f"{HOSTILE}.png: {trace.label}")
     expect(page.locator("#position")).to_have_text(f"Read {numbers[0]} of {trace.steps}")
     expect(page.locator(".tag.evidence")).to_have_text([*map(str, sorted(numbers))])
-    expect(page.locator("#reads .evidence")).to_have_count(len(numbers))
+    expect(page.locator("#reads .evidence")).to_have_count(len(trace.evidence))
     assert page.locator("#viewer").bounding_box()["width"] > 800
     assert "100.0%" not in page.inner_text("body")
 
@@ -40,13 +40,13 @@ def test_the_scene_is_large_and_zooms_and_its_evidence_is_numbered(visit, tmp_pa
     page.click("#closer")
     expect(page.locator(".leaflet-tile:not(.leaflet-tile-loaded)")).to_have_count(0)
     shown = np.asarray(Image.open(io.BytesIO(page.locator("#viewer").screenshot())))[..., :3].astype(int)
-    top, left, height, width = trace.evidence[0]
+    top, left, height, width = trace.boxes[numbers[0] - 1]
     assert (
         abs(shown[len(shown) // 2, shown.shape[1] // 2] - scene[top + height // 2, left + width // 2]).max()
         < 30
     )
     tiles = json.loads(re.search('application/json">(.*?)</script>', text)[1])[0]["tiles"]
-    assert 0 < sum(name.startswith("0/") for name in tiles) < 16  # only around the reads
+    assert 0 < sum(name.startswith("0/") for name in tiles) < 9  # only around the reads
 
     page.keyboard.press("ArrowLeft")
     expect(page.locator("#reason")).to_have_text(trace.reasons[numbers[0] - 2])

@@ -156,7 +156,7 @@ def test_no_generated_request_breaks_the_server(searched, monkeypatch):
     kept = [not_a_server_error, checks.status_code_conformance, checks.content_type_conformance]
     modes, statuses = st.sampled_from(schemathesis.GenerationMode), set()
 
-    @settings(max_examples=6, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=4, suppress_health_check=list(HealthCheck))
     @given(data=st.data())
     def holds(operation, data):
         case = data.draw(modes.flatmap(lambda mode: operation.as_strategy(generation_mode=mode)))

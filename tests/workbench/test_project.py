@@ -5,9 +5,11 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 
 import httpx2
+import psutil
 import pytest
 from PIL import Image
 
@@ -125,8 +127,11 @@ def test_a_kill_loses_no_edit_and_ends_the_training(squares, tmp_path):
                 changes = [{"after": box | {"scene": scene}} for scene in (1, 2)]
                 client.post("edits", json={"changes": changes}).raise_for_status()
                 client.post("rounds", json={"minutes": 60}).raise_for_status()
+            (worker,) = psutil.Process(process.pid).children()
         finally:
             process.kill()
+    with suppress(psutil.NoSuchProcess):  # nothing may be there to reap it
+        assert any(time.sleep(0.05) or worker.status() == psutil.STATUS_ZOMBIE for _ in range(600))
     with studio_on(squares, tmp_path) as api:
         state = api.get("state")
     assert (state["classes"][0]["boxes"], state["rounds"][0]["state"]) == (2, "cancelled")

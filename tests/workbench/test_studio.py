@@ -34,7 +34,7 @@ def enter(browser):
             access = Access.of(token=token)
             server = stack.enter_context(Server(access, 0).start(app_for(api.desk, access)))
             page = stack.enter_context(
-                browser.new_page(**{"viewport": {"width": 1200, "height": 700}} | device)
+                browser.new_page(**{"viewport": {"width": 1000, "height": 600}} | device)
             )
             page.on("pageerror", faults.append)
             page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))

@@ -67,7 +67,7 @@ class Census:
             found, true = self._found[:, column], self._true(column, counts[:, column])
             ends = true and {"estimate": round(true[0]), "low": round(true[1]), "high": round(true[2])}
             classes.append({"label": label, "found": int(found.sum()), "true": ends})
-        is_left = (counts < 0).all(axis=1)
+        is_left = counts.max(axis=1) < 0
         upcoming = [
             {"scene": scene, "box": Box(*box), "found": self._found[at].tolist()}
             for at in self._order[is_left[self._order]][:1]
@@ -79,7 +79,8 @@ class Census:
     def _true(self, column: int, counts: Ints) -> Estimate | None:
         """The two parts err independently, so their margins add as squares."""
         found, is_counted = self._found[:, column], counts >= 0
-        if not is_counted.any() or (among_finds := self._among_finds(found, counts)) is None:
+        is_blind = not (found.any() or is_counted.all())  # so nothing says where to look
+        if is_blind or not is_counted.any() or (among_finds := self._among_finds(found, counts)) is None:
             return None
         parts = np.array([among_finds, self._elsewhere(found, self._promise[:, column], counts)])
         known, estimate = int(counts[is_counted].sum()), parts[:, 0].sum()

@@ -42,14 +42,12 @@ class Desk:
         return counts
 
     def census(self, trained: Round) -> Census:
-        if trained.goal == "labels":
+        if not trained.findable:
             raise UsageError("This model labels whole scenes, so it has no objects to count.")
         if len(proposed := self.shelf.of(trained)) < len(self.library.entries):
             raise UsageError("The counts come once the model has searched every scene.")
         if not (kept := self._census) or kept[0] != trained.id:
-            found = {label for each in proposed.values() for label in each.labels.tolist()}
-            labels = [at for at in trained.classes.values() if at in found or trained.goal == "objects"]
-            self._census = kept = trained.id, Census(proposed, sorted(labels), trained.id)
+            self._census = kept = trained.id, Census(proposed, sorted(trained.findable), trained.id)
         return kept[1]
 
     def commands(self, trained: Round | None) -> dict[str, str]:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any
+from typing import Any, BinaryIO
 
 from nextlook.data.columns import Labelling
 from nextlook.data.dataset import UNSPLIT, Described, Example, Splits
@@ -23,7 +23,7 @@ from nextlook.workbench.project import ConflictError, Project
 
 _MOST_UNPACKED, _MOST_FILES = 2 << 30, 200_000  # bytes, and members of an archive
 
-Upload = tuple[str, IO[bytes]]  # its name, and its content
+Upload = tuple[str, BinaryIO]  # its name, and its content
 
 
 def import_upload(
@@ -43,7 +43,7 @@ def import_upload(
         return report | {"left_out": [without_folders(each, [folder]) for each in report["left_out"]]}
 
 
-def _unpack(name: str, content: IO[bytes], folder: Path) -> None:
+def _unpack(name: str, content: BinaryIO, folder: Path) -> None:
     try:
         if not name.lower().endswith(".zip"):
             with (folder / name).open("xb") as file:

@@ -14,12 +14,8 @@ from nextlook.files import make_folder
 from nextlook.workbench.project import ConflictError, Project
 from nextlook.workbench.rounds import Goal, Round, State, record, rounds_of, trained_round, update
 
-_WORKER = [
-    sys.executable,
-    "-P",
-    "-m",
-    "nextlook.workbench.worker",
-]  # -P, so no file of the user's is imported
+# With -P, no file in the current folder is imported.
+_WORKER = [sys.executable, "-P", "-m", "nextlook.workbench.process"]
 
 
 class Jobs:

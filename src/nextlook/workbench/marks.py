@@ -20,7 +20,8 @@ DONE: tuple[Kind, ...] = ("done", "empty")
 TEACHING: tuple[Kind, ...] = ("object", "rejected", "label", *DONE)
 EVERYWHERE = Box(0, 0, MAX_SIDE, MAX_SIDE)
 
-_Start, _Side = Annotated[int, Field(ge=0, lt=MAX_SIDE)], Annotated[int, Field(ge=1, le=MAX_SIDE)]
+_Start = Annotated[int, Field(ge=0, lt=MAX_SIDE)]
+_Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
 class Sent(Schema):

@@ -74,7 +74,7 @@ class Proposals:
 
     @cached_property
     def _centres(self) -> shapely.STRtree:
-        return shapely.STRtree(shapely.points(box_centres(self.boxes)))
+        return shapely.STRtree(np.asarray(shapely.points(box_centres(self.boxes))))
 
     def pending(self, marks: Sequence[Mark]) -> NDArray[np.bool_]:
         """Those (n,) that no mark settles. That goes by place, so a verdict holds for later rounds too."""

@@ -1,5 +1,6 @@
 """The API for training, reviewing and understanding."""
 
+import json
 from collections import Counter
 from typing import Annotated, Any, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
+from nextlook.cache import key_of
 from nextlook.core.boxes import Box
 from nextlook.errors import UsageError
 from nextlook.model.finds import Finds
@@ -43,11 +45,11 @@ def state(desk: TheDesk) -> Response:
         {"id": at, "name": name, "boxes": counts["object", at], "scenes": counts["label", at]}
         for at, name in project.classes().items()
     ]
-    searched = Counter(
-        number
-        for number, scene in project.rows("SELECT round, scene FROM answers")
-        if scene in desk.library.entries
+    gone = json.dumps([*project.revisions().keys() - desk.library.entries.keys()])
+    statement = (
+        "SELECT round, count(*) FROM answers WHERE scene NOT IN (SELECT value FROM json_each(?)) GROUP BY 1"
     )
+    searched = Counter(dict(map(tuple, project.rows(statement, gone))))
     shown = [
         each.model_dump() | {"searched": searched[at], "notes": [*map(desk.told, each.notes)]}
         for at, each in rounds.items()
@@ -55,6 +57,7 @@ def state(desk: TheDesk) -> Response:
     return as_json(
         {
             "name": desk.folder.name,
+            "key": f"{key_of(str(project.folder)):x}",
             "scenes": len(desk.library.entries),
             "revision": project.value("SELECT sum(revision) FROM scenes"),
             "classes": classes,

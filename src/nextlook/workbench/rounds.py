@@ -16,6 +16,7 @@ class Round(Schema):
         after: The round whose finds the person had in view.
         afresh: Whether it starts from the pretrained weights, and not from that round's.
         classes: The id of each class that its model names.
+        findable: Those of which it finds objects.
         taught: How many marks of each kind it was given.
         doing, progress: A few words on its work, and the fraction of that which is done.
         notes: Its warnings, or why it failed.
@@ -29,6 +30,7 @@ class Round(Schema):
     afresh: bool = True
     state: State = "training"
     classes: dict[str, int] = {}  # noqa: RUF012
+    findable: tuple[int, ...] = ()
     taught: dict[str, int] = {}  # noqa: RUF012
     doing: str = "Starting"
     progress: float = 0

@@ -145,12 +145,12 @@ class Syllabus:
             for scene in examples
             if (mark := whole(self.marks[scene], "label")) and mark.label
         }
-        empty = empty_class([replace(examples[at], label=name) for at, name in names.items()] or [])
+        empty = empty_class([replace(examples[at], label=name) for at, name in names.items()])
         for scene, name in names.items():
             if not (each := examples[scene]).boxes and EVERYWHERE not in each.done:
                 known = {"done": (*each.done, EVERYWHERE)} if name == empty else {"label": f"{name};"}
                 hidden = tuple((mark.region, "") for mark in of_kind(self.marks[scene], "ignore"))
-                examples[scene] = replace(each, **known, ignored=hidden)  # type: ignore[arg-type]
+                examples[scene] = replace(each, **known, ignored=hidden)
         return examples
 
     def _spared(self, done: dict[int, Example]) -> list[int]:
@@ -164,7 +164,7 @@ def _beside(marks: list[Mark], held: list[Mark]) -> list[Mark]:
     """In a scene of which areas are held out, their objects become regions to ignore, and the rest goes."""
     if not held:
         return marks
-    inside = centred_in(regions_of(marks), regions_of(held)).any(axis=1)
+    inside = centred_in(regions_of(marks), regions_of(held)).sum(axis=1) > 0
     kept = [mark for mark in compress(marks, ~inside) if mark.kind not in ("label", "held")]
     hidden = of_kind(compress(marks, inside), "object", "ignore")
     return [*kept, *held, *(Mark(scene=mark.scene, kind="ignore", box=mark.box) for mark in hidden)]

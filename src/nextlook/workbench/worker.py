@@ -1,10 +1,6 @@
 """A round's work, in a process of its own: `nextlook.train`, and then an answer for every scene."""
 
-import os
-import pickle
 import random
-import sys
-import threading
 import time
 import traceback
 import warnings
@@ -109,6 +105,7 @@ class Work:
         """The held-out scenes come first, for the figures, and the others in a random order."""
         project, own, entries = self._project, self._round, self._library.entries
         model = nextlook.load(project.model_folder(own.id))
+        self._update(findable=tuple(own.classes[name] for name in model.findable))
         searched = {row[0] for row in project.rows("SELECT scene FROM answers WHERE round = ?", own.id)}
         held = {row[0] for row in project.rows("SELECT scene FROM marks WHERE kind = 'held'")}
         random.Random(own.id).shuffle(scenes := [scene for scene in entries if scene not in searched])
@@ -140,14 +137,3 @@ def _can_go_on(earlier: Round, goal: str, classes: dict[int, str]) -> bool:
 
 def _as_text(message: object) -> str:
     return printable(message).encode(errors="replace").decode()
-
-
-def _end_with_the_studio() -> None:
-    os.read(sys.stdin.fileno(), 1)  # which returns once the studio has gone, however it went
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    given = Order(**pickle.load(sys.stdin.buffer))
-    threading.Thread(target=_end_with_the_studio, daemon=True).start()
-    Work(given).run()

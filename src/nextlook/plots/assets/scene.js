@@ -4,7 +4,7 @@ const STEP_MILLISECONDS = 1100;
 const STYLES = {
   evidence: { color: "#e8177d", weight: 3 },
   other: { color: "#ff9f40", weight: 1.5 },
-  current: { color: "#fff", weight: 2, dashArray: "5 4" },
+  current: { color: "#fff", weight: 2 },
 };
 
 const byId = (id) => document.getElementById(id);
@@ -26,15 +26,16 @@ function showEpisode(number, step) {
   const episode = (chosen.episode = episodes[number] ?? episodes[0]);
   const { name, answer, held, steps, size, seed } = episode;
   const words = held ? ["held"] : [answer.label || "nothing", `, at ${percent(answer.probability)}`];
-  const evidence = steps.filter(({ rank }) => rank).length;
+  const evidence = steps.flatMap(({ rank }, at) => (rank ? at + 1 : []));
   byId("scene").value = episodes.indexOf(episode);
   byId("verdict").replaceChildren(`${name}: `, element("b", {}, words[0]), words[1] ?? `, as ${held}`);
   byId("basis").textContent =
     `From ${steps.length} reads, which hold ${figure(100 * steps.at(-1).pixelsRead)}% of its ${size[1].toLocaleString("en")} × ${size[0].toLocaleString("en")} pixels. ` +
-    `${evidence ? `${evidence} of them ${evidence > 1 ? "are" : "is"}` : "None of them is"} evidence. Seed ${seed}.`;
+    `${evidence.length ? `The evidence is in read${evidence.length > 1 ? "s" : ""} ${evidence.join(", ")}` : "No read is evidence"}. Seed ${seed}.`;
   byId("reads").replaceChildren(...steps.map(buttonFor));
   viewer.show(size, episode.pixelSize, (level, row, column) => episode.tiles[`${level}/${row}/${column}`]);
-  showStep(step ?? Math.max(0, steps.findIndex(({ rank }) => rank === 1)));
+  const [strongest] = steps.slice(1).filter(({ rank }) => rank).sort((one, other) => one.rank - other.rank);
+  showStep(step ?? Math.max(0, steps.indexOf(strongest)));
 }
 
 function buttonFor({ patch, rank }, step) {
@@ -47,7 +48,7 @@ function showStep(wanted) {
   const { steps, classes, unit } = chosen.episode;
   const step = (chosen.step = Math.max(0, Math.min(wanted, steps.length - 1)));
   const { patch, level, rank, odds, reason, belief, gain, pixelsRead } = steps[step];
-  const role = rank ? `Evidence ${rank}: it raised the odds of the answer ${odds > 1e3 ? "over 1,000" : figure(odds)} times` : step ? "Not evidence" : "The overview";
+  const role = rank ? `Evidence: it raised the odds of the answer ${odds > 1e3 ? "over 1,000" : figure(odds)} times` : step ? "Not evidence" : "The overview";
   byId("position").textContent = `Read ${step + 1} of ${steps.length}`;
   byId("patch").src = patch;
   Object.assign(byId("role"), { textContent: role, className: rank ? "evidence" : "" });
@@ -75,11 +76,11 @@ function drawOverlays() {
   const gap = 6 / viewer.scale;
   const add = (layer) => overlays.addLayer(layer);
   overlays.clearLayers();
-  if (gain && byId("gain").checked) add(viewer.heat(gain.rows.map((row) => row.map((each) => each / 1000)), [0, 0, ...size]).setOpacity(0.6));
+  if (gain && byId("gain").checked) add(viewer.heat(gain.rows.map((row) => row.map((each) => each / 1000)), [0, 0, ...size]));
   for (const { box, rank } of steps.slice(1)) if (!rank) add(viewer.rectangle(box, STYLES.other));
-  add(viewer.rectangle([top - gap, left - gap, height + 2 * gap, width + 2 * gap], STYLES.current));
+  if (chosen.step) add(viewer.rectangle([top - gap, left - gap, height + 2 * gap, width + 2 * gap], STYLES.current));
   steps.forEach(({ box, rank }, step) => {
-    if (!rank) return;
+    if (!rank || !step) return; // the overview is the whole scene
     add(viewer.rectangle(box, STYLES.evidence));
     add(viewer.tag([box[0] - gap, ...box.slice(1)], step + 1, "evidence").on("click", () => showStep(step)));
   });

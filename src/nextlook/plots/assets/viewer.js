@@ -107,7 +107,9 @@ export class Viewer {
     const cells = new ImageData(canvas.width, canvas.height);
     rows.flat().forEach((share, at) => cells.data.set(heatColour(share), 4 * at));
     canvas.getContext("2d").putImageData(cells, 0, 0);
-    return L.imageOverlay(canvas.toDataURL(), boundsOf(box), { pane: "heat", className: "heat" });
+    const overlay = L.imageOverlay(canvas.toDataURL(), boundsOf(box), { pane: "heat", className: "heat", opacity: 0.65 });
+    const [below, beside] = this.size.map((side, axis) => 100 - (100 * side) / box[2 + axis]); // beyond the scene
+    return overlay.on("add", () => (overlay.getElement().style.clipPath = `inset(0 ${beside}% ${below}% 0)`));
   }
 
   #measure() {

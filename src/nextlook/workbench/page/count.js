@@ -11,7 +11,7 @@ const element = h(".reviewing");
 const view = { round: null, census: null, counts: [], isBusy: false };
 
 export const loadCensus = latestOnly((round) => get(`rounds/${round}/counts`));
-export const canCount = () => model() && model().goal !== "labels" && hasSearched(model());
+export const canCount = () => model()?.findable.length > 0 && hasSearched(model());
 export const interval = ({ low, high }) => (low === high ? "exact" : `${number(low)} to ${number(high)}`);
 
 export const whyNoCounts = () =>

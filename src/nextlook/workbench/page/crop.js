@@ -1,8 +1,8 @@
 // What the two kinds of review share: a picture with boxes on it, and the switch between them.
 import { h } from "./dom.js";
-import { pictureOf, project } from "./store.js";
+import { asDisplayed, pictureOf, project } from "./store.js";
 
-export const cropOf = (scene, view) => pictureOf(scene, "crop", { box: view ?? "" });
+export const cropOf = (scene, view) => pictureOf(scene, "crop", { ...asDisplayed(), box: view ?? "" });
 
 // Each box is { box, colour, kind }. Without a view, it is the whole scene.
 export function cropWithBoxes(scene, view, boxes = []) {

@@ -10,10 +10,10 @@ import { layersOn } from "./layers.js";
 import { displayPanel, modelPanel, scenePanel, selectionPanel } from "./panels.js";
 import { drawSceneList, filterScenes, listedScenes, sceneList } from "./scene-list.js";
 import { change, chooseLabel, deleteMark, judgeSelected, onSheet, reload, selectedFind, selectedMark, sheet, wholeMark } from "./sheet.js";
-import { model, pictureOf, project } from "./store.js";
+import { asDisplayed, display, model, pictureOf, project } from "./store.js";
 
 const TOOLS = {
-  move: ["Move", "v", "Drag to move the view. Click a box to select it."],
+  move: ["Move", "v", "Drag to move the view. Pick a box to change it."],
   object: ["Box", "b", "Drag around an object. Hold Space to move the view."],
   done: ["Done", "d", "Drag around an area in which you have boxed every object."],
   empty: ["Empty", "e", "Drag around an area that holds no object."],
@@ -26,13 +26,12 @@ const REPAINT_MILLISECONDS = 120;
 const [bar, map, over, side] = [h(".toolbar"), h("div", { "aria-label": "The scene", role: "application" }), h(".over"), h("aside.panels")];
 const stage = h(".stage", map, over);
 const element = h(".labelling", sceneList, h(".middle", bar, stage), side);
-const display = { bands: null, black: 0, white: 1 };
 let viewer, drawLayers, loadedFor, repainting;
 
 const loadFacts = latestOnly((scene) => get(`scenes/${scene}`).then((facts) => ({ facts }), (error) => ({ fault: error.message })));
 
 function tilesOf(scene) {
-  const query = { ...display, bands: display.bands ?? "" };
+  const query = asDisplayed();
   return (level, row, column) => pictureOf(scene, `tiles/${level}/${row}/${column}`, query);
 }
 
@@ -65,12 +64,12 @@ async function open(part, box) {
   loadedFor = null;
   if (scene !== sheet.scene || !sheet.facts) {
     change({ scene, facts: null, fault: null, marks: [], answer: null, selected: null });
+    sceneList.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
     const opened = await loadFacts(scene);
     if (!opened) return;
     if (opened.facts && display.bands?.some((band) => band >= opened.facts.bands)) display.bands = null;
     if (opened.facts) viewer.show(opened.facts.size, opened.facts.pixel_size, tilesOf(scene));
     change(opened);
-    sceneList.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
   }
   if (box && sheet.facts) {
     viewer.frame(box.split(",").map(Number));

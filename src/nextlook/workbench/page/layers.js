@@ -13,6 +13,7 @@ export const KINDS = {
   ignore: { name: "Ignored area", style: area("#c9ced6", { fillColor: "#000", fillOpacity: 0.4 }) },
   held: { name: "Held-out area", style: area("#ffc14d", { weight: 3, fillOpacity: 0.06 }) },
 };
+const HOT = 0.05; // objects: the least that gets the hottest colour, so that a settled search looks calm
 export const READS = { search: "#ff9f40", random: "#ffffff" };
 
 export const styleOf = ({ kind, label }) => KINDS[kind].style ?? { color: colourOf(label) };
@@ -37,7 +38,7 @@ export function layersOn(viewer) {
 
   function expected() {
     const [{ expected: rows, expected_cell: cell }, most] = [sheet.answer, mostExpected()];
-    return [viewer.heat(rows.map((row) => row.map((each) => each / most)), [0, 0, rows.length * cell, rows[0].length * cell])];
+    return [viewer.heat(rows.map((row) => row.map((each) => each / Math.max(most, HOT))), [0, 0, rows.length * cell, rows[0].length * cell])];
   }
 
   const find = ({ box, label, probability }) =>
@@ -47,7 +48,7 @@ export function layersOn(viewer) {
     const { box } = mark ?? found;
     const words = found ? `${className(found.label)}? ${percent(found.probability)}` : mark.label ? className(mark.label) : KINDS[mark.kind].name;
     const handle = { radius: 4.5, color: "#111", weight: 1, fillColor: "#fff", fillOpacity: 1, interactive: false };
-    const light = viewer.rectangle(box, { stroke: false, fill: true, fillColor: "#fff", fillOpacity: 0.12 });
+    const light = viewer.rectangle(box, { color: "#fff", weight: 1, fill: true, fillOpacity: 0.15 });
     return [light, viewer.tag(box, words, "selected"), ...(mark ? cornersOf(box).map((at) => L.circleMarker(at, handle)) : [])];
   }
 

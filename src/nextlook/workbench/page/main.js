@@ -69,7 +69,7 @@ function switchTheme() {
 async function poll() {
   const isUp = await refresh().then(() => true, () => false);
   document.getElementById("offline").hidden = isUp;
-  if (isUp && !shown) start();
+  if (project.scenes.size && !shown) start();
   setTimeout(poll, POLL_MILLISECONDS[busyRound() ? "busy" : "idle"]);
 }
 

@@ -12,16 +12,26 @@ const announce = () => listeners.forEach((listener) => listener());
 
 const load = latestOnly(async () => {
   const state = await get("state");
-  const scenes = state.revision === project.revision ? project.scenes : new Map((await get("scenes")).map((each) => [each.id, each]));
+  const isCurrent = state.revision === project.revision && state.scenes === project.scenes.size;
+  const scenes = isCurrent ? project.scenes : new Map((await get("scenes")).map((each) => [each.id, each]));
   return { ...state, scenes };
 });
 
 export async function refresh() {
   const state = await load();
-  const gist = ({ revision, classes, rounds }) => JSON.stringify([revision, classes, rounds]);
+  const gist = ({ revision, classes, rounds, scenes }) => JSON.stringify([revision, classes, rounds, scenes.size]);
+  if (state && isAnother(state.key)) return history.replaceState(null, "", location.pathname), location.reload();
   if (!state || gist(state) === gist(project)) return;
   Object.assign(project, state);
   announce();
+}
+
+// Another project may be opened on the same port. Nothing that this tab remembers may reach it.
+function isAnother(key) {
+  const earlier = sessionStorage.getItem("project") ?? key;
+  if (earlier !== key) sessionStorage.clear();
+  sessionStorage.setItem("project", key);
+  return earlier !== key;
 }
 
 export const models = () => project.rounds.filter(({ state }) => state === "searching" || state === "ready");
@@ -39,6 +49,10 @@ export function chooseModel(id) {
 
 export const className = (label) => project.classes.find(({ id }) => id === label)?.name ?? "nothing";
 export const colourOf = (label) => COLOURS[project.classes.findIndex(({ id }) => id === label) % COLOURS.length] ?? "#fff";
+
+// The bands and the contrast, for the viewer and for the crops in review.
+export const display = { bands: null, black: 0, white: 1 };
+export const asDisplayed = () => ({ ...display, bands: display.bands ?? "" });
 
 // The file's key keeps the browser from showing a picture that it kept of another file.
 export const pictureOf = (scene, path, query = {}) =>
