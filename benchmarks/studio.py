@@ -32,9 +32,12 @@ from nextlook.data.readers import read_data
 from nextlook.web.access import Access
 from nextlook.web.server import Server
 from nextlook.workbench.app import app_for
+from nextlook.workbench.census import Census
 from nextlook.workbench.launch import opened
+from nextlook.workbench.marks import Mark, centred_in
 
 BOXES, VERDICTS, ROUNDS = 10, 150, 2
+SQUARES, DRAWS = (30, 120), 100
 GIGAPIXEL_SIDE = 32_768
 
 
@@ -116,6 +119,26 @@ def scored(folder: Path, scenes: list[Example]) -> dict[str, Any]:
     return {"auc": figure.value, "interval": figure.interval}
 
 
+def count_intervals(out: Path, truth: dict[str, Example]) -> dict[str, Any]:
+    """For the first round: after so many random squares, the median interval, and how often it is right."""
+    with opened((out / "scenes").absolute(), out / "first", {}) as desk:
+        proposed, entries = desk.shelf.of(desk.jobs.rounds()[1]), desk.library.entries
+    boxes = {
+        at: np.reshape([box for box, _ in truth[each.name].boxes], (-1, 4)) for at, each in entries.items()
+    }
+    total, ends = sum(map(len, boxes.values())), {squares: [] for squares in SQUARES}
+    for seed in range(DRAWS):
+        census, marks = Census(proposed, [1], seed), []
+        for scene, box in census.in_order(max(SQUARES)):
+            count = int(centred_in(boxes[scene], np.array([box])).sum())
+            marks.append(Mark(scene=scene, kind="counted", box=box, label=1, count=count))
+        for squares, rows in ends.items():
+            true = census.summary(marks[:squares])["classes"][0]["true"]
+            rows.append((true["low"], true["high"], true["low"] <= total <= true["high"]))
+    shown = {key: [*np.median(rows, axis=0)[:2], np.mean(rows, axis=0)[2]] for key, rows in ends.items()}
+    return {"true_count": total, "low_high_coverage": shown}
+
+
 def first_view(examples: list[Example], out: Path) -> float:
     """The seconds from opening the page until a new server's tiles of a gigapixel scene are all shown."""
     write_sparse(
@@ -159,6 +182,7 @@ def main() -> None:
         draw_boxes(client, truth, given.seed)
         train(client, given.minutes / 2, None)
     print(json.dumps({"verdicts": 0, **scored(given.out / "first/models/round-1", unseen)}), flush=True)
+    print(json.dumps(count_intervals(given.out, truth)), flush=True)
     for order in ("useful", "random"):
         project, row = later_rounds(given.out, truth, order, given.minutes)
         print(json.dumps(row | scored(project / f"models/round-{1 + ROUNDS}", unseen)), flush=True)

@@ -85,7 +85,7 @@ def survey(seed, side):
 def counted(census, true, most):
     """A person's counts, in the squares that it asks for."""
     marks = []
-    for _, *box in census._squares[census._order[:most]].tolist():
+    for _, box in census.in_order(most):
         count = int(((true >= box[:2]) & (true < np.add(box[:2], box[2:]))).all(axis=1).sum())
         marks.append(Mark(scene=1, kind="counted", box=box, label=1, count=count))
     return marks

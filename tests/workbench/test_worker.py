@@ -152,7 +152,8 @@ def test_a_failure_is_told_in_words(fresh, monkeypatch):
     fresh.desk.jobs._process.wait()
     assert "without a word" in fresh.get("state")["rounds"][0]["notes"][0]
     monkeypatch.setattr(
-        nextlook, "train", lambda *_, **__: nextlook.load(fresh.desk.project.folder), raising=False
+        "nextlook.workbench.worker.train",
+        lambda *_, **__: nextlook.load(fresh.desk.project.folder),
     )
     work(fresh.desk)
     last = fresh.get("state")["rounds"][1]

@@ -52,6 +52,10 @@ class Census:
             turns[is_own] = pace * (1 + keys[is_own].argsort().argsort()) + pace / 4
         return np.argsort(turns)
 
+    def in_order(self, most: int | None = None) -> list[tuple[int, Box]]:
+        """The first squares to count, each with its scene."""
+        return [(scene, Box(*box)) for scene, *box in self._squares[self._order[:most]].tolist()]
+
     def _counted(self, marks: Sequence[Mark]) -> Ints:
         """(squares, classes), with −1 for what nobody has counted."""
         counts = np.full(self._found.shape, -1)
@@ -100,12 +104,16 @@ class Census:
         return true_count(errors, total, total, total, self._pixels[left].sum() / 1e6)
 
     def _elsewhere(self, found: Ints, promise: NDArray[np.float64], counts: Ints) -> Estimate:
+        """The objects in the other uncounted squares. They are missed in groups, so it counts in those."""
         shares, total = _shares(self._pixels * (found == 0)), int(found.sum())
-        promise = promise + _UNSEEN * (total + 1) * shares
+        group = max(1, int(found @ found) / max(1, total))  # as many as a typical find's square has
+        promise = (promise + _UNSEEN * (total + 1) * shares) / group
         sampled, left = (found == 0) & (counts >= 0), (found == 0) & (counts < 0)
-        met = [Ground(promise[at], shares[at]) for at in np.flatnonzero(sampled) for _ in range(counts[at])]
+        groups = np.diff((counts[sampled].cumsum() / group).round(), prepend=0).astype(int)
+        met = [Ground(promise[at], shares[at]) for at in np.flatnonzero(sampled).repeat(groups)]
         grounds = (Ground(promise[some].sum(), shares[some].sum()) for some in (sampled, left))
-        return still_unfound(total, met, *grounds)
+        estimate, low, high = still_unfound(round(total / group), met, *grounds)
+        return group * estimate, group * low, group * high
 
 
 def _shares(amounts: NDArray[Any]) -> NDArray[np.float64]:

@@ -82,7 +82,7 @@ def _searches(marks: list[Mark], proposals: Proposals, _: Round) -> list[Matched
     of_finds, of_objects, trials = area_of(proposals.boxes), area_of(regions_of(objects)), []
     for area in range(len(done)):
         places = np.flatnonzero(of_finds == area)
-        found = [_found(proposals, at) for at in places]
+        found = [_found(proposals, at) for at in places.tolist()]
         counted = int((places < proposals.counted).sum())
         truths = [(mark.region, str(mark.label)) for mark in compress(objects, of_objects == area)]
         trials.append(Matched.of(Finds(objects=found[:counted], doubtful=found[counted:]), truths, ignored))

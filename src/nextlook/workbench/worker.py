@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import nextlook
 from nextlook.errors import NextlookError, NextlookWarning, first_line, printable
+from nextlook.model.model import load
 from nextlook.model.storage import CHECKPOINT
 from nextlook.training.request import decoding_of
+from nextlook.training.train import train
 from nextlook.workbench.editing import class_for
 from nextlook.workbench.library import Library
 from nextlook.workbench.project import Project
@@ -78,10 +79,10 @@ class Work:
         proposed = Shelf(project, {*self._library.entries}).of(reviewed) if reviewed else {}
         data, options = syllabus.lessons(goal, earlier, proposed, own.id)
         with warnings.catch_warnings(record=True, action="always", category=NextlookWarning) as caught:
-            model = nextlook.train(
+            model = train(
                 data,
                 out=(folder := project.model_folder(own.id)),
-                start_from=earlier and project.model_folder(earlier.id),
+                start_from=project.model_folder(earlier.id) if earlier else None,
                 config=self._order.options,
                 minutes=None if "epochs" in self._order.options else own.minutes,
                 seed=self._order.options.get("seed", own.id),
@@ -104,7 +105,7 @@ class Work:
     def _search(self) -> None:
         """The held-out scenes come first, for the figures, and the others in a random order."""
         project, own, entries = self._project, self._round, self._library.entries
-        model = nextlook.load(project.model_folder(own.id))
+        model = load(project.model_folder(own.id))
         self._update(findable=tuple(own.classes[name] for name in model.findable))
         searched = {row[0] for row in project.rows("SELECT scene FROM answers WHERE round = ?", own.id)}
         held = {row[0] for row in project.rows("SELECT scene FROM marks WHERE kind = 'held'")}
