@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nextlook.model.model import Model, load
     from nextlook.model.prediction import Prediction
     from nextlook.outputs.writing import write_finds
+    from nextlook.serving.serve import serve
     from nextlook.studies.comparison.compare import compare
     from nextlook.studies.comparison.results import Comparison
     from nextlook.training.train import train
@@ -54,6 +55,7 @@ __all__ = [
     "export",
     "load",
     "read_regions",
+    "serve",
     "train",
     "write_finds",
 ]
@@ -84,6 +86,7 @@ _HOMES = {
     "export": "deploy.export",
     "load": "model.model",
     "read_regions": "data.regions",
+    "serve": "serving.serve",
     "train": "training.train",
     "write_finds": "outputs.writing",
 }

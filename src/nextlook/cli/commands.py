@@ -30,6 +30,7 @@ from nextlook.cli.flags import (
     Split,
 )
 from nextlook.cli.predicting import explain, predict
+from nextlook.cli.serving import serve
 from nextlook.cli.studies import compare, reproduce
 from nextlook.data.columns import Annotations, Table
 from nextlook.recipe import FLAGS, in_metres
@@ -263,6 +264,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "audit": audit,
     "calibrate": calibrate,
     "export": export,
+    "serve": serve,
     "generate": generate,
     "compare": compare,
     "reproduce": reproduce,

@@ -173,7 +173,11 @@ class Classifier:
 
     def look(self, scene: Scene, seed: int, options: EpisodeOptions, completions: int = 0) -> Trace:
         """One episode, with all that a user is shown of it."""
-        trace = self._run([scene], [seed], options, self._magnified(scene, options), completions)[0]
+        (trace,) = self._run([scene], [seed], options, self._magnified(scene, options), completions)
+        return self.shown(trace, scene)
+
+    def shown(self, trace: Trace, scene: Scene) -> Trace:
+        """With what only its scene can say."""
         if scene.dtype.kind == "f" and (scene.is_lazy or NODATA in scene.notes):
             blank = [box for box in trace.evidence if np.isnan(resize(scene[box.slices], 8, 8)).mean() > 0.5]
             trace = replace(trace, without_data=blank)

@@ -30,6 +30,13 @@ class Encoded:
     content: bytes | None
     name: str
     origin: Path  # the file that holds it
+    suffix: str = ""  # if it was a file of its own
+
+    def opened(self) -> IO[bytes]:
+        file = io.BytesIO(self.content or b"")
+        # Readers seek the rest of a set beside a file, and for a nameless one, in the working folder.
+        file.name = str(Path(os.devnull, "image"))
+        return file
 
 
 class Deferred(ABC):
@@ -124,9 +131,9 @@ def _decode(
     path = None if isinstance(source, Encoded) else Path(source)
 
     def opened() -> IO[bytes]:
-        return io.BytesIO(source.content or b"") if isinstance(source, Encoded) else Path(source).open("rb")
+        return source.opened() if isinstance(source, Encoded) else Path(source).open("rb")
 
-    suffix = "" if path is None else path.suffix.lower()
+    suffix = (source.suffix if isinstance(source, Encoded) else Path(source).suffix).lower()
     if path is not None and path.is_dir():
         if not ome_zarr.is_zarr(path):
             raise UnreadableImageError("This is a folder, and not OME-Zarr. Give an image in it.")
@@ -134,12 +141,16 @@ def _decode(
     with opened() as file:
         if not (signature := file.read(4)):
             raise UnreadableImageError("The file is empty.")
-        if path is not None and suffix in slides.SUFFIXES:
+        if suffix in slides.SUFFIXES:
+            if path is None:
+                raise UnreadableImageError(
+                    f"A {suffix} slide is read only from its place on disk. Give its path."
+                )
             return slides.open_slide(path, notes, decoding)
         if suffix == ".vsi":
             raise UnreadableImageError("A .vsi holds only a slide's preview. Convert the slide to OME-TIFF.")
         if signature not in _TIFF_SIGNATURES:
-            return _by_pillow(file, path, notes, decoding)
+            return _by_pillow(file, path, suffix, notes, decoding)
         from nextlook.scenes.tiff import Tiff  # tifffile is slow to import
 
         notes.update([conversions.MISNAMED] * (suffix not in _TIFF_SUFFIXES))
@@ -158,10 +169,8 @@ def _decode(
     return picture.tiled(notes) if picture.has_tiles else checked_pixels(picture.whole(notes))
 
 
-def _by_pillow(file: IO[bytes], path: Path | None, notes: Notes, decoding: Decoding) -> Pixels:
-    pixels = _marked(
-        pillow.decode(file, path.suffix.lower() if path else "", notes, decoding), decoding.nodata
-    )
+def _by_pillow(file: IO[bytes], path: Path | None, suffix: str, notes: Notes, decoding: Decoding) -> Pixels:
+    pixels = _marked(pillow.decode(file, suffix, notes, decoding), decoding.nodata)
     sidecars = maps.sidecars_of(path) if path else {}
     if maps.may_be_placed(file, sidecars):
         maps.place(file, path, sidecars, notes)

@@ -1,0 +1,1 @@
+"""`nextlook serve`: one model behind HTTP."""
