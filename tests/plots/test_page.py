@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from collections import Counter
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -105,9 +106,9 @@ def test_stepping_follows_the_trace(visit, model, data, tmp_path):
         outline = page.locator("#seen .outline").last
         assert tuple(int(outline.get_attribute(name)) for name in ("y", "x", "height", "width")) == box
         assert page.locator("#reads rect").count() == step + 1
-        shown = float(page.locator(".bar span").nth(1).inner_text().rstrip("%"))
+        shown = float(page.locator(".bar span").nth(1).inner_text().strip("<>%"))
         assert shown == pytest.approx(
-            100 * trace.probabilities[step, trace.classes.index(trace.label)], abs=0.51
+            100 * trace.probabilities[step, trace.classes.index(trace.label)], abs=0.11
         )
         maps.append(page.inner_text("#map"))
         page.click("#forward")
@@ -197,6 +198,49 @@ def test_on_a_phone_the_axes_are_legible_and_a_touch_reads_the_figures(visit, co
     page.locator("#chart-accuracy svg").tap()
     assert "gain at 2" in page.locator("#chart-accuracy .tip").inner_text()
     assert page.is_visible("#chart-accuracy .tip")
+    with page.expect_download(timeout=5000):
+        page.tap("#chart-accuracy a:text('svg')")
+    assert not page.is_visible("#chart-accuracy .tip")
+
+
+def test_on_a_phone_rows_keep_their_names_and_the_steps_take_one_row(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    page.set_viewport_size({"width": 340, "height": 700})
+    for table in page.locator(".scrolls:has(tbody th)").all():
+        assert table.evaluate("e => (e.scrollLeft = 1000, e.scrollLeft)") > 0
+        assert table.locator("tbody th").first.bounding_box()["x"] >= table.bounding_box()["x"]
+    boxes = [each.bounding_box() for each in page.locator("#stepper > *").all()]
+    assert max(box["y"] for box in boxes) < min(box["y"] + box["height"] for box in boxes)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 340
+
+
+def test_a_link_moves_the_focus_and_the_step_outlasts_a_change_of_model(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    page.click("nav a:text('Explorer')")
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.id") == "model"
+    page.click("#back")
+    for name, position in (("gram", "2 of 3"), ("cnn", "1 of 1"), ("gain", "2 of 3")):
+        page.select_option("#model", label=name)
+        assert page.inner_text("#position") == f"Glimpse {position}"
+        assert ("Nats measure" in page.inner_text("#key")) == (name == "gain")
+        assert "Grey is" in page.inner_text("#key")
+
+
+def test_a_belief_is_never_rounded_to_certainty(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    page.evaluate("chosenModel().episodes[0].steps[0].belief = [0.9953, 0.99999], showImage(0, 0)")
+    assert page.locator(".bar span + span").all_inner_texts() == ["99.5%", ">99.9%"]
+
+
+def test_a_saved_chart_lacks_the_hidden_lines(visit, comparison):
+    page = visit(comparison[1] / "report.html")
+    page.click("#chart-accuracy .legend button:text-is('gram')")
+    with page.expect_download() as download:
+        page.click("#chart-accuracy .saving a")
+    root = ElementTree.parse(download.value.path()).getroot()
+    assert {*COMPARED} - {*root.itertext()} == {"gram"}
+    assert len(root.findall(".//{*}polyline")) == len(COMPARED) - 1
 
 
 @pytest.mark.parametrize("kind", ["svg", "pdf"])

@@ -20,7 +20,7 @@ from nextlook.model.finds import Finds, Found
 from nextlook.outputs.raster import bands_of
 from nextlook.outputs.words import IN_ALL, count_in_words, share_read, true_count_in_words
 from nextlook.plots.files import file_of
-from nextlook.plots.panels import CHOSEN, UNSEEN_COLOUR, shortened
+from nextlook.plots.panels import CHOSEN, UNSEEN_COLOUR, chance, shortened
 
 _WIDTH, _MAIN, _CLOSE_UP, _LINE = 13.0, 8.6, 2.35, 0.21  # inches
 _DOTS_PER_INCH = 120
@@ -103,7 +103,7 @@ def _draw_close_up(axes: Axes, whole: Axes, finds: Finds, scene: Scene, found: F
     view = Box(*corner.tolist(), *sides.tolist())
     _draw_view(axes, finds, scene, view, _LONGEST_CLOSE_UP)
     _outline(axes, [found.box], [f"#{class_colours(finds)[found.label]}"], 2.4)
-    title = f"{letter}: {shortened(found.label, 18)}, {found.probability:.0%}"
+    title = f"{letter}: {shortened(found.label, 18)}, {chance(found.probability)}"
     axes.set_title(title, fontsize=9, parse_math=False)
     at, plate = (found.left + found.width, found.top), {"fc": "white", "lw": 0, "pad": 1, "alpha": 0.85}
     label = whole.annotate(letter, at, (3, 3), textcoords="offset points", size=8, bbox=plate)

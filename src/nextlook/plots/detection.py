@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from nextlook.core.boxes import Box
 from nextlook.core.scene import Scene
 from nextlook.core.space import Ints
-from nextlook.plots.panels import add_legend, picture_of, shortened
+from nextlook.plots.panels import add_legend, chance, picture_of, shortened
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.resample import in_type
 
@@ -86,7 +86,6 @@ def _draw_slip(axes: Axes, shown: Shown) -> None:
             width = 1.8 if tuple(box) == shown.box else 0.6
             axes.add_patch(Rectangle((box[1], box[0]), box[3], box[2], fill=False, ec=colour, lw=width))
     axes.set(xlim=(start[1], end[1]), ylim=(end[0], start[0]))
-    title = (
-        f"{shortened(shown.label, 14)} {shown.probability:.0%}\n{shortened(PurePath(shown.image).name, 18)}"
-    )
+    name = shortened(PurePath(shown.image).name, 18)
+    title = f"{shortened(shown.label, 12)} {chance(shown.probability)}\n{name}"
     axes.set_title(title, fontsize=7, parse_math=False)

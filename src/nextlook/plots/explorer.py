@@ -47,6 +47,7 @@ def _model(name: str, episodes: Sequence[Explained], labels: Sequence[str | None
         "classes": trace.classes,
         "unit": trace.score_unit,
         "mapName": trace.score_unit and panels.map_name(trace.score_unit),
+        "key": panels.key_of(trace.score_unit),
         "isRound": episodes[0].space.is_round,
         "episodes": list(map(_episode, episodes, labels)),
     }

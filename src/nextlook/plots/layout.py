@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from textwrap import fill
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
@@ -16,6 +17,7 @@ Panel = Callable[[Axes, Explained, int], None]
 
 _DOTS_PER_INCH = 110
 _PANEL, _GAP, _HEADING = 1.6, 0.32, 0.62  # inches
+_KEY_LETTERS = 28  # in a line
 _STEP_MILLISECONDS, _LAST_MILLISECONDS = 1100, 2800
 
 
@@ -70,6 +72,9 @@ def _draw_block(block: SubFigure, explained: Explained, columns: int) -> None:
     reference = page.axes(0, 0)
     reference.set_title("For reference", fontsize=9)
     panels.draw_scene(reference, explained)
+    key = "\n\n".join(fill(each, _KEY_LETTERS) for each in panels.key_of(trace.score_unit))
+    (beside := page.axes(len(rows) - 1, 0)).set_axis_off()
+    beside.text(0, 1, key, fontsize=7, va="top")
     for step in range(trace.steps):
         for row, (name, draw) in enumerate(rows.items()):
             axes = page.axes(row, step + 1)

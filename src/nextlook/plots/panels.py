@@ -28,7 +28,7 @@ _LONGEST_SIDE = 512
 _MAP_CELLS = 64  # along the longer side, where a space has no rows and columns of its own
 _MOST_PAINTED = 256  # candidates; of more, each marks only the cell of its centre
 _CLASSES_SHOWN = 5
-_NAME_LENGTH = 18
+_NAME_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -138,11 +138,20 @@ def add_legend(axes: Axes, lines: Sequence[Any], names: Sequence[str], **place: 
         text.set(text=name, parse_math=False)
 
 
+def chance(probability: float) -> str:
+    """Rounding must not make a belief look certain.
+
+    >>> chance(0.9953), chance(0.99999)
+    ('99.5%', '>99.9%')
+    """
+    return ">99.9%" if probability >= 0.9995 else "<0.1%" if probability < 0.0005 else f"{probability:.1%}"
+
+
 def verdict_of(trace: Trace) -> str:
     return (
         f"held, as {trace.held}"
-        if trace.label is None
-        else f"{shortened(trace.label or 'nothing', 30)} ({trace.probability:.1%})"
+        if trace.probability is None
+        else f"{shortened(trace.label or 'nothing', 30)} ({chance(trace.probability)})"
     )
 
 
@@ -156,6 +165,15 @@ def shown_classes(trace: Trace) -> NDArray[np.int64]:
 
 def map_name(unit: str) -> str:
     return "Score per cost" if unit.endswith(" per cost") else _MAP_NAMES.get(unit, "Score")
+
+
+def key_of(unit: str | None) -> list[str]:
+    """What the panels' grey and their unit mean."""
+    grey = "Grey is not yet seen." + " In the map, a grey cell was already read, or is not allowed." * bool(
+        unit
+    )
+    nats = "Nats measure what a glimpse should tell about the answer: 0.69 nats settle a coin toss."
+    return [grey, *[nats] * (unit or "").startswith("nats")]
 
 
 def score_range(scores: NDArray[np.float32], unit: str | None) -> tuple[float, float]:
@@ -219,7 +237,7 @@ def draw_belief(axes: Axes, explained: Explained, step: int) -> None:
     for row, index in enumerate(shown):
         name = shortened(trace.classes[index], _NAME_LENGTH)
         axes.text(0.03, row, name, va="center", fontsize=8, parse_math=False)
-        axes.text(0.98, row, f"{belief[index]:.0%}", va="center", ha="right", fontsize=8)
+        axes.text(0.98, row, chance(belief[index]), va="center", ha="right", fontsize=8)
     axes.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6), xticks=[], yticks=[])
 
 

@@ -18,6 +18,9 @@ const address = {
 for (const link of document.querySelectorAll("nav a")) {
   link.onclick = (event) => {
     event.preventDefault();
-    document.querySelector(link.hash).scrollIntoView();
+    const section = document.querySelector(link.hash);
+    section.tabIndex = -1;
+    section.focus({ preventScroll: true });
+    section.scrollIntoView();
   };
 }

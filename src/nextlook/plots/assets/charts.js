@@ -50,6 +50,12 @@ function drawLine(line, x, y, frame) {
   );
 }
 
+function plotted(chart, lines, frame) {
+  const x = scaleOver([...lines.flatMap((line) => line.x), ...(chart.ticks ?? [])], frame.left, frame.right);
+  const y = scaleOver(lines.flatMap((line) => [...line.y, ...line.interval.flat()]), frame.bottom, frame.top);
+  return { x, marks: [...drawAxes(chart, x, y, frame), ...lines.map((line) => drawLine(line, x, y, frame))] };
+}
+
 // Each line's point that is nearest to the pointer, highest first.
 function readings(chart, lines, x, pointer) {
   return lines
@@ -66,18 +72,45 @@ function readings(chart, lines, x, pointer) {
     });
 }
 
+// The chart as it is shown, for a file of its own, which has none of the page's styles.
+function fileOf(chart, lines) {
+  const [frame, row] = [frameOf(640), 20];
+  const names = lines.map(({ name, colour }, index) =>
+    svg("g", { transform: `translate(${frame.left} ${frame.height + row * (index + 1)})` }, svg("circle", { cy: -4, r: 5, fill: colour }), svg("text", { x: 12 }, name)),
+  );
+  const [width, height] = [frame.width, frame.height + row * (lines.length + 2)];
+  const drawing = svg(
+    "svg",
+    { width, height, viewBox: `0 ${-row} ${width} ${height}`, "font-family": "sans-serif", "font-size": 12 },
+    svg("rect", { y: -row, width, height, fill: "#fff" }),
+    svg("text", { x: frame.left, "font-weight": "bold" }, chart.title),
+    ...plotted(chart, lines, frame).marks,
+    ...names,
+  );
+  const text = new XMLSerializer().serializeToString(drawing).replaceAll('"var(--rule)"', '"#e2e5eb"').replaceAll('"var(--quiet)"', '"#5d6778"');
+  return `data:image/svg+xml,${encodeURIComponent(text)}`;
+}
+
 function chartCard(chart) {
   const hidden = new Set();
   const plot = svg("svg", { role: "img", "aria-label": chart.title });
   const tip = html("div", { class: "tip", hidden: "" });
+  const saving = html("p", { class: "saving" });
+  const shown = () => chart.lines.filter((line) => !hidden.has(line));
+
+  // The command's own files have every line.
+  function offerFiles() {
+    const files = Object.entries(hidden.size ? { svg: fileOf(chart, shown()) } : chart.files);
+    const links = files.map(([kind, href]) => html("a", { href, download: `${chart.name}.${kind}` }, kind.toUpperCase()));
+    saving.replaceChildren(hidden.size ? "Save the lines shown as " : "Save as ", ...links);
+  }
 
   function draw() {
     const frame = frameOf(Math.max(240, plot.getBoundingClientRect().width || 540));
     plot.setAttribute("viewBox", `0 0 ${frame.width} ${frame.height}`);
-    const lines = chart.lines.filter((line) => !hidden.has(line));
-    const x = scaleOver([...lines.flatMap((line) => line.x), ...(chart.ticks ?? [])], frame.left, frame.right);
-    const y = scaleOver(lines.flatMap((line) => [...line.y, ...line.interval.flat()]), frame.bottom, frame.top);
-    plot.replaceChildren(...drawAxes(chart, x, y, frame), ...lines.map((line) => drawLine(line, x, y, frame)));
+    const lines = shown();
+    const { x, marks } = plotted(chart, lines, frame);
+    plot.replaceChildren(...marks);
     plot.onpointermove = plot.onpointerdown = (event) => {
       const box = plot.getBoundingClientRect();
       const across = (event.clientX - box.left) / box.width;
@@ -93,18 +126,19 @@ function chartCard(chart) {
       if (!hidden.delete(line)) hidden.add(line);
       button.setAttribute("aria-pressed", !hidden.has(line));
       draw();
+      offerFiles();
     };
     return button;
   });
-  // A finger leaves as soon as it is lifted, so its figures stay until the next touch elsewhere.
+  // A finger leaves as soon as it is lifted, so its figures stay until the next tap elsewhere.
+  // Hiding them moves the page on a phone, so that waits until the tap has found its target.
   plot.onpointerleave = (event) => (tip.hidden ||= event.pointerType !== "touch");
-  addEventListener("pointerdown", (event) => (tip.hidden ||= !plot.contains(event.target)));
+  addEventListener("click", (event) => (tip.hidden ||= !event.composedPath().includes(plot)));
   new ResizeObserver(() => requestAnimationFrame(draw)).observe(plot);
   draw();
+  offerFiles();
   const heading = html("figcaption", {}, html("h3", {}, chart.title), html("p", {}, chart.caption));
   const legend = html("div", { class: "legend" }, ...toggles);
-  const links = Object.entries(chart.files).map(([kind, href]) => html("a", { href, download: `${chart.name}.${kind}` }, kind.toUpperCase()));
-  const saving = html("p", { class: "saving" }, "Save as ", ...links);
   return html("figure", { class: "card chart", id: `chart-${chart.name}` }, heading, plot, legend, tip, saving);
 }
 

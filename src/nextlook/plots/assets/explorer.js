@@ -1,6 +1,6 @@
 const STEP_MILLISECONDS = 900;
 const { images, models } = data.explorer;
-const chosen = { image: 0, step: Infinity, timer: null };
+const chosen = { image: 0, step: Infinity, wanted: Infinity, timer: null };
 
 const chosenModel = () => models[byId("model").value];
 const answerOf = ({ episodes }, number) => (episodes[number].held ? "held" : episodes[number].steps.at(-1).answer.join(";") || "nothing");
@@ -13,8 +13,10 @@ function showStep(step) {
   const [model, image] = [chosenModel(), images[chosen.image]];
   const episode = model.episodes[chosen.image];
   const last = episode.steps.length - 1;
+  chosen.wanted = step; // which outlasts a visit to a model with fewer glimpses
   chosen.step = Math.max(0, Math.min(step, last));
   byId("panels").replaceChildren(...panelsOf({ model, image, episode, step: chosen.step }));
+  byId("key").textContent = model.key.join(" ");
   Object.assign(byId("step"), { max: last + 1, value: chosen.step + 1 });
   byId("position").textContent = `Glimpse ${chosen.step + 1} of ${last + 1}`;
   const { reason, isNearTie } = episode.steps[chosen.step];
@@ -80,7 +82,8 @@ function playOrPause() {
 
 byId("model").append(...models.map((model, value) => html("option", { value }, model.name)));
 byId("class").append(html("option", { value: -1 }, "All"), ...classes.map((name, value) => html("option", { value }, name)));
-for (const id of ["model", "class", "mistakes"]) byId(id).onchange = () => showThumbnails();
+byId("model").onchange = () => showThumbnails(chosen.wanted);
+for (const id of ["class", "mistakes"]) byId(id).onchange = () => showThumbnails();
 byId("step").oninput = (event) => showStep(event.target.value - 1);
 byId("back").onclick = () => showStep(chosen.step - 1);
 byId("forward").onclick = () => showStep(chosen.step + 1);

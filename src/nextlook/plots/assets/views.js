@@ -78,6 +78,9 @@ function seenPanel(moment) {
   return panel("seen", "Seen so far", drawing, html("p", {}, patch ? `${percent(pixelsRead, 2)} of the pixels` : `${percent(area)} of the scene`));
 }
 
+// Rounding must not make a belief look certain.
+const chance = (value) => (value >= 0.9995 ? ">99.9%" : value < 0.0005 ? "<0.1%" : percent(value, 1));
+
 function beliefPanel({ model, image, episode, step }) {
   const { belief, answer } = episode.steps[step];
   const bars = episode.shown.map((index, row) => {
@@ -85,7 +88,7 @@ function beliefPanel({ model, image, episode, step }) {
     const colour = answer.includes(name) ? "#56b4e988" : "#8884";
     const style = `background: linear-gradient(90deg, ${colour} ${percent(belief[row], 1)}, #8881 0)`;
     const words = html("span", {}, name, name === image.label ? " ✓" : "");
-    return html("div", { class: "bar", style, title: name }, words, html("span", {}, percent(belief[row])));
+    return html("div", { class: "bar", style, title: name }, words, html("span", {}, chance(belief[row])));
   });
   return panel("belief", "Belief", ...bars);
 }
