@@ -44,6 +44,7 @@ def printed(command, model, path, **form):
     return json.loads(run(command, model, path.name, "--json", *flags).stdout)
 
 
+@pytest.mark.slow
 def test_predict_answers_as_the_command_does(serving, tmp_path):
     client, answers = serving(CALIBRATED), []
     for name, pixels, form in [
@@ -81,6 +82,9 @@ def test_a_bad_request_is_told_its_cause(serving, png):
         ("/predict", {"files": good, "data": {"steps": 9}}, 422, "from 1 to 3"),
         ("/predict", {"files": good, "data": {"step": 2}}, 422, "step: "),
         ("/predict", {"files": good, "data": {"forbid": "mask.png"}}, 422, "forbid"),
+        ("/predict", {"files": good, "data": {"read_cost": 1e308}}, 422, "read_cost"),
+        ("/predict", {"files": [*good.items()] * 2}, 422, "one file"),
+        ("/episodes", {"json": {"height": 12, "width": 16}}, 422, "not JSON"),
         ("/predict?steps=2", {"files": good}, 422, "steps in the form"),
         ("/predict", {"data": {"path": "a.png"}}, 403, "--scenes"),
         ("/find", {"files": good}, 422, "cannot find objects"),
@@ -183,6 +187,7 @@ def test_a_search_holds_up_no_prediction_and_ends_when_its_client_hangs_up(servi
     assert has_ended
 
 
+@pytest.mark.slow
 def test_many_clients_each_get_their_own_answer(serving, png):
     client, model, images = serving(CALIBRATED), nextlook.load(CALIBRATED), corner_images(32)[0]
     with ThreadPoolExecutor(16) as pool:

@@ -1,5 +1,4 @@
 import json
-import time
 from functools import partial
 
 import numpy as np
@@ -73,12 +72,8 @@ def test_a_dead_camera_ends_without_an_answer(serving):
 
 
 def test_episodes_are_bounded_in_number_and_in_idle_time(serving, monkeypatch):
-    now = [time.monotonic()]
-
-    class OnOurClock(TTLCache):
-        __class_getitem__ = classmethod(lambda _, __: partial(TTLCache, timer=lambda: now[0]))
-
-    monkeypatch.setattr(live, "TTLCache", OnOurClock)
+    now = [0]
+    monkeypatch.setattr(live, "TTLCache", partial(TTLCache, timer=lambda: now[0]))
     client = serving(CALIBRATED, max_episodes=2, idle=10)
     start = partial(client.post, "/episodes", data=SIZE)
     busy, idle = (f"/episodes/{start().json()['id']}" for _ in range(2))

@@ -47,7 +47,7 @@ def app_of(model: Model, access: Access, limits: Limits, folder: Path | None) ->
     app.user_middleware.append(Middleware(Admission, seats))  # inside the guard, so strangers take no seat
     shared: dict[str, Any] = {
         "dependencies": [
-            Depends(_refuse_query),
+            Depends(_check_form),
             *[Depends(HTTPBearer(auto_error=False))] * bool(access.token),
         ],
         "responses": {503: {"model": Problem, "description": "The queue is full"}},
@@ -147,7 +147,12 @@ def _live_routes(episodes: LiveEpisodes) -> APIRouter:
     return router
 
 
-async def _refuse_query(request: Request) -> None:
-    """An option that was ignored would give an answer to another question."""
+async def _check_form(request: Request) -> None:
+    """FastAPI would pass over these in silence, and so answer another question than was asked."""
+    if request.scope["route"].body_field:  # which it has parsed by now
+        if "json" in request.headers.get("content-type", ""):
+            raise UsageError("Send a form, as `curl -F` does, and not JSON.")
+        if len((await request.form()).getlist("file")) > 1:
+            raise UsageError("Send one file in each request.")
     if request.query_params:
         raise UsageError(f"Send {listed(request.query_params)} in the form, and not in the address.")

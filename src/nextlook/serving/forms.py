@@ -11,6 +11,7 @@ from nextlook.core.seeds import COMMAND_SEED
 from nextlook.recipe import in_metres
 from nextlook.scenes.limits import MAX_SIDE
 
+_DEAREST = 1e12  # so that a sum of costs stays finite
 _IMAGE = {"type": "string", "format": "binary", "description": "The image."}
 
 BoxText = Annotated[str, StringConstraints(pattern=r"^-?[0-9]{1,9}(, ?-?[0-9]{1,9}){3}$")]
@@ -35,8 +36,8 @@ class _Form(BaseModel):
 class _Options(_Form):
     seed: int = Field(COMMAND_SEED, ge=0, lt=2**64)
     min_gain: float | None = Field(None, description="Stop once no read promises this much per cost.")
-    read_cost: float | None = Field(None, description="What one read costs.")
-    travel_cost: float | None = Field(None, description="What one pixel of travel costs.")
+    read_cost: float | None = Field(None, le=_DEAREST, description="What one read costs.")
+    travel_cost: float | None = Field(None, le=_DEAREST, description="What one pixel of travel costs.")
     forbid: list[BoxText] = Field([], description="Never read here: TOP,LEFT,HEIGHT,WIDTH.")
     pixel_size: str | None = Field(
         None, max_length=40, description="Where the file states none: in metres, or as in 30cm or 0.25um."
@@ -45,8 +46,8 @@ class _Options(_Form):
     @property
     def options(self) -> EpisodeOptions:
         given = {name: value for name, value in self if name in vars(USUAL_OPTIONS)}
-        forbidden = [*map(box_of, self.forbid)]
-        return EpisodeOptions(**given | {"pixel_size": in_metres(self.pixel_size), "forbidden": forbidden})
+        given["pixel_size"] = in_metres(self.pixel_size)
+        return EpisodeOptions(**given, forbidden=[*map(box_of, self.forbid)])
 
 
 class _Looking(_Options):

@@ -34,8 +34,8 @@ class LiveEpisodes:
 
     def __init__(self, model: Model, most: int, idle_seconds: float) -> None:
         self._model, self._classifier = model, classifier_of(model)
-        self._open = TTLCache[str, _Live](most, idle_seconds)
-        self._ended = TTLCache[str, Progress](_ANSWERS_KEPT, idle_seconds)
+        self._open: TTLCache[str, _Live] = TTLCache(most, idle_seconds)
+        self._ended: TTLCache[str, Progress] = TTLCache(_ANSWERS_KEPT, idle_seconds)
 
     def start(self, form: EpisodeForm | SearchForm) -> Progress:
         if len(self._open) >= self._open.maxsize:
