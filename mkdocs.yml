@@ -25,7 +25,7 @@ plugins:
 nav:
   - Start: [index.md, install.md, tutorial.md, choosing.md, glossary.md]
   - Data: [data.md, images.md, slides.md, remote.md, boxes.md, datasets.md]
-  - Use: [find.md, commands.md, python.md, training.md, evaluation.md, calibration.md, live.md, serve.md, export.md, integrations.md]
+  - Use: [studio.md, find.md, commands.md, python.md, training.md, evaluation.md, calibration.md, live.md, serve.md, export.md, integrations.md]
   - Methods: [zoom.md, gain.md, backbones.md, sensors.md, expac.md, rbm.md, baselines.md]
   - Research: [compare.md, extending.md, results.md, speed.md, gain-ablations.md, expac-claims.md]
   - Reference: [api.md, architecture.md]

@@ -88,7 +88,7 @@ def follow(words, only_parse, monkeypatch):
         case ["torchrun", *rest]:  # test_distributed.py starts the real one
             words = [word.replace("cuda", "cpu") for word in rest[rest.index("-m") + 1 :]]
             follow(words, only_parse, monkeypatch)
-        case ["nextlook", name, *flags] if only_parse or name in ("reproduce", "demo", "serve"):
+        case ["nextlook", name, *flags] if only_parse or name in ("reproduce", "demo", "serve", "studio"):
             parse([name, *flags])
         case ["nextlook", name, *flags]:
             if name == "train":  # a page does not take for granted that another was followed
