@@ -144,7 +144,9 @@ def browser():
             "needs chromium on PATH, or its path in CHROMIUM"
         )
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-gpu"]
+        )  # emulated, it is slow
 
 
 @pytest.fixture

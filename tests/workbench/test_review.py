@@ -132,6 +132,15 @@ def test_the_figures_are_evals_on_what_is_held_out_and_done(searched, squares, t
     assert 0 < row["value"] < 1
 
 
+def test_in_a_mosaic_only_what_is_both_held_out_and_done_is_scored():
+    boxes = [(10, left, 20, 20) for left in (10, 110, 210, 310)]
+    marks = [Mark(scene=1, kind="object", box=box, label=1) for box in boxes[:2]]
+    marks += [Mark(scene=1, kind=kind, box=(0, left, 99, 200)) for kind, left in (("done", 0), ("held", 100))]
+    trained = Round(id=1, began="", goal="objects", minutes=1)
+    (row,) = figures_of([trained], {1: marks}, lambda _: {1: proposals(boxes[1:], [0.9] * 3)})
+    assert [row[key] for key in ("trials", "objects", "precision", "recall")] == [1, 1, 1, 1]
+
+
 def test_a_change_is_told_from_luck():
     boxes = [(10, left, 20, 20) for left in range(10, 200, 50)]
     own = [Mark(scene=1, kind="object", box=box, label=1) for box in boxes]

@@ -85,9 +85,9 @@ def test_see(enter, tmp_path):
         expect(page.locator(".scenes li b")).to_have_text(f"{HOSTILE}.tif")
         assert abs(colour_at(page, *point) - (230, 60, 60)).max() < 25
         bar = page.locator(".scale-bar")
-        expect(bar).to_have_text("100 m")
+        expect(bar).to_have_text("200 m")
         assert bar.bounding_box()["width"] == pytest.approx(
-            on_screen(page, 0, 200, 2_048)[0] - on_screen(page, 0, 0, 2_048)[0], abs=1
+            on_screen(page, 0, 400, 2_048)[0] - on_screen(page, 0, 0, 2_048)[0], abs=1
         )
         page.get_by_label("Red", exact=True).select_option("Band 3")
         with page.expect_response("**/tiles/*/*/*bands=2%2C1%2C2*white=0.5*"):
@@ -97,7 +97,7 @@ def test_see(enter, tmp_path):
         with page.expect_response("**/tiles/0/*/**"):
             page.mouse.move(*on_screen(page, *point))
             page.mouse.wheel(0, -1_500)
-        expect(bar).not_to_have_text("100 m")
+        expect(bar).not_to_have_text("200 m")
 
 
 def test_label(enter, fresh):
@@ -159,7 +159,6 @@ def test_train(enter, searched):
     expect(page.get_by_text("Label a little first")).to_be_visible()
     for name in searched.free[:2]:
         searched.box_all(name)
-    page.reload()
     page.get_by_label("Start afresh").check()
     page.get_by_role("button", name="Train round 2").click()
     page.get_by_role("button", name="Cancel").click()

@@ -9,6 +9,7 @@ from PIL import Image
 
 import nextlook
 from nextlook import Box
+from nextlook.data.formats.boxes import empty_class
 from nextlook.workbench.marks import EVERYWHERE
 from nextlook.workbench.rounds import trained_round
 from nextlook.workbench.teaching import Syllabus
@@ -91,6 +92,17 @@ def test_the_labels_decide_what_is_learned(fresh):
     examples = by_name(lessons(fresh))
     assert (fresh.get("plan")["goal"], examples[fresh.free[0]].label) == ("objects", "good;")
     assert examples[fresh.free[4]].done == (EVERYWHERE,)
+
+
+def test_scenes_of_a_class_that_never_has_boxes_are_empty(fresh, monkeypatch):
+    for name in fresh.free[:3]:
+        fresh.add(name, "label", label="ok")
+    for name in fresh.free[3:]:
+        fresh.add(name, "object", [0, 0, 20, 20], "crack")
+    assert by_name(lessons(fresh))[fresh.free[0]].label == "ok;"  # too few to tell
+    monkeypatch.setattr("nextlook.workbench.teaching.empty_class", lambda some: empty_class(some * 3))
+    example = by_name(lessons(fresh))[fresh.free[0]]
+    assert (example.label, example.done) == ("", (EVERYWHERE,))
 
 
 def test_a_part_is_good_once_all_its_finds_are_rejected(searched):

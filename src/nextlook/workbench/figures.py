@@ -4,7 +4,7 @@ All rounds are scored on today's labels, so labelling more of the held-out scene
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import compress
+from itertools import compress, product
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from nextlook.analysis.detection import Matched, average_precision, curve, detection_of
 from nextlook.analysis.estimates import auc
 from nextlook.core.boxes import Box
+from nextlook.core.space import Ints
 from nextlook.model.finds import Finds, Found
 from nextlook.workbench.marks import DONE, Mark, centred_in, of_kind, regions_of, whole
 from nextlook.workbench.proposals import NOTHING, Proposals
@@ -68,19 +69,23 @@ def _change(score: Score, earlier: list[Any], later: list[Any]) -> dict[str, flo
 
 
 def _searches(marks: list[Mark], proposals: Proposals, _: Round) -> list[Matched]:
-    """One for each area that is done. Elsewhere, a find that was not boxed need not be false."""
-    objects, held, done = of_kind(marks, "object"), regions_of(of_kind(marks, "held")), of_kind(marks, *DONE)
-    done = [mark for mark in done if mark.box is None or centred_in(regions_of([mark]), held).any()] or done
+    """One for each area that is both held out and done. Elsewhere, an unboxed find need not be false."""
+    pairs = product(regions_of(of_kind(marks, "held")), regions_of(of_kind(marks, *DONE)))
+    shared = [
+        (np.maximum(one[:2], other[:2]), np.minimum(one[:2] + one[2:], other[:2] + other[2:]))
+        for one, other in pairs
+    ]
+    if not (areas := [(*start, *end - start) for start, end in shared if (start < end).all()]):
+        return []
 
-    def area_of(boxes: Any) -> Any:
-        inside = centred_in(boxes, regions_of(done)) & centred_in(boxes, held).any(axis=1, keepdims=True)
+    def area_of(boxes: Ints) -> Ints:
+        inside = centred_in(boxes, np.array(areas))
         return np.where(inside.any(axis=1), inside.argmax(axis=1), -1)
 
-    if not done:
-        return []
+    objects = of_kind(marks, "object")
     ignored = [(mark.region, "") for mark in of_kind(marks, "ignore")]
     of_finds, of_objects, trials = area_of(proposals.boxes), area_of(regions_of(objects)), []
-    for area in range(len(done)):
+    for area in range(len(areas)):
         places = np.flatnonzero(of_finds == area)
         found = [_found(proposals, at) for at in places.tolist()]
         counted = int((places < proposals.counted).sum())

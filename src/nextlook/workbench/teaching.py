@@ -145,7 +145,8 @@ class Syllabus:
             for scene in examples
             if (mark := whole(self.marks[scene], "label")) and mark.label
         }
-        empty = empty_class([replace(examples[at], label=name) for at, name in names.items()])
+        shown = {at: each.boxes[0][1] for at, each in examples.items() if each.boxes} | names
+        empty = empty_class([replace(examples[at], label=name) for at, name in shown.items()])
         for scene, name in names.items():
             if not (each := examples[scene]).boxes and EVERYWHERE not in each.done:
                 known = {"done": (*each.done, EVERYWHERE)} if name == empty else {"label": f"{name};"}

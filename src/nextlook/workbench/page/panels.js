@@ -52,7 +52,7 @@ export function modelPanel() {
   const scan = h("th", { title: "What a scan of every pixel would count, at 95%" }, "In a full scan");
   const most = mostExpected();
   return section(
-    h("table.counts", h("thead", h("tr", h("td"), h("th", "Found"), scan)), h("tbody", answer.counts.map(count))),
+    h("table.counts", h("thead", h("tr", h("td"), h("th", "Found"), scan)), h("tbody", answer.counts.toSorted((one, other) => one.label - other.label).map(count))),
     answer.is_partial && h("p.hint", "Part of the scene could not be read, and is not counted."),
     layer("finds", "Finds to review", swatch("var(--text)", "dashed")),
     layer("doubtful", "Doubtful finds", swatch("var(--quiet)", "dashed")),

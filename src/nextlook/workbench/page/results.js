@@ -47,10 +47,10 @@ function counts({ classes, counted, squares, left_out, next }) {
       h("th", { scope: "row" }, swatch(colourOf(label)), className(label)),
       h("td", number(project.classes.find(({ id }) => id === label).boxes)),
       h("td", number(found)),
-      h("td", known ? [h("b", number(known.estimate)), h("small", interval(known))] : h("span.hint", "not known yet")),
+      h("td", known ? [h("b", number(known.estimate)), h("small.name", interval(known))] : h("span.hint", "not known yet")),
     );
   const words = classes.every((each) => each.true)
-    ? `The true count and its 95% interval come from ${number(counted)} of ${many(squares, "random square")}. Each further one narrows it.`
+    ? `The true count and its 95% interval come from ${number(counted)} of ${many(squares, "random square")}. Count more to narrow it.`
     : "The model misses some objects, and makes some up. Count a few random squares, five with finds of each class, to get the true count with a 95% interval.";
   return [
     table(["Class", "Your boxes", `Found by round ${model().id}`, "True count"], classes.map(row)),

@@ -61,7 +61,7 @@ function row(scene) {
     whole.label && className(whole.label),
     marks.object && many(marks.object, "box", "boxes"),
     whole.empty ? "empty" : whole.done && "done",
-    view.found[id] && `${number(view.found[id])} found`,
+    !whole.done && view.found[id] && `${number(view.found[id])} found`,
   ];
   const picture = h("img", { key: id, src: pictureOf(id, "crop", { side: 128 }), alt: "", loading: "lazy", fetchpriority: "low" });
   const words = h("span", h("b", h("bdi", name)), h("small", facts.filter(Boolean).join(" · ") || "not labelled"));
