@@ -20,36 +20,45 @@ from toys import ground
 pytestmark = pytest.mark.slow
 
 PHONE = {"viewport": {"width": 375, "height": 667}, "has_touch": True, "is_mobile": True}
+SHOWN = "[data-open=true] .viewer:has(.leaflet-tile):not(:has(.leaflet-tile:not(.leaflet-tile-loaded)))"
 
 expect.set_options(timeout=30_000)
 
 
+@pytest.fixture(scope="module")
+def desktop(browser):
+    """A new window takes a second. Each studio has a port of its own, so they share no storage."""
+    return browser.new_page(viewport={"width": 1000, "height": 600})
+
+
 @pytest.fixture
-def enter(browser):
-    """Opens a tab on a studio. Any script error, dialog or request to another place fails the test."""
+def enter(browser, desktop):
+    """Opens a studio. Any script error, dialog or request to another place fails the test."""
     faults = []
     with ExitStack() as stack:
 
-        def open_tab(api, address="", token=None, **device):
+        def open_page(api, address="", token=None, on_phone=False):
             access = Access.of(token=token)
             server = stack.enter_context(Server(access, 0).start(app_for(api.desk, access)))
-            page = stack.enter_context(
-                browser.new_page(**{"viewport": {"width": 1000, "height": 600}} | device)
-            )
-            page.on("pageerror", faults.append)
-            page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-            page.on("request", lambda request: server.url in request.url or faults.append(request.url))
+            page = stack.enter_context(browser.new_page(**PHONE)) if on_phone else desktop
+            stack.callback(page.goto, "about:blank")
+            for event, listener in {
+                "pageerror": lambda error: faults.append(error),
+                "dialog": lambda dialog: (faults.append(dialog), dialog.dismiss()),
+                "request": lambda request: server.url in request.url or faults.append(request.url),
+            }.items():
+                page.on(event, listener)
+                stack.callback(page.remove_listener, event, listener)
             page.goto(f"{server.link}#{address}")
             return page
 
-        yield open_tab
+        yield open_page
     assert not faults
 
 
 def on_screen(page, y, x, side=256):
     """Where a point of a square scene is, while all of it is in view."""
-    page.wait_for_selector(".stage[data-open=true] .leaflet-tile-loaded")
-    frame = page.locator(".viewer").bounding_box()
+    frame = page.locator(SHOWN).bounding_box()
     scale = (min(frame["width"], frame["height"]) - 32) / side
     return [
         frame[at] + frame[of] / 2 + (own - side / 2) * scale
@@ -60,7 +69,7 @@ def on_screen(page, y, x, side=256):
 def drag(page, start, end):
     page.mouse.move(*on_screen(page, *start))
     page.mouse.down()
-    page.mouse.move(*on_screen(page, *end), steps=2)
+    page.mouse.move(*on_screen(page, *end))
     page.mouse.up()
 
 
@@ -177,9 +186,9 @@ def test_train(enter, searched):
     ]
 
 
-@pytest.mark.parametrize("device", [{}, PHONE], ids=["keys", "phone"])
-def test_review(enter, searched, device):
-    page, made = enter(searched, "review", **device), []
+@pytest.mark.parametrize("on_phone", [False, True])
+def test_review(enter, searched, on_phone):
+    page, made = enter(searched, "review", on_phone=on_phone), []
     for key, button in (("a", "Accept"), ("x", "Reject"), (None, None)):
         item = searched.get("rounds/1/queue")["items"][0]
         link = page.locator(f".source a[href='#label/{item['scene']}/{','.join(map(str, item['box']))}']")
@@ -187,7 +196,7 @@ def test_review(enter, searched, device):
         page.locator(".crop img").evaluate("picture => picture.decode()")
         other = 3 - item["label"]
         with page.expect_response("**/verdicts*") as answer:
-            if device:
+            if on_phone:
                 (page.get_by_role("button", name=button) if button else page.locator(".chip")).tap()
             else:
                 page.keyboard.press(key or str(other))
@@ -207,11 +216,11 @@ def test_understand(enter, searched):
     searched.box_all(searched.held[0])
     page = enter(searched, f"label/{searched.ids[searched.free[0]]}")
     expect(page.locator(".counts tbody tr")).to_have_count(2)
-    on_screen(page, 0, 0)
-    views = [page.locator(".viewer").screenshot()]
+    frame = page.locator(SHOWN).bounding_box()
+    views = [page.screenshot(clip=frame)]
     for layer in ("Finds to review", "Reads", "Expected gain"):
         page.get_by_label(layer).click()
-        views.append(page.locator(".viewer").screenshot())
+        views.append(page.screenshot(clip=frame))
     assert len({*views}) == 4
     page.get_by_role("link", name="Results").click()
     expect(page.locator(".figure b")).to_have_text(f"{searched.get('figures')['rounds'][0]['value']:.3f}")
@@ -232,7 +241,7 @@ def test_understand(enter, searched):
 
 def test_export(enter, searched):
     searched.box_all(NAMES[-1])
-    page, files = enter(searched, "export", color_scheme="dark"), {}
+    page, files = enter(searched, "export"), {}
     for name in ("labels.json", "labels.zip", "finds.csv", "finds.zip", "model.zip"):
         with page.expect_download() as download:
             page.get_by_role("button", name=name, exact=True).click()
@@ -240,4 +249,7 @@ def test_export(enter, searched):
         expect(page.get_by_text(searched.get("commands?after=1")[name])).to_be_visible()
     assert len(json.loads(files["labels.json"])["annotations"]) == 4
     assert files["finds.csv"] == searched.get("rounds/1/exports/finds.csv")
+    light = page.evaluate(shade := "getComputedStyle(document.body).backgroundColor")
+    page.get_by_label("Light or dark").click()
+    assert page.evaluate(shade) < light
     assert all(files[name].startswith(b"PK") for name in ("labels.zip", "finds.zip", "model.zip"))
