@@ -147,6 +147,7 @@ def first_view(examples: list[Example], out: Path) -> float:
     with studio(mosaic, out / "gigapixel") as client, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.set_viewport_size({"width": 1440, "height": 900})
+        page.wait_for_timeout(3_000)  # for the browser's own start
         began = time.perf_counter()
         page.goto(str(client.base_url))
         page.wait_for_selector(

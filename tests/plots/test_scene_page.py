@@ -53,3 +53,9 @@ def test_the_scene_is_large_and_zooms_and_its_evidence_is_numbered(visit, tmp_pa
     page.select_option("#scene", "1")
     page.reload()
     expect(page.locator("#verdict")).to_contain_text("image 2")
+
+
+def test_an_episode_of_only_the_overview_gets_the_same_page(tmp_path):
+    model, options = nextlook.load(SAVED / "finder-v2"), nextlook.EpisodeOptions(steps=1)
+    nextlook.explain(model, ground(768, 2, 1)[0], out=tmp_path / "why.html", options=options)
+    assert 'id="viewer"' in (tmp_path / "why.html").read_text()

@@ -122,21 +122,23 @@ def test_a_part_is_good_once_all_its_finds_are_rejected(searched):
 
 @pytest.mark.slow
 def test_a_round_goes_on_from_the_last_and_its_labels_can_never_be_held_out(fresh):
-    for name in fresh.free[:2]:
+    *done, rejected = fresh.free[:6]
+    for name in done:
         fresh.box_all(name)
-    fresh.add(fresh.free[2], "rejected", [0, 0, 30, 30])
+    fresh.add(rejected, "rejected", [0, 0, 30, 30])
+    fresh.desk.project.rows("UPDATE scenes SET content = 5 * id + (id != ?)", fresh.ids[done[0]])  # spares it
     work(fresh.desk)
     second = work(fresh.desk, after=1, afresh=False)
-    assert (second.state, second.afresh, second.taught) == (
-        "ready",
-        False,
-        {"object": 8, "done": 2, "rejected": 1},
-    )
-    boxes = nextlook.load(fresh.desk.project.model_folder(2))._classifier.method.objects.boxes
-    assert boxes.sum() == 16  # over both rounds
-    fresh.post("edits", {"changes": [{"before": fresh.marks(fresh.free[2])[0]}]})
-    assert "learned" in fresh.add(fresh.free[2], "held", status=409)
-    fresh.add(fresh.free[2], "held", [40, 40, 99, 99])
+    taught = {"object": 20, "done": 5, "rejected": 1}
+    assert (second.state, second.afresh, second.taught) == ("ready", False, taught)
+    weights = nextlook.load(fresh.desk.project.model_folder(2))._classifier.method.objects
+    assert weights.boxes.sum() == 2 * 16
+    fitted = weights.promise.clone()
+    weights.assume_partial()
+    assert (fitted != weights.promise).any()
+    fresh.post("edits", {"changes": [{"before": fresh.marks(rejected)[0]}]})
+    assert "learned" in fresh.add(rejected, "held", status=409)
+    fresh.add(rejected, "held", [40, 40, 99, 99])
 
 
 @pytest.mark.slow

@@ -68,7 +68,7 @@ def explain(
             picture, patches = picture_of(scene), patches_of(scene, trace, classifier.space)
             white = classifier.config.preprocessing.white
             explanations.append(Explained(name, trace, picture, classifier.space, white, patches))
-            if patches and out.suffix.lower() == ".html":
+            if len(classifier.space.levels_read) > 1 and out.suffix.lower() == ".html":
                 episodes.append(scene_page.episode_of(explanations[-1], scene, len(images)))
         except UnreadableImageError as error:
             raise UnreadableImageError(f"{name}: {error}") from None

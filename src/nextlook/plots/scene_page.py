@@ -47,7 +47,7 @@ def episode_of(explained: Explained, scene: Scene, among: int) -> dict[str, Any]
         {
             "box": (box := explained.box(trace.positions[step])),
             "level": int(trace.positions[step, 0]),
-            "patch": _patch(explained.patches[step]),
+            "patch": _patch(explained.patches[step] if explained.patches else explained.picture),
             "reason": reasons[step],
             "belief": belief[shown].tolist(),
             "pixelsRead": float(trace.pixels_read[step]),

@@ -30,7 +30,7 @@ function showEpisode(number, step) {
   byId("scene").value = episodes.indexOf(episode);
   byId("verdict").replaceChildren(`${name}: `, element("b", {}, words[0]), words[1] ?? `, as ${held}`);
   byId("basis").textContent =
-    `From ${steps.length} reads, which hold ${figure(100 * steps.at(-1).pixelsRead)}% of its ${size[1].toLocaleString("en")} × ${size[0].toLocaleString("en")} pixels. ` +
+    `From ${steps.length > 1 ? `${steps.length} reads, which hold` : "the overview alone, which holds"} ${figure(100 * steps.at(-1).pixelsRead)}% of its ${size[1].toLocaleString("en")} × ${size[0].toLocaleString("en")} pixels. ` +
     `${evidence.length ? `The evidence is in read${evidence.length > 1 ? "s" : ""} ${evidence.join(", ")}` : "No read is evidence"}. Seed ${seed}.`;
   byId("reads").replaceChildren(...steps.map(buttonFor));
   viewer.show(size, episode.pixelSize, (level, row, column) => episode.tiles[`${level}/${row}/${column}`]);
