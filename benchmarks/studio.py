@@ -40,6 +40,8 @@ BOXES, VERDICTS, ROUNDS = 10, 150, 2
 SQUARES, DRAWS = (30, 120), 100
 GIGAPIXEL_SIDE = 32_768
 
+_SHOWN = ".viewer:has(.leaflet-tile):not(:has(.leaflet-tile:not(.leaflet-tile-loaded)))"
+
 
 @contextmanager
 def studio(scenes: Path, project: Path) -> Iterator[httpx2.Client]:
@@ -145,15 +147,12 @@ def first_view(examples: list[Example], out: Path) -> float:
         mosaic := out / "gigapixel.tif", [(each.source, []) for each in examples[:64]], GIGAPIXEL_SIDE
     )
     with studio(mosaic, out / "gigapixel") as client, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(bypass_csp=True)
         page.set_viewport_size({"width": 1440, "height": 900})
         page.wait_for_timeout(3_000)  # for the browser's own start
-        began = time.perf_counter()
         page.goto(str(client.base_url))
-        page.wait_for_selector(
-            ".viewer:has(.leaflet-tile):not(:has(.leaflet-tile:not(.leaflet-tile-loaded)))"
-        )
-        return time.perf_counter() - began
+        shown = f"() => document.querySelector('{_SHOWN}') && performance.now()"
+        return page.wait_for_function(shown, polling=20).json_value() / 1_000
 
 
 def main() -> None:

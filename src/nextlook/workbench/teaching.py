@@ -81,7 +81,7 @@ class Syllabus:
         labels = [*earlier.classes.items()] if earlier else [(self.classes[at], at) for at in self._labels()]
         good = next(each for each in labels if each[0] != ANOMALY)
         parts = (self._part(scene, *good, proposed.get(scene)) for scene in self.marks)
-        return AlreadyRead(train=[*filter(None, parts)], test=[]), {}
+        return AlreadyRead(train=[*filter(None, parts)], test=[]), {"method": "zoom"}
 
     def _labels(self) -> set[int]:
         return {mark.label for mark in of_kind(self.teaching, "label") if mark.label}

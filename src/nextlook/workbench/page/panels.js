@@ -48,7 +48,7 @@ export function modelPanel() {
   const reads = layer("reads", answer.whole ? "Reads" : `Reads: ${percent(answer.pixels_read)} of the pixels`, swatch(READS.search, "outline"));
   if (answer.whole) return section(h("p", "It says ", h("b", className(answer.whole.label)), `, at ${percent(answer.whole.probability)}.`), reads);
   const count = ({ label, found, low, high }) =>
-    h("tr", h("th", { scope: "row" }, swatch(colourOf(label)), className(label)), h("td", number(found)), h("td", low === high ? number(low) : `${number(low)} to ${number(high)}`));
+    h("tr", h("th", { scope: "row" }, swatch(colourOf(label)), className(label)), h("td", number(found)), h("td", low === null ? "–" : low === high ? number(low) : `${number(low)} to ${number(high)}`));
   const scan = h("th", { title: "What a scan of every pixel would count, at 95%" }, "In a full scan");
   const most = mostExpected();
   return section(
