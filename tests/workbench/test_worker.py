@@ -112,7 +112,8 @@ def test_a_part_is_good_once_all_its_finds_are_rejected(searched):
         for each in [each for each in finds if each["probability"] > 0.5][:most]:
             given = {"scene": searched.ids[name], "index": each["index"], "verdict": verdict}
             searched.client.post("/api/rounds/1/verdicts", json=given)
-    earlier = first.model_copy(update={"goal": "anomalies", "classes": {"good": 7, "anomaly": 8}})
+    good = searched.add(cleared, "object", [0, 0, 4, 4], "good")["label"]  # which is no defect
+    earlier = first.model_copy(update={"goal": "anomalies", "classes": {"good": good, "anomaly": 8}})
     taught = {
         name: (each.label, len(each.boxes))
         for name, each in by_name(lessons(searched, first, earlier)).items()

@@ -113,9 +113,7 @@ def _answers(marks: list[Mark], proposals: Proposals, _: Round) -> list[bool]:
 def _suspicions(marks: list[Mark], proposals: Proposals, trained: Round) -> list[tuple[float, bool]]:
     """A scene's most probable find, and whether it is defective."""
     good = {label for name, label in trained.classes.items() if name != ANOMALY}
-    is_defective = any(
-        mark.kind == "object" or mark.label not in good for mark in of_kind(marks, "object", "label")
-    )
+    is_defective = any(mark.label not in good for mark in of_kind(marks, "object", "label"))
     is_known = whole(marks, "held") and (is_defective or whole(marks, "label", *DONE))
     return [(proposals.probabilities.max(initial=0), is_defective)] if is_known else []
 

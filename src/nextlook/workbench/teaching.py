@@ -95,14 +95,14 @@ class Syllabus:
         return self._example(scene, self.classes[mark.label] if mark.label else EMPTY, is_one_name=True)
 
     def _part(self, scene: int, name: str, good: int, proposed: Proposals | None) -> Example | None:
-        """A part is good if it is labelled so, or if all that was found on it has been rejected."""
+        """A part is good if it is labelled so, or if all that was found on it was rejected or called good."""
         marks = self.marks[scene]
-        boxes = tuple((mark.region, ANOMALY) for mark in of_kind(marks, "object"))
+        boxes = tuple((mark.region, ANOMALY) for mark in of_kind(marks, "object") if mark.label != good)
         if of_kind(marks, "held"):
             return None
         if boxes or any(mark.label != good for mark in of_kind(marks, "label")):
             return self._example(scene, ANOMALY, boxes=boxes, is_one_name=True)
-        is_cleared = of_kind(marks, "rejected") and not of_kind(marks, "ignore")
+        is_cleared = of_kind(marks, "rejected", "object") and not of_kind(marks, "ignore")
         if is_cleared and proposed and proposed.pending(marks)[: proposed.counted].any():
             is_cleared = False
         is_good = is_cleared or whole(marks, "label", *DONE)
