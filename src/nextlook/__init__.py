@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from nextlook.model.model import Model, load
     from nextlook.model.prediction import Prediction
     from nextlook.outputs.writing import write_finds
+    from nextlook.serving.serve import serve
     from nextlook.studies.comparison.compare import compare
     from nextlook.studies.comparison.results import Comparison
     from nextlook.training.train import train
+    from nextlook.workbench.launch import studio
 
 __all__ = [
     "Annotations",
@@ -57,6 +59,8 @@ __all__ = [
     "load",
     "predict",
     "read_regions",
+    "serve",
+    "studio",
     "train",
     "write_finds",
 ]
@@ -89,6 +93,8 @@ _HOMES = {
     "load": "model.model",
     "predict": "batches.verbs",
     "read_regions": "data.regions",
+    "serve": "serving.serve",
+    "studio": "workbench.launch",
     "train": "training.train",
     "write_finds": "outputs.writing",
 }

@@ -30,7 +30,9 @@ from nextlook.cli.flags import (
     Split,
 )
 from nextlook.cli.predicting import explain, predict
+from nextlook.cli.serving import serve
 from nextlook.cli.studies import compare, reproduce
+from nextlook.cli.studio import studio
 from nextlook.data.columns import Annotations, Table
 from nextlook.recipe import FLAGS, in_metres
 
@@ -254,6 +256,7 @@ def cache(clear: Annotated[bool, Option("--clear", help="Delete all that no run 
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo,
+    "studio": studio,
     "check": check,
     "train": train,
     "eval": evaluate,
@@ -263,6 +266,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "audit": audit,
     "calibrate": calibrate,
     "export": export,
+    "serve": serve,
     "generate": generate,
     "compare": compare,
     "reproduce": reproduce,
