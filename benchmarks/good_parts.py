@@ -44,14 +44,18 @@ def drawn(scenes: list[Scene], count: int) -> list[Scene]:
 def measured(run: Path, scenes: list[Scene], **options: Any) -> dict[str, Any]:
     """Each test scene's answer, as `nextlook eval` gets it, and the seconds from a file to an answer."""
     if not (kept := run / "answers.json").exists():
-        model = nextlook.train(write_rows(run / "labels.csv", scenes), out=run / "model", resume=True, **options)
+        model = nextlook.train(
+            write_rows(run / "labels.csv", scenes), out=run / "model", resume=True, **options
+        )
         test, began = [each for each in scenes if each["split"] == "test"], time.process_time()
         traces = [model.look(each["file"], seed=0) for each in test]
         answers = {
             each["file"]: {"good": is_good(each), "score": trace.score, "read": float(trace.pixels_read[-1])}
             for each, trace in zip(test, traces, strict=True)
         }
-        kept.write_text(json.dumps({"answers": answers, "seconds": (time.process_time() - began) / len(test)}))
+        kept.write_text(
+            json.dumps({"answers": answers, "seconds": (time.process_time() - began) / len(test)})
+        )
     return json.loads(kept.read_text())
 
 
@@ -74,7 +78,9 @@ def false_alarms(scores: np.ndarray) -> float:
     """The mean rate over random splits of unseen good scenes into those that set a threshold and new ones."""
     random, count = np.random.default_rng(0), 3 * len(scores) // 5
     orders = (random.permutation(scores) for _ in range(SPLITS))
-    return np.mean([(each[count:] > threshold_of(each[:count], np.arange(count), RATE)).mean() for each in orders])
+    return np.mean(
+        [(each[count:] > threshold_of(each[:count], np.arange(count), RATE)).mean() for each in orders]
+    )
 
 
 def with_defects(out: Path, scenes: list[Scene], result: dict[str, Any], minutes: float) -> None:
@@ -95,7 +101,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--rows", nargs="*", choices=ROWS, default=ROWS)
-    parser.add_argument("--methods", nargs="+", choices=("zoom", "downscale", "scan"), default=("zoom", "downscale"))
+    parser.add_argument(
+        "--methods", nargs="+", choices=("zoom", "downscale", "scan"), default=("zoom", "downscale")
+    )
     parser.add_argument("--defects", action="store_true", help="also show and hide five of screw's")
     given = parser.parse_args()
     print("| Row | AUC | False alarms | Recall | Pixels read | CPU seconds a scene |\n" + "|---" * 6 + "|")

@@ -50,7 +50,7 @@ def pixels_of(file: str, size: tuple[int, int] | None = None) -> torch.Tensor:
 
 
 def quick_coreset(places: torch.Tensor, count: int) -> torch.Tensor:
-    """Farthest first, as anomalib's, but 16 at a time from among the 256 farthest. That takes hours on a CPU."""
+    """Farthest first, 16 at a time from among the 256 farthest. One at a time is very slow on a CPU."""
     sketch = places @ torch.randn(places.shape[1], 64)
     gaps, picks = torch.full((len(places),), torch.inf), [0]
     while len(picks) < count:
@@ -74,14 +74,19 @@ def measure(run: Path, is_exact: bool) -> str:
     if is_exact:
         model.subsample_embedding(RATIO)
     else:
-        model.memory_bank = quick_coreset(places := torch.cat(model.embedding_store), int(RATIO * len(places)))
+        model.memory_bank = quick_coreset(
+            places := torch.cat(model.embedding_store), int(RATIO * len(places))
+        )
     scores = [float(model(pixels_of(file)).pred_score) for file in ours["answers"]]
     auc = roc_auc_score([not each["good"] for each in ours["answers"].values()], scores)
     # The time depends only on the size of the memory, so its entries are repeated to fill it.
     level = json.loads((run / "model/config.json").read_text())["geometry"]["levels"][-1]
     height, width = (side >> level for side in reversed(Image.open(train[0]).size))
     count = int(RATIO * len(train) * height * width / 64)
-    model.memory_bank, began = model.memory_bank[torch.arange(count) % len(model.memory_bank)], time.process_time()
+    model.memory_bank, began = (
+        model.memory_bank[torch.arange(count) % len(model.memory_bank)],
+        time.process_time(),
+    )
     for file in [*ours["answers"]][:TIMED]:
         model(pixels_of(file, (height, width)))
     seconds = (time.process_time() - began) / TIMED

@@ -20,7 +20,17 @@ from nextlook.nn import backbone
 from nextlook.recipe import Recipe
 
 from simulated import simulated_core
-from toys import corner_images, run, save_dino, spot_scenes, train_tiny, write_folders, write_scenes
+from toys import (
+    corner_images,
+    plates,
+    run,
+    save_dino,
+    spot_scenes,
+    train_tiny,
+    write_folders,
+    write_parts,
+    write_scenes,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::nextlook.NextlookWarning")]
 
@@ -50,6 +60,8 @@ def workspace(tmp_path_factory):
     write_scenes(root, scenes[:30], labels[:30], boxes[:30])
     write_folders(root / "more-scenes", scenes[30:, ..., 0], labels[30:])
     Image.fromarray(np.pad(np.full((8, 8), 255, np.uint8), [(0, 88), (0, 120)])).save(root / "cloud.png")
+    shutil.copytree(write_parts(root / "parts", 6, 2) / "train", root / "parts-and-defects")
+    write_folders(root / "parts-and-defects", plates(1, "scratch")[0], ["scratch"])
     digits = np.random.default_rng(0).integers(0, 256, (80, 28, 28), dtype=np.uint8)
     write_folders(root / "mnist/train", digits[:60], np.resize(["0", "1"], 60))
     write_folders(root / "mnist/test", digits[60:], np.resize(["0", "1"], 20))

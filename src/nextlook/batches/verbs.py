@@ -72,7 +72,9 @@ def find(
 
     Workers that would be idle share the search of a large tiled scene, and its answer stays the same.
     """
-    finder_of(classifier_of(model))  # which says if it cannot find
+    classifier = classifier_of(model)
+    if not model.findable:
+        finder_of(classifier)  # which says why it cannot find
     question = Question(
         "find", {"scan": scan, "max_reads": max_reads, "seed": given_or_drawn(seed)}, options or USUAL_OPTIONS
     )

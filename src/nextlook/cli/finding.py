@@ -130,7 +130,7 @@ def meaning_of(finds: "Finds") -> str:
     """What its intervals are for."""
     from nextlook.outputs.words import IN_ALL
 
-    if not finds.counts:
+    if all(each.estimate is None for each in finds.counts.values()):
         return ""
     is_calibrated = any(each.true_estimate is not None for each in finds.counts.values())
     lines = [IN_ALL]

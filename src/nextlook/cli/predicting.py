@@ -72,12 +72,13 @@ def predict(
             question = Question("predict", {"seed": episode_seed(seed)}, episodes.options)
             _check_outputs(csv, geojson, given)
             more = [] if classifier_of(loaded).task.is_exclusive else ["labels"]
+            more += ["score", "places"] * bool(classifier_of(loaded).config.good_class)
             if ranks.leads:
                 kept = batch.journal_beside(csv or geojson, given, running.resumes)
             journal = stack.enter_context(batch.journal_at(kept, loaded, question, running.resumes, report))
             if table := csv and kept and stack.enter_context(batch.table_file(csv, kept, report)):
                 table.write(as_csv([[*_COLUMNS, *(f"p({name})" for name in classes), *_LAST_COLUMNS, *more]]))
-        if (fitted := classifier_of(loaded).calibration) and not fitted.familiarity:
+        if (fitted := classifier_of(loaded).calibration) and not (fitted.familiarity or fitted.false_alarms):
             warn("This model's calibration is old, and cannot tell an unfamiliar scene. Calibrate it again.")
         name_of, outside = output_names(given), outside_of(given)
         work = Batch(loaded, question, journal, episodes.on)
@@ -87,9 +88,7 @@ def predict(
                 continue
             report.add(each := job.answer)
             if table:
-                table.write(
-                    as_csv([[*_row(each, len(classes)), *[each.label] * len(more)]], starts_file=False)
-                )
+                table.write(as_csv([[*_row(each, len(classes)), *_cells(each, more)]], starts_file=False))
             if geojson and each.error is None:
                 # The ending keeps it apart from a user's own annotations.
                 file = geojson / f"{name_of(job.scene)}.reads.geojson"
@@ -143,6 +142,13 @@ def _row(answer: "Prediction", classes: int) -> Row:
         None,
         answer.held,
     ]
+
+
+def _cells(answer: "Prediction", columns: list[str]) -> Row:
+    """Of those that only some tasks have."""
+    places = None if answer.score is None else json.dumps([each[:4] for each in answer.places])
+    cells = {"labels": answer.label, "score": answer.score, "places": places}
+    return [cells[name] for name in columns]
 
 
 def _check_outputs(csv: Path | None, geojson: Path | None, images: list[Path]) -> None:

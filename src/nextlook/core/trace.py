@@ -68,7 +68,7 @@ class Trace:
         appearance: (steps, counts), the running histograms that `unfamiliar` is judged from, where it is.
         starts_at_random: Whether chance chose the first glimpse.
         without_data: The boxes that mostly held NaN or nodata. None of them is `evidence`.
-        suspects: Of a `zoom` model of good scenes, the oddest places in the patches, from the oddest. Each has
+        suspects: Of a `zoom` model of good scenes, the odd places in the patches, from the oddest. Each has
             a `top`, `left`, `height` and `width`, its peak's `y` and `x`, and a `score`.
         georeference: Where the scene lies on a map, if its file says.
 

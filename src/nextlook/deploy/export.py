@@ -19,7 +19,7 @@ from nextlook.files import save
 from nextlook.methods.base import Method
 from nextlook.methods.gain.method import Gain
 from nextlook.model.classifier import Classifier
-from nextlook.model.finder import finder_of
+from nextlook.model.finder import findable, finder_of
 from nextlook.model.model import Model, classifier_of
 
 EXPORT_VERSION = 1
@@ -51,7 +51,7 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
     else:
         graphs, own, runner = descent.exported(method)
         own |= {"repeats": config.repeats or 1}
-        own |= {"finding": finder_of(classifier).exported()} if model.findable else {}
+        own |= {"finding": finder_of(classifier).exported()} if findable(classifier) else {}
     description = {
         "nextlook_export": EXPORT_VERSION,
         # The runner checks these, so a write that fails halfway cannot pair old weights with new names.

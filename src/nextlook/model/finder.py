@@ -46,8 +46,8 @@ def finder_of(classifier: Classifier) -> "Finder":
         return Finder(classifier, classifier.method, classes)
     if (config := classifier.config).good_class and config.method == "zoom":
         raise UsageError(
-            "A model of good scenes does not count objects. `find`, `predict` and an ordinary live episode give "
-            "its places."
+            "A model of good scenes does not count objects. `find`, `predict` and an ordinary live episode "
+            "give its places."
         )
     cause = "it learned from labels alone"
     if config.method != "zoom":

@@ -68,7 +68,7 @@ def _count_lines(finds: Finds) -> list[tuple[str | None, str]]:
         words = filter(None, (count_in_words(count, is_scanned), true_count_in_words(count)))
         lines.append((f"#{colours[label]}", f"{shortened(label, 40)}: {'; '.join(words)}"))
     notes = [f"{len(ranked) - _CLASSES:,} more classes are not listed."] * (len(ranked) > _CLASSES)
-    notes += [IN_ALL] * (not is_scanned)
+    notes += [IN_ALL] * (not is_scanned and any(count.estimate is not None for _, count in ranked))
     notes += [f"The counts are partial: {len(finds.unread):,} place(s) were not read."] * finds.partial
     return lines + [(None, " ".join(notes))] * bool(notes)
 
@@ -121,6 +121,9 @@ def _draw_search(looked: Axes, expected: Axes, finds: Finds, picture: NDArray[np
     key = "orange by choice, blue at random" + ", black unread" * finds.partial
     looked.set_title(f"{len(finds.reads):,} reads: {key}", fontsize=9)
     _show(expected, pale, whole, whole)
+    if not finds.expected:
+        expected.set_title("It does not estimate what is left", fontsize=9)
+        return
     total = bands["expected"].sum()  # under one, the whole map fades
     density = np.sqrt(min(1, total) * bands["expected"] / (bands["expected"].max() or 1))
     _show(expected, np.dstack([np.full((*density.shape, 3), to_rgb("#6a00a8")), 0.9 * density]), whole, whole)

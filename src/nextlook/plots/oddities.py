@@ -1,14 +1,13 @@
-"""An episode of a model of good scenes: its places, its surprise, what it left unread, and good likenesses."""
+"""An episode of a model of good scenes: its places and surprise, what it left unread, and likenesses."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.patches import Rectangle
 
-from nextlook.plots.panels import UNSEEN_COLOUR, Explained, Oddities, shortened, show_picture
+from nextlook.plots.panels import HEAT_RANGE, UNSEEN_COLOUR, Explained, Oddities, shortened, show_picture
 
 ODDITIES_SIZE = 12.0, 8.2  # inches
-HEAT_RANGE = 0.8, 1.6  # times the usual surprise, from clear to the hottest colour
 
 _ALARM, _CALM = "#e8177d", "#555555"
 _COLUMNS = 6
@@ -18,7 +17,8 @@ def draw_oddities(figure: SubFigure, explained: Explained) -> None:
     trace, oddities = explained.trace, explained.oddities
     assert oddities is not None
     verdict = f"{shortened(trace.label or '', 30)}, from {100 * trace.pixels_read[-1]:.2g}% of the pixels"
-    title = f"{shortened(explained.name, 50)}: {verdict}. Its score is {trace.score:+.1f}, and above 0 is an anomaly."
+    score = f"Its score is {trace.score:+.1f}, and above 0 is an anomaly."
+    title = f"{shortened(explained.name, 40)}: {verdict}. {score}"
     figure.suptitle(title, weight="bold", fontsize=11, x=0.005, ha="left", parse_math=False)
     above, below = figure.subfigures(2, 1, height_ratios=(1, 0.95))
     scene, heat, unread = above.subplots(1, 3)

@@ -22,6 +22,7 @@ from nextlook.scenes.views import rescaled
 COMPLETIONS = 4  # drawn two by two
 _MAP_NAMES = {"nats": "Expected gain", "log-probability": "Expected log p(label)"}  # by unit
 
+HEAT_RANGE = 0.8, 1.6  # times the usual surprise, from clear to the hottest colour
 CHOSEN = "#ff7f0e"
 _LEADING, _OTHER = "#9ecae1", "#d9d9d9"
 UNSEEN_COLOUR = (0.78, 0.82, 0.88)  # bluish, so that no grey pixel passes for it

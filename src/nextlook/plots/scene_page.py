@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from nextlook.core.boxes import widened
 from nextlook.core.scene import Scene
 from nextlook.core.trace import Trace, log_odds_rises
-from nextlook.plots.panels import Explained, shown_classes
+from nextlook.plots.panels import HEAT_RANGE, Explained, shown_classes
 from nextlook.plots.tiles import TILE, VIEWER, Display, Picture, leaflet_folder, tile_box, top_level
 from nextlook.scenes.arrays import ArrayScene
 from nextlook.scenes.views import rescaled
@@ -67,6 +67,7 @@ def episode_of(explained: Explained, scene: Scene, among: int) -> dict[str, Any]
         "unit": trace.score_unit,
         "classes": [trace.classes[index] for index in shown],
         "steps": steps,
+        "oddities": _oddities(explained),
         "tiles": dict(_tiles(scene, display, trace, _WHOLE_SIDES[among > _FEW])),
     }
 
@@ -106,6 +107,20 @@ def _gain(explained: Explained, step: int) -> dict[str, Any] | None:
     scores = np.nan_to_num(scores, neginf=0).clip(min=0)
     most = float(scores.max())
     return {"most": most, "rows": (1_000 * scores / (most or 1)).round().astype(int).tolist()}
+
+
+def _oddities(explained: Explained) -> dict[str, Any] | None:
+    """Those of a model of good scenes. Its heat is in thousandths."""
+    if (oddities := explained.oddities) is None:
+        return None
+    trace, (low, high) = explained.trace, HEAT_RANGE
+    places = [
+        {"box": at[:4], "score": at.score, "alarms": at in trace.places, "pair": [_patch(own), _patch(good)]}
+        for at, own, good in oddities.likenesses
+    ]
+    heat = (1_000 * (oddities.surprise - low) / (high - low)).clip(0, 1_000).round().astype(int)
+    extent = [0, 0, *(side * oddities.cell for side in heat.shape)]
+    return {"score": trace.score, "places": places, "heat": heat.tolist(), "extent": extent}
 
 
 def _data_uri(picture: Picture) -> str:

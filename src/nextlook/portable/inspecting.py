@@ -69,7 +69,9 @@ class Inspection(Search):
         edges = np.r_[cells.min(axis=0) - 0.5, cells.max(axis=0) + 0.5, peak] + np.tile(first, 3)
         by_found, by_context, *_, by_overall, bias = self.tally.weights
         own, around = log_sum(logits), context[len(context) // 2, len(context) // 2]
-        return np.r_[edges * spacing, by_found * own + by_context * (own + around) + by_overall * around + bias]
+        return np.r_[
+            edges * spacing, by_found * own + by_context * (own + around) + by_overall * around + bias
+        ]
 
 
 def reported(places: list[Place], score: float) -> list[Place]:

@@ -37,8 +37,8 @@ def with_held_out(partition: Partition, good: str, rate: float, seed: int, known
     most = max(most, min(len(bundles) - 1, sum(not first.isdisjoint(each) for each in free)))
     if not (taken := free[: min(wanted, most)]):
         raise UsageError(
-            f"The threshold is set on '{good}' scenes, or groups of them, that the model has not learned from, "
-            "and the data has none to spare. Add some. With --from, give the earlier good scenes again."
+            f"The threshold is set on '{good}' scenes, or groups of them, that the model has not learned "
+            "from, and the data has none to spare. Add some. With --from, give the earlier good scenes again."
         )
     held = pool[np.isin(images[pool], [image for bundle in taken for image in bundle])]
     members = {
@@ -73,8 +73,9 @@ def promise_of(train: Images, held_out: Images, rate: float, steps: int) -> Cali
 def summary_of(promise: Calibration, good: str, defective: int) -> list[str]:
     shown = f", and from {defective:,} defective one(s)" * bool(defective)
     whose = "a new group's good scenes" if promise.per == "group" else "new good scenes"
+    rate = f"{100 * (promise.false_alarms or 0):.3g}%"
     return [
         f"It learns what is normal from the '{good}' scenes{shown}. Anything else is an anomaly.",
-        f"The validation scenes set its threshold: on average, at most {100 * (promise.false_alarms or 0):.3g}% "
-        f"of {whose} raise a false alarm. --false-alarms asks for another rate.",
+        f"The validation scenes set its threshold: on average, at most {rate} of {whose} raise a false "
+        "alarm. --false-alarms asks for another rate.",
     ]

@@ -91,8 +91,8 @@ class Request:
         if only is None or earlier or is_own(request.method):
             if self.recipe.settings.get("false_alarms"):
                 raise UsageError(
-                    "--false-alarms is for a model that learns from good scenes alone, and this data has other "
-                    "classes, or boxes. Leave it out, and bound the errors with `calibrate --recall`."
+                    "--false-alarms is for a model that learns from good scenes alone, and this data has "
+                    "other classes, or boxes. Leave it out, and bound the errors with `calibrate --recall`."
                 )
             return self
         check_good_class(only)

@@ -15,10 +15,10 @@ from nextlook.analysis.estimates import auc
 from nextlook.core.boxes import Box
 from nextlook.core.space import Ints
 from nextlook.model.finds import Finds, Found
+from nextlook.tasks.normality import ANOMALY
 from nextlook.workbench.marks import DONE, Mark, centred_in, of_kind, regions_of, whole
 from nextlook.workbench.proposals import NOTHING, Proposals
 from nextlook.workbench.rounds import Round
-from nextlook.workbench.teaching import ANOMALY
 
 _FEWEST = 5  # scenes or areas, to tell a change from luck
 _RESAMPLES = 200

@@ -14,13 +14,13 @@ from nextlook.data.dataset import Described, Example, label_of_boxes
 from nextlook.data.formats.boxes import empty_class
 from nextlook.data.readers import AlreadyRead
 from nextlook.errors import UsageError
+from nextlook.tasks.normality import ANOMALY
 from nextlook.workbench.library import Library
 from nextlook.workbench.marks import DONE, EVERYWHERE, TEACHING, Mark, centred_in, of_kind, regions_of, whole
 from nextlook.workbench.project import Project
 from nextlook.workbench.proposals import Proposals
 from nextlook.workbench.rounds import Goal, Round
 
-ANOMALY = "anomaly"
 EMPTY = "nothing"  # the class of a scene that is marked as empty, in a model of labels
 
 _BACKGROUND = 64  # scenes without a box, which show what ordinary ground is like

@@ -30,9 +30,10 @@ def test_a_category_of_mvtec_ad_comes_with_its_masks(root, recwarn):
         "train": {"good": 20, "missing": 0, "scratch": 0},
         "test": {"good": 2, "missing": 2, "scratch": 2},
     }
-    assert sorted((each["label"], each["height"]) for each in found.boxes) == [("missing", 40)] * 2 + [
-        ("scratch", 18)
-    ] * 2
+    assert (
+        sorted((each["label"], each["height"]) for each in found.boxes)
+        == [("missing", 40)] * 2 + [("scratch", 18)] * 2
+    )
     assert (found.problems, len(recwarn)) == ([], 0)
 
 
@@ -40,7 +41,11 @@ def test_in_anomalibs_folders_the_defects_are_only_for_testing(root):
     splits = read_data(as_anomalibs(root))
     assert {each.label for each in splits["train"]} == {"good"}
     assert sum(each.label == "good" for some in splits.values() for each in some) == 20
-    assert {(each.label, len(each.boxes)) for each in splits["test"]} == {("good", 0), ("scratch", 1), ("missing", 1)}
+    assert {(each.label, len(each.boxes)) for each in splits["test"]} == {
+        ("good", 0),
+        ("scratch", 1),
+        ("missing", 1),
+    }
 
 
 def test_anomalibs_folder_of_good_test_images_is_no_defect(root):

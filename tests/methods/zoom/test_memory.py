@@ -77,7 +77,9 @@ def test_over_each_group_left_out_the_alarms_stay_within_the_promise(sizes, rate
     assert np.mean(shares) <= promised_rate(rate, len(sizes)) + 1e-9
 
 
-@pytest.mark.parametrize(("count", "rate", "rank"), [(19, 0.05, 19), (39, 0.05, 38), (99, 0.01, 99), (9, 0.5, 5)])
+@pytest.mark.parametrize(
+    ("count", "rate", "rank"), [(19, 0.05, 19), (39, 0.05, 38), (99, 0.01, 99), (9, 0.5, 5)]
+)
 def test_the_threshold_is_no_higher_than_the_promise_needs(count, rate, rank):
     assert threshold_of(np.arange(1.0, count + 1), np.arange(count), rate) == rank
     assert groups_needed(rate) <= count

@@ -99,12 +99,19 @@ def test_a_live_episode_and_the_export_answer_as_look_does(inspector, tmp_path):
     nextlook.export(inspector, tmp_path)
     runner = runpy.run_path(tmp_path / "runner.py")["Runner"](tmp_path)
     for scene in (plates(1, "scratch", 5)[0][0], plates(1, seed=6, size=(150, 131))[0][0]):
-        trace, episode, answer = inspector.look(scene, seed=0), inspector.start(*scene.shape, seed=0), runner.look(scene)
+        trace, episode, answer = (
+            inspector.look(scene, seed=0),
+            inspector.start(*scene.shape, seed=0),
+            runner.look(scene),
+        )
         while not episode.done:
             episode.observe(box := episode.next(), scene[box.slices])
         assert_same_trace(trace, episode.trace, 1e-5)
         assert (answer["label"], answer["boxes"]) == (trace.label, trace.boxes)
-        assert (answer["score"], answer["guaranteed"]) == (pytest.approx(trace.score, abs=0.01), trace.guaranteed)
+        assert (answer["score"], answer["guaranteed"]) == (
+            pytest.approx(trace.score, abs=0.01),
+            trace.guaranteed,
+        )
         assert [[*each.values()][:6] for each in answer["places"]] == [[*each[:6]] for each in trace.places]
     assert runner.look(0 * scene)["score"] is None
 

@@ -67,8 +67,8 @@ def good_class(splits: Splits) -> str | None:
 def check_good_class(name: str) -> None:
     if _NO_GOOD_NAME.fullmatch(name.strip()) or is_no_class(name):
         raise UsageError(
-            f"Every training image has the label '{name}'. Are they all good parts? If so, label them 'good', "
-            "and nextlook learns what is normal. If not, give each its class."
+            f"Every training image has the label '{name}'. Are they all good parts? If so, label them "
+            "'good', and nextlook learns what is normal. If not, give each its class."
         )
 
 

@@ -24,8 +24,9 @@ const percent = (share) => (share > 0.9994 ? "over 99.9%" : share < 0.0005 ? "un
 
 function showEpisode(number, step) {
   const episode = (chosen.episode = episodes[number] ?? episodes[0]);
-  const { name, answer, held, steps, size, seed } = episode;
-  const words = held ? ["held"] : [answer.label || "nothing", `, at ${percent(answer.probability)}`];
+  const { name, answer, held, steps, size, seed, oddities } = episode;
+  const sureness = oddities ? `, with a score of ${oddities.score.toFixed(1)}` : `, at ${percent(answer?.probability)}`;
+  const words = held ? ["held"] : [answer.label || "nothing", sureness];
   const evidence = steps.flatMap(({ rank }, at) => (rank ? at + 1 : []));
   byId("scene").value = episodes.indexOf(episode);
   byId("verdict").replaceChildren(`${name}: `, element("b", {}, words[0]), words[1] ?? `, as ${held}`);
@@ -33,9 +34,22 @@ function showEpisode(number, step) {
     `From ${steps.length > 1 ? `${steps.length} reads, which hold` : "the overview alone, which holds"} ${figure(100 * steps.at(-1).pixelsRead)}% of its ${size[1].toLocaleString("en")} × ${size[0].toLocaleString("en")} pixels. ` +
     `${evidence.length ? `The evidence is in read${evidence.length > 1 ? "s" : ""} ${evidence.join(", ")}` : "No read is evidence"}. Seed ${seed}.`;
   byId("reads").replaceChildren(...steps.map(buttonFor));
+  byId("measure").textContent = oddities ? "Surprise" : "Expected gain";
+  byId("places").hidden = !oddities;
+  if (oddities) showPlaces(oddities.places);
   viewer.show(size, episode.pixelSize, (level, row, column) => episode.tiles[`${level}/${row}/${column}`]);
   const [strongest] = steps.slice(1).filter(({ rank }) => rank).sort((one, other) => one.rank - other.rank);
   showStep(step ?? Math.max(0, steps.indexOf(strongest)));
+}
+
+function showPlaces(places) {
+  const hint = "The oddest places, each beside the most similar piece of a good scene. A score above 0 raises the alarm. Ground outside the reads was seen only in the overview.";
+  const buttons = places.map(({ box, score, alarms, pair }) => {
+    const pictures = pair.map((src, side) => element("img", { src, alt: side ? "A good scene" : "This scene" }));
+    const properties = { type: "button", className: alarms ? "evidence" : "", onclick: () => viewer.frame(box, 1) };
+    return element("button", properties, ...pictures, element("span", {}, `Score ${score.toFixed(1)}`));
+  });
+  byId("places").replaceChildren(element("p", { className: "hint" }, hint), ...buttons);
 }
 
 function buttonFor({ patch, rank }, step) {
@@ -54,7 +68,7 @@ function showStep(wanted) {
   Object.assign(byId("role"), { textContent: role, className: rank ? "evidence" : "" });
   byId("detail").textContent = `At ${level ? `1/${2 ** level} of the` : "full"} resolution. ${figure(100 * pixelsRead)}% of the pixels so far.`;
   byId("reason").textContent = reason;
-  byId("most").textContent = gain ? `up to ${figure(gain.most)} ${unit}` : "none before the first read";
+  byId("most").textContent = chosen.episode.oddities ? "up to 1.6 times a good scene's worst" : gain ? `up to ${figure(gain.most)} ${unit}` : "none before the first read";
   byId("belief").replaceChildren(...classes.map((name, row) => bar(name, belief[row])));
   [...byId("reads").children].forEach((button, at) => (button.ariaPressed = at === step));
   [byId("back").disabled, byId("forward").disabled] = [step === 0, step === steps.length - 1];
@@ -71,12 +85,13 @@ function bar(name, share) {
 
 // The current read is ringed from outside, and the evidence comes last, so that nothing covers it.
 function drawOverlays() {
-  const { steps, size } = chosen.episode;
+  const { steps, size, oddities } = chosen.episode;
   const { gain, box: [top, left, height, width] } = steps[chosen.step];
   const gap = 6 / viewer.scale;
   const add = (layer) => overlays.addLayer(layer);
   overlays.clearLayers();
-  if (gain && byId("gain").checked) add(viewer.heat(gain.rows.map((row) => row.map((each) => each / 1000)), [0, 0, ...size]));
+  const [heat, extent] = oddities ? [oddities.heat, oddities.extent] : [gain?.rows, [0, 0, ...size]];
+  if (heat && byId("gain").checked) add(viewer.heat(heat.map((row) => row.map((each) => each / 1000)), extent));
   for (const { box, rank } of steps.slice(1)) if (!rank) add(viewer.rectangle(box, STYLES.other));
   if (chosen.step) add(viewer.rectangle([top - gap, left - gap, height + 2 * gap, width + 2 * gap], STYLES.current));
   steps.forEach(({ box, rank }, step) => {

@@ -9,7 +9,7 @@ _BYTES = 1_024  # of patches, for each square of the network's width
 
 
 def mirrored(pixels: Tensor, way: int) -> Tensor:
-    """Pixels (..., height, width, channels) in one of eight ways: each bit is a mirror, the first sideways."""
+    """Pixels (..., height, width, channels) in one of eight ways. Its bits are mirrors, from sideways."""
     pixels = pixels.flip([axis for bit, axis in ((1, -2), (2, -3)) if way & bit])
     return pixels.transpose(-2, -3) if way & 4 else pixels
 

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
 
 _NEIGHBOURS, _RIDGE = 12, 0.03
 _WHITENING = 0.35  # the power of the variance by which each axis is divided. At 0.5, noise counts as much
@@ -9,6 +10,7 @@ _FAR = 30.0  # the spread of the entries that are not in use, where that of the 
 _SKETCH, _AT_ONCE = 32, 128  # for the coreset: the dimensions that it compares, and the picks of a round
 _ROWS = 512  # descriptors that are compared with the entries at a time
 _MANY = 20  # scenes, among which one can stand out
+_LEAST_FENCES = 1.6, 1.25  # with fewer scenes than that, and with as many
 _UNEVEN = 6  # contrast counts half if it varies this many times as much within scenes as between them
 _NOBODY = -1
 
@@ -63,7 +65,7 @@ class Memory(nn.Module):
 
     def whiten(self, features: Tensor) -> None:
         """Fit the descriptors to a sample (n, features)."""
-        directions = nn.functional.normalize(features, dim=-1)
+        directions = normalize(features, dim=-1)
         self.mean.copy_(directions.mean(dim=0))
         centred, count = (directions - self.mean).double().cpu(), self.axes.shape[1]
         variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
@@ -75,7 +77,9 @@ class Memory(nn.Module):
 
     def fill(self, descriptors: Tensor, owners: Tensor, generator: torch.Generator) -> dict[int, float]:
         """Keep some that cover the others. It gives each scene's worst surprise, beside the other scenes."""
-        picks = coreset(descriptors[:, :-1] * (self.power * descriptors[:, -1:]).exp(), len(self.entries), generator)
+        picks = coreset(
+            descriptors[:, :-1] * (self.power * descriptors[:, -1:]).exp(), len(self.entries), generator
+        )
         self._forget(torch.ones_like(self.is_used), generator)
         self.entries[: len(picks)], self.owners[: len(picks)] = descriptors[picks], owners[picks]
         self.usual.fill_(1)
@@ -83,7 +87,7 @@ class Memory(nn.Module):
         worst = distances.new_zeros(len(keys)).scatter_reduce(0, scenes, distances, "amax")
         low, middle, high = worst.quantile(worst.new_tensor([0.25, 0.5, 0.75])).clamp(min=1e-2)
         self.usual.copy_(middle)
-        self.fence.copy_((high + 3 * (high - low)) / middle)
+        self.fence.copy_(((high + 3 * (high - low)) / middle).clamp(min=_LEAST_FENCES[len(keys) >= _MANY]))
         if len(keys) >= _MANY:  # or a defect among the good scenes would hide its like
             is_odd = torch.zeros_like(self.is_used)
             is_odd[: len(picks)] = distances / middle > self.fence
@@ -129,13 +133,12 @@ def distances_to_span(offsets: Tensor) -> Tensor:
     """
     gram, count = offsets @ offsets.transpose(1, 2), offsets.shape[1]
     ridge = _RIDGE * gram[:, :1, :1] + 1e-5 * gram + 1e-8
-    system = torch.cat([gram + ridge * torch.eye(count).to(gram), torch.ones_like(gram[:, :1])], dim=1)
-    total = torch.zeros_like(gram[:, 0, 0])
-    for _ in range(count):
-        pivot, column = system[:, :1, :1], system[:, 1:, :1]
-        total = total + column[:, -1, 0] ** 2 / pivot[:, 0, 0]
-        system = system[:, 1:, 1:] - column * system[:, :1, 1:] / pivot
-    return total.rsqrt()
+    is_last = torch.arange(count + 1, device=gram.device) == count  # a border of ones, with 0 in its corner
+    system = pad(gram + ridge * torch.eye(count).to(gram), (0, 1, 0, 1)) + (is_last[:, None] ^ is_last)
+    for index in range(count):
+        row = system[:, index : index + 1]
+        system = system - row.transpose(1, 2) * (row / row[..., index : index + 1])
+    return (-system[:, -1, -1]).rsqrt()
 
 
 def coreset(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -148,7 +151,9 @@ def coreset(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
     for done in range(1, count, step):
         latest, squares = sketch[picks[-1]], lengths[picks[-1], None]
         # In parts that stay in the processor's cache.
-        new = torch.cat([torch.addmm(squares, latest, part.T, alpha=-2).amin(0) for part in sketch.split(2048)])
+        new = torch.cat(
+            [torch.addmm(squares, latest, part.T, alpha=-2).amin(0) for part in sketch.split(2048)]
+        )
         gaps = torch.minimum(gaps, (new + lengths).clamp(min=1e-12)).index_fill_(0, picks[-1], -1)
         draws = -torch.rand(len(gaps), generator=generator).clamp(min=1e-30).log().to(gaps)
         picks.append((gaps * gaps.abs() / draws).topk(min(step, count - done)).indices)

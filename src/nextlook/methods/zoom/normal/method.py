@@ -36,9 +36,10 @@ from nextlook.recipe import USUAL_FALSE_ALARMS
 
 _SHARE, _SMALL_SHARE = 0.145, 0.75  # of the median scene's pixels that an episode reads, and of a small one's
 _SMALL, _ENLARGED, _LARGEST_OVERVIEW = 400, 160, 724  # sides: of a small scene, and of overviews
-_PATCH, _MOST_PATCHES, _MOST_VIEWS = 80, 48, 800
+_PATCHES, _SMALLEST_PATCH = (64, 80), 40  # sides: in a small scene and in another, and the least
+_READS, _MOST_VIEWS = (3, 48), 800  # the fewest patches and the most
 # Of `Tally`. A place counts most where both levels agree, and a tenth more surprise at both adds about 1.
-_WEIGHTS = 0.05, 0.13, 0.26, -2, 0, 0.04, 0
+_WEIGHTS = 0.08, 0.1, 0.26, -2, 0, 0.08, 0
 _PER_LOG_ODDS = 0.35  # that is, the score that a place's log-odds at both levels add
 _ROUNDING = 1e-3  # by which a score may differ on another machine
 _LISTED, _ODD = 5, 1.4  # good scenes that look least so, and the surprise at which one is worth a look
@@ -57,12 +58,14 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
     levels = options.settings.get("levels") or (top, max(top - 2, min(1, top - 1)))
     if len(levels) != 2:
         raise UsageError("To learn from good scenes alone, 'levels' needs just two, such as [2, 0].")
-    patch = options.glimpse or int(np.clip(side / 2 ** levels[1] // 64 * 16, 32, _PATCH))
+    patch = options.glimpse or _PATCHES[top > 1]
+    if patch < _SMALLEST_PATCH:
+        raise UsageError(f"A model of good scenes judges a patch's middle. Raise --glimpse to {_SMALLEST_PATCH}.")
     pyramid, share = Pyramid.parse({"levels": levels, "patch": patch}), _SMALL_SHARE if top == 1 else _SHARE
     if options.steps == 1:
         raise UsageError("`zoom` reads each of its levels in turn, so it needs --steps 2 or more.")
     patches = pixels * (share - 4.0 ** -levels[0]) // patch**2
-    return pyramid, options.steps or 1 + int(np.clip(patches, 1, _MOST_PATCHES))
+    return pyramid, options.steps or 1 + int(np.clip(patches, *_READS))
 
 
 class InspectingObserver(SearchObserver):
@@ -165,7 +168,8 @@ class _Normal(Method):
         self.observer.numbers.weights[-1] = -threshold - _ROUNDING
         held_out = map(validation.name, range(len(validation)))
         self._list_the_odd(
-            dict(zip(held_out, surprise_of((scores - np.median(scores)) / _PER_LOG_ODDS), strict=True)), allowance
+            dict(zip(held_out, surprise_of((scores - np.median(scores)) / _PER_LOG_ODDS), strict=True)),
+            allowance,
         )
 
     def _ways(self, remembering: Remembering, allowance: Allowance) -> Tensor:
@@ -241,7 +245,7 @@ class _WholeNormal(_Normal):
     def build(self) -> None:
         network = SurpriseAt(Surprise(self.sensor, self.settings.width, False, reads_patches=False), CELL)
         level = self.sensor.space.levels_read[0] if self.sensor.space.canvas is None else 0
-        self.observer = ScanningObserver([Level(cast(Detector, network), level, _PATCH, 0)], 2)
+        self.observer = ScanningObserver([Level(cast(Detector, network), level, _PATCHES[1], 0)], 2)
         self.policy = RandomPolicy(self.sensor.space)  # there is one position to choose from
 
     def _remember(self, remembering: Remembering, allowance: Allowance) -> None:

@@ -166,8 +166,10 @@ class Remembering:
         if self.is_first:
             step, pictures = 1 + len(features) // _WHITENED, self._surprise.memories[PICTURE]
             memory.whiten(sample := features[::step].float())
-            own = torch.cat(pool.owners)[::step]
-            memory.power.copy_(contrast_power(sample, own) if kind == PICTURE else pictures.power)
+            if kind == PICTURE:
+                memory.power.copy_(contrast_power(sample, torch.cat(pool.owners)[::step]))
+            else:  # where a part is missing, so is its contrast
+                memory.power.copy_(pictures.power * (kind == PATCH))
         entries, owners = self._inherited.get(kind, (memory.entries[:0], memory.owners[:0]))
         descriptors = torch.cat([entries, *(memory.describe(each.float()) for each in features.split(8_192))])
         worst = memory.fill(descriptors, torch.cat([owners, *pool.owners]), self._generator)

@@ -21,7 +21,7 @@ PICTURE, LAYOUT, PATCH = "picture", "layout", "patch"  # the kinds of memory
 SHARPNESS = 30.0  # the log-odds of a place are this times the log of its surprise
 
 _SHRINKING = 4  # of a picture for its layout, in which a place sees so far that a missing part shows
-_LAYOUT_MARGIN = 1.25  # the least by which that must be more surprising, since parts move and light varies
+_STEEPER = 4  # its log-odds, since it counts only beyond its fence, and no patch can confirm it
 _GAP_REACH = 2  # cells of a picture, over which the edge of a forbidden or empty region shows
 _UNKNOWN = SHARPNESS * math.log(0.6)  # the most log-odds there, with which a patch may still be read
 
@@ -37,7 +37,9 @@ class Surprise(nn.Module):
         sizes = {PICTURE: (4 - 2 * reads_patches) * width**2, LAYOUT: width**2 // 2, PATCH: 4 * width**2}
         dimensions, kinds = 5 * width // 2 - 2, [*sizes][: 2 + reads_patches]
         self._memories = nn.ModuleDict({kind: Memory(6 * width, dimensions, sizes[kind]) for kind in kinds})
-        self._likeness = nn.Sequential(nn.Linear(dimensions + 2, width), nn.SiLU(), last := nn.Linear(width, 1))
+        self._likeness = nn.Sequential(
+            nn.Linear(dimensions + 2, width), nn.SiLU(), last := nn.Linear(width, 1)
+        )
         nn.init.zeros_(last.weight)
         nn.init.constant_(last.bias, -5)
         self.trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -86,10 +88,11 @@ class Surprise(nn.Module):
             self.log_odds(kind, self.descriptors(kind, pixels), owner)[:, None] for kind in (PICTURE, LAYOUT)
         )
         gaps = max_pool2d(pad(_gaps(pixels), (0, CELL - 1, 0, CELL - 1)), CELL)
-        layout = layout - log_odds_of(self.memories[LAYOUT].fence.clamp(min=_LAYOUT_MARGIN))
-        # It counts only beyond its fence, and only if nothing is hidden.
-        layout = (layout + 3 * layout.clamp(max=0)).where(gaps.amax((2, 3), True) == 0, FAINTEST)
-        logits = torch.maximum(_smoothed(fine), interpolate(layout, fine.shape[2:], mode="bilinear"))
+        layout = _STEEPER * (layout - log_odds_of(self.memories[LAYOUT].fence))
+        layout = layout.where(gaps.amax((2, 3), True) == 0, FAINTEST)  # or what is hidden would be missing
+        # A place lies at its cell's corner, and interpolation takes it to be in the middle.
+        layout = pad(interpolate(layout, fine.shape[2:], mode="bilinear"), (0, 2, 0, 2), "replicate")
+        logits = torch.maximum(_smoothed(fine), layout[..., 2:, 2:])
         gaps = interpolate(max_pool2d(gaps, 2 * _GAP_REACH + 1, 1, _GAP_REACH), logits.shape[2:])
         logits = logits.where(gaps == 0, logits.clamp(max=_UNKNOWN))
         if (finer := (CELL >> self.enlarges) // cell) > 1:
