@@ -11,7 +11,9 @@ _SKETCH, _AT_ONCE = 32, 128  # for the coreset: the dimensions that it compares,
 _ROWS = 512  # descriptors that are compared with the entries at a time
 _MANY = 20  # scenes, among which one can stand out
 _LEAST_FENCES = 1.6, 1.25  # with fewer scenes than that, and with as many
-_UNEVEN = 6  # contrast counts half if it varies this many times as much within scenes as between them
+_LEEWAY = 0.6  # the power of the neighbours' own distances by which a distance is divided
+_POWER = 0.6  # the most for contrast
+_UNEVEN = 6  # it is halved if contrast varies this many times as much within scenes as between them
 _NOBODY = -1
 
 
@@ -23,6 +25,9 @@ class Memory(nn.Module):
     scales: Tensor  # (dimensions + 1,). The last is for the length of what the axes leave out
     entries: Tensor  # (size, dimensions + 2), descriptors
     owners: Tensor  # (size,), the key of each entry's scene
+    leeways: (
+        Tensor  # (size,), the log of what divides a distance near each: some places vary more than others
+    )
     # A distance is multiplied by this power of the features' length, which follows contrast. So a part
     # counts for more than specks on its plain ground, and yet a rougher surface need not be an anomaly.
     power: Tensor
@@ -31,12 +36,14 @@ class Memory(nn.Module):
 
     def __init__(self, features: int, dimensions: int, size: int) -> None:
         super().__init__()
+        size = max(size, 2 * _NEIGHBOURS)
         starts = {
             "mean": torch.zeros(features),
             "axes": torch.eye(features, dimensions),
             "scales": torch.ones(dimensions + 1),
-            "entries": _FAR * torch.randn(max(size, 2 * _NEIGHBOURS), dimensions + 2),
-            "owners": torch.full((max(size, 2 * _NEIGHBOURS),), _NOBODY),
+            "entries": _FAR * torch.randn(size, dimensions + 2),
+            "owners": torch.full((size,), _NOBODY),
+            "leeways": torch.zeros(size),
             **{name: torch.ones(()) for name in ("power", "usual", "fence")},
         }
         for name, values in starts.items():
@@ -83,6 +90,9 @@ class Memory(nn.Module):
         self._forget(torch.ones_like(self.is_used), generator)
         self.entries[: len(picks)], self.owners[: len(picks)] = descriptors[picks], owners[picks]
         self.usual.fill_(1)
+        self.leeways.zero_()
+        plain = self.strangeness() / (self.power * descriptors[picks, -1]).exp()
+        self.leeways[: len(picks)] = _LEEWAY * (plain / plain.mean()).clamp(min=0.3).log()
         distances, (keys, scenes) = self.strangeness(), owners[picks].unique(return_inverse=True)
         worst = distances.new_zeros(len(keys)).scatter_reduce(0, scenes, distances, "amax")
         low, middle, high = worst.quantile(worst.new_tensor([0.25, 0.5, 0.75])).clamp(min=1e-2)
@@ -108,7 +118,8 @@ class Memory(nn.Module):
         nearness = torch.addmm(squares, points, entries.T, beta=-0.5)
         if owners is not None:
             nearness.masked_fill_(owners[:, None] == self.owners, -torch.inf)
-        return distances_to_span(entries[nearness.topk(_NEIGHBOURS).indices] - points[:, None])
+        nearest = nearness.topk(_NEIGHBOURS).indices
+        return distances_to_span(entries[nearest] - points[:, None]) / self.leeways[nearest].mean(dim=1).exp()
 
     def _forget(self, which: Tensor, generator: torch.Generator) -> None:
         shape = int(which.sum()), self.entries.shape[1]
@@ -117,11 +128,11 @@ class Memory(nn.Module):
 
 
 def contrast_power(features: Tensor, owners: Tensor) -> Tensor:
-    """For `Memory.power`: near 1 if the lengths of features (n, features) vary within scenes, not between."""
+    """For `Memory.power`: highest if the lengths of features (n, features) vary within scenes, not between."""
     logs, (_, scenes, counts) = features.norm(dim=1).clamp(min=1e-6).log(), owners.unique(True, True, True)
     means = (logs.new_zeros(len(counts)).index_add(0, scenes, logs) / counts)[scenes]
     ratio = _UNEVEN**2 * means.var(correction=0) / (logs - means).square().mean().clamp(min=1e-9)
-    return 1 / (1 + ratio**2)
+    return _POWER / (1 + ratio**2)
 
 
 def distances_to_span(offsets: Tensor) -> Tensor:

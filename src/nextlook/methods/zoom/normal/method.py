@@ -25,7 +25,7 @@ from nextlook.methods.zoom.networks import Detector
 from nextlook.methods.zoom.normal import defects
 from nextlook.methods.zoom.normal.gallery import Gallery
 from nextlook.methods.zoom.normal.remembering import Remembering
-from nextlook.methods.zoom.normal.surprise import CELL, Surprise, SurpriseAt, surprise_of
+from nextlook.methods.zoom.normal.surprise import CELL, PATCH, PICTURE, Surprise, SurpriseAt, surprise_of
 from nextlook.methods.zoom.normal.threshold import threshold_of
 from nextlook.methods.zoom.settings import ZoomSettings, check_options, is_pretrained
 from nextlook.methods.zoom.tally import TallyWeights
@@ -60,7 +60,9 @@ def pyramid_for(options: LayoutOptions, survey: Survey) -> tuple[Pyramid, int]:
         raise UsageError("To learn from good scenes alone, 'levels' needs just two, such as [2, 0].")
     patch = options.glimpse or _PATCHES[top > 1]
     if patch < _SMALLEST_PATCH:
-        raise UsageError(f"A model of good scenes judges a patch's middle. Raise --glimpse to {_SMALLEST_PATCH}.")
+        raise UsageError(
+            f"A model of good scenes judges a patch's middle. Raise --glimpse to {_SMALLEST_PATCH}."
+        )
     pyramid, share = Pyramid.parse({"levels": levels, "patch": patch}), _SMALL_SHARE if top == 1 else _SHARE
     if options.steps == 1:
         raise UsageError("`zoom` reads each of its levels in turn, so it needs --steps 2 or more.")
@@ -219,6 +221,10 @@ class NormalZoom(_Normal):
         remembering.pictures(self.gallery.ways, until=0.28)
         level, cell = self._pyramid.levels[1], self._pyramid.cell(0)
         remembering.patches(self.gallery, level, cell, self.steps - 1, until=0.72)
+        # A level counts for more the less the good scenes differ at it.
+        overview, patch = ((float(self.surprise.memories[kind].fence) - 1) ** 2 for kind in (PICTURE, PATCH))
+        shift = _PER_LOG_ODDS * float(np.clip(patch / (overview + patch) - 0.5, -0.2, 0.2))
+        self.observer.numbers.weights[[0, 5]] += self.observer.numbers.weights.new_tensor([-shift, shift])
 
     def _learn_defects(
         self, lessons: Lessons, defective: list[int], allowance: Allowance, generator: torch.Generator
@@ -236,9 +242,8 @@ class NormalZoom(_Normal):
             if len(boxes):
                 batch, level = lessons.batch([index], index), self._pyramid.levels[1]
                 views.append(defects.views_of(self.surprise, self.gallery, batch, boxes[:, :4], level))
-        if views:
-            descriptors, logits = (torch.cat(each) for each in zip(*views, strict=True))
-            defects.learn(self.surprise, descriptors, logits, generator)
+        if any(map(len, views)):
+            defects.learn(self.surprise, torch.cat(views), generator)
 
 
 class _WholeNormal(_Normal):

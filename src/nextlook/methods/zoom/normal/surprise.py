@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad, softplus
+from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
 
 from nextlook.core.interfaces import Sensor
 from nextlook.methods.zoom.networks import Tone
@@ -29,6 +29,7 @@ _UNKNOWN = SHARPNESS * math.log(0.6)  # the most log-odds there, with which a pa
 class Surprise(nn.Module):
     """Pixels come normalised, as (n, height, width, channels). A *picture* is of a whole scene."""
 
+    defects: Tensor  # the weights and the bias of `likeness`
     is_mixed = False  # whether its trunk computes in bfloat16
 
     def __init__(self, sensor: Sensor, width: int, enlarges: bool, reads_patches: bool) -> None:
@@ -37,11 +38,7 @@ class Surprise(nn.Module):
         sizes = {PICTURE: (4 - 2 * reads_patches) * width**2, LAYOUT: width**2 // 2, PATCH: 4 * width**2}
         dimensions, kinds = 5 * width // 2 - 2, [*sizes][: 2 + reads_patches]
         self._memories = nn.ModuleDict({kind: Memory(6 * width, dimensions, sizes[kind]) for kind in kinds})
-        self._likeness = nn.Sequential(
-            nn.Linear(dimensions + 2, width), nn.SiLU(), last := nn.Linear(width, 1)
-        )
-        nn.init.zeros_(last.weight)
-        nn.init.constant_(last.bias, -5)
+        self.register_buffer("defects", torch.zeros(dimensions + 3))
         self.trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property
@@ -73,7 +70,7 @@ class Surprise(nn.Module):
 
     def likeness(self, descriptors: Tensor) -> Tensor:
         """The log-odds (...) that a patch's places gain by being like the defects that were shown."""
-        return 3 * softplus(self._likeness(descriptors)[..., 0])
+        return (descriptors @ self.defects[:-1] + self.defects[-1]).clamp(min=0)
 
     def of_patches(self, pixels: Tensor) -> Tensor:
         """Log-odds (n, rows, columns), a `CELL` apart from the top left corner."""
