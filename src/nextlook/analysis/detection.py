@@ -246,7 +246,7 @@ def _figures(scenes: Sequence[Matched], classes: list[str], ap50: Any, centre_ap
     return Figures(
         objects=hits + missed,
         found=hits + false,
-        estimate=sum(count.estimate for count, _ in trials)
+        estimate=sum(count.estimate or 0 for count, _ in trials)
         - sum(each.ignored(name) for each in scenes for name in classes),
         ap50=ap50,
         centre_ap=centre_ap,

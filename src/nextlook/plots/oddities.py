@@ -20,7 +20,7 @@ def draw_oddities(figure: SubFigure, explained: Explained) -> None:
     score = f"Its score is {trace.score:+.1f}, and above 0 is an anomaly."
     title = f"{shortened(explained.name, 40)}: {verdict}. {score}"
     figure.suptitle(title, weight="bold", fontsize=11, x=0.005, ha="left", parse_math=False)
-    above, below = figure.subfigures(2, 1, height_ratios=(1, 0.95))
+    above, below = figure.subfigures(2, 1, height_ratios=(1, 0.95), squeeze=False)[:, 0]
     scene, heat, unread = above.subplots(1, 3)
     _draw_places(scene, explained, oddities)
     _draw_heat(heat, explained, oddities)

@@ -23,7 +23,7 @@ class Runner(Descending):
 
     def search(self) -> Inspection:
         numbers = {name: np.array(values, np.float32) for name, values in self.model.tally.items()}
-        return Inspection(*self.layout(), gain=numbers.pop("gain"), tally=Tally(**numbers))
+        return Inspection(*self.layout(), gain=numbers.pop("gain"), tally=Tally(**numbers, is_several=False))
 
     def details(self, seen: Seen, size: tuple[int, int], own: tuple[int, int]) -> dict[str, Any]:
         search = self.search()

@@ -11,6 +11,7 @@ import pytest
 import nextlook
 from nextlook import Box, NextlookWarning, UsageError
 from nextlook.core.boxes import overlap, widened
+from nextlook.data.dataset import fingerprint
 from nextlook.methods.zoom.normal.method import NormalZoom
 from nextlook.model.model import classifier_of
 
@@ -89,10 +90,12 @@ def test_a_black_or_saturated_frame_is_never_good(inspector, value):
 
 
 def test_the_threshold_lies_at_the_scores_that_the_held_out_scenes_get_as_files(inspector, parts):
-    held_out = nextlook.evaluate(inspector, parts / "train", split="validation")
-    assert (held_out.images, held_out.metrics["false_alarms"]) == (19, 0)
-    scores = [inspector.look(file).score for file in sorted(parts.glob("train/good/*"))]
-    assert max(scores) == pytest.approx(0, abs=2e-3)
+    held_out = classifier_of(inspector).splits["validation"]
+    scenes = [
+        each for each in map(nextlook.open_scene, parts.glob("train/*/*")) if fingerprint(each) in held_out
+    ]
+    assert len(scenes) == 19
+    assert -2e-3 < max(inspector.look(each).score for each in scenes) < 0
 
 
 def test_a_live_episode_and_the_export_answer_as_look_does(inspector, tmp_path):

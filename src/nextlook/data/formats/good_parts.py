@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from nextlook.cache import key_of
 from nextlook.data.dataset import UNSPLIT, Example, Splits, class_name
 from nextlook.data.formats.folders import (
     is_mask_folder,
@@ -13,7 +14,6 @@ from nextlook.data.formats.folders import (
 )
 from nextlook.data.listing import image_files
 from nextlook.data.problems import Report
-from nextlook.data.store import key_of
 from nextlook.errors import UsageError
 from nextlook.tasks.normality import GOOD_NAMES
 from nextlook.tasks.several_labels import SeveralLabels

@@ -128,7 +128,7 @@ class Memory(nn.Module):
 
 
 def contrast_power(features: Tensor, owners: Tensor) -> Tensor:
-    """For `Memory.power`: highest if the lengths of features (n, features) vary within scenes, not between."""
+    """`Memory.power`: highest if the lengths of features (n, features) vary within scenes, not between."""
     logs, (_, scenes, counts) = features.norm(dim=1).clamp(min=1e-6).log(), owners.unique(True, True, True)
     means = (logs.new_zeros(len(counts)).index_add(0, scenes, logs) / counts)[scenes]
     ratio = _UNEVEN**2 * means.var(correction=0) / (logs - means).square().mean().clamp(min=1e-9)

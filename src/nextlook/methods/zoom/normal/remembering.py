@@ -124,7 +124,7 @@ class Remembering:
                 picture = picture_of(self._lessons, index)
                 maps[index] = self._surprise.of_picture(picture, cell, self._keys[index])[0].cpu()
             noise = -torch.empty(maps[index].numel()).exponential_(generator=self._generator).log()
-            cells = lattice(*maps[index].shape, noise)
+            cells = lattice(len(maps[index]), maps[index].shape[1], noise)
             places = (
                 CELL * cells[best_apart(maps[index].flatten() + 3 * noise, cells, count, side / CELL / 2)]
             )

@@ -30,4 +30,4 @@ def threshold_of(scores: Array, groups: Array, rate: float) -> float:
     if allowed < 0:
         return float(scores.max() + _TAIL * math.log(promised_rate(rate, len(sizes)) / rate))
     alarms = np.searchsorted(np.cumsum(1 / sizes[numbers[order]]), allowed, side="right")
-    return float(scores[order[min(alarms, len(scores) - 1)]])
+    return float(scores[order[min(int(alarms), len(scores) - 1)]])
