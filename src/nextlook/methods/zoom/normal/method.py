@@ -34,9 +34,9 @@ from nextlook.nn.resnet import WIDTH
 from nextlook.portable.inspecting import Inspection, Place
 from nextlook.recipe import USUAL_FALSE_ALARMS
 
-_SHARE, _SMALL_SHARE = 0.145, 0.75  # of the median scene's pixels that an episode reads, and of a small one's
+_SHARE, _SMALL_SHARE = 0.148, 0.75  # of the median scene's pixels that an episode reads, and of a small one's
 _SMALL, _ENLARGED, _LARGEST_OVERVIEW = 400, 160, 724  # sides: of a small scene, and of overviews
-_PATCHES, _SMALLEST_PATCH = (64, 80), 40  # sides: in a small scene and in another, and the least
+_PATCHES, _SMALLEST_PATCH = (64, 112), 40  # sides: in a small scene and in another, and the least
 _READS, _MOST_VIEWS = (3, 48), 800  # the fewest patches and the most
 # Of `Tally`. A place counts most where both levels agree, and a tenth more surprise at both adds about 1.
 _WEIGHTS = 0.08, 0.1, 0.26, -2, 0, 0.08, 0
@@ -250,7 +250,7 @@ class _WholeNormal(_Normal):
     def build(self) -> None:
         network = SurpriseAt(Surprise(self.sensor, self.settings.width, False, reads_patches=False), CELL)
         level = self.sensor.space.levels_read[0] if self.sensor.space.canvas is None else 0
-        self.observer = ScanningObserver([Level(cast(Detector, network), level, _PATCHES[1], 0)], 2)
+        self.observer = ScanningObserver([Level(cast(Detector, network), level, 10 * CELL, 0)], 2)
         self.policy = RandomPolicy(self.sensor.space)  # there is one position to choose from
 
     def _remember(self, remembering: Remembering, allowance: Allowance) -> None:
