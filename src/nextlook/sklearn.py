@@ -53,7 +53,7 @@ class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     (5, 2)
     """
 
-    @takes_recipe(but=("seed", "false_alarms"))
+    @takes_recipe(but=("seed",))
     def __init__(
         self,
         *,

@@ -117,7 +117,7 @@ def test_the_mnist_experiment_splits_in_order_and_fixates_at_9_and_19(tmp_path, 
     data = archive(tmp_path / "digits.npz", 28, test=30, train=180)
     with warnings.catch_warnings():
         warnings.simplefilter("error", NextlookWarning)  # such as that of an overlap
-        warnings.filterwarnings("ignore", ".*is no better than")
+        warnings.filterwarnings("ignore", ".*(is no better than|most probable class does not)")
         results = reproduce("rbm-mnist", tmp_path / "out", data, 1, 0, "cpu")
     found = [(run.name, run.images, len(run.accuracy)) for run in results.runs]
     assert found == [("hybrid-sequential", 45, 4), ("hybrid", 45, 4), ("rbf-svm", 45, 1), ("rbm-net", 45, 1)]

@@ -174,7 +174,7 @@ def chance(probability: float) -> str:
 def verdict_of(trace: Trace) -> str:
     return (
         f"held, as {trace.held}"
-        if trace.probability is None
+        if trace.held
         else f"{shortened(trace.label or 'nothing', 30)} ({chance(trace.probability)})"
     )
 

@@ -73,7 +73,7 @@ def flag_set(chances: NDArray[np.float32], fitted: Any, classes: Sequence[str]) 
 
 
 def has_promises(fitted: Any) -> bool:
-    return bool(fitted and (fitted.max_loss or fitted.coverage or fitted.recall or fitted.false_alarms))
+    return any(getattr(fitted, name, None) for name in ("max_loss", "coverage", "recall", "false_alarms"))
 
 
 class Conditions(NamedTuple):

@@ -41,7 +41,7 @@ MODELS = "models"
 _SCORES = "scores"
 
 
-@takes_recipe(but=("method", "false_alarms"))
+@takes_recipe(but=("method",))
 def compare(
     data: Any,
     *,

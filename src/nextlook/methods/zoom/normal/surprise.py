@@ -89,7 +89,7 @@ class Surprise(nn.Module):
         layout = layout.where(gaps.amax((2, 3), True) == 0, FAINTEST)  # or what is hidden would be missing
         # A place lies at its cell's corner, and interpolation takes it to be in the middle.
         layout = pad(interpolate(layout, fine.shape[2:], mode="bilinear"), (0, 2, 0, 2), "replicate")
-        logits = torch.maximum(_smoothed(fine), layout[..., 2:, 2:])
+        logits = torch.maximum(fine := _smoothed(fine), layout[..., 2:, 2:] + fine / 100)  # which breaks ties
         gaps = interpolate(max_pool2d(gaps, 2 * _GAP_REACH + 1, 1, _GAP_REACH), logits.shape[2:])
         logits = logits.where(gaps == 0, logits.clamp(max=_UNKNOWN))
         if (finer := (CELL >> self.enlarges) // cell) > 1:
