@@ -62,7 +62,10 @@ def _headline(result: "Evaluation", given: "Evaluation | Stopped") -> str:
         ("Accuracy", _shown(given, "accuracy")),
         ("Balanced accuracy", _shown(given, "balanced_accuracy")),
         ("AUC" + ", after the last glimpse" * (given is not result), _shown(result, "auc", ".3f")),
-        *((name.replace("_", " ").capitalize(), f"{value:.3g}") for name, value in given.metrics.items()),
+        *(
+            (name.replace("_", " ").capitalize(), format(value, ".1%" if result.per_kind else ".3g"))
+            for name, value in given.metrics.items()
+        ),
         ("Held, and so counted as wrong", _shown(given, "held") if given.held else ""),
         ("Evidence found, where there are boxes", _shown(result, "found")),
         ("Best place on the defect", _shown(result, "on_defect")),

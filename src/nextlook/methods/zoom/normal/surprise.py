@@ -22,6 +22,7 @@ SHARPNESS = 30.0  # the log-odds of a place are this times the log of its surpri
 
 _SHRINKING = 4  # of a picture for its layout, in which a place sees so far that a missing part shows
 _STEEPER = 4  # its log-odds, since it counts only beyond its fence, and no patch can confirm it
+_PLAIN = 1.6  # the least surprise in a picture that needs no help from its layout
 _GAP_REACH = 2  # cells of a picture, over which the edge of a forbidden or empty region shows
 _UNKNOWN = SHARPNESS * math.log(0.6)  # the most log-odds there, with which a patch may still be read
 
@@ -86,10 +87,12 @@ class Surprise(nn.Module):
         )
         gaps = max_pool2d(pad(_gaps(pixels), (0, CELL - 1, 0, CELL - 1)), CELL)
         layout = _STEEPER * (layout - log_odds_of(self.memories[LAYOUT].fence))
-        layout = layout.where(gaps.amax((2, 3), True) == 0, FAINTEST)  # or what is hidden would be missing
+        # What is hidden would seem to be missing, and what is plain to see is better placed without it.
+        fine, plain = _smoothed(fine), log_odds_of(self.memories[PICTURE].fence.clamp(min=_PLAIN))
+        layout = layout.where((gaps.amax((2, 3), True) == 0) & (fine.amax((2, 3), True) < plain), FAINTEST)
         # A place lies at its cell's corner, and interpolation takes it to be in the middle.
         layout = pad(interpolate(layout, fine.shape[2:], mode="bilinear"), (0, 2, 0, 2), "replicate")
-        logits = torch.maximum(fine := _smoothed(fine), layout[..., 2:, 2:] + fine / 100)  # which breaks ties
+        logits = torch.maximum(fine, layout[..., 2:, 2:] + fine / 100)  # which breaks ties
         gaps = interpolate(max_pool2d(gaps, 2 * _GAP_REACH + 1, 1, _GAP_REACH), logits.shape[2:])
         logits = logits.where(gaps == 0, logits.clamp(max=_UNKNOWN))
         if (finer := (CELL >> self.enlarges) // cell) > 1:
