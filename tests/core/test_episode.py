@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -5,12 +6,14 @@ import pytest
 import safetensors.torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors import safe_open
 
 import nextlook
 from nextlook import Box, UsageError
 from nextlook.core.boxes import box_centres, overlap
 from nextlook.core.geometry import Geometry
 from nextlook.core.misreads import resampled
+from nextlook.model.tensors import serialised
 from nextlook.scenes.resample import resize
 
 from toys import assert_same_trace, corner_images, train_tiny
@@ -255,6 +258,24 @@ def test_an_episode_goes_on_from_its_file_at_any_point(models, image, method, tm
                 episode.observe(box, image[box.slices])
     assert_same_trace(broken.trace, steady.trace)
     assert (broken.trace.route, broken.trace.cost) == (steady.trace.route, steady.trace.cost)
+
+
+@pytest.mark.parametrize("entry", ['"size":\\[', '"position":\\[', '"box":\\['])
+def test_an_episode_file_with_a_number_out_of_range_is_refused(gain, tmp_path, entry):
+    episode, path = gain.start(12, 16, seed=0), tmp_path / "episode"
+    episode.observe(box := episode.next(), corner_images(1)[0][0][box.slices])
+    episode.save(path)
+    with safe_open(path, "pt") as file:
+        text, tensors = (
+            file.metadata()["nextlook episode"],
+            {name: file.get_tensor(name) for name in file.keys()},
+        )  # noqa: SIM118
+    for digits in ("9" * 30, "6553" if "position" in entry else "9" * 12):
+        path.write_bytes(
+            serialised(tensors, {"nextlook episode": re.sub(f"({entry})", rf"\g<1>{digits}", text)})
+        )
+        with pytest.raises(UsageError, match="is damaged"):
+            gain.resume(path)
 
 
 def test_foreign_damaged_and_newer_episode_files_are_refused(models, gain, tmp_path):

@@ -159,5 +159,5 @@ def test_polygons_in_another_projection_are_refused(tmp_path):
     (tmp_path / "a.geojson").write_text(
         '{"type": "Polygon", "coordinates": [[[15, 36], [16, 36], [16, 37]]]}'
     )
-    with pytest.raises(UsageError, match="all lie outside the scene.*EPSG:32633"):
+    with pytest.raises(UsageError, match=r"all lie outside the scene.*EPSG:32633"):
         nextlook.read_regions(tmp_path / "a.geojson", tmp_path / "a.tif")

@@ -8,6 +8,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from nextlook.core.boxes import Box
 from nextlook.core.episode import Episode, Read
 from nextlook.core.interfaces import First, Policy
@@ -265,7 +267,15 @@ class Model:
                 f"The episode in {path} began with other weights, policy or calibration. "
                 "Resume it with the model that began it."
             )
-        if any(len(read.position) != self._classifier.space.axes for read in reads):
+        space, factor = (
+            self._classifier.space,
+            self._classifier.magnified(opening.size, opening.terms.pixel_size).factor,
+        )
+        size, positions = (
+            np.array(scaled_size(opening.size, factor)),
+            [np.array(read.position) for read in reads],
+        )
+        if not all(len(each) == space.axes and space.contains(each, size) for each in positions):
             raise UsageError(f"The episode in {path} is damaged. Start a new one.")
         if not digests[digest]:
             warn(f"Cannot tell whether {path} began with this very policy, so the episode has no guarantee.")

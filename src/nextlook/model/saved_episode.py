@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 from safetensors import SafetensorError, safe_open
 
-from nextlook.core.boxes import Box
+from nextlook.core.boxes import Box, as_box
 from nextlook.core.episode import Read
 from nextlook.core.options import EpisodeOptions
 from nextlook.core.schema import Schema
@@ -18,18 +19,20 @@ from nextlook.model.tensors import read_tensors, serialised
 EPISODE_VERSION = 2
 _KEY = "nextlook episode"
 
+_Side = Annotated[PositiveInt, Field(lt=2**31)]
+
 
 class Opening(Schema):
     """All that an episode begins from."""
 
-    size: tuple[PositiveInt, PositiveInt]
+    size: tuple[_Side, _Side]
     seed: int = Field(ge=0, lt=2**64)
     terms: EpisodeOptions
 
 
 class _SavedRead(Schema):
-    box: Box
-    position: tuple[int, ...]
+    box: Annotated[Box, AfterValidator(as_box)]
+    position: tuple[Annotated[int, Field(gt=-(2**31), lt=2**31)], ...]
     has_failed: bool
     departures: tuple[str, ...]
     lacks_data: bool = False
