@@ -266,10 +266,7 @@ def test_an_episode_file_with_a_number_out_of_range_is_refused(gain, tmp_path, e
     episode.observe(box := episode.next(), corner_images(1)[0][0][box.slices])
     episode.save(path)
     with safe_open(path, "pt") as file:
-        text, tensors = (
-            file.metadata()["nextlook episode"],
-            {name: file.get_tensor(name) for name in file.keys()},
-        )  # noqa: SIM118
+        text, tensors = file.metadata()["nextlook episode"], safetensors.torch.load(path.read_bytes())
     for digits in ("9" * 30, "6553" if "position" in entry else "9" * 12):
         path.write_bytes(
             serialised(tensors, {"nextlook episode": re.sub(f"({entry})", rf"\g<1>{digits}", text)})
