@@ -10,7 +10,7 @@ from nextlook.portable.familiarity import appearance
 from nextlook.portable.grid import stretched
 from nextlook.portable.promises import flag_chances
 from nextlook.portable.scales import rescaled_read, scaled_size
-from nextlook.portable.search import Search, Seen, log_softmax
+from nextlook.portable.search import Search, Seen, Tally, log_softmax
 from nextlook.portable.units import Array, conformed, extents
 
 
@@ -23,6 +23,12 @@ class Descending(Exported):
         """The first fields of `Search`."""
         model = self.model
         return tuple(model.levels), model.patch, model.stop.steps, model.sure, model.spare_gain
+
+    def weights(self) -> tuple[Tally, Array]:
+        """Its last fields."""
+        numbers = {name: np.array(values, np.float32) for name, values in self.model.tally.items()}
+        gain = numbers.pop("gain")
+        return Tally(**numbers, is_several=self.has_several_labels), gain
 
     def logits(self, depth: int, pixels: Array) -> Array:
         graph = self.graphs.get(f"map-{depth}.onnx") or self.graphs["reader.onnx"]

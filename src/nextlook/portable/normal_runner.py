@@ -15,15 +15,14 @@ import numpy as np
 
 from nextlook.portable.descending import Descending
 from nextlook.portable.inspecting import Inspection, reported
-from nextlook.portable.search import Seen, Tally
+from nextlook.portable.search import Seen
 
 
 class Runner(Descending):
     version = 2
 
     def search(self) -> Inspection:
-        numbers = {name: np.array(values, np.float32) for name, values in self.model.tally.items()}
-        return Inspection(*self.layout(), gain=numbers.pop("gain"), tally=Tally(**numbers, is_several=False))
+        return Inspection(*self.layout(), *self.weights())
 
     def details(self, seen: Seen, size: tuple[int, int], own: tuple[int, int]) -> dict[str, Any]:
         search = self.search()

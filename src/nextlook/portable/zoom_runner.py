@@ -22,7 +22,7 @@ from nextlook.portable.hunting import Hunt
 from nextlook.portable.prospects import Terms
 from nextlook.portable.reporting import Report
 from nextlook.portable.scales import reach_of, scaled_size
-from nextlook.portable.search import Search, Tally
+from nextlook.portable.search import Search
 from nextlook.portable.sightings import Hunter
 from nextlook.portable.surveying import SCREEN_HOP, Request, driven
 from nextlook.portable.units import Array
@@ -32,9 +32,7 @@ class Runner(Descending):
     version = 2
 
     def search(self) -> Search:
-        numbers = {name: np.array(values, np.float32) for name, values in self.model.tally.items()}
-        gain = numbers.pop("gain")
-        return Search(*self.layout(), gain=gain, tally=Tally(**numbers, is_several=self.has_several_labels))
+        return Search(*self.layout(), *self.weights())
 
     def find(self, image: Array, **terms: Any) -> dict[str, Any]:
         """Find and count the objects in an H×W[×C] array."""

@@ -79,7 +79,8 @@ def _labelled(root: Path, report: Report, labelling: Labelling) -> Splits:
                 "Give each a folder for each class, list the images in a labels.csv, or give --boxes."
             )
         return {UNSPLIT: read_classes(root, report)}
-    if others := [each.name for each in subfolders(root) if each not in (*named, masks_in(root))]:
+    known = *named, masks_in(root)
+    if others := [folder.name for folder in subfolders(root) if folder not in known]:
         warn(f"Passed over folders of {root} that are not train, validation or test: {listed(others)}.")
     return _with_folders({}, named, report, labelling)
 

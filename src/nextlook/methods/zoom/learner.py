@@ -45,6 +45,11 @@ def take_pretrained(trunks: list[ResNet], backbone: Source | None, width: int) -
         trunk.take(weights)
 
 
+def check_mixed(precision: str) -> None:
+    if precision != "bfloat16":
+        raise UsageError(f"This model computes in float32 or bfloat16, not {precision!r}.")
+
+
 class EvidenceObserver(Observer):
     """It holds all that is learned."""
 
@@ -95,8 +100,7 @@ class EvidenceLearner(Method):
         take_pretrained([level.network.trunk for level in self.levels], backbone, self.settings.width)
 
     def compute_in(self, precision: str) -> None:
-        if precision != "bfloat16":
-            raise UsageError(f"This model computes in float32 or bfloat16, not {precision!r}.")
+        check_mixed(precision)
         for level in self.levels:
             level.network.is_mixed = True
 

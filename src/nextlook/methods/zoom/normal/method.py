@@ -19,7 +19,7 @@ from nextlook.methods.layout import LayoutOptions, Preset, Survey
 from nextlook.methods.lessons import Allowance, Lessons
 from nextlook.methods.zoom.baselines import ScanningObserver, shrunk_like
 from nextlook.methods.zoom.descent import Descent, SearchObserver
-from nextlook.methods.zoom.learner import take_pretrained
+from nextlook.methods.zoom.learner import check_mixed, take_pretrained
 from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import Detector
 from nextlook.methods.zoom.normal import defects
@@ -138,8 +138,7 @@ class _Normal(Method):
         take_pretrained([self.surprise.trunk], backbone, self.settings.width)
 
     def compute_in(self, precision: str) -> None:
-        if precision != "bfloat16":
-            raise UsageError(f"This model computes in float32 or bfloat16, not {precision!r}.")
+        check_mixed(precision)
         self.surprise.is_mixed = True
 
     def stages(self) -> list[Stage]:
