@@ -12,6 +12,7 @@ from torch import Tensor
 _MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.775, 2.0315)  # pushes singular values towards 1
 _ITERATIONS = 4
+_OBLONG = 2  # columns for each row, above which the Gram matrix is the cheaper way
 _UPDATE_SIZE = 0.4  # root mean square, as a multiple of the rate, so that one rate suits Adam too
 
 
@@ -42,6 +43,15 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         return orthogonalised(matrix.T).T
     a, b, c = _QUINTIC
     matrix = matrix / (matrix.norm() + 1e-12)
+    if matrix.shape[1] > _OBLONG * len(matrix):
+        # The iterations only mix the rows, so they can run on the small Gram matrix, and be applied once.
+        gram, mixing = matrix @ matrix.T, None
+        for left in reversed(range(_ITERATIONS)):
+            step = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+            step.diagonal().add_(a)
+            mixing = step if mixing is None else step @ mixing
+            gram = step @ gram @ step if left else gram
+        return mixing @ matrix
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
