@@ -44,7 +44,7 @@ def test_every_flag_is_a_documented_argument_and_a_flag_of_the_commands():
         assert FLAGS.keys() <= {flag.name for flag in commands[name].params}
         assert all(f"\n    {flag}: " in function.__doc__ for flag in FLAGS)
     assert FLAGS.keys() - {"seed"} <= GlimpseClassifier().get_params().keys()
-    manual = (ROOT / "docs/training.md").read_text()
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert not [name for name in FLAGS if f"`--{name.replace('_', '-')}" not in manual]
 
 

@@ -1,4 +1,4 @@
-"""Hard visual attention: classify a scene from a few glimpses, and see why each was chosen."""
+"""Hard visual attention: find, count and label what is in a large scene, without reading all of it."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -80,9 +80,16 @@ class GridOptions(Schema):
 
     size: Annotated[
         tuple[PositiveInt, PositiveInt] | None,
-        Flag("The canvas's height and width.", "the images' median, up to 128² pixels", "H W"),
+        Flag(
+            "The size to which each image is stretched, for all methods but zoom and scan.",
+            "the images' median, up to 128² pixels, or 224² with a backbone",
+            "H W",
+        ),
     ] = None
-    stride: Annotated[PositiveInt | None, Flag("The spacing of positions.", "half a glimpse")] = None
+    stride: Annotated[
+        PositiveInt | None,
+        Flag("The spacing of positions.", "half a glimpse; 1 for the paper's expac-pixels"),
+    ] = None
     scales: Annotated[
         int, Field(ge=1, le=6), Flag("Patches in a glimpse, each twice as wide and half as sharp.", "1")
     ] = 1
@@ -114,8 +121,16 @@ class GridOptions(Schema):
 class Layout(GridOptions):
     """What a method's space goes by."""
 
-    glimpse: Annotated[PositiveInt | None, Flag("A glimpse's side, in pixels.", "from the data")] = None
-    steps: Annotated[PositiveInt | None, Flag("Glimpses an image.", "7; zoom: from the data")] = None
+    glimpse: Annotated[
+        PositiveInt | None,
+        Flag(
+            "A glimpse's side, in pixels.",
+            "a quarter of the shorter side, and at least 8; zoom: from the data",
+        ),
+    ] = None
+    steps: Annotated[
+        PositiveInt | None, Flag("The most glimpses at one image.", "7; zoom: from the data")
+    ] = None
     preset: Annotated[
         Preset, Flag("cpu is sized for two cores, and paper has the published sizes.", "cpu", typed_as=str)
     ] = "cpu"
@@ -137,7 +152,19 @@ class Layout(GridOptions):
 
 
 class Encoding(Schema):
-    """How a frozen backbone is fed."""
+    """How a frozen backbone is fed.
+
+    A map of features is averaged. Of tokens, the first and the mean are kept, without any registers.
+
+    Attributes:
+        backbone_side: Each crop is resized to it. By default it is the glimpse's side, and at least 98 for a
+            Hugging Face model. It is rounded up to whole patches, since DINOv2 silently drops what is left
+            over a multiple of 14. Enlarging adds no pixels, but DINOv2 was trained on crops of side 98: on
+            Imagenette's training images, a cross-validated linear probe names 73% of 56×56 crops at that
+            side, and 68% at both 84 and 112. The time grows with the square of the side.
+        cached_positions: Encode exactly this many random positions of each training image. By default it is
+            12, and up to 60 if a budget in minutes has time to spare.
+    """
 
     backbone_side: int | None = Field(default=None, ge=1, le=1_024)
     cached_positions: PositiveInt | None = None
@@ -155,7 +182,12 @@ class Reading(Schema):
     pixel_size: Annotated[
         PositiveFloat | None,
         BeforeValidator(in_metres),
-        Flag("Of files that state none: in metres, or as in 30cm or 0.25um.", None, "LENGTH", str),
+        Flag(
+            "The size of a pixel, for files that state none: in metres, or as in 30cm or 0.25um.",
+            None,
+            "LENGTH",
+            str,
+        ),
     ] = None
 
 
@@ -208,7 +240,10 @@ class Variation(Schema):
     flip: Annotated[bool, Flag("Mirror half of the training images: good for photographs, bad for text.")] = (
         False
     )
-    turn: Annotated[bool, Flag("Turn training images by quarters, if they have no upright.")] = False
+    turn: Annotated[
+        bool,
+        Flag("Turn training images by quarters, if they have no upright. An oblong canvas takes half turns."),
+    ] = False
     jitter: Annotated[
         float,
         Field(ge=0, lt=1),

@@ -50,7 +50,10 @@ def demo(
     ] = False,
     finds: Annotated[bool, Option("--find", help="Find and count drawn objects in a large mosaic.")] = False,
 ) -> None:
-    """Train on a sample of MNIST or on drawn scenes, and show a few answers."""
+    """Try nextlook, with no data and no download.
+
+    It trains on a sample of MNIST or on drawn scenes, and draws a few answers.
+    """
     from nextlook.cli.demo import run_demo, run_find_demo, run_zoom_demo
 
     if zoom and finds:
@@ -71,7 +74,11 @@ def check(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Report what a data set holds, and every problem in it, before any training."""
+    """Report what a data set holds, and every problem in it.
+
+    It decodes every image, and exits with 0 even if it finds problems. It writes nothing but the sheet of
+    boxed crops. The keys of --json are the fields of nextlook.Check.
+    """
     reading["keep"] = reading["keep"] or ()
     if boxes is not None and plot is None:  # the working folder may be the data's
         plot = Path(tempfile.gettempdir(), f"nextlook-boxes-{secrets.token_hex(4)}.png")
@@ -98,7 +105,10 @@ def train(
         bool, Option("--strict", help="Stop at an unreadable image, an unmatched row or a doubtful label.")
     ] = False,
 ) -> None:
-    """Train a model. Ctrl-C or SIGTERM keeps the work so far. Under torchrun, the processes share one run."""
+    """Train a model from labels, from boxes, or from good scenes alone.
+
+    Ctrl-C or SIGTERM keeps the work so far. Under torchrun, the processes share one run.
+    """
     from nextlook.distributed import is_leader
 
     options |= {"boxes": boxes, "start_from": start_from, "config": config, "tensorboard": tensorboard}
@@ -118,7 +128,7 @@ def evaluate(
         Literal["own", "random", "fixed"],
         Option(help="Who chooses the glimpses: the model, chance, or one best order."),
     ] = "own",
-    samples: Annotated[int | None, Option(help="EXPAC's P. [default: the model's]")] = None,
+    samples: Annotated[int | None, Option(help="EXPAC's completions a step. [default: the model's]")] = None,
     scan: Annotated[bool, Option("--scan", help="Measure the finds of a scan of every pixel.")] = False,
     max_reads: Annotated[int | None, Option(help="Measure the finds of at most this many reads.")] = None,
     plot: Annotated[
@@ -135,7 +145,10 @@ def evaluate(
     precision: BackbonePrecision = "float32",
     as_json: AsJson = False,
 ) -> None:
-    """Measure accuracy after each glimpse, and list the mistakes. With boxes, measure finds."""
+    """Measure a model on test images, and list its mistakes.
+
+    With --boxes, it also scores what `find` finds. The keys of --json are the fields of nextlook.Evaluation.
+    """
     from nextlook.distributed import is_leader, own_device
     from nextlook.model.model import classifier_of
 
@@ -192,7 +205,11 @@ def audit(
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
-    """Check the gain maps against what the glimpses really gained, and hide the chosen regions."""
+    """Check that a model's reasons for its glimpses are true.
+
+    It compares the gain that each map predicted with what the glimpse really gained. Then it hides the chosen
+    places, to see whether the answer rests on them. The keys of --json are the fields of nextlook.Audit.
+    """
     loaded = nextlook.load(model, device=device, backbone=backbone, method=method)
     options = nextlook.EpisodeOptions(pixel_size=in_metres(pixel_size))
     result = nextlook.audit(
@@ -226,11 +243,28 @@ def generate(
         Path, Option(help="A new .npz file or, for large scenes, folder. It is DATA for the other commands.")
     ],
     source: Annotated[Path | None, Option(help="MNIST, or other small images, to make scenes from.")] = None,
-    copies: Annotated[int, Option(help="Small scenes made from each training image.")] = 1,
+    copies: Annotated[int, Option(help="Small scenes made from each training image, up to 16.")] = 1,
     scenes: Annotated[int | None, Option(help="Large scenes to train on. [default: 5,000]")] = None,
     seed: Annotated[int, Option(help="Decides the split and the scenes.")] = 0,
 ) -> None:
-    """Make a data set: of thumbnails, or the large scenes of megapixel-mnist or nested-mnist."""
+    """Make a synthetic data set.
+
+    translated-mnist has a digit anywhere in 60×60 pixels, and cluttered-mnist adds four 8×8 pieces of other
+    digits (Mnih et al. 2014). A digit and its pieces stay within the training, validation or test split. The
+    calibration part, which `train` takes from the training split, can share digits with it.
+
+    bars has 48 images of 15×15: a horizontal or vertical bar in one of eight outer regions, and a symbol in
+    the centre that tells which region (Larochelle and Hinton 2010, with nextlook's own symbols). Every split
+    has the same images, so `eval` warns of the overlap.
+
+    megapixel-mnist has scenes of 1500×1500, with three digits of the scene's class, two others, and 50
+    scribbles (Katharopoulos and Fleuret 2019).
+
+    nested-mnist has tiled pyramids of 17,408² pixels. One of four grey squares holds four chequers, one of
+    those holds four digits, and the sharp digit decides. Each cue vanishes two levels up.
+
+    Those last two are folders with labels.csv and boxes.csv. Their test scenes hold only test digits.
+    """
     from nextlook.data import generators
     from nextlook.progress import progress_bar
 
@@ -242,7 +276,7 @@ def generate(
 
 
 def cache(clear: Annotated[bool, Option("--clear", help="Delete all that no run is using.")] = False) -> None:
-    """Show where the decoded images and features are kept, and how much room they take."""
+    """Show the size of the cache of decoded images, or empty it."""
     from nextlook.cache import cache_folder, cache_size, clear_cache, limit_for
 
     stores, size = cache_size()

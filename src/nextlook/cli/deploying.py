@@ -44,7 +44,7 @@ def calibrate(
         bool, Option("--per-group", help="Let each group count once in the promises, whatever its size.")
     ] = False,
     split: Annotated[
-        str | None, Option(help="[default: the images that were not for training, validation or test]")
+        str | None, Option(help="The split to use. [default: what was not for training, validation or test]")
     ] = None,
     read_cost: Annotated[float, Option(help="What one read costs.")] = 1.0,
     travel_cost: Annotated[float, Option(help="What one pixel of travel costs.")] = 0.0,
@@ -55,7 +55,11 @@ def calibrate(
     device: Device = "cpu",
     precision: BackbonePrecision = "float32",
 ) -> None:
-    """Calibrate the probabilities, a stop rule and sets of labels, or with --boxes the counts, and save."""
+    """Give a model guarantees, or an interval for the true count.
+
+    It fits the probabilities and any promise that you ask for, on images that training never saw. With
+    --boxes, it measures the misses and false finds of `find`. The result is saved in MODEL.
+    """
     shares = dict(map(_class_and_share, recall)) if recall else None
     Promises.of(max_loss, confidence, coverage, shares)  # which refuses a slip before torch is loaded
     options = nextlook.EpisodeOptions(
@@ -115,6 +119,9 @@ def export(
     out: Annotated[Path, Option(help="A folder for the graphs, their description and the runner.")],
     backbone: MovedBackbone = None,
 ) -> None:
-    """Write a gain or zoom model as ONNX, with a runner that needs only numpy and onnxruntime."""
+    """Write a model as ONNX, to run it without PyTorch.
+
+    It takes a gain or zoom model. The runner that it writes needs only numpy and onnxruntime.
+    """
     nextlook.export(nextlook.load(model, backbone=backbone), out)
     output.say(f"The export is in {out}. Try: python {out / 'runner.py'} IMAGE.npy")

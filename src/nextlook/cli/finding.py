@@ -61,7 +61,11 @@ def find(
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
-    """Find objects and count them, in scenes of any size. An unreadable one gives exit status 1."""
+    """Find objects and count them, in scenes of any size.
+
+    An unreadable scene gives exit status 1, and the others are still searched. A held scene and a partial
+    count exit with 0. With --json it prints a line for each scene, whose keys are fields of nextlook.Finds.
+    """
     from nextlook.model.finder import finder_of
     from nextlook.model.model import classifier_of
 

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperGroup
 
 from nextlook.addresses import without_secrets
 from nextlook.cli import commands
+from nextlook.cli.help import CommandsByJob, CommonFlagsFirst
 from nextlook.cli.usage import check_usage
 from nextlook.errors import NextlookError, Terminated, UsageError
 from nextlook.progress import tell
@@ -22,7 +22,7 @@ from nextlook.progress import tell
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-class _Commands(TyperGroup):
+class _Commands(CommandsByJob):
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -69,7 +69,10 @@ def _print_version(asked: bool) -> None:
 def _root(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Classify images from a few small glimpses, and see why each was chosen."""
+    """Find, count and label what is in a large scene, without reading all of it.
+
+    `nextlook COMMAND --help` explains a command and its flags.
+    """
 
 
 def _stop(message: str, status: int) -> NoReturn:
@@ -111,4 +114,4 @@ def _without_tracebacks(name: str, command: Callable[..., None]) -> Callable[...
 
 
 for _name, _command in commands.COMMANDS.items():
-    app.command(_name)(_without_tracebacks(_name, _command))
+    app.command(_name, cls=CommonFlagsFirst)(_without_tracebacks(_name, _command))

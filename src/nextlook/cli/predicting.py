@@ -55,7 +55,12 @@ def predict(
     precision: BackbonePrecision = "float32",
     as_json: AsJson = False,
 ) -> None:
-    """Classify images. A held one gets no label. An unreadable one gives exit status 1 at the end."""
+    """Label images.
+
+    An image that is nothing like the training images is held: it gets a reason in place of a label. An
+    unreadable one gives exit status 1, and the others are still labelled. With --json it prints a line for
+    each image, whose keys are fields of nextlook.Prediction.
+    """
     from nextlook.distributed import joined
     from nextlook.files import save
     from nextlook.model.model import classifier_of
@@ -111,7 +116,10 @@ def explain(
     method: OwnMethod = None,
     device: Device = "cpu",
 ) -> None:
-    """Draw, for each step, the gain map, the chosen box, the glimpses so far and the belief."""
+    """Show where a model looked, and why.
+
+    For each step, it draws the gain map, the chosen box, the glimpses so far and the belief.
+    """
     loaded, files = (
         nextlook.load(model, device=device, backbone=backbone, method=method),
         [*scenes_in([*map(located, images)])],

@@ -57,7 +57,10 @@ def compare(
     config: Config = None,
     device: Device = "cpu",
 ) -> None:
-    """Train methods with the same split and budget, and write a report. If stopped, it goes on from there."""
+    """Train several methods alike, and write a report.
+
+    All get the same split and budget. If it is stopped, the same command goes on from there.
+    """
     options |= {"methods": methods, "models": model or (), "method": method or (), "boxes": boxes}
     options |= {"folds": folds, "seeds": seeds, "limit": limit, "config": config, "device": device}
     print(output.comparison(nextlook.compare(data, out=out, **options), out))
@@ -81,6 +84,15 @@ def reproduce(
 
     NAME is expac-mnist, expac-svhn, expac-cifar10, expac-cifar100, expac-cinic10, rbm-mnist, rbm-bars or
     rbm-faces. A budget replaces each network's own, and rbm-* takes one only in --epochs.
+
+    An expac-* experiment is a `compare` whose report ends with the paper's claims. By default it trains gain,
+    expac, the five baselines and the three ablations, for 10 minutes each. expac-mnist takes 5 minutes each,
+    and adds expac-pixels. expac-cifar100 and expac-cinic10 have only the Gaussian ablation, and the first has
+    only the baselines random and cnn. Photographs are mirrored in training, and digits are not. As in the
+    paper, gram chooses its own first glimpse.
+
+    --preset paper has the published sizes, and up to a day for each run. CIFAR-100 then gets every baseline,
+    and MNIST's ablations are of expac-pixels, as in the paper.
     """
     from nextlook.studies.papers.expac import STUDIES, reproduce_expac
     from nextlook.studies.papers.reproduce import reproduce

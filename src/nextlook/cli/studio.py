@@ -31,7 +31,7 @@ def studio(
         Option(metavar="FILE", help="Only write the labels: .json for COCO, .zip for GeoJSON, or .csv."),
     ] = None,
 ) -> None:
-    """Open a page on which to label scenes, train, and review what the model found."""
+    """Label scenes, train and review, on a page in your browser."""
     nextlook.studio(
         folder,
         project=project,
