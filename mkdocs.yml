@@ -23,9 +23,11 @@ plugins:
             filters: ["!^_"]
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
-  - Start: [index.md, install.md, tutorial.md, choosing.md, glossary.md]
-  - Data: [data.md, images.md, slides.md, remote.md, boxes.md, datasets.md]
-  - Use: [studio.md, find.md, good-parts.md, batches.md, commands.md, python.md, training.md, evaluation.md, calibration.md, live.md, serve.md, export.md, integrations.md]
-  - Methods: [zoom.md, gain.md, backbones.md, sensors.md, expac.md, rbm.md, baselines.md]
-  - Research: [compare.md, extending.md, results.md, speed.md, gain-ablations.md, expac-claims.md]
+  - index.md
+  - Tutorials: [find.md, good-parts.md, compare.md]
+  - Prepare data: [data.md, images.md, boxes.md, studio.md]
+  - Train and test: [training.md, evaluation.md, calibration.md]
+  - Use a model: [predict.md, live.md, deploy.md]
+  - Methods: [zoom.md, methods.md, extending.md]
+  - Measurements: [results.md, speed.md, papers.md]
   - Reference: [api.md, architecture.md]

@@ -1,6 +1,6 @@
 """`find` on real scenes and mosaics, beside `--scan`, with one set of defaults.
 
-docs/datasets.md says how to lay the data out. Finished trainings and rows stay in --out, so the command can
+docs/results.md says how to lay the data out. Finished trainings and rows stay in --out, so the command can
 be stopped and run again. Precision and recall are matched by centre.
 """
 

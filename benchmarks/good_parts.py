@@ -1,6 +1,6 @@
 """Models of good parts on real data, beside one shrunken view of as many pixels.
 
-docs/datasets.md says how to lay the data out. Each finished training stays in --out, with a table of its
+docs/results.md says how to lay the data out. Each finished training stays in --out, with a table of its
 scenes that benchmarks/patchcore.py takes.
 """
 

@@ -1,6 +1,6 @@
 """`zoom` beside `scan` and `downscale` on real large scenes, with one set of defaults.
 
-docs/datasets.md says how to lay the data out. Each finished training stays in --out, so the command can be
+docs/results.md says how to lay the data out. Each finished training stays in --out, so the command can be
 stopped and run again, and two of it can share the rows. It scores every test scene after the whole budget of
 reads, as `nextlook eval` does. Folds are scored together.
 """

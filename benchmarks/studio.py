@@ -2,7 +2,7 @@
 
     python benchmarks/studio.py nwpu --out DIR
 
-DATA is laid out as docs/datasets.md says, with DATA-boxes.csv beside it. The studio sees only the training
+DATA is laid out as docs/results.md says, with DATA-boxes.csv beside it. The studio sees only the training
 scenes. The labeller draws one true box in each of ten scenes, trains, and then twice gives 75 verdicts from
 the true boxes and trains again. It does so for the queue's own order and for a random one, from the same
 first round.

@@ -37,6 +37,9 @@ _MOST_VALIDATED = 2_000
 class GlimpseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Classifies images from glimpses. `X` is N×H×W[×C], or a list of images or paths, or flat rows.
 
+    `X` may hold no NaN. With `image_shape`, it passes scikit-learn's estimator checks. Its tags declare that
+    a short training scores poorly on their few numbers, and that a budget in minutes does not repeat.
+
     Args:
         image_shape: (H, W) or (H, W, C), if the rows of `X` are flattened images. One side may be −1.
         held_label: The answer for an image that the model holds, such as a blank frame. By default, `predict`

@@ -58,7 +58,18 @@ class Audit:
     """Gains at the positions that the model chose, and at random ones, which check the rest of its maps.
 
     `faithfulness` has the mean fall in the answer's probability once the `chosen` reads are hidden, and once
-    `random` ones are, with a 95% `interval` of their difference.
+    `random` ones are, with a 95% `interval` of their difference. It is measured on at most 1,000 `images`,
+    or 100 for `zoom` or a backbone.
+
+    `chosen` and `random` each hold `overall`, `bins` and `fifths`. Those have the number of `glimpses`, and
+    three means in nats: the map's `predicted` gain, the `kl` from the belief before to the belief after, and
+    the `fall` in the true label's cross-entropy. The standard errors `kl_error` and `fall_error` take one
+    image's glimpses as independent. In a pyramid, a read above the finest level realises what the reads under
+    it gain.
+
+    `fifths` are five bins by rising prediction, each with a fifth of all the predicted gain. Most reads of a
+    search promise next to nothing, and would fill bins of equal counts. The plot leaves out bins of under 30
+    glimpses.
 
     >>> found = nextlook.audit(model, (images, labels))
     >>> sum(each.glimpses for each in found.random.bins) == found.random.overall.glimpses

@@ -319,6 +319,21 @@ def calibrate(
 ) -> Model:
     """A copy of a model, with calibrated probabilities and any promises asked for. `save` keeps it.
 
+    The temperatures come from the model's validation images, and from at most 5,000. If `data` has fewer than
+    30 of those, they take a fifth of the others, or a twentieth beside a recall. Of what is left, the label
+    sets get a quarter beside `max_loss`, and a tenth, up to 1,000, beside a recall. The stop rule and the
+    recall share the rest. Copies of an image count once.
+
+    A group's images are alike, so at most one of each is used and, for a recall, one of its class. To count
+    scenes, a group is kept with a chance of its size over the largest. What is kept is then a fair sample of
+    scenes, however alike a group's are.
+
+    With `boxes`, it scans up to 300 of the model's validation scenes and new scenes. It never takes a
+    training scene, and takes test scenes only with `split="test"`. A mosaic is cut into areas. The errors of
+    a group's scenes count as one cluster, and the rates are of objects, not of groups. Each kind of error has
+    a rate, with a gamma distribution for its uncertainty that the spread between the scenes widens. Each end
+    of the interval also allows for one more bad scene than the sample showed, and is read from 2,000 draws.
+
     Args:
         model: A trained model. An earlier calibration of its labels, or of its counts, is replaced.
         data: The data that it was trained on, for the part that was set aside, or new labelled images.

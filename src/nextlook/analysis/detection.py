@@ -141,7 +141,8 @@ class Detection(Figures):
         calibration_error: The mean gap between the finds' probabilities and how often they hit by centre,
             in ten bins of probability.
         recall_by_pixels: Pairs of a share of each scene's pixels, and the recall once that much was read.
-        misses, false_finds: The worst few.
+        misses, false_finds: The eight worst, each with its `image`, `label`, `probability` and box. Each
+            scene's worst comes before any scene's second.
     """
 
     scenes: int

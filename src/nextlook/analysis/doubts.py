@@ -1,4 +1,9 @@
-"""Warnings that a model, its policy or some labels are worth less than they seem."""
+"""Warnings that a model, its policy or some labels are worth less than they seem.
+
+A policy must beat random places by 1.5 standard errors, in balanced accuracy over all glimpses, or reach 95%.
+That replays up to 1,000 images, or 200 for `zoom` or a backbone. It is judged from 20 images on, or from any
+number in the training of `zoom`.
+"""
 
 import math
 from typing import Any

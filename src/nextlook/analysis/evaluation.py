@@ -82,6 +82,15 @@ class Evaluation:
     `held` is the share of the images that got no label. They count as wrong at every step, and are not in
     `confusion`. `auc` ranks them with the rest. `metrics` has any figures of the model's task.
 
+    With several labels a scene, `accuracy` asks for exactly the right labels, and `balanced_accuracy` is its
+    mean over the combinations that occur. `auc` leaves out a class that is in every scene or in none.
+    `confusion` is `None`, and `metrics` has `hamming`, the share of the yes-or-no answers that are wrong.
+
+    Each class in `per_class` has its `images`, `accuracy` (its recall), `precision`, `auc` and `intervals`.
+    Each of `mistakes` has its `image`, `label`, `answer` (`None` if held), `probability`, `group`, `site`,
+    and the `seed` that repeats it in `explain`. A read *meets* a box if it is at the finest level used, and
+    has its centre in the box or covers half of it.
+
     For a model of good scenes, `per_kind` has each other label's recall, and `on_defect` is the share of the
     scenes with boxes or masks whose most suspicious place lies in a box.
 

@@ -46,6 +46,18 @@ def explain(
 ) -> list[Trace]:
     """Draw each step of an episode on each image, and return the traces.
 
+    Each gain map has its own scale, in nats. A cell stands at the centre of its glimpse, and cells that may
+    not be revisited are pale. `rbm` shows its controller's expected log-probability in that place, and `ram`
+    and `gram` have no map. `expac-pixels` adds four of the completions that the gain was averaged over.
+
+    The pixels seen so far are each as sharp as the finest scale or cell that covered it. The newest glimpse
+    is outlined, a preliminary read is dashed, and a gist is the blurred ground. The belief is that of the
+    final answer and up to four rivals.
+
+    Images that are not 8-bit are stretched over their own range, and those with other than three channels are
+    averaged to grey. One file holds at most 256 glimpses. Pictures draw names in DejaVu Sans, which lacks
+    some scripts, such as Chinese.
+
     Args:
         model: A trained model.
         images: Anything that `Model.look` takes.

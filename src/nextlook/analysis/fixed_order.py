@@ -1,4 +1,9 @@
-"""The best single order of positions for a model, found greedily on validation images."""
+"""The best single order of positions for a model, found greedily on validation images.
+
+It takes up to 1,000 of them, and thins a grid of 400 positions or more. After a random first glimpse, the
+order passes over the place where that fell. With a learned one, it is fixed from the start. Off a grid there
+are too many candidates to try, so the order is of the places near which the model's own reads told most.
+"""
 
 import math
 from collections.abc import Iterable

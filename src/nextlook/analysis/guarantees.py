@@ -1,4 +1,35 @@
-"""The statistics of calibration."""
+"""The statistics of calibration.
+
+The stop rule is chosen by Learn-then-Test (Angelopoulos et al. 2021). An image is *harmed* if it is wrong
+where it stops and right after the whole budget, and *helped* if it is the reverse. The accuracy lost is the
+share harmed less the share helped. A fixed ladder of rules is tested from the most cautious down, up to the
+first that fails. The test is exact, and without any help it is the binomial test. So a loss α at confidence 1
+− δ needs log δ / log(1 − α) images.
+
+A threshold is for the top class's share of the top two, since an answer changes only by losing to its best
+rival. In each rule, the log-odds needed grow in proportion to the glimpses left, up to six. On CIFAR-10 that
+saves as much as a regression on the beliefs and the predicted gain does.
+
+A recall's floor is an order statistic of its class's probabilities, the highest that the binomial test
+vouches for. A recall r needs log δ / log r images of that class. To stop early with another answer, an
+episode must be under an eighth of the floor, and each image is scored by its worst step. So the recall holds
+under any threshold. The threshold, in turn, counts every image that could be harmed under any floor, and
+takes no credit for help. That lets the two share their images.
+
+The label sets are split-conformal: the label, the top class, and every class above a floor. A coverage c
+needs c / (1 − c) images. The floor is fitted last, on other images, from the beliefs where they stop. Sets
+fitted step by step would lose coverage, because the images that stop at a step are not a fair sample of it.
+Of one label a scene, a set is never empty, so coverage is never below accuracy.
+
+Unfamiliarity is the Mahalanobis distance of 39 shares: of the pixels read that lie above fixed marks of
+brightness, of the step to the next pixel, of exposure near black and white, and of tint. Two more values say
+whether the reads are flat. A Gaussian is fitted to them on up to about 10,000 images, and the limit is the
+99th percentile of the distances under ten-fold cross-fitting. With n images or groups, if under 99, about 1
+in n + 1 familiar scenes is flagged. With a backbone on a grid, its features stand in for the pixels.
+
+Temperatures minimise the cross-entropy at each step. They change no glimpse, since policies go by the model's
+own state.
+"""
 
 import math
 from bisect import bisect_left

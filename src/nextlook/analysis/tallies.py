@@ -74,7 +74,15 @@ class ByGroup:
 
 @dataclass(frozen=True, kw_only=True)
 class Stopped:
-    """Means over images, as the model answers. What the model has not been calibrated for is `None`."""
+    """Means over images, as the model answers. What the model has not been calibrated for is `None`.
+
+    Attributes:
+        undecided, guaranteed, unfamiliar, held: The shares of the episodes that are so.
+        loss: The accuracy that stopping loses against the full budget.
+        recall, false_alarms: Those of the class whose recall is promised.
+        coverage, set_size: How often the label set holds the truth, and its mean size.
+        by_group: `loss`, `recall` and `coverage` as means over groups, if that is what was promised.
+    """
 
     accuracy: float
     mean_glimpses: float

@@ -61,6 +61,7 @@ class Constraints:
     """An allowed choice stands, unless travel has a cost and the policy has scores to weigh against it.
 
     Any other gives way to the allowed candidate with the best score per cost or, without scores, the nearest.
+    Scores that are not gains, such as the RBM's, first have their lowest subtracted.
     """
 
     def __init__(self, agent: Agent, options: EpisodeOptions, sizes: Ints) -> None:

@@ -80,6 +80,15 @@ class Episode:
     def observe(self, box: Box, pixels: Any, *, resample: bool = False) -> None:
         """Hand over what was read.
 
+        From a larger box, the asked one is cut, and the real one counts in the area. If the box is elsewhere
+        or smaller, the glimpse moves to its centre, to the nearest canvas pixel, and edge pixels fill what is
+        missing. Less than a quarter of a glimpse is refused. The RBM has weights only for its grid, so it
+        treats a moved glimpse as one at a grid position nearby. Another box than the asked one needs a call
+        of `next` since the last read.
+
+        These arrays are usually slips, and are refused without `resample`: one of other proportions, of the
+        whole scene's shape, within two pixels of the right shape, or coarser than the model's canvas.
+
         Args:
             box: What was really read: the box that `next` gave, or wherever the sensor ended up.
             pixels: Its pixels, as an H×W[×C] array, in its proportions, and no coarser than `shape`.

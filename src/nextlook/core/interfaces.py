@@ -140,14 +140,20 @@ class Observer(nn.Module, ABC):
 
 @dataclass(frozen=True)
 class Situation:
-    """All that a policy may know.
+    """All that a policy may know, of a batch of episodes.
+
+    Attributes:
+        state: (batch, ...), the observer's.
+        history: (batch, steps so far, axes), the positions.
+        glimpse: (batch, ...), the latest that the observer got.
+        memory: What the policy's last `Choice` kept.
 
     >>> Situation(torch.zeros(1, 16), history=torch.tensor([[[0, 4], [8, 8]]]), seeds=np.uint64([7])).step
     2
     """
 
-    state: Tensor  # (batch, ...), the observer's
-    history: Tensor  # (batch, steps so far, axes), positions
+    state: Tensor
+    history: Tensor
     seeds: Seeds  # (batch,), one for each episode
     completions: int = 0  # how many imagined scenes to hand back, where the policy has any
     # (batch, ...), the policy's own: what its last choice left, or at first its preliminary read's glimpses.
@@ -155,7 +161,7 @@ class Situation:
     sizes: Ints = field(default_factory=lambda: np.zeros((0, 2), np.int64))  # (batch, 2), of the scenes
     # (batch, axes), where any preliminary read was made: a real sensor may not reach the place asked for.
     preliminary: Tensor | None = None
-    glimpse: Tensor | None = None  # (batch, ...), the latest that the observer got
+    glimpse: Tensor | None = None
     log_belief: Tensor | None = None  # (batch, classes), the observer's, where it is already at hand
 
     @property
@@ -172,16 +178,20 @@ class Situation:
 class Choice:
     """Where to look, and why.
 
+    Attributes:
+        positions: (batch, axes). On a grid, the top and left of each glimpse, in canvas pixels.
+        scores: (batch, rows, columns) over the policy's grid, or else (batch, candidates); −inf where banned.
+        memory: (batch, ...), for the next choice.
+        is_settled: (batch,), the episodes that a policy with `may_stop` would end. Any other stop rule wins.
+
     >>> Choice(positions=torch.tensor([[0, 4]])).scores is None  # a policy need not give its reasons
     True
     """
 
-    positions: Tensor  # (batch, axes)
-    # (batch, rows, columns) over the policy's grid, or else (batch, candidates); −inf where banned.
+    positions: Tensor
     scores: Tensor | None = None
     completions: Tensor | None = None  # (batch, samples, height, width, channels), normalised
-    memory: Tensor | None = None  # (batch, ...), for the next choice
-    # (batch,), where the policy would rather stop. It needs `Policy.may_stop`, and any other stop rule wins.
+    memory: Tensor | None = None
     is_settled: Tensor | None = None
 
 

@@ -33,7 +33,8 @@ class EpisodeOptions:
         stop_early: If false, take every glimpse, whatever a calibrated rule says.
         read_cost: What one read costs. By default 1, or as in calibration.
         travel_cost: What one pixel between two boxes' centres costs. By default 0, or as in calibration.
-            A policy with a score map then chooses by score per cost.
+            A policy with a score map then chooses by score per cost. The first read has no travel, and a
+            scene of another pixel size is priced in the model's pixels.
         forbidden: Boxes that no read may touch.
         pixel_size: The metres across one of the scene's pixels, where its file does not say. A scene with
             another pixel size than the training scenes' is read at theirs.

@@ -15,11 +15,25 @@ UNSEEN = -1
 
 
 class Retina(Schema):
-    """A round fovea inside a glimpse's square, and a spiral of hexagons around it."""
+    """A round fovea inside a glimpse's square, and a spiral of hexagons around it.
 
-    fovea: PositiveInt  # pixels
+    The fovea's pixels are copied, and each hexagon gives the mean of its pixels. The hexagons' centres lie
+    evenly along one logarithmic spiral, and a pixel belongs to the nearest in log-polar coordinates. A
+    hexagon that is too small to own a pixel always gives the mean, so use fewer on a small retina.
+
+    Cells have no rows and columns, so `gain` and EXPAC encode them with dense layers, whatever `filters` and
+    `encoder` say. `expac-pixels` counts the fovea's square as the pixels seen.
+
+    Attributes:
+        fovea: How many pixels, nearest to the centre first. By default, the disc that fills the square.
+        hexagons: 60 by default, and at most 256.
+        periphery: How far the hexagons reach beyond the square: by default 1.5 glimpses. A retina is at most
+            512 pixels wide.
+    """
+
+    fovea: PositiveInt
     hexagons: int = Field(ge=0, le=MAX_HEXAGONS)
-    periphery: NonNegativeInt  # how far the hexagons reach beyond the square
+    periphery: NonNegativeInt
 
 
 def disc_pixels(side: int) -> int:

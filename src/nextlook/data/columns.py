@@ -41,6 +41,33 @@ class Table(_Place):
 
     A column is named by its heading or, in a table without a header, by its number from 1.
 
+    A column that you do not name is known by its heading, in any case and punctuation. Of two headings that
+    could serve, the earlier below wins, with a warning. If nothing tells two columns apart, the table is
+    refused.
+
+    - The image: `path`, `file`, `file name`, `image`, `image id`, `name` or `id`. Otherwise, the column that
+      names the most images.
+    - Its label: `label`, `class`, `category`, `target`, `class id`, `diagnosis` or `species`. Otherwise
+      one-hot columns, or the only other column whose values repeat.
+    - Its split: `split`, `set`, `subset` or `partition`. Otherwise a column of splits' names, a mark such as
+      `is_valid`, or folders such as `train/`. A row without a split joins its group's, or else training.
+    - Its group: `group`, `patient`, `subject`, `case`, `slide` or `lesion`, alone or with `id`, `number` or
+      `name`.
+    - Its site: `site`, `centre`, `center` or `hospital`.
+
+    Commas, semicolons, tabs and bars all work, as do title rows, empty rows and a missing header. The text is
+    UTF-8 or UTF-16, or else Windows-1252, with a warning.
+
+    An image's name is a path from the table's folder, an absolute path, or the end of a path below that
+    folder. Its case, its extension, backslashes and the leading zeros of a number do not matter. Label
+    Studio's paths and URLs are read by their end, if at least half of those images are there. If a name fits
+    several files, the one in the folder of its split or label is taken.
+
+    In a folder, `labels.csv` wins over other tables, and tables such as `train.csv`, `val_labels.csv` or
+    `test/labels.csv` give the splits. If `train/` and `test/` use the same names for their images,
+    `train.csv` is about `train/`. Beside class folders, any other table needs a label heading and rows for
+    most of the images, or a split that has no class folders.
+
     >>> from pathlib import Path
     >>> from PIL import Image
     >>> for number in range(4):
@@ -61,6 +88,33 @@ class Table(_Place):
 @dataclass(frozen=True)
 class Annotations(_Place):
     """A file or folder of boxes, with the names in it that count. It serves wherever `boxes` takes a path.
+
+    An annotation finds its image by name: Label Studio's `3fa94c10-a.txt` and Roboflow's
+    `a_jpg.rf.5c1e09aa.txt` both belong to `a.jpg`. If the data is one scene, its file of boxes may have any
+    name. Two files with different boxes for one image are refused, but several masks or GeoJSON files add up.
+
+    - COCO: a JSON file with `images` and `annotations`, or one for each split. It gives `bbox`, with CVAT's
+      rotation, or without one the segmentation or the keypoints.
+    - YOLO: boxes, polygons, rotated boxes and poses, with or without confidences and tracks. The nearest
+      `data.yaml`, `notes.json`, `obj.names` or `classes.txt`, in or above the labels' folder, names the
+      classes.
+    - Pascal VOC: `bndbox`, with CVAT's rotation.
+    - CVAT for images: boxes, polygons, lines, points, ellipses, masks, cuboids and skeletons.
+    - Datumaro: a JSON file with `items`. Boxes, polygons, lines, points, masks and skeletons.
+    - Label Studio: rectangles, polygons, ellipses, points and brushes. Of a task's several annotations, the
+      ground truth counts, or else the latest. Predictions and cancelled annotations never count.
+    - labelme: every kind of shape. Polygons of one label and group are one object.
+    - QuPath: annotations and detections, in pixels. Of a stack, only those on the first plane.
+    - ASAP: its annotations, whose groups are the classes. CAMELYON's exclusions are left out.
+    - GeoJSON: polygons, lines and points. The class is a property such as `class` or `label`.
+    - Masks: a `labelmap.txt`, `label_colors.txt`, `class_dict.csv`, `_classes.csv` or `class_names.txt`, in
+      or above their folder, names the classes.
+
+    Data without labels or splits of its own takes the export's splits, such as VOC's `ImageSets`. Tasks that
+    nobody has annotated are then left out, and so is a split without any annotations.
+
+    Boxes belong to the upright picture. If the export states the width and height from before EXIF's turn,
+    its boxes are turned too. Boxes that were drawn on a smaller copy of the image are scaled up.
 
     Attributes:
         classes: As `--box-classes`, such as "2=lesion,scratch=crack", or the same as a dict.

@@ -32,6 +32,21 @@ _GRID_RUNNER = "nextlook.portable.grid_runner"
 def export(model: Model, out: str | os.PathLike[str]) -> None:
     """Write a model's networks as ONNX, its geometry and stop rule as JSON, and a runner.
 
+    `export.json` holds the classes, the geometry, the pixels' units and size, the stop rule, the limits for
+    holding a scene, and the graphs' digests. `zoom` gives `reader.onnx`, and a `map-N.onnx` for each coarser
+    level. `gain` gives `step.onnx`. For a runner in another language, that graph has these inputs:
+
+    - `pixels` (footprint, footprint, channels): the read at the canvas's resolution, in the training images'
+      units, with `mean` beyond the scene's edge.
+    - `position` (2,), int64: one of `tops`, and one of `lefts`.
+    - `state` (`state`,): zeros at first.
+
+    And these outputs:
+
+    - `probabilities` (classes,): before any temperature.
+    - `scores` (tops × lefts,): of the next position. The caller bans those that were visited.
+    - `next_state` (`state`,): for a calibrated model, it ends with the counts that unfamiliarity goes by.
+
     Args:
         model: Of the method `gain` or `zoom`, without parts of your own. Any backbone goes into the graph.
         out: A folder. An earlier export in it is replaced.

@@ -28,9 +28,35 @@ from nextlook.sensors.retina import RetinaSensor
 
 
 class Settings(Variation):
-    """What every method's settings hold. docs/training.md describes them.
+    """What every method's settings hold.
 
     A subclass adds the method's own. Users set any of them in `config`, and all are saved with the model.
+
+    A method's preset may choose other values than the defaults here. `--preset paper` gives EXPAC and its
+    baselines batches of 64, Adam at 0.001, the `plateau` schedule and no weight decay.
+
+    Attributes:
+        batch_size: Under `torchrun`, the total over all processes.
+        optimiser: "muon" orthogonalises the updates of wide layers, and leaves the rest to Adam. "sgd" has no
+            momentum.
+        learning_rate: The full rate, which the schedule scales.
+        weight_decay: Decoupled, on matrices and kernels.
+        schedule: "linear" warms up, and falls to the stage's end. "plateau" falls to a tenth after five
+            validations without a gain. Or "constant".
+        hold: The share of a linear schedule that stays at the full rate.
+        gradient_norm: Gradients are clipped to it. 0 for no clipping.
+        averaging: Above 0, the model is an average of the weights, which decays by this factor each batch.
+        validate_every: In epochs.
+        patience: Above 0, the run ends after this many epochs without a better validation.
+        balance: An epoch repeats the images of a rare class a whole number of times, at most 16, up to this
+            share of the commonest class's count. A new run takes 0.5, so a class is rare if it has at most a
+            quarter as many. 0 is for never, and validates by plain accuracy. Gain maps, `audit` and a trace's
+            `log_beliefs` stay at the repeated frequencies, at which a rare class is worth looking for.
+        shift: The most that a training image is moved, as a fraction of each side. By default 1/32.
+        jitter: The most that its contrast and brightness change, in deviations. Its tint changes 0.4 as much.
+        feature_dropout: The share of a frozen backbone's features that training drops: 0.5 with one.
+        enough_epochs: Ends a budget in minutes early; 0 for never. With a frozen backbone it is from 20 to
+            300, more for fewer images.
 
     >>> class Mine(Settings):
     ...     width: int = 64
@@ -44,15 +70,14 @@ class Settings(Variation):
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
     schedule: Literal["linear", "plateau", "constant"] = "linear"
-    hold: float = Field(0.0, ge=0, le=0.9)  # the share of a linear schedule that stays at the full rate
-    gradient_norm: NonNegativeFloat = 10.0  # the most; 0 for no clipping
-    averaging: float = Field(0.0, ge=0, lt=1)  # the decay of the weights' average, each batch; 0 for none
-    validate_every: PositiveInt = 1  # epochs
-    patience: NonNegativeInt = 0  # epochs without a better validation that end the run; 0 for never
-    # A rare class's images are repeated, up to this share of the commonest class's. A new run takes a half.
+    hold: float = Field(0.0, ge=0, le=0.9)
+    gradient_norm: NonNegativeFloat = 10.0
+    averaging: float = Field(0.0, ge=0, lt=1)
+    validate_every: PositiveInt = 1
+    patience: NonNegativeInt = 0
     balance: float = Field(0.0, ge=0, le=1)
-    feature_dropout: float = Field(0.0, ge=0, lt=1)  # of a backbone's features
-    enough_epochs: NonNegativeInt = 0  # after which a budget in minutes is left unspent; 0 for never
+    feature_dropout: float = Field(0.0, ge=0, lt=1)
+    enough_epochs: NonNegativeInt = 0
 
 
 @dataclass(frozen=True)
@@ -118,6 +143,16 @@ class Method(Agent, ABC):
 
     A subclass writes `build` and `stages`. They may use `settings`, `sensor`, and the numbers of `classes`
     and `steps`. Every parameter and buffer on `self` is saved. docs/extending.md has more.
+
+    Attributes:
+        settings_class: A subclass of `Settings` with the method's own fields, which users set in `config`.
+        space_class: That of what `layout` gives.
+        takes_scales, takes_backbone, takes_boxes: Whether it accepts `--scales`, `--backbone` or `--boxes`.
+        takes_any_task: Whether its losses go by `task`, and not by one label a scene.
+        owns_backbone: Whether it fine-tunes a pretrained network, which `load_pretrained` then loads.
+        keeps_last: Whether the last weights are kept, so that it validates only as a stage ends.
+        concluding_share: The share of the minutes that is reserved for `conclude`.
+        advice: A fixed text in place of `remedies`.
 
     >>> from nextlook import parts
     >>> class Votes(parts.Observer):
@@ -189,6 +224,8 @@ class Method(Agent, ABC):
 
     def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor] | None:
         """One pass over the training scenes before the stages, which share the budget that it leaves.
+
+        Under `torchrun`, rank 0 studies and concludes, and the others get the results.
 
         It may set the method's parameters and buffers. It may give tensors (scenes, ...), whose rows each
         loss then finds in `Batch.notes`. Those are kept in the checkpoint, and not in the model.

@@ -18,6 +18,18 @@ _MANY_CLASSES = 100  # from here on, the row for CIFAR-100 in the paper's Table 
 
 
 class RecurrentSettings(Settings):
+    """The observer of EXPAC, `ram`, `gram` and `random`.
+
+    Under `paper`, f is 128 and h is 512, with the `conv` encoder. From 100 classes on they are the paper's
+    CIFAR-100 sizes: f = 256, h = 1,024 and a two-layer classifier.
+
+    Attributes:
+        features, hidden: The sizes of a glimpse's features f, and of the state h.
+        encoder: "conv" is that of the EXPAC paper's Table 1, and "shallow" is one convolution and an MLP.
+        encoder_widths: Those of its layers.
+        classifier_widths: The hidden layers of the classifier C.
+    """
+
     features: PositiveInt = 80  # f
     hidden: PositiveInt = 192  # h
     encoder: Literal["shallow", "mlp", "conv"] = "shallow"

@@ -116,7 +116,12 @@ class Finds(Schema):
         return bool(self.unread)
 
     def as_printed(self) -> dict[str, Any]:
-        """What `nextlook find --json` prints."""
+        """What `nextlook find --json` prints.
+
+        It has `path`, `held`, `objects`, `counts`, `partial`, `unread` (each with its box and `cause`),
+        `pixels_read`, `bytes_fetched`, the number of `reads`, `cost`, `stop_reason`, `seed` and `remarks`. An
+        unreadable file has only `path` and `error`.
+        """
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         plain = {"path", "held", "pixels_read", "bytes_fetched", "cost", "stop_reason", "seed", "remarks"}

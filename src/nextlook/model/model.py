@@ -290,6 +290,14 @@ class Model:
         """The same classifier, led by a policy of your own: a class, or a function of the model's space.
 
         The new model is not calibrated. Saving it keeps the trained policy, so pass yours again to `load`.
+
+        A calibration or a saved episode holds for one policy, which is known by its class's name and its
+        data: numbers, strings, arrays, tensors, layers, named functions, and lists, dicts, sets and
+        dataclasses of those. If it holds anything else, such as a lambda or a random generator, no episode is
+        guaranteed, and `calibrate` and `resume` warn. The same goes for a calibration or an episode from
+        version 1 of this identity, if the policy holds more than numbers, strings, lists of those and
+        tensors. Calibrate such a model again.
+
         `nextlook.parts.Policy` has an example.
         """
         return _led_by(self._classifier.with_calibration(None), policy)

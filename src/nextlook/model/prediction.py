@@ -103,7 +103,15 @@ class Prediction(Schema):
         return geojson_of(self)
 
     def as_printed(self) -> dict[str, Any]:
-        """What `nextlook predict --json` prints."""
+        """What `nextlook predict --json` prints.
+
+        It has `path`, `label`, `probability`, `held`, `boxes` (each with `top`, `left`, `height` and
+        `width`), `kinds`, `evidence`, `pixels_read`, `cost`, `stop_reason`, `seed` and `remarks`.
+
+        Several labels a scene add `labels`, and a model of good scenes adds `score` and `places`. A
+        calibrated model adds `undecided`, `label_set`, `guaranteed`, `lapsed`, `unfamiliar` and `for_recall`.
+        An unreadable file has only `path` and `error`.
+        """
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         values = self.model_dump(

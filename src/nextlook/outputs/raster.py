@@ -18,7 +18,7 @@ _LEAST_CELL = 4  # pixels
 
 
 def bands_of(finds: Finds, most: int = MOST_CELLS) -> dict[str, NDArray[np.float32]]:
-    """Each (rows, columns) covers exactly the scene. docs/find.md says what they hold."""
+    """Each (rows, columns) covers exactly the scene. `write_finds` says what they hold."""
     cell = max(_LEAST_CELL, -(-max(finds.size) // most))
     shape = rows, columns = -(-finds.size[0] // cell), -(-finds.size[1] // cell)
     bands = {name: np.zeros(shape, np.float32) for name in ("search", "random", "expected", "unread")}

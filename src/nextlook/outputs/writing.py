@@ -37,6 +37,16 @@ def write_finds(
 ) -> None:
     """Write what `Model.find` gave. An earlier output is replaced, and any other file is refused.
 
+    The table has a row for each object: `path`, `label`, `probability`, and `xmin`, `ymin`, `xmax` and `ymax`
+    in pixels. On a map, `map_x` and `map_y` are its centre in the CRS `epsg`, or its longitude and latitude
+    if the scene's CRS has no EPSG code. COCO results include the finds that are too doubtful to count, and
+    each also has its `file_name` and `category_name`.
+
+    The map has at most 2,048 cells a side, and four bands. `search` says how finely the search read a cell: 1
+    at full resolution, 0.5 at half, and 0 if only the overview saw it. `random` says the same of the random
+    reads. `expected` has the objects still expected in the cell. `unread` is 1 where the scene is damaged or
+    forbidden.
+
     Args:
         finds: Of one scene or, for a `.csv` or `.json` file, of several.
         out: Its ending picks the format: `.geojson`, a `.csv` table, `.json` for COCO results, a `.tif` map

@@ -1,4 +1,15 @@
-"""A tiled or pyramidal file as a scene, of which only the tiles that are asked for are read."""
+"""A tiled or pyramidal file as a scene, of which only the tiles that are asked for are read.
+
+`zoom` takes each read from the file's level of that size, or else from the next finer one.
+
+A method on a grid reads a box of up to 512² pixels at full resolution. It reads a larger one from the finest
+level at which it is that small, but never from one with fewer than 4×4 pixels for each of the canvas's. A
+level's pixels that reach beyond the box are left out, so the result is close to that of the full resolution,
+and nothing unseen leaks in.
+
+A file that is not plain 8-bit also has up to nine tiles of its coarsest level read, to find fill values and
+odd ranges.
+"""
 
 import math
 from abc import ABC, abstractmethod

@@ -1,4 +1,9 @@
-"""A torch `Dataset` of (image, label) items, read lazily so that its own augmentation is drawn afresh."""
+"""A torch `Dataset` of (image, label) items, read lazily so that its own augmentation is drawn afresh.
+
+The global generators of torch, NumPy and Python are seeded for each read and then put back, so a run still
+repeats. Images are usually known by their pixels. Up to 256 items are read twice, and if any differs, the
+items are known by their index instead.
+"""
 
 import random
 import threading

@@ -1,4 +1,9 @@
-"""`expac` and `expac-pixels`, put together."""
+"""`expac` and `expac-pixels`, put together.
+
+For speed, only visited glimpses are encoded, and the flow runs only from noise to sample, which takes one
+pass. The decoder, which is most of the arithmetic, uses `SmallConvolution`, whose relative error is about
+2e-5. The look-ahead runs in chunks whose largest tensor is about 4 MB, and convolutions run channels-last.
+"""
 
 import math
 from typing import Any, ClassVar

@@ -1,4 +1,21 @@
-"""EXPAC's settings and presets. docs/expac.md describes them."""
+"""EXPAC's settings and presets.
+
+An observer that counts overlapping evidence twice is moved most by glimpses that repeat earlier ones, so its
+gain map rewards overlap. A short training does not unlearn that. So the `cpu` preset of `expac` keeps the
+paper's layers, and chooses the first weights and the decoder, which the paper leaves open:
+
+- The aggregator R starts as each feature's running maximum, so a glimpse that is shown again changes nothing.
+  R stays so in the first two stages, and the joint stage trains it slowly.
+- The position's code starts as bumps (`locality`). Each feature then answers around a place of its own, so
+  the maximum keeps where things were.
+- With the "local" decoder each feature has a latent, beside 8 that pass through the flow. Completions then
+  repeat what was seen, and vary elsewhere.
+- The likelihood is narrow (`content_scale`), so that it is worth the VAE's while to use those latents.
+
+Setting `hidden`, `latents`, `decoder` or `decoder_width`, or `aggregator_start = "identity"`, gives the
+*plain* model instead. Its R starts as the identity, as does that of `expac-pixels`, the `paper` preset and
+the baselines.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -14,27 +31,60 @@ MAX_SAMPLES = 10_000
 
 
 class ExpacSettings(RecurrentSettings):
-    """A model that was saved without a setting has its default, so the presets hold what has changed."""
+    """The settings of `expac` and `expac-pixels`.
 
-    latents: int = Field(12, ge=2)  # z
-    objective: Literal["partial-vae", "neural-process", "both"] = "partial-vae"  # appendix C
+    Training has three stages. `classifier` trains the encoder F, the aggregator R and the classifier C on
+    random glimpses, by `cross_entropy`. `vae` trains the flow S and the decoder D on random glimpses, by
+    −ELBO. `joint` trains everything on the policy's own glimpses, with P = 1, by −ELBO + λ · `cross_entropy`.
+    A joint epoch costs about ten of the classifier's, so on a CPU that stage only fine-tunes.
+
+    In the metrics, −ELBO is `reconstruction` + `divergence`. The first is half the squared error on what has
+    been seen, times the square of `content_scale`. The second is a one-sample estimate of KL(q(z | h) ‖ N(0,
+    I)). If it is near zero, the completions ignore the glimpses.
+
+    The presets depart from the defaults here, and a model's `config.json` has the values that it got.
+
+    Attributes:
+        latents: The size of z.
+        objective: "neural-process" is equation 8 in place of the partial VAE, and "both" is their sum. The
+            Neural Process has a second posterior, which reads the whole image in training only. Its terms are
+            `unseen_reconstruction`, half the squared error on what has not been seen, and `scene_divergence`,
+            the KL from that posterior to q(z | h).
+        flow_layers: Each is ActNorm, a flip and a spline of `flow_bins` bins. 0 leaves a Gaussian.
+        flow_width: That of the masked network's hidden layer, and of its context.
+        decoder, decoder_width: "conv" is that of the paper's Table 1.
+        samples, validation_samples: P, the completions a step, in use and while validating.
+        class_weight: λ.
+        classifier_share, vae_share: Those stages' shares of the budget. The joint stage gets the rest.
+        joint_rate: The joint stage's multiple of the learning rate.
+        training_candidates: On a larger grid, a training step scores this many positions, drawn at random.
+        aggregator_start, aggregator_rate: What R's first weights make it, and its multiple of the joint
+            stage's rate. For a maximum, `hidden` must be twice `features`, plus one.
+        locality: The height of the bumps that the position's code starts as; 0 for random weights.
+        elbo_images: How many of a batch's images estimate the ELBO; `None` for all.
+        content_scale: One over the likelihood's deviation.
+    """
+
+    # A model that was saved without a setting has its default, so the presets hold what has changed.
+    latents: int = Field(12, ge=2)
+    objective: Literal["partial-vae", "neural-process", "both"] = "partial-vae"
     flow_layers: NonNegativeInt = 2
     flow_bins: int = Field(5, ge=2)
     flow_width: PositiveInt = 64
     decoder: Literal["mlp", "local", "conv"] = "mlp"
     decoder_width: PositiveInt = 64
-    samples: int = Field(20, ge=1, le=MAX_SAMPLES)  # P
+    samples: int = Field(20, ge=1, le=MAX_SAMPLES)
     validation_samples: int = Field(4, ge=1, le=MAX_SAMPLES)
-    class_weight: PositiveFloat = 100.0  # λ
+    class_weight: PositiveFloat = 100.0
     classifier_share: float = Field(0.25, ge=0, lt=1)
     vae_share: float = Field(0.05, ge=0, lt=1)
-    joint_rate: PositiveFloat = 1.0  # the joint stage's multiple of the learning rate
-    training_candidates: PositiveInt | None = 64  # positions scored at a training step; `None` for all
-    aggregator_start: Literal["identity", "maximum"] = "identity"  # what R's first weights make it
-    aggregator_rate: PositiveFloat = 1.0  # R's multiple of the joint stage's rate
-    locality: NonNegativeFloat = 0.0  # the height of the bumps that F_l starts as; 0 for random weights
-    elbo_images: int | None = Field(None, ge=2)  # of each batch, that estimate the ELBO; `None` for all
-    content_scale: PositiveFloat = 1.0  # of the features or pixels, in the likelihood
+    joint_rate: PositiveFloat = 1.0
+    training_candidates: PositiveInt | None = 64
+    aggregator_start: Literal["identity", "maximum"] = "identity"
+    aggregator_rate: PositiveFloat = 1.0
+    locality: NonNegativeFloat = 0.0
+    elbo_images: int | None = Field(None, ge=2)
+    content_scale: PositiveFloat = 1.0
 
     @model_validator(mode="after")
     def _has_sizes_that_fit(self) -> Self:

@@ -1,4 +1,9 @@
-"""Training: play episodes and learn the label and the gain map from the same glimpses."""
+"""Training: play episodes and learn the label and the gain map from the same glimpses.
+
+No position is chosen with knowledge of what it holds, so each glimpse is a fair sample of its position's
+gain. Squared error makes the map the mean of those samples. Absolute error would give the median, which is
+near zero wherever a glimpse only sometimes matters.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,17 @@
-"""`gain`, put together."""
+"""`gain`, put together.
+
+The design rests on single runs of a prototype on CIFAR-10, in which repeats differ by 0.5 to 1.6 points. Only
+the worth of shifts, 4 points, is beyond doubt. These each gave 1 to 2 points: pooling by the maximum and not
+the sum; a position code that scales, with a rectifier after it; max pooling and no batch normalisation in the
+encoder; layer normalisation of the state; Muon, at a high rate; and with few images, colour jitter, weight
+decay and distillation. Holding the rate, longer steps for the position code, the thumbnail and the emphasis
+on late steps each gave under a point.
+
+It has no extra candidates for the gain head, loss on single glimpses, whitening, GELU, whole-image teacher,
+weight averaging or label smoothing, since none of those gains anything. Rotation, shear and zoom do harm.
+`torch.compile` slows training on a CPU by a fifth, and so does one pass over all steps after playing without
+gradients.
+"""
 
 from typing import Any
 

@@ -15,7 +15,35 @@ from nextlook.methods.presets import backbone_training
 
 
 class GainSettings(Settings):
-    """`preset` chooses those without a default."""
+    """The settings of `gain`. Its preset chooses those without a default.
+
+    The networks' sizes follow the budget and the number of images. With seven glimpses, they grow from 6
+    minutes and 5,000 images on, and again from 27 minutes and 20,000. A budget in epochs counts by its
+    glimpses: 10 and 25 million. Those minutes are of two cores, so on a GPU give the budget in epochs.
+    `--preset paper` only lengthens the default budget.
+
+    Many passes let a model memorise its glimpses. So from 30 passes to 120, `weight_decay` rises from 0.05 to
+    0.2, `shift` from 1/32 to 1/16, `jitter` (for three channels) from 0 to 0.25, and `distillation` from 0 to
+    0.5. A frozen backbone's features are memorised sooner still, so with one, `exploration` is 0.8,
+    `distillation` 0.5, and `weight_decay` from 0.2 to 3, more for fewer images.
+
+    The loss has three terms. `cross_entropy` is that of the label, after each glimpse. `gain_error` is the
+    squared error of the map, at each position taken, against KL(belief after ‖ belief before).
+    `thumbnail_error` is that of a 4×4 picture of the whole scene, which only training predicts.
+
+    Attributes:
+        filters, encoder_width: The encoder's convolutions, and its dense layer.
+        features, hidden, policy_width: The widths of the pooled state, its summary, and the gain head.
+        knot_spacing: The position code and the map are learned at knots so many canvas pixels apart, and
+            interpolated cubically. By default it is the most of the stride, half a glimpse and a seventh of
+            the positions' span. A side has at most 16 knots.
+        planning: The weight, up to 1, of what later glimpses gain. A second map learns that by Q-learning.
+        random_share: The first part of the budget, in which all glimpses are random.
+        exploration: The share of random glimpses after that.
+        late_emphasis: The label's loss after glimpse t is weighted by t to this power.
+        distillation: The share of each earlier step's target that is the last step's belief.
+        gain_weight, thumbnail_weight: The weights of those terms.
+    """
 
     filters: tuple[PositiveInt, ...]
     encoder_width: PositiveInt

@@ -1,4 +1,4 @@
-"""The settings and presets of `ram`, `gram` and `random`. docs/baselines.md describes them."""
+"""The settings and presets of `ram`, `gram` and `random`."""
 
 from typing import Any, Literal, Self
 
@@ -20,8 +20,23 @@ class RandomSettings(RecurrentSettings):
 
 
 class ReinforceSettings(RecurrentSettings):
+    """The settings of `ram` and `gram`.
+
+    The loss has three terms. `cross_entropy` is that of the label, summed over steps, and trains the
+    observer. `reinforce` is −advantage · log π, and only its gradient has a meaning. `baseline_error` is the
+    squared error of the learned baseline against the return, and trains that network alone. No gradient
+    passes through a position or a reward.
+
+    Attributes:
+        policy_width: That of the network that gives the Gaussian's mean.
+        deviation: The Gaussian's, at the start of training and at its end. Positions run from −1 to 1.
+        reward: "likelihood" is each glimpse's rise in the label's log-probability. It comes sooner and has
+            less noise than `paper`'s "correct", which is Mnih's 1 for a right answer at the end.
+        discount: That of later rewards. `paper` has 1.
+        policy_weight: That of `reinforce`.
+    """
+
     policy_width: PositiveInt = 128
-    # The Gaussian's, at the start of training and at its end. Positions run from −1 to 1.
     deviation: tuple[PositiveFloat, PositiveFloat] = (0.4, 0.15)
     reward: Literal["likelihood", "correct"] = "likelihood"
     discount: float = Field(0.2, ge=0, le=1)
@@ -29,11 +44,27 @@ class ReinforceSettings(RecurrentSettings):
 
 
 class RamSettings(ReinforceSettings):
-    shared_gradient: NonNegativeFloat = 1.0  # how much of REINFORCE's gradient goes on into the state
+    """What only `ram` has.
+
+    Attributes:
+        shared_gradient: How much of REINFORCE's gradient goes on into the observer. The EXPAC paper has it
+            shape the features, and 0 stops it.
+    """
+
+    shared_gradient: NonNegativeFloat = 1.0
 
 
 class GramSettings(ReinforceSettings):
-    gist: PositiveInt = 8  # its longest side
+    """What only `gram` has.
+
+    Its controller is a recurrent net that starts from the gist, and takes in the observer's state at each
+    step. The EXPAC paper does not say what it takes. No gradient passes from it to the observer.
+
+    Attributes:
+        gist: The longer side of the coarse picture of the whole scene.
+    """
+
+    gist: PositiveInt = 8
     first: First = "learned"
 
 

@@ -1,4 +1,8 @@
-"""The sum over hidden units in equation 5, which is most of the method's work outside matrix products."""
+"""The sum over hidden units in equation 5, which is most of the method's work outside matrix products.
+
+All prefixes and classes go through it together, as log(1 + eᵃeᵘ). That needs no exponential for each pair of
+a class and a hidden unit, and stores no such pair.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -18,7 +18,20 @@ from nextlook.methods.whole_image.networks import Cnn, SoftAttention, Trunk
 
 
 class WholeImageSettings(Settings):
-    """The defaults are the `cpu` preset. docs/baselines.md describes them."""
+    """The settings of `cnn` and `soft-attention`. The defaults are the `cpu` preset.
+
+    Both have stages of 3×3 convolutions with batch normalisation, and each stage halves the map. A canvas of
+    more than 40 pixels is first halved by strided convolutions. `cnn` classifies the mean of the last map. In
+    `soft-attention`, that mean weighs the places of the last two maps. Jetley et al. build on VGG, but
+    sharing the CNN's layers keeps the two comparable.
+
+    The EXPAC paper gives no sizes for these two, so those under `paper` are this project's choice.
+
+    Attributes:
+        widths: Those of the stages. `paper` has (128, 256, 512).
+        depths: The convolutions in each stage's residual branch. `paper` has 2 in each.
+        label_smoothing: That of the cross-entropy.
+    """
 
     widths: tuple[PositiveInt, ...] = Field((32, 64, 128), min_length=1)
     depths: tuple[NonNegativeInt, ...] = (0, 1, 1)

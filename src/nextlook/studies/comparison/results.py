@@ -1,4 +1,4 @@
-"""What a comparison's `results.json` holds. docs/compare.md describes it."""
+"""What a comparison's `results.json` holds."""
 
 from pydantic import BaseModel, Field
 
@@ -66,7 +66,29 @@ class Summary(Curve):
 
 
 class Comparison(Record):
-    """What `nextlook.compare` found, as in its `results.json`. docs/compare.md describes the fields.
+    """What `nextlook.compare` found, as in its `results.json`, which is written after each run.
+
+    Each of a method's `views` is the same model, scored in another way:
+
+    - `own`: on its own policy, and `train`: the same on training images.
+    - `random` and `fixed`: on random glimpses, and on its best fixed order.
+    - `led-by-NAME`: its observer, on the glimpses that the method NAME chose, if their grid and steps agree.
+    - `interpolated`, and `samples-P` with P = 1, 4, 20 and 40: for `expac` and `expac-pixels`.
+    - `occluded` and `occluded-interpolated`: the first `cnn`'s accuracy with the model's glimpses filled in
+      the mean colour. It starts at no glimpse, and a gist covers nothing. Folds have no such view.
+
+    `train`, `samples-P` and `occluded` use at most 2,000 images.
+
+    Attributes:
+        runs: For each method and seed: `name`, `seed`, `images`, `images_per_second`, `training_seconds` and
+            `epochs`. By glimpse, `accuracy`, `interval`, `area` and `pixels_read`. At the end,
+            `balanced_accuracy`, `auc`, `auc_interval` and each class's `recall`. With boxes, `found`.
+        methods: The same over `seeds`, with `views`, the paired `advantages` of `own` over the other views,
+            `by_samples`, `gain_peak`, `several_peaks` and `notes`.
+        differences: For each pair of methods, `first` minus `second` by glimpse, with its `interval`.
+        claims: For a paper's experiment, each with `text`, `holds` and what was `measured`.
+        protocol, recipe: The conditions in words, and what must stay the same to go on.
+        sources: A digest of the file of each method of your own.
 
     `nextlook.compare` has an example.
     """

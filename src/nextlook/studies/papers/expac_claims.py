@@ -1,4 +1,4 @@
-"""The EXPAC paper's claims, each as a test on paired differences. docs/expac-claims.md has the outcomes."""
+"""The EXPAC paper's claims, each as a test on paired differences. docs/papers.md has the outcomes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

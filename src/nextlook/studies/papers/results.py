@@ -26,6 +26,15 @@ class Run(RunKey):
 
 
 class Results(Record):
+    """The `results.json` of an `rbm-` experiment.
+
+    Attributes:
+        runs: For each: `name`, `seed`, `images`, `accuracy` after each glimpse, its 95% Wilson `interval`,
+            the `paper`'s figure, and `details` such as the settings that validation chose.
+        claims: The paper's claims, each with `text` and `holds`.
+        experiment, recipe: Its name, and what must stay the same to go on: the data, seed and epochs.
+    """
+
     runs: list[Run] = Field(default_factory=list)
 
 

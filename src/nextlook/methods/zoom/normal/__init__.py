@@ -1,1 +1,1 @@
-"""`zoom` and its baselines, when they learn from good scenes alone. docs/good-parts.md has the method."""
+"""`zoom` and its baselines, when they learn from good scenes alone. docs/zoom.md has the method."""
