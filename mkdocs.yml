@@ -4,6 +4,7 @@ use_directory_urls: false  # so that the site opens from a disk
 theme:
   name: readthedocs
   highlightjs: false  # which it would fetch from elsewhere
+extra_css: [wrapped.css]
 validation:
   omitted_files: warn
   unrecognized_links: warn

@@ -10,6 +10,7 @@ import re
 import tempfile
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -58,7 +59,8 @@ def arguments_of(value):
 def shown_words():
     """Those of the manual's code, and of the code and the argument lists in the public docstrings."""
     pages = [page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))]
-    docstrings = [docstring_of(value) for value in python_names().values()]
+    rendered = map(resolve_name, re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text(), re.M))
+    docstrings = [docstring_of(value) for value in (*python_names().values(), *rendered)]
     code = re.findall(
         r"(?s:```.*?```)|`[^`\n]+`|(?:>>>|\.\.\.) .*|^ +[\w, ]+:", "\n".join(pages + docstrings), re.M
     )

@@ -24,6 +24,12 @@ def test_every_name_that_was_shown_is_there_and_takes_its_arguments(released):
     assert not {name: arguments for name, arguments in lost.items() if arguments}
 
 
+def test_every_name_that_was_shown_can_still_be_looked_up(released):
+    """In the manual, or in the API reference, which lists each public name and each documented member."""
+    changelog, shown = (ROOT / "CHANGELOG.md").read_text(), surface.shown_names(surface.shown_words())
+    assert not [name for name in released["python"].keys() - shown.keys() if f"`{name}`" not in changelog]
+
+
 def test_a_subclass_has_no_more_to_write(released):
     now = surface.abstract_methods()
     for name, then in released["abstract"].items():

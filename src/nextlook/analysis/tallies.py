@@ -77,6 +77,7 @@ class Stopped:
     """Means over images, as the model answers. What the model has not been calibrated for is `None`.
 
     Attributes:
+        accuracy, mean_glimpses, pixels_read, cost: Those of the episodes, where they stopped.
         undecided, guaranteed, unfamiliar, held: The shares of the episodes that are so.
         loss: The accuracy that stopping loses against the full budget.
         recall, false_alarms: Those of the class whose recall is promised.

@@ -199,6 +199,8 @@ class Choice:
 class PreliminaryRead:
     """A read that comes before the first step, and that the observer never gets.
 
+    With a `gist`, that sensor reads the whole scene coarsely, in place of the model's own.
+
     >>> class Peeking(RandomPolicy):
     ...     preliminary = PreliminaryRead(torch.tensor([4, 4]))
     >>> model.with_policy(Peeking).look(images[0]).kinds
@@ -206,7 +208,7 @@ class PreliminaryRead:
     """
 
     position: Tensor  # (axes,)
-    gist: Sensor | None = None  # reads the whole scene coarsely, in place of the model's own sensor
+    gist: Sensor | None = None
 
 
 class Policy(nn.Module, ABC):

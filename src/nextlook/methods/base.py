@@ -37,8 +37,8 @@ class Settings(Variation):
 
     Attributes:
         batch_size: Under `torchrun`, the total over all processes.
-        optimiser: "muon" orthogonalises the updates of wide layers, and leaves the rest to Adam. "sgd" has no
-            momentum.
+        optimiser: "adam"; "sgd", without momentum; or "muon", which orthogonalises the updates of wide
+            layers, and leaves the rest to Adam.
         learning_rate: The full rate, which the schedule scales.
         weight_decay: Decoupled, on matrices and kernels.
         schedule: "linear" warms up, and falls to the stage's end. "plateau" falls to a tenth after five
@@ -265,7 +265,7 @@ class Method(Agent, ABC):
 
     @classmethod
     def preset(cls, name: Preset, workload: Workload) -> dict[str, Any]:
-        """The settings that depart from their class's defaults, for this preset, data and budget."""
+        """The settings that depart from their class's defaults, for this preset and `workload`."""
         return {}
 
     @classmethod

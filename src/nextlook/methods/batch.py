@@ -90,7 +90,9 @@ class Batch(ABC):
 
 @dataclass(frozen=True)
 class Rollout:
-    """Training episodes. Entry t of `states` is what choice t was made from, so there is one more of them.
+    """Training episodes: their `positions`, the policy's `choices`, and the observer's `states`.
+
+    Entry t of `states` is what choice t was made from, so there is one more of them.
 
     `Method` has an example.
     """

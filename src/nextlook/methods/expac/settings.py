@@ -42,11 +42,9 @@ class ExpacSettings(RecurrentSettings):
     been seen, times the square of `content_scale`. The second is a one-sample estimate of KL(q(z | h) ‖ N(0,
     I)). If it is near zero, the completions ignore the glimpses.
 
-    The presets depart from the defaults here, and a model's `config.json` has the values that it got.
-
     Attributes:
         latents: The size of z.
-        objective: "neural-process" is equation 8 in place of the partial VAE, and "both" is their sum. The
+        objective: "partial-vae", "neural-process" for equation 8 in its place, or "both" for their sum. The
             Neural Process has a second posterior, which reads the whole image in training only. Its terms are
             `unseen_reconstruction`, half the squared error on what has not been seen, and `scene_divergence`,
             the KL from that posterior to q(z | h).
