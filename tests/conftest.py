@@ -1,12 +1,15 @@
 import gc
 import os
+import random
 import shutil
 import signal
+from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
 
+from nextlook.core import seeds
 from nextlook.training import batches, trainer
 
 from toys import COMPARED, HOSTILE_CLASSES, corner_images, run, tiny_tables, train_tiny, uneven, write_folders
@@ -22,7 +25,7 @@ CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.whic
 # The files that spend their time on training, browsers and new processes. The first few take the longest.
 HEAVY = (
     "distributed", "zoom", "docs", "page", "compare", "trainer", "contract", "own_method", "export", "expac",
-    "commands", "expac_papers", "backbone", "doctests", "packaging", "tutorial", "sklearn", "episode", "gain",
+    "commands", "expac_papers", "backbone", "doctests", "packaging", "sklearn", "episode", "gain",
     "calibration", "estimates", "predicting", "explanation", "passes", "origin", "prepare", "torch_dataset",
     "familiarity", "folder", "recall", "audit", "studio", "scene_page", "worker", "api", "pool", "normal",
 )  # fmt: skip
@@ -69,6 +72,12 @@ def _another_training(request):
         for module, name in ((trainer, "WEIGHTS"), (batches, "ORDER"), (batches, "BATCH")):
             patch.setattr(module, name, getattr(module, name) + shift)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _same_draws(monkeypatch):
+    """Episodes without a seed still differ from each other, but not from run to run."""
+    monkeypatch.setattr(seeds, "secrets", SimpleNamespace(randbits=random.Random(0).getrandbits))
 
 
 @pytest.fixture(scope="session", autouse=True)

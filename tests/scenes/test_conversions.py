@@ -112,7 +112,8 @@ def test_in_a_colour_only_all_bands_at_nodata_are_missing_and_old_models_see_the
 def test_values_far_from_trainings_are_held(model, data):
     image = data[0][0]
     for other in (image.astype(np.uint16) * 16, image.astype(np.uint16), image.astype(np.int16) * 16):
-        assert "another bit depth" in model.look(other).held
+        for seed in (*range(20), 4226270709):  # whose glimpses meet only the background's grain
+            assert "another bit depth" in model.look(other, seed=seed).held
     assert model.look(image.astype(np.uint16) * 257, seed=0).boxes == model.look(image, seed=0).boxes
 
 

@@ -81,16 +81,19 @@ class Inspector:
             return None if may_be else self._blank(seen.level)
         if is_dim:
             return self._out_of_range(pixel_type, "below")
+        span, beyond = ordinary.levels or (-math.inf, math.inf), None
+        if not span[0] <= seen.level <= span[1] or seen.peak > (ordinary.peak or math.inf):
+            beyond = self._out_of_range(pixel_type, "below" if seen.level < span[0] else "above")
+        if beyond and not is_usual_type:  # which magnifies a plain surface's grain until it passes for noise
+            return beyond
         if (
             limits.noise
             and seen.grain > _GRAINY
             and (seen.grain > limits.noise[0] or seen.roughness > limits.noise[1])
         ):
             return "the frame is noise: its pixels have nothing to do with their neighbours"
-        if (span := ordinary.levels) and not span[0] <= seen.level <= span[1]:
-            return self._out_of_range(pixel_type, "below" if seen.level < span[0] else "above")
-        if ordinary.peak and seen.peak > ordinary.peak:
-            return self._out_of_range(pixel_type, "above")
+        if beyond:
+            return beyond
         if ordinary.needs_colour and (channels == 1 or (limits.colourful and seen.colour <= self.rounding)):
             return "the image is grey, and the model learned only from colour images"
         return None
