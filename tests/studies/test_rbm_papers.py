@@ -53,6 +53,18 @@ def test_the_rbf_svm_is_libsvms_and_validation_chooses_it():
     assert outcome.accuracy == [pytest.approx(best.score(*data["test"]))]
 
 
+def test_mirrored_vectors_count_as_further_training_vectors():
+    data = blobs(2)
+    vectors, labels = data["train"]
+    outcome = svm.rbf_svm(data | {"mirrored": (vectors.flip(1), labels)})
+    doubled = torch.cat([vectors, vectors.flip(1)]), labels.repeat(2)
+    theirs = SVC(gamma=outcome.details["gamma"], C=outcome.details["C"]).fit(*doubled)
+    assert outcome.accuracy == [pytest.approx(theirs.score(*data["test"]))] != svm.rbf_svm(data).accuracy
+    assert svm.linear_svm(data | {"mirrored": (vectors.flip(1), labels)}) == svm.linear_svm(
+        data | {"train": doubled}
+    )
+
+
 def test_the_linear_svm_is_liblinears():
     vectors, labels = blobs()["train"]
     # A large scale frees LIBLINEAR's bias from its penalty.

@@ -1,5 +1,6 @@
 """Larochelle and Hinton's third experiment, on FER2013: their own faces are not public."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 from torch import Tensor
@@ -44,8 +45,8 @@ CONFIG = {
     "schedule": "linear",
     "hold": 0.2,
     "batch_size": 256,
-    "flip": True,
-    "shift": 1 / 32,
+    "flip": True,  # as the SVMs do
+    "shift": 0,  # which they could not afford
     "gate_multiple": 10,
     "pretraining_share": 0.01,
     "averaging": 0.99,
@@ -67,6 +68,9 @@ def read(splits: Splits) -> Data:
 def jobs(bench: Bench) -> list[Job]:
     seed = bench.seed
 
+    images, labels = bench.data["train"]
+    both_ways = replace(bench, data={**bench.data, "mirrored": Labelled(images[..., ::-1].copy(), labels)})
+
     def halved(images: Tensor) -> Tensor:
         return pixel_vectors(avg_pool2d(images.movedim(-1, 1), 2))
 
@@ -79,14 +83,14 @@ def jobs(bench: Bench) -> list[Job]:
             glimpses = sensor.cut(sensor.normalise(images), positions)
             return layer(glimpses.flatten(2)).sigmoid().flatten(1)
 
-        return linear_svm(bench.features(hidden_units))
+        return linear_svm(both_ways.features(hidden_units))
 
     # The paper's figures are for other faces, so none stands beside these.
     return [
         Job("controller", seed, lambda: bench.tested("controller", CONFIG, seed)),
         Job("random", seed, lambda: bench.tested("controller", CONFIG, seed, policy="random")),
-        Job("rbf-svm", seed, lambda: rbf_svm(bench.features(pixel_vectors))),
-        Job("rbf-svm-half", seed, lambda: rbf_svm(bench.features(halved))),
+        Job("rbf-svm", seed, lambda: rbf_svm(both_ways.features(pixel_vectors))),
+        Job("rbf-svm-half", seed, lambda: rbf_svm(both_ways.features(halved))),
         Job("linear-svm-49", seed, on_every_position),
     ]
 

@@ -1,5 +1,6 @@
 """Support vector machines. Validation accuracy chooses their settings, and they train on the rest."""
 
+from functools import reduce
 from itertools import combinations, product
 
 import torch
@@ -8,7 +9,7 @@ from torch.nn.functional import one_hot
 
 from nextlook.studies.papers.base import Features, Outcome
 
-_HELD_OUT = ("validation", "test")
+_TRAINING, _HELD_OUT = ("train", "mirrored"), ("validation", "test")
 _RBF_WIDTHS = (1, 2, 4, 8)  # gamma, times the features' total variance
 _RBF_PENALTIES = (2, 10)  # C
 _LINEAR_PENALTIES = (0.1, 1, 10, 100)  # C, times the features' total variance
@@ -19,6 +20,9 @@ def rbf_svm(data: Features) -> Outcome:
     """One against one, by scikit-learn's solver, with the distances shared among all the settings.
 
     On 3,000 digits, its `OneVsOneClassifier` is as accurate, and takes 4.5 times as long.
+
+    Any "mirrored" vectors train too. Each then has the weight of its original, so it is enough to add their
+    kernels, which keeps the problem half as large.
     """
     from sklearn.svm import SVC
 
@@ -30,15 +34,16 @@ def rbf_svm(data: Features) -> Outcome:
     for first, second in combinations(labels.unique().tolist(), 2):
         in_pair = (labels == first) | (labels == second)
         pair, is_second = vectors[in_pair], labels[in_pair] == second
-        among = torch.cdist(pair, pair).square_()
+        forms = [data[name][0][in_pair] for name in _TRAINING if name in data]
+        among = [torch.cdist(pair, form).square_() for form in forms]
         weights, biases = torch.zeros(len(gammas), len(_RBF_PENALTIES), len(pair)), []
         for gamma, for_gamma in zip(gammas, weights, strict=True):
-            kernel = (among * -gamma).exp_().double().numpy()
+            kernel = reduce(Tensor.add_, ((each * -gamma).exp_() for each in among)).double().numpy()
             for penalty, row in zip(_RBF_PENALTIES, for_gamma, strict=True):
                 fitted = SVC(kernel="precomputed", C=penalty).fit(kernel, is_second.numpy())
                 row[fitted.support_] = torch.tensor(fitted.dual_coef_[0]).float()
                 biases.append(float(fitted.intercept_[0]))
-        margins = torch.cat([_margins(few, pair, gammas, weights) for few in held_out.split(512)], dim=1)
+        margins = torch.cat([_margins(few, forms, gammas, weights) for few in held_out.split(512)], dim=1)
         says_second = margins + torch.tensor(biases)[:, None] > 0
         votes[..., first] += ~says_second
         votes[..., second] += says_second
@@ -47,7 +52,7 @@ def rbf_svm(data: Features) -> Outcome:
 
 def linear_svm(data: Features) -> Outcome:
     """One against the rest. Each C starts from the solution for the one before."""
-    vectors, labels = data["train"]
+    vectors, labels = map(torch.cat, zip(*(data[name] for name in _TRAINING if name in data), strict=True))
     penalties = [penalty / vectors.var(dim=0, correction=0).sum().item() for penalty in _LINEAR_PENALTIES]
     weights, predictions = torch.zeros(vectors.shape[1] + 1, int(labels.max()) + 1), []
     for penalty in penalties:
@@ -85,11 +90,11 @@ def fit_linear(vectors: Tensor, labels: Tensor, penalty: float, start: Tensor) -
     return torch.cat([weights, (bias - mean @ weights)[None]]).detach()
 
 
-def _margins(vectors: Tensor, pair: Tensor, gammas: list[float], weights: Tensor) -> Tensor:
+def _margins(vectors: Tensor, forms: list[Tensor], gammas: list[float], weights: Tensor) -> Tensor:
     """(settings, vectors) without the biases, from dual weights (gammas, penalties, pair)."""
-    distances = torch.cdist(pair, vectors).square_()
+    distances = torch.stack([torch.cdist(form, vectors) for form in forms]).square_()
     return torch.cat(
-        [rows @ (distances * -gamma).exp_() for gamma, rows in zip(gammas, weights, strict=True)]
+        [rows @ (distances * -gamma).exp_().sum(dim=0) for gamma, rows in zip(gammas, weights, strict=True)]
     )
 
 
