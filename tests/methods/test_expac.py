@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,9 +24,10 @@ from nextlook.methods.expac.decoders import ConvDecoder
 from nextlook.methods.expac.policy import interpolate_gain
 from nextlook.methods.expac.posterior import ActNorm, FlowPosterior, Spline, sampled_divergence
 from nextlook.methods.registry import METHODS
-from nextlook.nn.recurrent import maxima_in, running_maxima
+from nextlook.model.model import classifier_of
+from nextlook.nn.recurrent import RecurrentObserver, maxima_in, running_maxima
 
-from toys import GEOMETRY, batch, build, corner_images, settings_for, train_tiny
+from toys import GEOMETRY, batch, batch_of, build, corner_images, settings_for, train_tiny
 
 
 @pytest.fixture(params=["expac", "expac-pixels"])
@@ -327,6 +329,38 @@ def test_the_aggregator_starts_as_a_running_maximum_that_counts_no_glimpse_twice
     torch.testing.assert_close(observer.log_belief(states), fast, rtol=0, atol=0.01)
     again = observer.log_belief(observer.fold(states[:, 0], features[:, 0]))
     assert information_gain(again, fast[:, 0]).max() < 1e-4
+
+
+@torch.no_grad()
+def test_a_fixed_maximum_folds_as_the_papers_layers_do(pooling):
+    observer, features = pooling.observer, 3 * torch.randn(5, 4, 6)
+    state = observer.start(5)
+    for each in features.unbind(dim=1):
+        by_layers, state = RecurrentObserver.fold(observer, state, each), observer.fold(state, each)
+        for measure in (maxima_in, observer.log_belief):  # in which LayerNorm's shift cancels
+            torch.testing.assert_close(measure(state), measure(by_layers), rtol=0, atol=0.02)
+
+
+@pytest.mark.parametrize("objective", ["partial-vae", "neural-process", "both"])
+def test_every_guided_batch_reports_the_same_terms_and_only_a_share_trains_the_vae(objective):
+    config = {"method": "expac", "features": 6, "encoder_widths": [8], "objective": objective}
+    settings = settings_for(config, GEOMETRY, 3, channels=2, classes=3, images=100)
+    joint = METHODS["expac"](settings, batch().sensor, 3, 3).stages()[-1].loss
+    rows = [joint(replace(batch(), progress=step / 40)).terms for step in range(40)]
+    assert len({tuple(terms) for terms in rows}) == 1
+    assert 5 < sum(bool(terms["guide_error"]) for terms in rows) < 22
+
+
+@pytest.mark.learns
+def test_the_guide_learns_the_sampled_gain_and_inference_does_without_it(data):
+    config = {"method": "expac", "features": 16, "encoder_widths": [8, 16], "batch_size": 32, "shift": 0}
+    trained = nextlook.train(data, config=config, glimpse=4, stride=4, steps=3, epochs=60, progress=False)
+    method, (images, labels) = classifier_of(trained).method, corner_images(100, seed=1)
+    fresh = batch_of(method.sensor, method.sensor.normalise(torch.tensor(images).float()), torch.zeros(100))
+    positions = method.guide.positions(method.observer, method.policy.grid, fresh, 2, exploration=0)
+    assert (positions == method.policy.grid.positions[3]).all(dim=-1).any(dim=1).float().mean() > 0.9
+    method.guide = None
+    assert nextlook.evaluate(trained, (images, labels)).accuracy[1] > 0.9
 
 
 @torch.no_grad()

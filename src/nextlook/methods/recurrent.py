@@ -49,15 +49,18 @@ def paper_sizes(workload: Workload) -> dict[str, Any]:
     }
 
 
-def build_observer(settings: RecurrentSettings, sensor: Sensor, classes: int) -> RecurrentObserver:
+def build_observer(
+    settings: RecurrentSettings,
+    sensor: Sensor,
+    classes: int,
+    kind: type[RecurrentObserver] = RecurrentObserver,
+) -> RecurrentObserver:
     geometry, sizes = sensor.geometry, (settings.encoder_widths, settings.features)
     if sensor.features or geometry.retina or geometry.scales > 1:
         encoder = flat_encoder(math.prod(sensor.glimpse_shape), *sizes)
     else:
         encoder = ENCODERS[settings.encoder](geometry.glimpse, sensor.channels, *sizes)
-    return RecurrentObserver(
-        sensor, encoder, settings.features, settings.hidden, settings.classifier_widths, classes
-    )
+    return kind(sensor, encoder, settings.features, settings.hidden, settings.classifier_widths, classes)
 
 
 def summed_cross_entropy(log_beliefs: Tensor, labels: Tensor) -> Tensor:

@@ -76,6 +76,17 @@ class RecurrentObserver(Observer):
         return self.classifier(state).log_softmax(dim=-1)
 
 
+class MaximumObserver(RecurrentObserver):
+    """One whose R stays as `start_as_maximum` leaves it, and so needs no matrix product.
+
+    The two halves of its state lack LayerNorm's shift, which cancels in their sum.
+    """
+
+    def fold(self, state: Tensor, features: Tensor) -> Tensor:
+        excess = leaky_relu_(maxima_in(state) - features)
+        return torch.cat([excess, features.expand_as(excess), torch.zeros_like(excess[..., :1])], dim=-1)
+
+
 @torch.no_grad()
 def start_with_places(observer: RecurrentObserver, grid: Grid, height: float) -> None:
     """Set F_l to a bump for each feature, so that the feature answers only around a place of its own."""

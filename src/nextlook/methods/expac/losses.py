@@ -5,6 +5,7 @@ loss is then worked out for all steps at once, which is faster than step by step
 """
 
 from dataclasses import dataclass
+from random import Random
 
 import torch
 from torch import Tensor
@@ -14,12 +15,17 @@ from nextlook.methods.base import Loss
 from nextlook.methods.batch import Batch, rollout
 from nextlook.methods.expac.content import EVERY_CELL, Cells, Seen, masked_log_likelihood
 from nextlook.methods.expac.decoders import LocalDecoder
+from nextlook.methods.expac.guide import Guide
 from nextlook.methods.expac.policy import SampledGainPolicy
 from nextlook.methods.expac.posterior import sampled_divergence
 from nextlook.methods.expac.settings import ExpacSettings
 from nextlook.methods.recurrent import summed_cross_entropy
 from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver, running_maxima
+
+_GUIDES_START = 0.02  # of the joint stage, in which every batch teaches it
+_OF_VAE, _OF_PROCESS = ("reconstruction", "divergence"), ("unseen_reconstruction", "scene_divergence")
+_TERMS = {"partial-vae": _OF_VAE, "neural-process": _OF_PROCESS, "both": _OF_VAE + _OF_PROCESS}
 
 
 @dataclass(frozen=True)
@@ -28,9 +34,10 @@ class ExpacLosses:
 
     observer: RecurrentObserver
     policy: SampledGainPolicy
-    guide: SampledGainPolicy  # `policy` with one sample a step
+    sampler: SampledGainPolicy  # `policy` with one sample a step
     settings: ExpacSettings
     steps: int
+    guide: Guide | None = None
 
     def classifier(self, batch: Batch) -> Loss:
         """Equation 1, −Σₜ log p(y | hₜ), on random glimpses. It reaches F and C, and R if it may."""
@@ -50,6 +57,8 @@ class ExpacLosses:
 
     def joint(self, batch: Batch) -> Loss:
         """−ELBO + λ · cross-entropy on the policy's own glimpses. It reaches everything."""
+        if self.guide is not None:
+            return self._guided(batch)
         seen, states = self._observe(batch, self._own_positions(batch))
         cross_entropy, few = self._cross_entropy(states, batch), slice(self.settings.elbo_images)
         seen = Seen(seen.canvases[few], seen.positions[few], seen.features[few])
@@ -57,14 +66,35 @@ class ExpacLosses:
         total = self.settings.class_weight * cross_entropy + torch.stack([*terms.values()]).sum()
         return Loss(total, {"cross_entropy": cross_entropy, **terms})
 
+    def _guided(self, batch: Batch) -> Loss:
+        """The same, on the guide's glimpses. Only some batches have more than the cross-entropy."""
+        assert self.guide is not None
+        settings, observer, few = self.settings, self.observer, slice(self.settings.elbo_images)
+        positions = self.guide.positions(observer, self.policy.grid, batch, self.steps, settings.exploration)
+        features = observer.features(batch.glimpses(positions), positions)
+        cross_entropy = self._cross_entropy(running_maxima(features), batch)
+        share = settings.elbo_batches if batch.progress > _GUIDES_START else 1
+        if Random(batch.progress).random() >= share:  # a draw on which all ranks agree
+            left_out = dict.fromkeys(["guide_error", *_TERMS[settings.objective]], 0 * cross_entropy.detach())
+            return Loss(settings.class_weight * cross_entropy, {"cross_entropy": cross_entropy, **left_out})
+        states = observer.unroll(features[few])
+        terms = self._elbo_terms(Seen(batch.whole()[few], positions[few], features[few]), states, batch)
+        rows = torch.arange(len(states), device=states.device)
+        asked = states[rows, rows % max(1, self.steps - 1)].detach()  # one step of each episode
+        gains = self.sampler.expected_gain(asked, batch.seeds()[few], observer, batch.sensor)
+        guide_error = self.guide.error(asked, gains)
+        total = settings.class_weight * (cross_entropy + guide_error) + torch.stack([*terms.values()]).sum()
+        terms = {name: term / share for name, term in {"guide_error": guide_error, **terms}.items()}
+        return Loss(total, {"cross_entropy": cross_entropy, **terms})  # so that their means are right
+
     def _own_positions(self, batch: Batch) -> Tensor:
         """Where (batch, steps, 2) the policy looks."""
 
         def choose(situation: Situation) -> Choice:
-            return self.guide.choose(situation, self.observer, batch.sensor, self._candidates(batch))
+            return self.sampler.choose(situation, self.observer, batch.sensor, self._candidates(batch))
 
         with torch.no_grad(), evaluating(self.observer):
-            return rollout(self.observer, self.guide, batch, self.steps, choose, last_state=False).positions
+            return rollout(self.observer, self.sampler, batch, self.steps, choose, last_state=False).positions
 
     def _candidates(self, batch: Batch) -> Cells:
         """A random few of a fine grid's cells, and never so few that all could have been visited."""

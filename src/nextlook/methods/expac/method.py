@@ -17,6 +17,7 @@ from nextlook.errors import UsageError
 from nextlook.methods.base import Method, Stage, Workload
 from nextlook.methods.expac.content import Content, FeatureContent, PixelContent
 from nextlook.methods.expac.decoders import DECODERS
+from nextlook.methods.expac.guide import Guide
 from nextlook.methods.expac.losses import ExpacLosses
 from nextlook.methods.expac.neural_process import SceneEncoder
 from nextlook.methods.expac.policy import SampledGainPolicy
@@ -24,7 +25,7 @@ from nextlook.methods.expac.posterior import FlowPosterior, LocalPosterior
 from nextlook.methods.expac.settings import ExpacSettings, feature_preset, pixel_preset
 from nextlook.methods.layout import LayoutOptions, Preset, Survey
 from nextlook.methods.recurrent import build_observer
-from nextlook.nn.recurrent import RecurrentObserver, start_as_maximum, start_with_places
+from nextlook.nn.recurrent import MaximumObserver, RecurrentObserver, start_as_maximum, start_with_places
 
 _MOST_PREDICTED_VALUES = 1 << 18  # training holds several copies for each step of each image in a batch
 
@@ -50,7 +51,8 @@ class Expac(Method):
                 f"The model would predict {math.prod(shape):,} values at each step, "
                 f"and the limit is {_MOST_PREDICTED_VALUES:,}. {mend}."
             )
-        self.observer = build_observer(settings, sensor, self.classes)
+        kind = MaximumObserver if settings.is_guided else RecurrentObserver
+        self.observer = build_observer(settings, sensor, self.classes, kind)
         if settings.locality:
             start_with_places(self.observer, Grid(sensor.geometry), settings.locality)
         if settings.aggregator_start == "maximum":
@@ -66,10 +68,12 @@ class Expac(Method):
         self.policy = SampledGainPolicy(sensor.geometry, self.content, posterior, decoder, settings.samples)
         if settings.objective != "partial-vae":
             self.policy.scene_encoder = SceneEncoder(settings, shape)  # only the losses use it
+        sizes = settings.features, settings.guide_width, len(self.policy.grid)
+        self.guide = Guide(*sizes) if settings.is_guided else None
 
     def stages(self) -> list[Stage]:
         settings, observer, policy = self.settings, self.observer, self.policy
-        losses = ExpacLosses(observer, policy, policy.variant(samples=1), settings, self.steps)
+        losses = ExpacLosses(observer, policy, policy.variant(samples=1), settings, self.steps, self.guide)
         random, own = RandomPolicy(self.sensor.space), policy.variant(samples=settings.validation_samples)
         aggregator = nn.ModuleList([observer.from_state, observer.from_features, observer.state_norm])
         slower = dict.fromkeys(aggregator.parameters(), settings.aggregator_rate)

@@ -5,12 +5,16 @@ gain map rewards overlap. A short training does not unlearn that. So the `cpu` p
 paper's layers, and chooses the first weights and the decoder, which the paper leaves open:
 
 - The aggregator R starts as each feature's running maximum, so a glimpse that is shown again changes nothing.
-  R stays so in the first two stages, and the joint stage trains it slowly.
+  R stays so.
 - The position's code starts as bumps (`locality`). Each feature then answers around a place of its own, so
   the maximum keeps where things were.
 - With the "local" decoder each feature has a latent, beside 8 that pass through the flow. Completions then
   repeat what was seen, and vary elsewhere.
 - The likelihood is narrow (`content_scale`), so that it is worth the VAE's while to use those latents.
+
+Sampling the gain at each step would make a joint epoch cost ten of the classifier's. So in that preset a
+small network, the *guide*, learns the sampled gain from a few states, and plays training's episodes. It has
+no part in inference.
 
 Setting `hidden`, `latents`, `decoder` or `decoder_width`, or `aggregator_start = "identity"`, gives the
 *plain* model instead. Its R starts as the identity, as does that of `expac-pixels`, the `paper` preset and
@@ -36,11 +40,11 @@ class ExpacSettings(RecurrentSettings):
     Training has three stages. `classifier` trains the encoder F, the aggregator R and the classifier C on
     random glimpses, by `cross_entropy`. `vae` trains the flow S and the decoder D on random glimpses, by
     −ELBO. `joint` trains everything on the policy's own glimpses, with P = 1, by −ELBO + λ · `cross_entropy`.
-    A joint epoch costs about ten of the classifier's, so on a CPU that stage only fine-tunes.
 
     In the metrics, −ELBO is `reconstruction` + `divergence`. The first is half the squared error on what has
     been seen, times the square of `content_scale`. The second is a one-sample estimate of KL(q(z | h) ‖ N(0,
-    I)). If it is near zero, the completions ignore the glimpses.
+    I)). If it is near zero, the completions ignore the glimpses. `guide_error` is the Poisson loss of
+    the guide's map against the sampled gain.
 
     Attributes:
         latents: The size of z.
@@ -61,6 +65,9 @@ class ExpacSettings(RecurrentSettings):
         locality: The height of the bumps that the position's code starts as; 0 for random weights.
         elbo_images: How many of a batch's images estimate the ELBO; `None` for all.
         content_scale: One over the likelihood's deviation.
+        guide_width: That of the guide, which needs R to be a maximum, and keeps it so. 0 for none.
+        exploration: The share of the guide's glimpses that are random.
+        elbo_batches: With a guide, the share of the joint stage's batches that also train it and the VAE.
     """
 
     # A model that was saved without a setting has its default, so the presets hold what has changed.
@@ -83,6 +90,13 @@ class ExpacSettings(RecurrentSettings):
     locality: NonNegativeFloat = 0.0
     elbo_images: int | None = Field(None, ge=2)
     content_scale: PositiveFloat = 1.0
+    guide_width: NonNegativeInt = 0
+    exploration: float = Field(0.2, ge=0, le=1)
+    elbo_batches: float = Field(0.3, gt=0, le=1)
+
+    @property
+    def is_guided(self) -> bool:
+        return self.guide_width > 0
 
     @model_validator(mode="after")
     def _has_sizes_that_fit(self) -> Self:
@@ -98,6 +112,8 @@ class ExpacSettings(RecurrentSettings):
                 "The 'local' decoder needs aggregator_start = 'maximum', and at least 2 more 'latents' than "
                 "'features'."
             )
+        if self.is_guided and self.aggregator_start != "maximum":
+            raise ValueError("A guide needs aggregator_start = 'maximum'. Set 'guide_width' to 0.")
         return self
 
     @model_validator(mode="after")
@@ -133,8 +149,7 @@ def _suits_pooling(given: Mapping[str, Any]) -> bool:
 
 def _pooling_model(workload: Workload) -> dict[str, Any]:
     features = asked if isinstance(asked := workload.given.get("features"), int) else _FEATURES
-    # A joint epoch costs about ten of the classifier's, so it gets fewer of the epochs than of the minutes.
-    classifier, vae = (0.8, 0.07) if workload.minutes else (0.88, 0.08)
+    classifier, vae = 0.4, 0.04
     if workload.given.keys() & {"classifier_share", "vae_share"}:
         classifier, vae = _PLAIN_MODEL["classifier_share"], _PLAIN_MODEL["vae_share"]
     return {
@@ -142,6 +157,7 @@ def _pooling_model(workload: Workload) -> dict[str, Any]:
         "hidden": 2 * features + 1,
         "aggregator_start": "maximum",
         "aggregator_rate": 0.01,
+        "guide_width": 128,
         "locality": 12.0,
         "latents": features + _SHARED_LATENTS,
         "decoder": "local",
@@ -151,7 +167,7 @@ def _pooling_model(workload: Workload) -> dict[str, Any]:
         "class_weight": 50_000.0,
         "classifier_share": classifier,
         "vae_share": vae,
-        "joint_rate": 0.15,
+        "joint_rate": 0.5,
     }
 
 
