@@ -24,6 +24,9 @@ class FirstSearch(Search):
     def log_belief(self, seen: Seen) -> Array:
         return first_belief(self.tally, seen.positions, seen.votes, self.patch, len(seen.votes) - 1)
 
+    def _weighed(self, seen: Seen, unread: Array) -> tuple[Array, Array]:
+        return seen.votes, self.log_belief(seen)
+
     def _promises(self, logits: Array) -> Array:
         return logits
 
@@ -34,7 +37,7 @@ class FirstSearch(Search):
         """A map has one output, and no vote."""
         return logits[0, 0] if logits.shape[-1] > 1 else np.zeros(self.classes, np.float32)
 
-    def _facts(self, seen: Seen, log_belief: Array, logits: Array, is_finest: bool) -> Array:
+    def _facts(self, seen: Seen, terms: Array, log_belief: Array, logits: Array, is_finest: bool) -> Array:
         found, doubt = max(-np.logaddexp(0, -float(logits.max())), -12), entropy(log_belief)
         step = math.log(len(seen.positions))
         return np.array([found / 3, 3 * math.exp(found), doubt, math.log(doubt + 1e-4) / 2, step, is_finest])

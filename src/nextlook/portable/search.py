@@ -131,8 +131,8 @@ class Search:
     def log_belief(self, seen: Seen) -> Array:
         return self.tally.log_belief(self.terms(seen)) if len(seen.positions) else self.tally.log_prior
 
-    def terms(self, seen: Seen) -> Array:
-        """(6, classes)."""
+    def terms(self, seen: Seen, unread: Array | None = None) -> Array:
+        """(6, classes). The candidates' logits may be given, if they are at hand."""
         terms = np.zeros((len(TERMS), seen.votes.shape[1]))
         is_repeat = np.tril(are_near(seen.positions[:, None], seen.positions, 0), -1).any(axis=1)
         is_finest = (seen.positions[:, 0] == self.levels[-1]) & ~is_repeat
@@ -143,14 +143,15 @@ class Search:
             cells = np.rint(((places[:, 1:] + self.patch // 2) << self.levels[-1]) / spacing).astype(int)
             context = seen.overview[tuple(cells.clip(0, np.array(seen.overview.shape) - 1).T)]
             terms[OVERALL], terms[AREA] = seen.votes[0], math.log(seen.overview.size * spacing**2)
-            terms[UNREAD] = np.clip(log_sum(self._open(seen)) - log_sum(seen.votes[0]), FAINTEST, 0)
+            unread = self._open(seen) if unread is None else unread
+            terms[UNREAD] = np.clip(log_sum(unread) - log_sum(seen.votes[0]), FAINTEST, 0)
         terms[FOUND], terms[IN_CONTEXT] = log_sum(votes, 0), log_sum(votes + context[:, None], 0)
         terms[COUNT] = counted(named(votes), are_near(places[:, None], places, self.patch - 1))
         return terms.clip(min=FAINTEST)
 
     def next(self, seen: Seen, size: Array) -> Step:
         """After the overview, in a scene of that height and width."""
-        logits, log_belief = self._open(seen), self.log_belief(seen)
+        terms, log_belief = self._weighed(seen, logits := self._open(seen))
         later = self._children(seen.positions[1:], seen.children.shape[1]).reshape(-1, 3)
         centres = later[:, 1:] + self.patch // 2
         is_outside = (centres < 0) | (centres << later[:, :1].clip(min=0) >= size)
@@ -162,11 +163,14 @@ class Search:
             position = later[best - seen.overview.size]
         is_spent = logits[best] == -np.inf  # in a scene so small that all of it has been read
         position = seen.positions[-1] if is_spent and len(seen.positions) > 1 else position
-        facts = self._facts(seen, log_belief, logits, position[0] == self.levels[-1])
+        facts = self._facts(seen, terms, log_belief, logits, position[0] == self.levels[-1])
         nats = 0.0 if is_spent else self._nats(facts, log_belief)
         is_firm = self._sureness(log_belief) >= self.sure
         has_little_left = nats * (self.steps - len(seen.positions)) <= self.spare_gain
         return Step(position, logits, facts, nats, bool(is_spent or (is_firm and has_little_left)))
+
+    def _weighed(self, seen: Seen, unread: Array) -> tuple[Array, Array]:
+        return (terms := self.terms(seen, unread)), self.tally.log_belief(terms)
 
     def _promises(self, logits: Array) -> Array:
         """Among several labels, one find settles a class, so a crowded one must not take all the reads."""
@@ -178,11 +182,11 @@ class Search:
     def _votes(self, logits: Array) -> Array:
         return log_sum(logits.reshape(-1, logits.shape[-1]), 0)
 
-    def _facts(self, seen: Seen, log_belief: Array, logits: Array, is_finest: bool) -> Array:
+    def _facts(self, seen: Seen, terms: Array, log_belief: Array, logits: Array, is_finest: bool) -> Array:
         """A read gains more if the belief is in doubt and rests on what is unread, and it checks that."""
         read, unread = (
             log_sum((part + self.tally.log_prior)[self.tally.has_evidence > 0])
-            for part in self.tally.parts(self.terms(seen))
+            for part in self.tally.parts(terms)
         )
         peak = max(float(logits.max()), FAINTEST)
         return np.array(
