@@ -33,7 +33,7 @@ def test_an_encoder_reads_every_pixel_of_a_glimpse_of_any_size(name, side, chann
     assert (patches.grad != 0).all()
 
 
-@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+@pytest.mark.parametrize("shape", [(8, 12), (8, 40), (40, 8)])
 def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     torch.manual_seed(0)
     matrix = torch.randn(shape)

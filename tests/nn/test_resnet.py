@@ -1,8 +1,11 @@
+import platform
+
 import pytest
 import torch
 
 import nextlook
 from nextlook import UsageError
+from nextlook.nn import int8_resnet
 from nextlook.nn.resnet import PRETRAINED, WIDTH, ResNet, published_weights
 
 from toys import SAVED, spot_scenes
@@ -33,6 +36,32 @@ def test_equal_bands_look_like_a_grey_picture(weights, bands):
     grey = torch.randn(1, 1, 32, 32, generator=torch.Generator().manual_seed(0))
     found, wanted = (pretrained(weights, count)(grey.repeat(1, count, 1, 1)) for count in (bands, 3))
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-3)
+
+
+needs_kernels = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="they are for x86")
+
+
+@needs_kernels
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [(48, 48), (129, 21), (130, 17), (263, 40), (5, 3)])
+@torch.no_grad()
+def test_int8_is_near_float32_in_every_row_and_in_any_batch(weights, size):
+    network = pretrained(weights, 3)
+    pictures = torch.randn(3, 3, *size, generator=torch.Generator().manual_seed(0))
+    fast = int8_resnet.in_int8(network, int8_resnet.ranges_of(network, pictures))
+    for rough, exact, alone in [*zip(fast(pictures), network(pictures), fast(pictures[:1]), strict=True)][1:]:
+        errors, sizes = (each.square().mean(dim=(0, 1, 3)).sqrt() for each in (rough - exact, exact))
+        assert 0 < (errors / sizes).max() < 0.2
+        torch.testing.assert_close(alone, rough[:1], atol=0.1, rtol=0)
+
+
+@needs_kernels
+def test_int8_follows_new_ranges_and_is_left_out_without_any():
+    network, ranges = ResNet(1, 16, 2), torch.ones(13)
+    assert int8_resnet.in_int8(network, 0 * ranges) is network
+    first = int8_resnet.in_int8(network, ranges)
+    assert int8_resnet.in_int8(network, ranges) is first is not network
+    assert int8_resnet.in_int8(network, ranges.mul_(2)) is not first
 
 
 def test_offline_it_says_how_to_supply_the_weights_and_leaves_no_model(monkeypatch, tmp_path):

@@ -142,7 +142,7 @@ def evaluate(
     backbone: MovedBackbone = None,
     method: OwnMethod = None,
     device: Device = "cpu",
-    precision: BackbonePrecision = "float32",
+    precision: BackbonePrecision = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on test images, and list its mistakes.

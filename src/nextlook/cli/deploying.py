@@ -53,7 +53,7 @@ def calibrate(
     backbone: MovedBackbone = None,
     method: OwnMethod = None,
     device: Device = "cpu",
-    precision: BackbonePrecision = "float32",
+    precision: BackbonePrecision = None,
 ) -> None:
     """Give a model guarantees, or an interval for the true count.
 

@@ -12,7 +12,7 @@ from nextlook.batches.batch import Batch, scenes_in
 from nextlook.batches.jobs import Job, Question
 from nextlook.cli import batch, groups
 from nextlook.cli.batch import Report, Running, episode_seed, output_names, outside_of
-from nextlook.cli.flags import AsJson, Device, ModelFolder
+from nextlook.cli.flags import AsJson, BackbonePrecision, Device, ModelFolder
 from nextlook.errors import UsageError, printable
 from nextlook.progress import tell
 from nextlook.remote.urls import is_url, located
@@ -59,6 +59,7 @@ def find(
         Path | None, Option(metavar="FILE", help="The COCO file whose ids the results take.")
     ] = None,
     device: Device = "cpu",
+    precision: BackbonePrecision = None,
     as_json: AsJson = False,
 ) -> None:
     """Find objects and count them, in scenes of any size.
@@ -69,7 +70,7 @@ def find(
     from nextlook.model.finder import finder_of
     from nextlook.model.model import classifier_of
 
-    loaded = nextlook.load(model, device=device)
+    loaded = nextlook.load(model, device=device, precision=precision)
     classes = loaded.findable or list(finder_of(classifier_of(loaded)).classes)  # which says why it has none
     files = _each_once(given := [*map(located, scenes)])
     how = {"scan": scan, "max_reads": max_reads, "min_gain": min_gain, "seed": episode_seed(seed)}

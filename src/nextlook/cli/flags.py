@@ -28,7 +28,8 @@ DataSeed = Annotated[int, Option(help="Each image's seed derives from it.")]
 Config = Annotated[Path | None, Option(help="A TOML or JSON file of options and settings.")]
 MovedBackbone = Annotated[str | None, Option(help="Where the model's backbone is now, if it has moved.")]
 BackbonePrecision = Annotated[
-    Literal["float32", "bfloat16", "int8"], Option(help="Makes a backbone faster, and less exact.")
+    Literal["float32", "bfloat16", "int8"] | None,
+    Option(help="That of a backbone. By default float32, and int8 to find objects on an x86 CPU."),
 ]
 OwnMethod = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="The method of your own that the model was trained with.")

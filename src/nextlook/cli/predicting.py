@@ -52,7 +52,7 @@ def predict(
     backbone: MovedBackbone = None,
     method: OwnMethod = None,
     device: Device = "cpu",
-    precision: BackbonePrecision = "float32",
+    precision: BackbonePrecision = None,
     as_json: AsJson = False,
 ) -> None:
     """Label images.

@@ -40,7 +40,7 @@ def serve(
     backbone: MovedBackbone = None,
     method: OwnMethod = None,
     device: Device = "cpu",
-    precision: BackbonePrecision = "float32",
+    precision: BackbonePrecision = None,
 ) -> None:
     """Answer /predict, /find and live episodes over HTTP."""
     loaded = nextlook.load(model, device=device, backbone=backbone, method=method, precision=precision)

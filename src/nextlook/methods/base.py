@@ -219,8 +219,9 @@ class Method(Agent, ABC):
         """
 
     def compute_in(self, precision: str) -> None:
-        """If it `owns_backbone`, make that faster and less exact, as `load` was asked to."""
-        raise UsageError("This model has no backbone to speed up. Leave out --precision.")
+        """If it `owns_backbone`, make that compute in the precision that `load` was given."""
+        if precision != "float32":
+            raise UsageError("This model has no backbone to speed up. Leave out --precision.")
 
     def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor] | None:
         """One pass over the training scenes before the stages, which share the budget that it leaves.

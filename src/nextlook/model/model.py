@@ -376,7 +376,7 @@ def load(
     policy: PolicyMaker | None = None,
     sensor: type[PatchSensor] | None = None,
     method: MethodSource | None = None,
-    precision: str = "float32",
+    precision: str | None = None,
 ) -> Model:
     """Open the folder that `train` or `Model.save` wrote. No code in it is run.
 
@@ -387,7 +387,8 @@ def load(
         policy: One of your own, to lead in place of the trained one. See `Model.with_policy`.
         sensor: The class of your own that it was trained with.
         method: The method of your own that it was trained with: a class, "FILE.py:NAME" or "module:NAME".
-        precision: "int8" or "bfloat16" makes a backbone faster, and its features less exact.
+        precision: "int8" or "bfloat16" makes a backbone faster, and its features less exact. By default
+            it is "float32", but `find` takes int8 on an x86 CPU, if training found that to be as good.
 
     >>> model.save("runs/corners")
     >>> nextlook.load("runs/corners").look(images[0], seed=0).boxes == model.look(images[0], seed=0).boxes
@@ -404,10 +405,12 @@ def load(
         )
     holds_own = config.method_class(own.method).owns_backbone
     network = None if holds_own else needed_backbone(config.backbone, backbone)
-    if precision != "float32" and network is not None:
+    if precision not in (None, "float32", "bfloat16", "int8"):
+        raise UsageError(f"The precision is float32, bfloat16 or int8, not {precision!r}.")
+    if precision and precision != "float32" and network is not None:
         network = network.at(precision, find_device(device))
     agent = config.build(own, backbone=network)
-    if precision != "float32" and network is None:
+    if precision and network is None:
         agent.compute_in(precision)
     try:
         agent.load_state_dict(weights)
@@ -416,5 +419,7 @@ def load(
         raise UsageError(
             f"The weights in {folder} do not fit its config, {cause}. Restore it, or train again."
         ) from None
-    model = model_of(Classifier(config, agent.to(find_device(device)), splits, precision=precision))
+    model = model_of(
+        Classifier(config, agent.to(find_device(device)), splits, precision=precision or "float32")
+    )
     return model if policy is None else _led_by(classifier_of(model), policy)

@@ -59,8 +59,6 @@ class Backbone:
         """The same network, faster and less exact."""
         if precision == "bfloat16":
             return replace(self, is_mixed=True)
-        if precision != "int8":
-            raise UsageError(f"The precision is float32, bfloat16 or int8, not {precision!r}.")
         if device.type != "cpu" or (network := quantised(self.network)) is None:
             raise UsageError(
                 "int8 is for a transformer on the CPU. Use --precision bfloat16, or leave it out."

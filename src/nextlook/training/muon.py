@@ -45,12 +45,12 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     matrix = matrix / (matrix.norm() + 1e-12)
     if matrix.shape[1] > _OBLONG * len(matrix):
         # The iterations only mix the rows, so they can run on the small Gram matrix, and be applied once.
-        gram, mixing = matrix @ matrix.T, None
-        for left in reversed(range(_ITERATIONS)):
+        gram, mixing = matrix @ matrix.T, torch.eye(len(matrix)).to(matrix)
+        for turn in range(_ITERATIONS):
             step = torch.addmm(gram, gram, gram, beta=b, alpha=c)
             step.diagonal().add_(a)
-            mixing = step if mixing is None else step @ mixing
-            gram = step @ gram @ step if left else gram
+            mixing = step @ mixing if turn else step
+            gram = step @ gram @ step if turn + 1 < _ITERATIONS else gram
         return mixing @ matrix
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T

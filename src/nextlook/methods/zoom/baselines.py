@@ -67,6 +67,7 @@ class _Baseline(EvidenceLearner):
         self.policy = RandomPolicy(self.sensor.space)  # there is one position to choose from
 
     def conclude(self, validation: Lessons, training: Lessons, allowance: Allowance) -> None:
+        super().conclude(validation, training, allowance)
         batches = self.held_out(validation, allowance)
         if terms := [
             rollout(self.observer, self.policy, batch, 1).states[-1].cpu().numpy() for batch in batches

@@ -19,6 +19,7 @@ from nextlook.methods.zoom import teacher
 from nextlook.methods.zoom.losses import EvidenceLoss
 from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import Detector, fastest_products
+from nextlook.methods.zoom.quantising import prepare_for_int8
 from nextlook.methods.zoom.settings import ZoomSettings, is_pretrained, preset
 from nextlook.methods.zoom.supervision import flags_of
 from nextlook.methods.zoom.tally import TallyWeights
@@ -30,6 +31,8 @@ _MIRRORED_SCENES = 256  # from which symmetries are judged
 _CONCLUDING_SCENES = 16, 512  # the fewest whatever the time, and the most
 _EMPHASES = (0.5, 10.0), (0.15, 20.0)  # see `EvidenceLoss`: with one label a scene, and with several
 _FEW_BOXES = 200
+_LONGEST_WAIT = 0.5
+_MEMORABLE = 1000  # scenes; twice as many are safe
 _MIRRORS = "top to bottom", "left to right", "along the diagonal", "at any angle"
 
 
@@ -43,11 +46,6 @@ def take_pretrained(trunks: list[ResNet], backbone: Source | None, width: int) -
     weights = published_weights(backbone or PRETRAINED)
     for trunk in trunks:
         trunk.take(weights)
-
-
-def check_mixed(precision: str) -> None:
-    if precision != "bfloat16":
-        raise UsageError(f"This model computes in float32 or bfloat16, not {precision!r}.")
 
 
 class EvidenceObserver(Observer):
@@ -100,9 +98,8 @@ class EvidenceLearner(Method):
         take_pretrained([level.network.trunk for level in self.levels], backbone, self.settings.width)
 
     def compute_in(self, precision: str) -> None:
-        check_mixed(precision)
         for level in self.levels:
-            level.network.is_mixed = True
+            level.network.precision = precision
 
     def study(self, lessons: Lessons, allowance: Allowance) -> dict[str, Tensor]:
         generator = torch.Generator().manual_seed(self._seed)
@@ -114,12 +111,14 @@ class EvidenceLearner(Method):
             allowance.say(f"{found}. --empty overrides that.")
         for level in self.levels:
             level.network.bar(empty)
+            level.network.ranges.zero_()  # those of --from, whose weights are about to change
         usual = np.median(self.sensor.space.framed(lessons.sizes).prod(axis=1))
         self.tally.expect(lessons.labels, empty, float(usual))
         symmetries = self._symmetries(lessons, leads, self.classes - (empty is not None), generator)
         if ways := [way for way, holds in zip(_MIRRORS, symmetries, strict=True) if holds]:
             allowance.say(f"Training mirrors the evidence: {', '.join(ways)}.")
-        return {"leads": leads, "symmetries": symmetries.expand(len(lessons), -1)}
+        waits = torch.full((len(lessons),), self._wait(lessons) if leads[..., 4].any() else 0.0)
+        return {"leads": leads, "symmetries": symmetries.expand(len(lessons), -1), "wait": waits}
 
     def stages(self) -> list[Stage]:
         rates: dict[Tensor, float] = {}
@@ -130,6 +129,10 @@ class EvidenceLearner(Method):
             for_objects /= 5  # from scratch, the objects' terms would swamp the labels'
         loss = EvidenceLoss(self.levels, self.settings, self.finding, for_labels, for_objects)
         return [Stage("evidence", loss, self, rates=rates, judged_steps=slice(-1, None))]
+
+    def conclude(self, validation: Lessons, training: Lessons, allowance: Allowance) -> None:
+        for level in self.levels:
+            prepare_for_int8(level, training)
 
     def held_out(self, validation: Lessons, allowance: Allowance, share: float = 1) -> Iterator[Batch]:
         """One scene at a time, for that share of the time that is left."""
@@ -142,6 +145,15 @@ class EvidenceLearner(Method):
                 return
             allowance.show("Fitting the probabilities", index / count)
             yield validation.batch([index])
+
+    def _wait(self, lessons: Lessons) -> float:
+        """The share of the training for which the reader's trunk stays frozen, if leads stand in for boxes.
+
+        Until the maps propose real evidence, it would learn to tell a few scenes by their colour casts.
+        """
+        has_evidence = flags_of(lessons.labels, self.classes)[:, self.tally.has_evidence.cpu() > 0].any(dim=1)
+        unboxed = max(0, 1 - len(lessons.boxes) / max(int(has_evidence.sum()), 1))
+        return _LONGEST_WAIT * unboxed * min(1, max(0, 2 - len(lessons) / _MEMORABLE))
 
     def _taught(
         self, lessons: Lessons, allowance: Allowance, generator: torch.Generator

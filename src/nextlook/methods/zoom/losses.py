@@ -48,6 +48,7 @@ class EvidenceLoss:
 
     def __call__(self, batch: Batch) -> Loss:
         known = Supervision.of(batch, self.levels[0].network.barred, self.settings.partial)
+        self.levels[-1].network.is_frozen = batch.progress < float(batch.notes["wait"][0])
         with fastest_products([level.network for level in self.levels], self.settings.mixed):
             *maps, reader = self._descend(batch, known)
         marks = known.boxes + replace(known.leads, worth=known.leads.worth * max(0, 1 - 2 * batch.progress))

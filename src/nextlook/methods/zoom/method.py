@@ -117,6 +117,7 @@ class Zoom(EvidenceLearner):
 
     @torch.no_grad()
     def conclude(self, validation: Lessons, training: Lessons, allowance: Allowance) -> None:
+        super().conclude(validation, training, allowance)
         done = (bool(are_done(validation.batch([index]))) for index in range(len(validation)))
         if self.finding and self.settings.partial and not (len(validation) and all(done)):
             self.objects.assume_partial()

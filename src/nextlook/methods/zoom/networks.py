@@ -1,5 +1,6 @@
 """The one network of `zoom` and its baselines. Pixels come normalised, as (n, height, width, channels)."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad, silu
 
 from nextlook.core.interfaces import Sensor
+from nextlook.nn.int8_resnet import in_int8
 from nextlook.nn.resnet import ResNet
 
 _STRIDE = 8  # of the trunk's second stage
@@ -31,8 +33,16 @@ class Tone(nn.Module):
         )
 
     def forward(self, pixels: Tensor) -> Tensor:
-        logs = (2 * (pixels + self.mean)).asinh() - (2 * self.mean).asinh()
-        return 2 * (logs * self.mean.abs().clamp(min=1) / 2).asinh()
+        logs = _asinh(2 * (pixels + self.mean)) - _asinh(2 * self.mean)
+        return 2 * _asinh(logs * (self.mean.abs().clamp(min=1) / 2))
+
+
+def _asinh(values: Tensor) -> Tensor:
+    """torch's own is not vectorised, and would take a tenth of the reader's time."""
+    if torch.compiler.is_compiling():
+        return values.asinh()
+    sizes = values.abs().clamp(max=1e18)
+    return (sizes + (sizes * sizes + 1).sqrt()).log().copysign(values)
 
 
 class _ObjectHead(nn.Module):
@@ -59,7 +69,9 @@ class Detector(nn.Module):
     """
 
     barred: Tensor  # (classes,), added to the logits
-    is_mixed = False  # whether its trunk computes in bfloat16
+    ranges: Tensor  # of its trunk's features, for int8; 0 if it is not fit for that
+    precision: str | None = None  # of its trunk, if one was asked for
+    is_frozen = False  # whether its trunk goes without gradients
 
     def __init__(
         self,
@@ -84,6 +96,7 @@ class Detector(nn.Module):
         nn.init.constant_(self.head.bias, _RARE)
         self.finder = _ObjectHead(hidden, classes) if finds else None
         self.register_buffer("barred", torch.zeros(classes))
+        self.register_buffer("ranges", torch.zeros(1 + 6 * stages))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -111,6 +124,19 @@ class Detector(nn.Module):
         second, third = self._stages(self.tone(pixels))
         return torch.cat([avg_pool2d(second, 3, 2, 1), third], dim=1).permute(0, 2, 3, 1)
 
+    def in_precision(self, precision: str) -> "Detector":
+        """The same network, with the same weights."""
+        twin = copy.copy(self)
+        twin.precision = precision
+        return twin
+
+    def pictures(self, toned: Tensor) -> Tensor:
+        """As the trunk takes them."""
+        pictures = toned.permute(0, 3, 1, 2)
+        if self.zoom > 1:
+            pictures = interpolate(pictures, scale_factor=self.zoom, mode="bilinear")
+        return pictures.contiguous(memory_format=torch.channels_last)
+
     def bar(self, empty_class: int | None) -> None:
         """No place holds evidence for the class of empty scenes."""
         self.barred.zero_()
@@ -135,12 +161,16 @@ class Detector(nn.Module):
         assert self.finder
         return self.finder(hidden) + pad(self.barred, (0, 4))
 
-    def _stages(self, pixels: Tensor) -> list[Tensor]:
-        pictures = pixels.permute(0, 3, 1, 2)
-        if self.zoom > 1:
-            pictures = interpolate(pictures, scale_factor=self.zoom, mode="bilinear")
-        with torch.autocast(pixels.device.type, torch.bfloat16) if self.is_mixed else nullcontext():
-            stages = self.trunk(pictures.contiguous(memory_format=torch.channels_last))
+    def _stages(self, toned: Tensor) -> list[Tensor]:
+        pictures = self.pictures(toned)
+        trunk = in_int8(self.trunk, self.ranges) if self.precision == "int8" else self.trunk
+        with (
+            torch.autocast(toned.device.type, torch.bfloat16)
+            if self.precision == "bfloat16"
+            else nullcontext(),
+            torch.no_grad() if self.is_frozen else nullcontext(),
+        ):
+            stages = trunk(pictures)
         return [features.float() for features in stages[1:]]
 
 
@@ -176,9 +206,9 @@ def fastest_products(networks: list[Detector], is_wanted: bool) -> Iterator[None
     else:
         is_native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
     for network in networks:
-        network.is_mixed = is_wanted and is_native
+        network.precision = "bfloat16" if is_wanted and is_native else None
     try:
         yield
     finally:
         for network in networks:
-            network.is_mixed = False
+            network.precision = None

@@ -47,6 +47,8 @@ class ObjectWeights(nn.Module):
 
     def hunter(self, pyramid: Pyramid, surveyor: Detector, reader: Detector) -> Hunter:
         def on_arrays(network: Detector) -> Callable[[Array], Array]:
+            network = network.in_precision(network.precision or "int8")
+
             @torch.no_grad()
             def outputs(pixels: Array) -> Array:
                 return network.objects(torch.from_numpy(pixels).to(self.plain.device)).cpu().numpy()

@@ -19,7 +19,7 @@ from nextlook.methods.layout import LayoutOptions, Preset, Survey
 from nextlook.methods.lessons import Allowance, Lessons
 from nextlook.methods.zoom.baselines import ScanningObserver, shrunk_like
 from nextlook.methods.zoom.descent import Descent, SearchObserver
-from nextlook.methods.zoom.learner import check_mixed, take_pretrained
+from nextlook.methods.zoom.learner import take_pretrained
 from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.networks import Detector
 from nextlook.methods.zoom.normal import defects
@@ -138,8 +138,9 @@ class _Normal(Method):
         take_pretrained([self.surprise.trunk], backbone, self.settings.width)
 
     def compute_in(self, precision: str) -> None:
-        check_mixed(precision)
-        self.surprise.is_mixed = True
+        if precision == "int8":
+            raise UsageError("A model of good scenes computes in float32 or bfloat16, not int8.")
+        self.surprise.is_mixed = precision == "bfloat16"
 
     def stages(self) -> list[Stage]:
         return []
