@@ -11,9 +11,10 @@ from typer.testing import CliRunner
 from nextlook import NextlookWarning, UsageError
 from nextlook.cli.main import app
 from nextlook.core.geometry import Geometry
+from nextlook.studies.driver import Claim
 from nextlook.studies.papers import pretrained_net, rbm_bars, rbm_faces, rbm_mnist, svm
 from nextlook.studies.papers.reproduce import reproduce
-from nextlook.studies.papers.results import Run, ranking
+from nextlook.studies.papers.results import Run, lead
 from nextlook.training.checkpoint import read_checkpoint
 
 
@@ -84,7 +85,21 @@ def test_the_pretrained_net_learns_and_repeats(monkeypatch):
 def test_intervals_are_wilsons():
     run = Run(name="a", seed=0, images=10, accuracy=[0.5, 1])
     np.testing.assert_allclose(run.interval, [(0.2366, 0.7634), (0.7225, 1)], atol=1e-4)
-    assert [ranking(0.9724, other, 50_000) for other in (0.968, 0.971, 0.976)] == [1, 0, -1]
+    assert lead(0.5, 0.4, 4_900) == pytest.approx((0.1, 0.0804, 0.1196), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("ends", "to_beat", "to_match"),
+    [
+        ((0.001, 0.02), "Holds", "Holds"),
+        ((-0.005, 0.02), "Undecided", "Holds"),
+        ((-0.02, 0.02), "Undecided", "Undecided"),
+        ((-0.005, -0.001), "Fails", "Fails"),
+    ],
+)
+def test_a_claim_is_as_firm_as_its_worst_interval(ends, to_beat, to_match):
+    differences = {"clear": (0.2, 0.1, 0.3), "other": (sum(ends) / 2, *ends)}
+    assert [Claim.of("", differences, or_level=each).verdict for each in (False, True)] == [to_beat, to_match]
 
 
 def test_each_claim_about_faces_follows_its_own_figures():
@@ -96,7 +111,8 @@ def test_each_claim_about_faces_follows_its_own_figures():
         "linear-svm-49": [0.56],
     }
     runs = [Run(name=name, seed=0, images=3_589, accuracy=values) for name, values in figures.items()]
-    assert [claim.holds for claim in rbm_faces.claims(runs)] == [False, False, True, False, True, True, False]
+    verdicts = " ".join(claim.verdict for claim in rbm_faces.claims(runs))
+    assert verdicts == "Fails Fails Undecided Undecided Holds Undecided Undecided"
 
 
 @pytest.mark.slow

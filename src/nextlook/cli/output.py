@@ -146,7 +146,7 @@ def _last(run: "Run | Summary") -> tuple[str, str]:
 
 
 def _verdicts(claims: "list[Claim]") -> list[str]:
-    return [printable(f"{'Holds' if claim.holds else 'Fails'}: {claim.text}") for claim in claims]
+    return [printable(f"{claim.verdict}: {claim.text}") for claim in claims]
 
 
 def calibration(fitted: "Calibration", task: "Task") -> str:

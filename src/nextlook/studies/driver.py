@@ -15,11 +15,34 @@ from nextlook.progress import tell
 
 RESULTS = "results.json"
 
+_LEVEL = 0.01
+
+Difference = tuple[float, float, float]  # with the ends of its 95% interval
+
 
 class Claim(BaseModel):
     text: str
     holds: bool
     measured: str = ""
+    undecided: bool = False  # whether one that does not hold is not refuted either
+
+    @classmethod
+    def of(
+        cls, text: str, differences: Mapping[str, Difference], *, or_level: bool = False, unit: str = "points"
+    ) -> "Claim":
+        """That every difference is above zero or, with `or_level`, at most a point below it."""
+        scale, each = 1 if unit == "nats" else 100, differences.values()
+        figures = "; ".join(
+            "{} {:+.2f} ({:+.2f} to {:+.2f})".format(name, *(scale * value for value in values))
+            for name, values in differences.items()
+        )
+        fails = any(high < 0 for _, _, high in each)
+        holds = not fails and all(low > -_LEVEL * or_level for _, low, _ in each)
+        return cls(text=text, holds=holds, undecided=not (holds or fails), measured=f"In {unit}: {figures}.")
+
+    @property
+    def verdict(self) -> str:
+        return "Holds" if self.holds else "Undecided" if self.undecided else "Fails"
 
 
 class RunKey(BaseModel):

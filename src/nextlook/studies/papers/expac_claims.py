@@ -22,17 +22,8 @@ def claims(data_set: str, shows_digits: bool, evidence: Evidence) -> list[Claim]
 def _claim(
     text: str, differences: Mapping[str, Estimate], *, or_level: bool = False, unit: str = "points"
 ) -> Claim | None:
-    """It holds if every interval is above zero or, with `or_level`, if none is below zero."""
-    if not differences:
-        return None
-    scale = 1 if unit == "nats" else 100
-    ends = [each.interval[0] for each in differences.values()]
-    figures = (
-        f"{name} {scale * each.values[0]:+.2f} ({scale * low:+.2f} to {scale * high:+.2f})"
-        for (name, each), (low, high) in zip(differences.items(), ends, strict=True)
-    )
-    holds = all(high >= 0 if or_level else low > 0 for low, high in ends)
-    return Claim(text=text, holds=holds, measured=f"In {unit}: {'; '.join(figures)}.")
+    ends = {name: (each.values[0], *each.interval[0]) for name, each in differences.items()}
+    return Claim.of(text, ends, or_level=or_level, unit=unit) if ends else None
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from nextlook.studies.papers.base import (
     grey_squares,
     pixel_vectors,
 )
-from nextlook.studies.papers.results import Run, ranking
+from nextlook.studies.papers.results import Run, lead
 from nextlook.studies.papers.svm import linear_svm, rbf_svm
 
 CONFIG = {
@@ -99,18 +99,19 @@ def claims(runs: list[Run]) -> list[Claim]:
     accuracy = {run.name: run.accuracy for run in runs}
     own = accuracy["controller"]
 
-    def against(name: str, fixations: int) -> int:
-        return ranking(own[fixations - 1], accuracy[name][-1], runs[0].images)
+    def claim(text: str, fixations: int, rival: str, or_level: bool) -> Claim:
+        ahead = lead(own[fixations - 1], accuracy[rival][-1], runs[0].images)
+        return Claim.of(text, {f"controller − {rival}": ahead}, or_level=or_level)
 
     svms = {"rbf-svm": "the SVM on whole images", "rbf-svm-half": "the SVM at half resolution"}
-    verdicts = {
-        "Accuracy rises with every fixation.": all(before < after for before, after in pairwise(own)),
-        **{f"Three fixations match {svm}.": against(name, 3) >= 0 for name, svm in svms.items()},
-        **{f"Five fixations beat {svm}.": against(name, 5) > 0 for name, svm in svms.items()},
-        "Six fixations match the linear SVM on all 49 positions.": against("linear-svm-49", 6) >= 0,
-        "Six fixations by the controller beat six at random (not in the paper).": against("random", 6) > 0,
-    }
-    return [Claim(text=text, holds=holds) for text, holds in verdicts.items()]
+    rises = all(before < after for before, after in pairwise(own))
+    return [
+        Claim(text="Accuracy rises with every fixation.", holds=rises),
+        *(claim(f"Three fixations match {svm}.", 3, name, True) for name, svm in svms.items()),
+        *(claim(f"Five fixations beat {svm}.", 5, name, False) for name, svm in svms.items()),
+        claim("Six fixations match the linear SVM on all 49 positions.", 6, "linear-svm-49", True),
+        claim("Six fixations by the controller beat six at random (not in the paper).", 6, "random", False),
+    ]
 
 
 RBM_FACES = Experiment("Facial expressions in FER2013", "FER2013", read, jobs, claims)

@@ -7,7 +7,7 @@ from nextlook.errors import UsageError
 from nextlook.studies.driver import Claim
 from nextlook.studies.papers.base import Bench, Data, Experiment, Job, grey_squares, pixel_vectors
 from nextlook.studies.papers.pretrained_net import pretrained_net
-from nextlook.studies.papers.results import Run, ranking
+from nextlook.studies.papers.results import Run, lead
 from nextlook.studies.papers.svm import rbf_svm
 
 # Of the images in official order. Which ones Larochelle et al. 2007 took is not on record.
@@ -61,15 +61,14 @@ def jobs(bench: Bench) -> list[Job]:
 def claims(runs: list[Run]) -> list[Claim]:
     last = {run.name: run.accuracy[-1] for run in runs}
 
-    def against(name: str) -> int:
-        return ranking(last["hybrid-sequential"], last[name], runs[0].images)
+    def claim(text: str, rival: str, or_level: bool) -> Claim:
+        ahead = lead(last["hybrid-sequential"], last[rival], runs[0].images)
+        return Claim.of(text, {f"hybrid-sequential − {rival}": ahead}, or_level=or_level)
 
     return [
-        Claim(text="The hybrid-sequential cost beats the hybrid cost.", holds=against("hybrid") > 0),
-        Claim(text="Four fixations do at least as well as the SVM.", holds=against("rbf-svm") >= 0),
-        Claim(
-            text="Four fixations do at least as well as the pretrained net.", holds=against("rbm-net") >= 0
-        ),
+        claim("The hybrid-sequential cost beats the hybrid cost.", "hybrid", False),
+        claim("Four fixations do at least as well as the SVM.", "rbf-svm", True),
+        claim("Four fixations do at least as well as the pretrained net.", "rbm-net", True),
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, computed_field
 from scipy.stats import binomtest
 
-from nextlook.studies.driver import Record, RunKey
+from nextlook.studies.driver import Difference, Record, RunKey
 
 _Z = 1.959964  # standard deviations that hold 95%
 
@@ -38,10 +38,7 @@ class Results(Record):
     runs: list[Run] = Field(default_factory=list)
 
 
-def ranking(first: float, second: float, images: int) -> int:
-    """1 or −1 if the first accuracy is above or below the second at 95% confidence, and otherwise 0.
-
-    Like the paper's intervals it takes the two as independent, which is cautious on shared images.
-    """
+def lead(first: float, second: float, images: int) -> Difference:
+    """Like the paper, it takes the two accuracies as independent, which is cautious on shared images."""
     margin = _Z * math.sqrt((first * (1 - first) + second * (1 - second)) / images)
-    return (first - second > margin) - (second - first > margin)
+    return first - second, first - second - margin, first - second + margin
