@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad, silu
 
 from nextlook.core.interfaces import Sensor
 from nextlook.nn.int8_resnet import in_int8
-from nextlook.nn.resnet import ResNet
+from nextlook.nn.resnet import WIDTH, ResNet
 
 _STRIDE = 8  # of the trunk's second stage
 _TILE, _MARGIN = 1024, 32  # pixels, in which a large picture is taken
@@ -32,15 +32,13 @@ class Tone(nn.Module):
             "mean", torch.tensor(units.mean) / torch.tensor(units.deviation), persistent=False
         )
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        logs = _asinh(2 * (pixels + self.mean)) - _asinh(2 * self.mean)
-        return 2 * _asinh(logs * (self.mean.abs().clamp(min=1) / 2))
+    def forward(self, pixels: Tensor, asinh: Callable[[Tensor], Tensor] = torch.asinh) -> Tensor:
+        logs = asinh(2 * (pixels + self.mean)) - asinh(2 * self.mean)
+        return 2 * asinh(logs * self.mean.abs().clamp(min=1) / 2)
 
 
-def _asinh(values: Tensor) -> Tensor:
-    """torch's own is not vectorised, and would take a tenth of the reader's time."""
-    if torch.compiler.is_compiling():
-        return values.asinh()
+def _quick_asinh(values: Tensor) -> Tensor:
+    """It rounds differently from torch's own, which is not vectorised, and as slow as a trunk in int8."""
     sizes = values.abs().clamp(max=1e18)
     return (sizes + (sizes * sizes + 1).sqrt()).log().copysign(values)
 
@@ -96,15 +94,15 @@ class Detector(nn.Module):
         nn.init.constant_(self.head.bias, _RARE)
         self.finder = _ObjectHead(hidden, classes) if finds else None
         self.register_buffer("barred", torch.zeros(classes))
-        self.register_buffer("ranges", torch.zeros(1 + 6 * stages))
+        self.register_buffer("ranges", torch.zeros(1 + 6 * stages), persistent=width == WIDTH)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self._evidence(self._hidden(self.tone(pixels)))
+        return self._evidence(self._hidden(self._toned(pixels)))
 
     def objects(self, pixels: Tensor) -> Tensor:
         """(n, rows, columns, classes + 4), `object_cell` pixels apart. See `portable.detections.decoded`."""
-        return self._objects(self._hidden(self.tone(pixels)))
+        return self._objects(self._hidden(self._toned(pixels)))
 
     def heads(self, toned: Tensor) -> list[Tensor]:
         """The evidence, and the objects if it finds any."""
@@ -142,6 +140,10 @@ class Detector(nn.Module):
         self.barred.zero_()
         if empty_class is not None:
             self.barred[empty_class] = -1e4
+
+    def _toned(self, pixels: Tensor) -> Tensor:
+        is_quantised = self.precision == "int8" and self.ranges.any()
+        return self.tone(pixels, _quick_asinh if is_quantised else torch.asinh)
 
     def _hidden(self, toned: Tensor) -> Tensor:
         first, *deeper = (

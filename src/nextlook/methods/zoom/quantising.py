@@ -7,7 +7,7 @@ from nextlook.methods.lessons import Lessons
 from nextlook.methods.zoom.mining import Level
 from nextlook.methods.zoom.supervision import Supervision
 from nextlook.methods.zoom.views import windows_around
-from nextlook.nn import int8_resnet
+from nextlook.nn.int8_resnet import ranges_of
 from nextlook.nn.resnet import WIDTH
 
 _SCENES, _WINDOWS, _SIDE = 24, 2, 64  # windows of each scene: at its evidence, or else anywhere
@@ -23,7 +23,7 @@ def prepare_for_int8(level: Level, lessons: Lessons) -> None:
         return
     windows = _sample(level, lessons)
     measured, tried = windows[::2], windows[1::2]
-    network.ranges.copy_(int8_resnet.ranges_of(network.trunk, network.pictures(network.tone(measured))))
+    network.ranges.copy_(ranges_of(network.trunk, network.pictures(network.tone(measured))))
     exact, rough = (
         torch.stack([_best(each, len(network.barred)) for each in form.heads(network.tone(tried))])
         for form in (network, network.in_precision("int8"))
