@@ -45,7 +45,8 @@ class Step(NamedTuple):
     @property
     def scores(self) -> Array:
         """Each candidate's gain, which is in proportion to its chance of holding evidence."""
-        chances = sigmoid(self.logits)
+        odds = np.exp(np.minimum(self.logits, -FAINTEST))  # for so many, `sigmoid` is slow
+        chances = odds / (1 + odds)
         gains = chances * np.float32(self.nats / max(float(chances.max()), 1e-30))
         return np.where(np.isneginf(self.logits), self.logits, gains)
 
@@ -152,15 +153,18 @@ class Search:
     def next(self, seen: Seen, size: Array) -> Step:
         """After the overview, in a scene of that height and width."""
         terms, log_belief = self._weighed(seen, logits := self._open(seen))
-        later = self._children(seen.positions[1:], seen.children.shape[1]).reshape(-1, 3)
-        centres = later[:, 1:] + self.patch // 2
-        is_outside = (centres < 0) | (centres << later[:, :1].clip(min=0) >= size)
-        logits[seen.overview.size :][is_outside.any(axis=1)] = -np.inf
+        levels, starts = self._children(seen)
+        centres = starts + self.patch // 2
+        is_outside = (centres < 0) | (
+            centres << levels.clip(min=0)[:, None, None] >= np.reshape(size, (2, 1))
+        )
+        logits[seen.overview.size :][(is_outside[:, 0, :, None] | is_outside[:, 1, None]).ravel()] = -np.inf
         if (best := int(logits.argmax())) < seen.overview.size:
             cell = np.array(divmod(best, seen.overview.shape[1]))
             position = np.array([self.levels[1], *(CHILD_STRIDE * cell - self.patch // 2)])
         else:
-            position = later[best - seen.overview.size]
+            parent, row, column = np.unravel_index(best - seen.overview.size, seen.children[1:].shape)
+            position = np.array([levels[parent], starts[parent, 0, row], starts[parent, 1, column]])
         is_spent = logits[best] == -np.inf  # in a scene so small that all of it has been read
         position = seen.positions[-1] if is_spent and len(seen.positions) > 1 else position
         facts = self._facts(seen, terms, log_belief, logits, position[0] == self.levels[-1])
@@ -214,18 +218,21 @@ class Search:
                     for start in corner
                 )
                 overview[rows, columns] = -np.inf
-        later = self._children(seen.positions[1:], seen.children.shape[1])
-        is_read = are_near(later[..., None, :], seen.positions, reach).any(axis=-1)
-        return np.append(overview, np.where(is_read, np.float32(-np.inf), seen.children[1:]))
+        if not seen.children[1:].size:
+            return overview.ravel()
+        levels, starts = self._children(seen)
+        # A child is near a read if its row is and its column is, which spares comparing every pair.
+        is_near = abs(starts[..., None] - seen.positions[:, 1:].T[:, None]) <= reach
+        rows, columns = (is_near & (levels[:, None] == seen.positions[:, 0])[:, None, None]).swapaxes(0, 1)
+        reads = rows.astype(np.float32) @ columns.astype(np.float32).swapaxes(1, 2)
+        return np.append(overview, np.where(reads > 0, np.float32(-np.inf), seen.children[1:]))
 
-    def _children(self, patches: Array, side: int) -> Array:
-        """The positions (patches, side, side, 3) under patches (patches, 3)."""
-        children = np.zeros((len(patches), side, side, 3), np.int64)
-        if side:
-            hop, cells = self.levels[1] - self.levels[2], np.moveaxis(np.indices((side, side)), 0, -1)
-            children[..., 0] = patches[:, 0, None, None] - hop
-            children[..., 1:] = (patches[:, None, None, 1:] << hop) + CHILD_STRIDE * cells - self.patch // 2
-        return children
+    def _children(self, seen: Seen) -> tuple[Array, Array]:
+        """For each patch that was read, its children's level, and their tops and lefts (patches, 2, side)."""
+        patches, side = seen.positions[1:], seen.children.shape[1]
+        hop = self.levels[1] - self.levels[2] if side else 0
+        offsets = CHILD_STRIDE * np.arange(side) - self.patch // 2
+        return patches[:, 0] - hop, (patches[:, 1:, None] << hop) + offsets
 
 
 def named(votes: Array) -> Array:

@@ -56,8 +56,9 @@ class TallyWeights(nn.Module):
 
     @property
     def tally(self) -> Tally:
-        fields = {name: each.cpu().numpy() for name, each in self.named_buffers() if name != "gain"}
-        return Tally(**fields, is_several=self.is_several)
+        fields = self.weights, self.log_prior, self.has_evidence, self.area
+        weights, log_prior, has_evidence, area = (each.cpu().numpy() for each in fields)
+        return Tally(weights, log_prior, has_evidence, area, self.is_several)
 
     def exported(self) -> dict[str, list[float]]:
         return {name: values.tolist() for name, values in self.state_dict().items()}
