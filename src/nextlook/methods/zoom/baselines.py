@@ -98,7 +98,7 @@ class Scan(_Baseline):
 
     def build(self) -> None:
         *maps, reader = levels_of(self, Scanned.model_validate(self.sensor.space).proposals)
-        self._build_from([*maps, replace(reader, sees_whole=True, is_mined=True)])
+        self._build_from([*maps, replace(reader, is_mined=True)])
 
 
 def shrunk_like(
