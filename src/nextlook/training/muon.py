@@ -4,6 +4,7 @@
 slower than float32.
 """
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -45,13 +46,14 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     matrix = matrix / (matrix.norm() + 1e-12)
     if matrix.shape[1] > _OBLONG * len(matrix):
         # The iterations only mix the rows, so they can run on the small Gram matrix, and be applied once.
-        gram, mixing = matrix @ matrix.T, torch.eye(len(matrix)).to(matrix)
-        for turn in range(_ITERATIONS):
+        gram, steps = matrix @ matrix.T, list[Tensor]()
+        for _ in range(_ITERATIONS):
+            if steps:
+                gram = steps[-1] @ gram @ steps[-1]
             step = torch.addmm(gram, gram, gram, beta=b, alpha=c)
             step.diagonal().add_(a)
-            mixing = step @ mixing if turn else step
-            gram = step @ gram @ step if turn + 1 < _ITERATIONS else gram
-        return mixing @ matrix
+            steps.append(step)
+        return reduce(lambda mixing, step: step @ mixing, steps) @ matrix
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
