@@ -96,7 +96,8 @@ def test_answers_of_another_model_or_other_options_are_never_taken(asked):
     other = nextlook.load(MODEL)
     next(other._classifier.method.parameters()).data += 1e-3
     other.save("other")
-    for command in (("predict", "other", *PREDICT[2:]), (*PREDICT, "--seed", 1), (*PREDICT, "--steps", 1)):
+    options = ("--seed", 1), ("--steps", 1), ("--precision", "float32")  # which is not the default of `find`
+    for command in (("predict", "other", *PREDICT[2:]), *(PREDICT + each for each in options)):
         result = run(*command, "--resume")
         assert (result.exit_code, "another model, other options" in result.stderr, asked) == (2, True, [])
     assert (run(*PREDICT, "--resume").exit_code, asked) == (0, ["c", "d"])

@@ -20,7 +20,7 @@ def episode(levels, size, seed, steps=8):
         shape = (16, 16) if step else pyramid.overview_shape(size)
         seen = finder.after(seen, position, shape, random.normal(0, 2, (*shape, 3)).astype(np.float32))
         yield finder, pyramid, seen
-        position = finder.next(seen, size).position
+        position = finder.next(seen, finder.review(seen), size).position
 
 
 @given(
@@ -36,7 +36,7 @@ def test_it_reads_the_best_candidate_that_exists_and_has_not_been_seen(levels, h
             apart = abs(candidates[:, 1:] - (top, left)).max(axis=1)
             logits[(candidates[:, 0] == level) & (apart <= 8)] = -np.inf
         logits[~pyramid.contains(candidates, size)] = -np.inf
-        step = finder.next(seen, size)
+        step = finder.next(seen, finder.review(seen), size)
         assert step.logits.tolist() == logits.tolist()
         if logits.max() > -np.inf:
             assert step.position.tolist() == candidates[logits.argmax()].tolist()
@@ -47,14 +47,14 @@ def test_it_reads_the_best_candidate_that_exists_and_has_not_been_seen(levels, h
 
 def test_the_terms_are_what_their_names_say():
     *_, (finder, pyramid, seen) = episode((2, 0), size := np.array([90, 120]), 0)
-    terms, odds, places = finder.terms(seen), np.exp(seen.votes[1:]), pyramid.overview_children(size)
+    terms, odds, places = finder.review(seen).terms, np.exp(seen.votes[1:]), pyramid.overview_children(size)
     context = [seen.overview.ravel()[(places == each).all(axis=1)] for each in seen.positions[1:]]
     np.testing.assert_allclose(np.exp(terms[search.FOUND]), odds.sum(axis=0), rtol=1e-4)
     np.testing.assert_allclose(
         np.exp(terms[search.IN_CONTEXT]), (odds * np.exp(context)).sum(axis=0), rtol=1e-4
     )
     np.testing.assert_allclose(np.exp(terms[search.OVERALL]).sum(), np.exp(seen.overview).sum(), rtol=1e-4)
-    unread = np.exp(finder.next(seen, size).logits).sum() / np.exp(seen.overview).sum()
+    unread = np.exp(finder.next(seen, finder.review(seen), size).logits).sum() / np.exp(seen.overview).sum()
     np.testing.assert_allclose(np.exp(terms[search.UNREAD]), unread, rtol=1e-4)
 
 
@@ -68,4 +68,4 @@ def test_a_thing_counts_once_however_often_it_is_read(reads):
 def test_reading_a_patch_again_changes_no_belief():
     *_, (finder, _, seen) = episode((2, 0), np.array([40, 40]), 0, steps=3)
     again = finder.after(seen, seen.positions[-1], (16, 16), seen.votes[-1][None, None])
-    np.testing.assert_allclose(finder.log_belief(again), finder.log_belief(seen))
+    np.testing.assert_allclose(finder.review(again).log_belief, finder.review(seen).log_belief)

@@ -128,7 +128,7 @@ def fit_model(
         per="group" if promises.per_group else "scene",
         largest_group=pool.largest_group,
         policy=model.identity.text if model.identity else None,
-        precision=model.precision,
+        precision=model.precision or "float32",
         read_cost=costs_of(options).read,
         travel_cost=costs_of(options).travel,
         smallest=record.sizes[judged].min(axis=0).tolist(),

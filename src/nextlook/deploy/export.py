@@ -89,7 +89,7 @@ def _exportable(model: Classifier, out: Path) -> Method:
         raise UsageError(f"Only `gain` and `zoom` models can be exported, and this one is `{config.method}`.")
     if config.sensor or model.leader or (calibration and calibration.policy):
         raise UsageError("A model with parts of your own cannot be exported.")
-    if model.precision != "float32":
+    if model.precision not in (None, "float32"):
         raise UsageError("An export is in float32. Load the model without `precision`.")
     if config.method == "zoom" and calibration and calibration.travel_cost:
         raise UsageError("The runner of `zoom` knows no cost of travel. Calibrate the model without one.")

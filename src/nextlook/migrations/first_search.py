@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nextlook.portable.search import Search, Seen, are_near, entropy, log_softmax, sigmoid
+from nextlook.portable.search import Review, Search, Seen, are_near, entropy, log_softmax, sigmoid
 from nextlook.portable.units import Array
 
 
@@ -21,11 +21,9 @@ class FirstSearch(Search):
     def classes(self) -> int:
         return len(self.tally["bias"])
 
-    def log_belief(self, seen: Seen) -> Array:
-        return first_belief(self.tally, seen.positions, seen.votes, self.patch, len(seen.votes) - 1)
-
-    def _weighed(self, seen: Seen, unread: Array) -> tuple[Array, Array]:
-        return seen.votes, self.log_belief(seen)
+    def review(self, seen: Seen) -> Review:
+        log_belief = first_belief(self.tally, seen.positions, seen.votes, self.patch, len(seen.votes) - 1)
+        return Review(self._open(seen), seen.votes, log_belief)
 
     def _promises(self, logits: Array) -> Array:
         return logits

@@ -61,7 +61,7 @@ class Classifier:
     leader: Policy | None = None  # in place of the trained policy
     identity: Identity | None = None  # of the leader, if it is a user's own
     describes: bool = False  # whether its traces have all that `calibrate` needs
-    precision: str = "float32"  # of its backbone
+    precision: str | None = None  # of its backbone, if one was asked for
 
     @cached_property
     def agent(self) -> Agent:
@@ -81,7 +81,7 @@ class Classifier:
     def _terms(self) -> Terms:
         config, fitted, inspector = self.config, self.calibration, self.inspector
         describes = self.describes or bool(fitted and fitted.familiarity)
-        own = describes, _picture_of, self.precision, self.describes
+        own = describes, _picture_of, self.precision or "float32", self.describes
         return Terms(self.task, self.steps, fitted, config.repeats, inspector, *own)
 
     @cached_property

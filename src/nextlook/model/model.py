@@ -419,7 +419,5 @@ def load(
         raise UsageError(
             f"The weights in {folder} do not fit its config, {cause}. Restore it, or train again."
         ) from None
-    model = model_of(
-        Classifier(config, agent.to(find_device(device)), splits, precision=precision or "float32")
-    )
+    model = model_of(Classifier(config, agent.to(find_device(device)), splits, precision=precision))
     return model if policy is None else _led_by(classifier_of(model), policy)

@@ -58,13 +58,13 @@ class Descending(Exported):
             counts = counts + (appearance(pixels[None], self.model)[0] if self.familiar else 0)
             logits = self.logits(search.levels.index(position[0]), pixels)
             seen = search.after(seen, position, pixels.shape, logits)
-            log_belief = log_softmax(search.log_belief(seen) - np.log(self.model.repeats))
+            log_belief = log_softmax((review := search.review(seen)).log_belief - np.log(self.model.repeats))
             belief = flag_chances(log_belief) if self.has_several_labels else np.exp(log_belief)
             belief, is_sure = self.calibrated(belief, step)
             if is_sure or step == search.steps:
                 reason = "calibrated" if is_sure else reason
                 break
-            if (following := search.next(seen, size)).is_settled and not fitted:
+            if (following := search.next(seen, review, size)).is_settled and not fitted:
                 reason = "settled"
                 break
             position = following.position

@@ -26,7 +26,7 @@ class Runner(Descending):
 
     def details(self, seen: Seen, size: tuple[int, int], own: tuple[int, int]) -> dict[str, Any]:
         search = self.search()
-        score = float(np.diff(search.log_belief(seen))[0])
+        score = float(np.diff(search.review(seen).log_belief)[0])
         places = reported(search.places(seen, size), score)
         return {"score": score, "places": [each.rescaled(size, own)._asdict() for each in places]}
 

@@ -35,6 +35,14 @@ class Seen(NamedTuple):
     spots: Array = np.zeros((0, 0), np.float32)  # (reads, values), whatever else a kind of search notes
 
 
+class Review(NamedTuple):
+    """What an episode's reads imply."""
+
+    unread: Array  # (candidates,), their logits, with −inf at any whose centre has been read at its level
+    terms: Array  # (6, classes)
+    log_belief: Array
+
+
 class Step(NamedTuple):
     position: Array  # (3,)
     logits: Array  # (candidates,), with −inf at those that are spent
@@ -129,11 +137,13 @@ class Search:
             np.concatenate([seen.children, children[None]]),
         )
 
-    def log_belief(self, seen: Seen) -> Array:
-        return self.tally.log_belief(self.terms(seen)) if len(seen.positions) else self.tally.log_prior
+    def review(self, seen: Seen) -> Review:
+        terms = self._terms(seen, unread := self._open(seen))
+        return Review(
+            unread, terms, self.tally.log_belief(terms) if len(seen.votes) else self.tally.log_prior
+        )
 
-    def terms(self, seen: Seen, unread: Array | None = None) -> Array:
-        """(6, classes). The candidates' logits may be given, if they are at hand."""
+    def _terms(self, seen: Seen, unread: Array) -> Array:
         terms = np.zeros((len(TERMS), seen.votes.shape[1]))
         is_repeat = np.tril(are_near(seen.positions[:, None], seen.positions, 0), -1).any(axis=1)
         is_finest = (seen.positions[:, 0] == self.levels[-1]) & ~is_repeat
@@ -144,15 +154,14 @@ class Search:
             cells = np.rint(((places[:, 1:] + self.patch // 2) << self.levels[-1]) / spacing).astype(int)
             context = seen.overview[tuple(cells.clip(0, np.array(seen.overview.shape) - 1).T)]
             terms[OVERALL], terms[AREA] = seen.votes[0], math.log(seen.overview.size * spacing**2)
-            unread = self._open(seen) if unread is None else unread
             terms[UNREAD] = np.clip(log_sum(unread) - log_sum(seen.votes[0]), FAINTEST, 0)
         terms[FOUND], terms[IN_CONTEXT] = log_sum(votes, 0), log_sum(votes + context[:, None], 0)
         terms[COUNT] = counted(named(votes), are_near(places[:, None], places, self.patch - 1))
         return terms.clip(min=FAINTEST)
 
-    def next(self, seen: Seen, size: Array) -> Step:
+    def next(self, seen: Seen, review: Review, size: Array) -> Step:
         """After the overview, in a scene of that height and width."""
-        terms, log_belief = self._weighed(seen, logits := self._open(seen))
+        logits, terms, log_belief = review.unread.copy(), review.terms, review.log_belief
         levels, starts = self._children(seen)
         centres = starts + self.patch // 2
         is_outside = (centres < 0) | (
@@ -172,9 +181,6 @@ class Search:
         is_firm = self._sureness(log_belief) >= self.sure
         has_little_left = nats * (self.steps - len(seen.positions)) <= self.spare_gain
         return Step(position, logits, facts, nats, bool(is_spent or (is_firm and has_little_left)))
-
-    def _weighed(self, seen: Seen, unread: Array) -> tuple[Array, Array]:
-        return (terms := self.terms(seen, unread)), self.tally.log_belief(terms)
 
     def _promises(self, logits: Array) -> Array:
         """Among several labels, one find settles a class, so a crowded one must not take all the reads."""
@@ -209,7 +215,6 @@ class Search:
         return min(math.exp(facts @ self.gain), math.log(len(log_belief)))
 
     def _open(self, seen: Seen) -> Array:
-        """The candidates' logits, with −inf at any whose centre has been read at its level."""
         overview, reach = seen.overview.copy(), self.patch // 2
         for level, *corner in seen.positions.tolist():
             if level == self.levels[1]:

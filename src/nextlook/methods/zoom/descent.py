@@ -2,16 +2,27 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from nextlook.core.interfaces import Choice, First, Observer, Policy, Sensor, Situation
 from nextlook.errors import UsageError
-from nextlook.portable.search import Search, Seen
+from nextlook.portable.search import Review, Search, Seen
 from nextlook.portable.units import Array
+
+
+class _Unpacked(NamedTuple):
+    search: Search
+    episodes: list[Seen]
+    reviews: list[Review]
+
+
+# A step asks for a state's belief, its next read and its update, so it is unpacked once while it lives.
+_UNPACKED = WeakTensorKeyDictionary()
 
 
 class SearchObserver(Observer):
@@ -32,11 +43,12 @@ class SearchObserver(Observer):
         """Each level's network with the side of its input, and what else its runner needs."""
 
     def start(self, batch: int) -> Tensor:
-        return self._state([self.search.start()] * batch)
+        return self._state([self.search.start()] * batch).to(next(self.parameters()).device)
 
     @torch.no_grad()
     def update(self, state: Tensor, glimpses: Tensor, positions: Tensor) -> Tensor:
-        search, episodes, places = self.search, self.seen(state), positions.cpu().numpy()
+        (search, [*episodes], _), places = self.unpacked(state), positions.cpu().numpy()
+        _UNPACKED.pop(state, None)  # training keeps every state, and a review is large
         for depth, level in enumerate(search.levels):
             if rows := np.flatnonzero(places[:, 0] == level).tolist():
                 # Overviews are large, so they go one at a time.
@@ -44,10 +56,18 @@ class SearchObserver(Observer):
                 maps = (each for part in parts for each in self.logits(depth, part).cpu().numpy())
                 for row, logits in zip(rows, maps, strict=True):
                     episodes[row] = search.after(episodes[row], places[row], glimpses.shape[1:], logits)
-        return self._state(episodes)
+        state = self._state(episodes).to(state.device)
+        _UNPACKED[state] = _Unpacked(search, episodes, list(map(search.review, episodes)))
+        return state
 
     def log_belief(self, state: Tensor) -> Tensor:
-        return state.new_tensor(np.array(list(map(self.search.log_belief, self.seen(state)))))
+        return state.new_tensor(np.array([review.log_belief for review in self.unpacked(state).reviews]))
+
+    def unpacked(self, state: Tensor) -> _Unpacked:
+        if (known := _UNPACKED.get(state)) is None:
+            search, episodes = self.search, self.seen(state)
+            known = _Unpacked(search, episodes, list(map(search.review, episodes)))
+        return known
 
     def seen(self, state: Tensor) -> list[Seen]:
         blank, episodes = self.search.start(), []
@@ -69,7 +89,7 @@ class SearchObserver(Observer):
         def flat(seen: Seen) -> Array:
             return np.concatenate([[len(seen.positions)], seen.overview.shape, *seen], None, dtype=np.float32)
 
-        return torch.from_numpy(np.stack(list(map(flat, episodes)))).to(next(self.parameters()).device)
+        return torch.from_numpy(np.stack(list(map(flat, episodes))))
 
 
 class Descent(Policy):
@@ -84,10 +104,11 @@ class Descent(Policy):
 
     def choose(self, situation: Situation, observer: Observer, sensor: Sensor) -> Choice:
         assert isinstance(observer, SearchObserver)
-        search, state, history = observer.search, situation.state, situation.history
+        state, history = situation.state, situation.history
+        search, episodes, reviews = observer.unpacked(state)
         if situation.step == 0:
             return Choice(history.new_tensor([search.levels[0], 0, 0]).repeat(len(history), 1))
-        steps = list(map(search.next, observer.seen(state), situation.sizes))
+        steps = list(map(search.next, episodes, reviews, situation.sizes))
         return Choice(
             history.new_tensor(np.array([step.position for step in steps])),
             state.new_tensor(np.array([step.scores for step in steps])),

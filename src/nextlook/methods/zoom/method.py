@@ -134,12 +134,13 @@ class Zoom(EvidenceLearner):
             episodes.append([_first_reads(seen, count) for count in range(1, self.steps + 1)])
         if not episodes:
             return
-        terms = np.array([list(map(self.observer.search.terms, episode)) for episode in episodes])
+        search = self.observer.search
+        terms = np.array([[search.review(seen).terms for seen in episode] for episode in episodes])
         self.tally.fit_beliefs(terms, validation.labels[: len(terms)].numpy())
         search, facts = self.observer.search, list[list[Array]]()
         for episode, size in zip(episodes, validation.sizes, strict=False):
             allowance.show("Fitting the gains", len(facts) / len(episodes))
-            facts.append([search.next(seen, size).facts for seen in episode[:-1]])
+            facts.append([search.next(seen, search.review(seen), size).facts for seen in episode[:-1]])
         parents = self.sensor.space.parents(np.array([episode[-1].positions for episode in episodes]))
         nats = realised_gains(search.tally.log_chances(search.tally.log_belief(terms)), parents)
         self.tally.fit_gains(np.concatenate(facts), nats.ravel())
