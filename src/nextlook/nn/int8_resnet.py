@@ -62,7 +62,7 @@ class _Block(nn.Module):
 
 
 class Int8ResNet(nn.Module):
-    """The stem stays in float32, for the sake of faint detail. The first stage's features are left empty."""
+    """The stem stays in floats, for the sake of faint detail. The first stage's features are left empty."""
 
     def __init__(self, network: ResNet, ranges: Tensor) -> None:
         """With the network's `ranges_of` some typical pictures."""
@@ -88,7 +88,7 @@ class Int8ResNet(nn.Module):
         above = min(top, 8)
         pooled = max_pool2d(self.stem(pictures[:, :, top - above : top + _STRIP + 2]), 3, 2, 1)
         own = pooled[:, :, above // 4 : (above + _STRIP) // 4]
-        return own.div_(self._step).add_(0.5).clamp_(0, _LARGEST_VALUE).byte()
+        return own.float().div_(self._step).add_(0.5).clamp_(0, _LARGEST_VALUE).byte()
 
 
 _MADE = WeakKeyDictionary[ResNet, Int8ResNet]()  # apart from the networks, since it cannot be pickled

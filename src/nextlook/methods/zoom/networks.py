@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -33,18 +33,18 @@ class Tone(nn.Module):
         )
 
     def forward(self, pixels: Tensor, asinh: Callable[[Tensor], Tensor] = torch.asinh) -> Tensor:
-        logs = asinh(2 * (pixels + self.mean)) - asinh(2 * self.mean)
-        return 2 * asinh(logs * self.mean.abs().clamp(min=1) / 2)
+        logs = asinh((pixels + self.mean).mul_(2)).sub_(asinh(2 * self.mean))
+        return asinh(logs.mul_(self.mean.abs().clamp(min=1) / 2)).mul_(2)
 
 
 def _quick_asinh(values: Tensor) -> Tensor:
     """It rounds differently from torch's own, which is not vectorised, and as slow as a trunk in int8."""
-    sizes = values.abs().clamp(max=1e18)
-    return (sizes + (sizes * sizes + 1).sqrt()).log().copysign(values)
+    sizes = values.abs().clamp_(max=1e18)
+    return sizes.square().add_(1).sqrt_().add_(sizes).log_().copysign_(values)
 
 
 class _ObjectHead(nn.Module):
-    """From (n, hidden, rows, columns) to each class's log-odds of a centre, and then a box's four numbers."""
+    """From what `mixing` gives (n, hidden, rows, columns) to each class's log-odds of a centre, and a box."""
 
     def __init__(self, hidden: int, classes: int) -> None:
         super().__init__()
@@ -54,8 +54,8 @@ class _ObjectHead(nn.Module):
             nn.init.zeros_(parameter)
         nn.init.constant_(self.centres.bias, _RARE_CENTRE)
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        features = silu(self.mixing(silu(hidden))).permute(0, 2, 3, 1)
+    def forward(self, mixed: Tensor) -> Tensor:
+        features = silu(mixed).permute(0, 2, 3, 1)
         return torch.cat([self.centres(features), self.boxes(features)], dim=-1)
 
 
@@ -142,14 +142,23 @@ class Detector(nn.Module):
             self.barred[empty_class] = -1e4
 
     def _toned(self, pixels: Tensor) -> Tensor:
-        is_quantised = self.precision == "int8" and self.ranges.any()
-        return self.tone(pixels, _quick_asinh if is_quantised else torch.asinh)
+        return self.tone(pixels, _quick_asinh if self._is_quantised else torch.asinh)
+
+    @property
+    def _is_quantised(self) -> bool:
+        return self.precision == "int8" and in_int8(self.trunk, self.ranges) is not self.trunk
+
+    def _beside_int8(self) -> AbstractContextManager[object]:
+        """For the convolutions that stay in floats, which would take half the time in float32."""
+        is_worth_it = self._is_quantised and torch.cpu._is_avx512_bf16_supported()
+        return torch.autocast("cpu", torch.bfloat16) if is_worth_it else nullcontext()
 
     def _hidden(self, toned: Tensor) -> Tensor:
-        first, *deeper = (
-            lateral(_normalised(features))
-            for lateral, features in zip(self.laterals, self._stages(toned), strict=True)
-        )
+        stages = list(map(_normalised, self._stages(toned)))
+        with self._beside_int8():
+            first, *deeper = (
+                lateral(each).float() for lateral, each in zip(self.laterals, stages, strict=True)
+            )
         for features in deeper:
             first = first + interpolate(features, first.shape[2:], mode="bilinear")
         return first
@@ -161,7 +170,9 @@ class Detector(nn.Module):
 
     def _objects(self, hidden: Tensor) -> Tensor:
         assert self.finder
-        return self.finder(hidden) + pad(self.barred, (0, 4))
+        with self._beside_int8():
+            mixed = self.finder.mixing(silu(hidden)).float()
+        return self.finder(mixed) + pad(self.barred, (0, 4))
 
     def _stages(self, toned: Tensor) -> list[Tensor]:
         pictures = self.pictures(toned)
@@ -169,7 +180,7 @@ class Detector(nn.Module):
         with (
             torch.autocast(toned.device.type, torch.bfloat16)
             if self.precision == "bfloat16"
-            else nullcontext(),
+            else self._beside_int8(),
             torch.no_grad() if self.is_frozen else nullcontext(),
         ):
             stages = trunk(pictures)
