@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from itertools import cycle
 from pathlib import Path
+from statistics import mean
 from typing import Any, NamedTuple
 
 import tifffile
@@ -28,17 +30,32 @@ class Run(NamedTuple):
         return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} s of CPU, {self.peak / 1e9:.2f} GB"
 
 
-def found(model: str, scenes: Path, workers: int | None = None) -> Run:
+def found(model: str, scenes: Path, workers: int | None = None, core: int = 0) -> Run:
     """On a core for each worker, which the command and its scheduler share with them."""
-    cores = sorted(os.sched_getaffinity(0))[: workers or 1]
-    flags = ["--json", "--csv", scenes.with_suffix(".csv"), *["--workers", str(workers)] * bool(workers)]
+    cores = sorted(os.sched_getaffinity(0))[core : core + (workers or 1)]
+    flags = [
+        "--json",
+        "--csv",
+        scenes.with_suffix(f".{core}.csv"),
+        *["--workers", str(workers)] * bool(workers),
+    ]
     began = time.perf_counter()
     process = subprocess.Popen(
-        [sys.executable, "-m", "nextlook", "find", model, scenes, *flags],
+        [
+            "taskset",
+            "-c",
+            ",".join(map(str, cores)),
+            sys.executable,
+            "-m",
+            "nextlook",
+            "find",
+            model,
+            scenes,
+            *flags,
+        ],
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | {"OMP_NUM_THREADS": "1"},
-        preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
     answers, (_, status, usage) = [*map(json.loads, process.stdout)], os.wait4(process.pid, 0)
     if status:
@@ -57,8 +74,13 @@ def two_against_one(name: str, model: str, scenes: Path, starts: list[Run], alon
     one, two = (found(model, scenes, workers) for workers in (1, 2))
     answers = [[each | {"bytes_fetched": 0} for each in run.answers] for run in (alone, one, two)]
     later = (one.seconds - starts[1].seconds) / (two.seconds - starts[2].seconds)
+    with ThreadPoolExecutor() as pool:  # virtual cores may share a real one
+        apart = mean(run.seconds for run in pool.map(partial(found, model, scenes, None), (0, 1)))
     print(f"{name}\n  one worker: {one}\n  two: {two}")
     print(f"  {one.seconds / two.seconds:.2f}× as fast, and {later:.2f}× less the start. The target is 1.8×.")
+    print(
+        f"  Two separate commands, which share nothing, do {2 * alone.seconds / apart:.2f}× the work of one."
+    )
     print(
         f"  The answers {'are the same' if answers[0] == answers[1] == answers[2] else 'DIFFER'}.", flush=True
     )
@@ -85,8 +107,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="one that can find")
     parser.add_argument("data", type=Path, help="a folder of JPEG scenes")
-    parser.add_argument("--scenes", type=int, default=600, help="in the larger batch")
-    parser.add_argument("--side", type=int, default=24_000, help="of the larger mosaic")
+    parser.add_argument("--scenes", type=int, default=1_500, help="in the larger batch")
+    parser.add_argument("--side", type=int, default=32_000, help="of the larger mosaic")
     given = parser.parse_args()
     model, files, few = given.model, sorted(given.data.rglob("*.jpg")), given.scenes // 10
     chosen = files[:: max(1, len(files) // few)][:few]
