@@ -1,5 +1,6 @@
 """`nextlook find`."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -70,6 +71,8 @@ def find(
     from nextlook.model.finder import finder_of
     from nextlook.model.model import classifier_of
 
+    # oneDNN keeps code for each shape that it meets. Scenes of many sizes would fill 0.3 GB with that.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
     loaded = nextlook.load(model, device=device, precision=precision)
     classes = loaded.findable or list(finder_of(classifier_of(loaded)).classes)  # which says why it has none
     files = _each_once(given := [*map(located, scenes)])
