@@ -344,7 +344,7 @@ def test_a_fixed_maximum_folds_as_the_papers_layers_do(pooling):
 @pytest.mark.parametrize("objective", ["partial-vae", "neural-process", "both"])
 def test_every_guided_batch_reports_the_same_terms_and_only_a_share_trains_the_vae(objective):
     config = {"method": "expac", "features": 6, "encoder_widths": [8], "objective": objective}
-    settings = settings_for(config, GEOMETRY, 3, channels=2, classes=3, images=100)
+    settings = settings_for(config | {"elbo_batches": 0.3}, GEOMETRY, 3, channels=2, classes=3, images=100)
     joint = METHODS["expac"](settings, batch().sensor, 3, 3).stages()[-1].loss
     rows = [joint(replace(batch(), progress=step / 40)).terms for step in range(40)]
     assert len({tuple(terms) for terms in rows}) == 1

@@ -21,6 +21,7 @@ Setting `hidden`, `latents`, `decoder` or `decoder_width`, or `aggregator_start 
 the baselines.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -67,7 +68,8 @@ class ExpacSettings(RecurrentSettings):
         content_scale: One over the likelihood's deviation.
         guide_width: That of the guide, which needs R to be a maximum, and keeps it so. 0 for none.
         exploration: The share of the guide's glimpses that are random.
-        elbo_batches: With a guide, the share of the joint stage's batches that also train it and the VAE.
+        elbo_batches: With a guide, the share of the joint stage's batches that also train it and the VAE. The
+            `cpu` preset takes from 0.15 to 1, more for a smaller budget.
     """
 
     # A model that was saved without a setting has its default, so the presets hold what has changed.
@@ -138,6 +140,8 @@ _PAPER_TRAINING = {
 _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
 _PLAIN_MODEL = {"classifier_share": 0.55, "vae_share": 0.1, "joint_rate": 0.15}
 _FEATURES, _SHARED_LATENTS = 160, 8
+_IMAGES_FOR_VAE = 300_000  # in the batches that teach it and the guide, however short the training
+_IMAGES_A_MINUTE = 250_000
 
 
 def _suits_pooling(given: Mapping[str, Any]) -> bool:
@@ -147,9 +151,14 @@ def _suits_pooling(given: Mapping[str, Any]) -> bool:
     return not given.keys() & {"hidden", "latents", "decoder", "decoder_width"}
 
 
+def _images_seen(workload: Workload) -> float:
+    by_time = (workload.minutes or math.inf) * _IMAGES_A_MINUTE
+    return max(1, min(by_time, (workload.epochs or math.inf) * workload.images))
+
+
 def _pooling_model(workload: Workload) -> dict[str, Any]:
     features = asked if isinstance(asked := workload.given.get("features"), int) else _FEATURES
-    classifier, vae = 0.4, 0.04
+    classifier, vae = 0.2, 0.02
     if workload.given.keys() & {"classifier_share", "vae_share"}:
         classifier, vae = _PLAIN_MODEL["classifier_share"], _PLAIN_MODEL["vae_share"]
     return {
@@ -158,6 +167,8 @@ def _pooling_model(workload: Workload) -> dict[str, Any]:
         "aggregator_start": "maximum",
         "aggregator_rate": 0.01,
         "guide_width": 128,
+        "exploration": 0.05,
+        "elbo_batches": round(min(1, max(0.15, _IMAGES_FOR_VAE / _images_seen(workload))), 2),
         "locality": 12.0,
         "latents": features + _SHARED_LATENTS,
         "decoder": "local",
