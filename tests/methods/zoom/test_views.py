@@ -5,10 +5,12 @@ import torch
 from nextlook.core.preprocessing import Preprocessing
 from nextlook.core.pyramid import Pyramid
 from nextlook.methods.zoom.networks import Detector, Tone, in_tiles
-from nextlook.methods.zoom.views import Marks, Views, find_symmetries
+from nextlook.methods.zoom.views import Marks, Views, compressed, find_symmetries
 from nextlook.scenes.images import open_scene
 from nextlook.sensors.pyramid import PyramidSensor
 from nextlook.training.batches import CanvasBatch, SceneBatch
+
+from toys import batch_of
 
 RAMPS = np.indices((200, 240)).transpose(1, 2, 0) + 0.5  # each pixel holds its own place
 UNITS = Preprocessing(white=None, mean=(0, 0), deviation=(1, 1))
@@ -90,3 +92,19 @@ def test_leads_must_agree_more_than_boxes_to_forbid_a_mirror():
     assert find_symmetries(features, classes, 1).all()
     assert not find_symmetries(features, classes, 1, are_boxed=True).any()
     assert not find_symmetries(features.abs(), classes, 1).any()
+
+
+@pytest.mark.parametrize(("white", "is_jpeg"), [(255, True), (65535, False)])
+def test_some_photographs_views_lose_fine_colour_as_in_jpeg_tiles_and_nothing_moves(white, is_jpeg):
+    units = Preprocessing(white=white, mean=(90, 100, 110), deviation=(40, 50, 60))
+    sensor = PyramidSensor(Pyramid(levels=(2, 0), patch=16), units)
+    pixels = torch.full((200, 2, 16, 16, 3), 100.0)
+    pixels[:, 1] += 60
+    pixels[..., ::2, 0] += 30  # stripes of red, a pixel wide
+    views = sensor.normalise(pixels)
+    after = sensor.restore(compressed(batch_of(sensor, views[:, 0], torch.zeros(200)), views))
+    is_changed = (after - pixels).abs().amax(dim=(1, 2, 3, 4)) > 1
+    assert is_changed.float().mean() == pytest.approx(0.4 * is_jpeg, abs=0.1 * is_jpeg)
+    redness = (after[..., 0] - after[..., 1])[is_changed]
+    assert (redness.diff(dim=-1).abs() < 10).all()
+    torch.testing.assert_close(after.mean(dim=(2, 3)), pixels.mean(dim=(2, 3)), atol=3, rtol=0)

@@ -16,7 +16,7 @@ from nextlook.methods.zoom.mining import Level, parts_of, scores_and_sides
 from nextlook.methods.zoom.networks import fastest_products
 from nextlook.methods.zoom.settings import ZoomSettings
 from nextlook.methods.zoom.supervision import Supervision, shares_done
-from nextlook.methods.zoom.views import Marks, Views, anywhere, best_apart, relit, signed
+from nextlook.methods.zoom.views import Marks, Views, anywhere, best_apart, compressed, relit, signed
 from nextlook.portable.detections import level_for, octaves
 
 _STRAY = 0.2  # the chance that what is found in a scene is of another class than its label
@@ -108,7 +108,9 @@ class EvidenceLoss:
         centres = picks[..., :2] + signed(batch, picks.shape[1], 2) * slack * side * 2**levels
         # For an overview's specks, shrinking a finer level gives new phases without blur.
         views = Views.at(batch, centres, levels, side, settings.distortion, depth == 0 and level.level > 0)
-        toned = relit(batch, level.network.tone(views.pixels), 0.3 * settings.distortion + settings.jitter)
+        is_tiled = self.pyramid and settings.distortion and depth >= self.pyramid.surveyed
+        pixels = compressed(batch, views.pixels) if is_tiled else views.pixels
+        toned = relit(batch, level.network.tone(pixels), 0.3 * settings.distortion + settings.jitter)
         return Sight(views, _heads(batch, level, toned), views.spots(level.network.cell))
 
     def _levels_for(self, batch: Batch, sides: Tensor, pyramid: Pyramid) -> Tensor:

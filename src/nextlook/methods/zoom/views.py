@@ -3,10 +3,13 @@
 A *place* (..., 2) is a point in the scene's own pixels, and a box (..., 4) is a top, left, height and width.
 """
 
+import io
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample
 
@@ -14,6 +17,7 @@ from nextlook.methods.batch import Batch
 
 _MOST_IN_VIEW = 128  # marks
 _FEWEST_OF_A_CLASS = 16  # patches, to judge its symmetries by
+_COMPRESSED, _QUALITIES = 0.4, (60, 90)  # the share of scenes whose views pass through JPEG, and how
 
 
 def signed(batch: Batch, *shape: int) -> Tensor:
@@ -134,6 +138,25 @@ class Views:
         """The places (batch, n, cells, 2) that lie `cell` pixels apart in each view, from its corner."""
         offsets = cell * lattice(self.side // cell, self.side // cell, self.places) - self.side / 2
         return self.places[:, :, None] + offsets @ self.warps.mT
+
+
+def compressed(batch: Batch, pixels: Tensor) -> Tensor:
+    """Views (batch, n, side, side, channels), some as if from JPEG tiles.
+
+    A tiled file compresses each level anew, which takes the colour out of things that are small there.
+    """
+    sensor, pixels = batch.sensor, pixels.clone()
+    if (sensor.channels, sensor.preprocessing.white) != (3, 255):
+        return pixels
+    for views, draw in zip(pixels, (batch.uniform() / _COMPRESSED).tolist(), strict=True):
+        if draw < 1:
+            strip = sensor.restore(views).flatten(0, 1).round().clamp(0, 255).byte().cpu().numpy()
+            quality = round(np.interp(draw, (0, 1), _QUALITIES))
+            Image.fromarray(strip).save(file := io.BytesIO(), "JPEG", quality=quality)
+            views.copy_(
+                sensor.normalise(torch.tensor(np.array(Image.open(file))).to(views)).view(views.shape)
+            )
+    return pixels
 
 
 def relit(batch: Batch, toned: Tensor, amount: float) -> Tensor:
