@@ -121,7 +121,8 @@ def test_a_damaged_tile_is_named_and_the_rest_is_searched(finder, tmp_path):
             file.write(bytes(20))
     assert finder.find(path).error
     clear = [(box, name) for box, name in BOXES if not overlap(box, place)]
-    assert detection_of([Matched.of(finds, clear)]).recall > 0.8
+    damaged, whole = (detection_of([Matched.of(each, clear)]).recall for each in (finds, finder.find(SCENE)))
+    assert damaged == whole > 0.5
 
 
 @pytest.mark.learns
