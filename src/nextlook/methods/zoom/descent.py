@@ -20,6 +20,10 @@ class _Unpacked(NamedTuple):
     episodes: list[Seen]
     reviews: list[Review]
 
+    @classmethod
+    def of(cls, search: Search, episodes: list[Seen]) -> "_Unpacked":
+        return cls(search, episodes, list(map(search.review, episodes)))
+
 
 # A step asks for a state's belief, its next read and its update, so it is unpacked once while it lives.
 _UNPACKED = WeakTensorKeyDictionary()
@@ -57,17 +61,14 @@ class SearchObserver(Observer):
                 for row, logits in zip(rows, maps, strict=True):
                     episodes[row] = search.after(episodes[row], places[row], glimpses.shape[1:], logits)
         state = self._state(episodes).to(state.device)
-        _UNPACKED[state] = _Unpacked(search, episodes, list(map(search.review, episodes)))
+        _UNPACKED[state] = _Unpacked.of(search, episodes)
         return state
 
     def log_belief(self, state: Tensor) -> Tensor:
         return state.new_tensor(np.array([review.log_belief for review in self.unpacked(state).reviews]))
 
     def unpacked(self, state: Tensor) -> _Unpacked:
-        if (known := _UNPACKED.get(state)) is None:
-            search, episodes = self.search, self.seen(state)
-            known = _Unpacked(search, episodes, list(map(search.review, episodes)))
-        return known
+        return _UNPACKED.get(state) or _Unpacked.of(self.search, self.seen(state))
 
     def seen(self, state: Tensor) -> list[Seen]:
         blank, episodes = self.search.start(), []

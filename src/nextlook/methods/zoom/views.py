@@ -145,9 +145,10 @@ def compressed(batch: Batch, pixels: Tensor) -> Tensor:
 
     A tiled file compresses each level anew, which takes the colour out of things that are small there.
     """
-    sensor, pixels = batch.sensor, pixels.clone()
+    sensor = batch.sensor
     if (sensor.channels, sensor.preprocessing.white) != (3, 255):
         return pixels
+    pixels = pixels.clone()
     for views, draw in zip(pixels, (batch.uniform() / _COMPRESSED).tolist(), strict=True):
         if draw < 1:
             strip = sensor.restore(views).flatten(0, 1).round().clamp(0, 255).byte().cpu().numpy()
