@@ -4,6 +4,7 @@ import copy
 import json
 import math
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ from nextlook.methods.expac.policy import interpolate_gain
 from nextlook.methods.expac.posterior import ActNorm, FlowPosterior, Spline, sampled_divergence
 from nextlook.methods.registry import METHODS
 from nextlook.model.model import classifier_of
-from nextlook.nn.recurrent import RecurrentObserver, maxima_in, running_maxima
+from nextlook.nn.recurrent import maxima_in, running_maxima
 
 from toys import GEOMETRY, batch, batch_of, build, corner_images, settings_for, train_tiny
 
@@ -311,17 +312,22 @@ def test_the_joint_stage_has_a_rate_of_its_own(data, tmp_path):
     }
 
 
-@pytest.fixture
-def pooling():
+def pooling_with(**changes):
     """Untrained, at the `cpu` preset but for its size."""
-    config = {"method": "expac", "features": 6, "encoder_widths": [8]}
+    config = {"method": "expac", "features": 6, "encoder_widths": [8], **changes}
     settings = settings_for(config, GEOMETRY, 3, channels=2, classes=3, images=100)
     return METHODS["expac"](settings, batch().sensor, 3, 3).eval()
 
 
+@pytest.fixture
+def pooling():
+    return pooling_with()
+
+
 @torch.no_grad()
-def test_the_aggregator_starts_as_a_running_maximum_that_counts_no_glimpse_twice(pooling):
-    observer, features = pooling.observer, 3 * torch.rand(5, 4, 6)
+@pytest.mark.parametrize("guide_width", [0, 8])
+def test_the_aggregator_starts_as_a_running_maximum_that_counts_no_glimpse_twice(guide_width):
+    observer, features = pooling_with(guide_width=guide_width).observer, 3 * torch.rand(5, 4, 6)
     states = observer.unroll(features)
     # LeakyReLU lets a hundredth of each shortfall through.
     torch.testing.assert_close(maxima_in(states), features.cummax(dim=1).values, rtol=0, atol=0.1)
@@ -334,11 +340,28 @@ def test_the_aggregator_starts_as_a_running_maximum_that_counts_no_glimpse_twice
 @torch.no_grad()
 def test_a_fixed_maximum_folds_as_the_papers_layers_do(pooling):
     observer, features = pooling.observer, 3 * torch.randn(5, 4, 6)
-    state = observer.start(5)
-    for each in features.unbind(dim=1):
-        by_layers, state = RecurrentObserver.fold(observer, state, each), observer.fold(state, each)
-        for measure in (maxima_in, observer.log_belief):  # in which LayerNorm's shift cancels
-            torch.testing.assert_close(measure(state), measure(by_layers), rtol=0, atol=0.02)
+    by_layers = pooling_with(guide_width=0).observer.unroll(features)
+    torch.testing.assert_close(maxima_in(observer.unroll(features)), maxima_in(by_layers), rtol=0, atol=0.05)
+
+
+@torch.no_grad()
+def test_the_belief_after_imagined_features_is_that_of_the_folded_state(pooling):
+    observer, imagined = pooling.observer, 3 * torch.randn(5, 9, 6)
+    states = observer.unroll(3 * torch.randn(5, 2, 6))[:, -1:]
+    expected = observer.log_belief(observer.fold(states, imagined))
+    torch.testing.assert_close(observer.log_belief_after(states, imagined), expected)
+
+
+def test_the_vae_learns_cells_that_the_guide_never_chooses():
+    method = pooling_with(exploration=0, elbo_batches=1)
+    decoder, last = method.policy.decoder, len(method.policy.grid) - 1
+    method.guide.layers[-1].bias.data[last] = -1e3
+    first = method.policy.grid.positions[0]
+    for seed in range(20):
+        each = replace(batch(), generator=torch.Generator().manual_seed(seed))
+        with patch.object(type(each), "random_positions", return_value=first.expand(len(each), 1, 2)):
+            method.stages()[-1].loss(each).total.backward()
+    assert decoder.means.grad[last].any()
 
 
 @pytest.mark.parametrize("objective", ["partial-vae", "neural-process", "both"])
@@ -357,7 +380,7 @@ def test_the_guide_learns_the_sampled_gain_and_inference_does_without_it(data):
     trained = nextlook.train(data, config=config, glimpse=4, stride=4, steps=3, epochs=60, progress=False)
     method, (images, labels) = classifier_of(trained).method, corner_images(100, seed=1)
     fresh = batch_of(method.sensor, method.sensor.normalise(torch.tensor(images).float()), torch.zeros(100))
-    positions = method.guide.positions(method.observer, method.policy.grid, fresh, 2, exploration=0)
+    positions = method.guide.positions(method.observer, method.policy.grid, fresh, 2, torch.zeros(100, 1))
     assert (positions == method.policy.grid.positions[3]).all(dim=-1).any(dim=1).float().mean() > 0.9
     method.guide = None
     assert nextlook.evaluate(trained, (images, labels)).accuracy[1] > 0.9

@@ -1,5 +1,6 @@
 """What a method is: parts for the loop, and stages for the trainer."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -106,6 +107,10 @@ class Workload:
     def geometry(self) -> Geometry:
         """The space, for a method on a grid."""
         return self.space.as_grid("`Workload.geometry`")
+
+    def images_seen(self, per_minute: float) -> float:
+        """How many images the budget trains on at that rate, counting each in every pass."""
+        return min((self.minutes or math.inf) * per_minute, (self.epochs or math.inf) * self.images)
 
 
 @dataclass(frozen=True)

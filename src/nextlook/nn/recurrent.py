@@ -38,14 +38,17 @@ class RecurrentObserver(Observer):
         self.what = encoder
         self.where = mlp([2, features, features], batch_norm=True)
         self.feature_norm = nn.BatchNorm1d(features)
-        self.from_features = nn.Linear(features, hidden, bias=False)
-        self.from_state = nn.Linear(hidden, hidden)
-        self.state_norm = nn.LayerNorm(hidden)
-        self.classifier = mlp([hidden, *classifier_widths, classes], batch_norm=False)
-        # Starting from the identity, the state keeps earlier glimpses from the first update on.
-        nn.init.eye_(self.from_state.weight)
+        self._add_aggregator_and_classifier(features, [*classifier_widths, classes])
         last = torch.tensor([geometry.height, geometry.width]) - geometry.glimpse
         self.register_buffer("last_position", last.clamp(min=1).float(), persistent=False)
+
+    def _add_aggregator_and_classifier(self, features: int, widths: list[int]) -> None:
+        self.from_features = nn.Linear(features, self.hidden, bias=False)
+        self.from_state = nn.Linear(self.hidden, self.hidden)
+        self.state_norm = nn.LayerNorm(self.hidden)
+        self.classifier = mlp([self.hidden, *widths], batch_norm=False)
+        # Starting from the identity, the state keeps earlier glimpses from the first update on.
+        nn.init.eye_(self.from_state.weight)
 
     def features(self, glimpses: Tensor, positions: Tensor) -> Tensor:
         """f = BN(LeakyReLU(F_g(g) + F_l(l))): (..., *glimpse shape) and (..., 2) to (..., features)."""
@@ -75,16 +78,29 @@ class RecurrentObserver(Observer):
     def log_belief(self, state: Tensor) -> Tensor:
         return self.classifier(state).log_softmax(dim=-1)
 
+    def log_belief_after(self, state: Tensor, features: Tensor) -> Tensor:
+        return self.log_belief(self.fold(state, features))
+
 
 class MaximumObserver(RecurrentObserver):
-    """One whose R stays as `start_as_maximum` leaves it, and so needs no matrix product.
+    """One whose R is each feature's running maximum, and has no weights. Its LayerNorm moves into C.
 
-    The two halves of its state lack LayerNorm's shift, which cancels in their sum.
+    Its state has the layout that `start_as_maximum` gives, so one posterior reads both.
     """
+
+    def _add_aggregator_and_classifier(self, features: int, widths: list[int]) -> None:
+        self.classifier = nn.Sequential(nn.LayerNorm(features), *mlp([features, *widths], batch_norm=False))
 
     def fold(self, state: Tensor, features: Tensor) -> Tensor:
         excess = leaky_relu_(maxima_in(state) - features)
         return torch.cat([excess, features.expand_as(excess), torch.zeros_like(excess[..., :1])], dim=-1)
+
+    def log_belief(self, state: Tensor) -> Tensor:
+        return super().log_belief(maxima_in(state))
+
+    def log_belief_after(self, state: Tensor, features: Tensor) -> Tensor:
+        """Without building the states, which would take longer than classifying them."""
+        return super().log_belief(leaky_relu_(maxima_in(state) - features).add_(features))
 
 
 @torch.no_grad()

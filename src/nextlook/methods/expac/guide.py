@@ -28,9 +28,9 @@ class Guide(nn.Module):
 
     @torch.no_grad()
     def positions(
-        self, observer: RecurrentObserver, grid: Grid, batch: Batch, steps: int, exploration: float
+        self, observer: RecurrentObserver, grid: Grid, batch: Batch, steps: int, exploration: Tensor
     ) -> Tensor:
-        """Where (batch, steps, 2) it looks. The first glimpse is random, and that share of the others."""
+        """Where (batch, steps, 2) it looks: at random first, and later with chances (batch, 1)."""
         history, state = batch.random_positions(grid, 1), observer.start(len(batch))
         with evaluating(observer):
             for _ in range(steps - 1):

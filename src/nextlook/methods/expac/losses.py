@@ -24,6 +24,8 @@ from nextlook.nn.layers import evaluating
 from nextlook.nn.recurrent import RecurrentObserver, running_maxima
 
 _GUIDES_START = 0.02  # of the joint stage, in which every batch teaches it
+# The VAE learns only the cells that are seen, and the policy looks only where the VAE imagines something.
+_VAE_EXPLORATION = 0.6
 _OF_VAE, _OF_PROCESS = ("reconstruction", "divergence"), ("unseen_reconstruction", "scene_divergence")
 _TERMS = {"partial-vae": _OF_VAE, "neural-process": _OF_PROCESS, "both": _OF_VAE + _OF_PROCESS}
 
@@ -70,11 +72,15 @@ class ExpacLosses:
         """The same, on the guide's glimpses. Only some batches have more than the cross-entropy."""
         assert self.guide is not None
         settings, observer, few = self.settings, self.observer, slice(self.settings.elbo_images)
-        positions = self.guide.positions(observer, self.policy.grid, batch, self.steps, settings.exploration)
+        share = settings.elbo_batches if batch.progress > _GUIDES_START else 1
+        has_elbo = Random(batch.progress).random() < share  # a draw on which all ranks agree
+        exploration = torch.full([len(batch), 1], settings.exploration, device=batch.labels.device)
+        if has_elbo:
+            exploration[few].clamp_(min=_VAE_EXPLORATION)
+        positions = self.guide.positions(observer, self.policy.grid, batch, self.steps, exploration)
         features = observer.features(batch.glimpses(positions), positions)
         cross_entropy = self._cross_entropy(running_maxima(features), batch)
-        share = settings.elbo_batches if batch.progress > _GUIDES_START else 1
-        if Random(batch.progress).random() >= share:  # a draw on which all ranks agree
+        if not has_elbo:
             left_out = dict.fromkeys(["guide_error", *_TERMS[settings.objective]], 0 * cross_entropy.detach())
             return Loss(settings.class_weight * cross_entropy, {"cross_entropy": cross_entropy, **left_out})
         states = observer.unroll(features[few])

@@ -55,7 +55,7 @@ class Expac(Method):
         self.observer = build_observer(settings, sensor, self.classes, kind)
         if settings.locality:
             start_with_places(self.observer, Grid(sensor.geometry), settings.locality)
-        if settings.aggregator_start == "maximum":
+        if settings.aggregator_start == "maximum" and not settings.is_guided:
             start_as_maximum(self.observer)
         if settings.decoder == "local" and self.content.is_picture:
             raise UsageError(
@@ -75,9 +75,10 @@ class Expac(Method):
         settings, observer, policy = self.settings, self.observer, self.policy
         losses = ExpacLosses(observer, policy, policy.variant(samples=1), settings, self.steps, self.guide)
         random, own = RandomPolicy(self.sensor.space), policy.variant(samples=settings.validation_samples)
-        aggregator = nn.ModuleList([observer.from_state, observer.from_features, observer.state_norm])
-        slower = dict.fromkeys(aggregator.parameters(), settings.aggregator_rate)
-        rates: dict[Tensor, float] = slower if settings.aggregator_rate != 1 else {}  # type: ignore[assignment]
+        rates: dict[Tensor, float] = {}
+        if settings.aggregator_rate != 1 and not settings.is_guided:
+            aggregator = nn.ModuleList([observer.from_state, observer.from_features, observer.state_norm])
+            rates = dict.fromkeys(aggregator.parameters(), settings.aggregator_rate)
         every = [
             Stage(
                 "classifier",

@@ -133,7 +133,7 @@ class SampledGainPolicy(Policy):
             before = observer.log_belief(state)[:, None]
             for chunk in _chunks(state, gain.shape[1] * max(observer.hidden, before.shape[-1], glimpse)):
                 features = self.content.features(predicted[chunk], self.grid, cells, observer, sensor)
-                after = observer.log_belief(observer.fold(state[chunk, None], features))
+                after = observer.log_belief_after(state[chunk, None], features)
                 gain[chunk] = information_gain(after, before[chunk])
         return gain
 

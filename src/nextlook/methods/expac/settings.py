@@ -1,13 +1,13 @@
 """EXPAC's settings and presets.
 
 An observer that counts overlapping evidence twice is moved most by glimpses that repeat earlier ones, so its
-gain map rewards overlap. A short training does not unlearn that. So the `cpu` preset of `expac` keeps the
-paper's layers, and chooses the first weights and the decoder, which the paper leaves open:
+gain map rewards overlap. A short training does not unlearn that. So the `cpu` preset of `expac` has these
+parts of its own:
 
-- The aggregator R starts as each feature's running maximum, so a glimpse that is shown again changes nothing.
-  R stays so.
-- The position's code starts as bumps (`locality`). Each feature then answers around a place of its own, so
-  the maximum keeps where things were.
+- The aggregator R is each feature's running maximum, so a glimpse that is shown again changes nothing. R's
+  LayerNorm and a hidden layer then belong to the classifier C.
+- The position's code starts as bumps (`locality`). Each feature then favours a place of its own, so the
+  maximum keeps where things were. Higher bumps suit the decoder, and lower ones the classifier.
 - With the "local" decoder each feature has a latent, beside 8 that pass through the flow. Completions then
   repeat what was seen, and vary elsewhere.
 - The likelihood is narrow (`content_scale`), so that it is worth the VAE's while to use those latents.
@@ -21,7 +21,6 @@ Setting `hidden`, `latents`, `decoder` or `decoder_width`, or `aggregator_start 
 the baselines.
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -62,12 +61,14 @@ class ExpacSettings(RecurrentSettings):
         joint_rate: The joint stage's multiple of the learning rate.
         training_candidates: On a larger grid, a training step scores this many positions, drawn at random.
         aggregator_start, aggregator_rate: What R's first weights make it, and its multiple of the joint
-            stage's rate. For a maximum, `hidden` must be twice `features`, plus one.
+            stage's rate. For a maximum, `hidden` must be twice `features`, plus one. With a guide, R has no
+            weights.
         locality: The height of the bumps that the position's code starts as; 0 for random weights.
         elbo_images: How many of a batch's images estimate the ELBO; `None` for all.
         content_scale: One over the likelihood's deviation.
-        guide_width: That of the guide, which needs R to be a maximum, and keeps it so. 0 for none.
-        exploration: The share of the guide's glimpses that are random.
+        guide_width: That of the guide, which needs R to be a maximum. 0 for none.
+        exploration: The share of the guide's glimpses that are random. Where the VAE learns, it is at least
+            0.6.
         elbo_batches: With a guide, the share of the joint stage's batches that also train it and the VAE. The
             `cpu` preset takes from 0.15 to 1, more for a smaller budget.
     """
@@ -139,7 +140,7 @@ _PAPER_TRAINING = {
 }
 _PAPER_VAE = {"latents": 256, "flow_layers": 4, "flow_width": 256, "decoder": "conv"}
 _PLAIN_MODEL = {"classifier_share": 0.55, "vae_share": 0.1, "joint_rate": 0.15}
-_FEATURES, _SHARED_LATENTS = 160, 8
+_FEATURES, _SHARED_LATENTS = 256, 8
 _IMAGES_FOR_VAE = 300_000  # in the batches that teach it and the guide, however short the training
 _IMAGES_A_MINUTE = 250_000
 
@@ -151,25 +152,23 @@ def _suits_pooling(given: Mapping[str, Any]) -> bool:
     return not given.keys() & {"hidden", "latents", "decoder", "decoder_width"}
 
 
-def _images_seen(workload: Workload) -> float:
-    by_time = (workload.minutes or math.inf) * _IMAGES_A_MINUTE
-    return max(1, min(by_time, (workload.epochs or math.inf) * workload.images))
-
-
 def _pooling_model(workload: Workload) -> dict[str, Any]:
     features = asked if isinstance(asked := workload.given.get("features"), int) else _FEATURES
     classifier, vae = 0.2, 0.02
     if workload.given.keys() & {"classifier_share", "vae_share"}:
         classifier, vae = _PLAIN_MODEL["classifier_share"], _PLAIN_MODEL["vae_share"]
+    for_vae = _IMAGES_FOR_VAE / max(1, workload.images_seen(_IMAGES_A_MINUTE))
     return {
         "features": features,
         "hidden": 2 * features + 1,
         "aggregator_start": "maximum",
         "aggregator_rate": 0.01,
+        "encoder_widths": (48, 128),
+        "classifier_widths": (128,),
         "guide_width": 128,
         "exploration": 0.05,
-        "elbo_batches": round(min(1, max(0.15, _IMAGES_FOR_VAE / _images_seen(workload))), 2),
-        "locality": 12.0,
+        "elbo_batches": round(min(1, max(0.15, for_vae)), 2),
+        "locality": 3.0,
         "latents": features + _SHARED_LATENTS,
         "decoder": "local",
         "decoder_width": 8,

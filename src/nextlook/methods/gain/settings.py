@@ -140,5 +140,4 @@ def _knot_spacing(geometry: Geometry) -> int:
 
 def _glimpses(workload: Workload, size: _Size) -> float:
     """How many the budget trains on."""
-    by_time = 60 * (workload.minutes or math.inf) * size.glimpses_per_second
-    return min(by_time, (workload.epochs or math.inf) * workload.images * workload.steps)
+    return workload.steps * workload.images_seen(60 * size.glimpses_per_second / workload.steps)
