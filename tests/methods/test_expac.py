@@ -340,8 +340,11 @@ def test_the_aggregator_starts_as_a_running_maximum_that_counts_no_glimpse_twice
 @torch.no_grad()
 def test_a_fixed_maximum_folds_as_the_papers_layers_do(pooling):
     observer, features = pooling.observer, 3 * torch.randn(5, 4, 6)
-    by_layers = pooling_with(guide_width=0).observer.unroll(features)
-    torch.testing.assert_close(maxima_in(observer.unroll(features)), maxima_in(by_layers), rtol=0, atol=0.05)
+    layers, state = pooling_with(guide_width=0).observer, observer.start(5)
+    for each in features.unbind(dim=1):
+        by_layers, state = layers.fold(state, each), observer.fold(state, each)
+        for measure in (maxima_in, observer.log_belief):  # in which LayerNorm's shift cancels
+            torch.testing.assert_close(measure(state), measure(by_layers), rtol=0, atol=0.02)
 
 
 @torch.no_grad()
