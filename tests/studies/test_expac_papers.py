@@ -35,7 +35,7 @@ def test_every_study_has_valid_runs(name, preset):
 @pytest.mark.slow
 def test_cifars_study_runs_and_its_models_are_scored_on_the_images_that_they_never_had(tmp_path, monkeypatch):
     few = replace(
-        expac.STUDIES["expac-cifar10"], cpu_methods=("expac", "ram", "cnn"), ablations=("expac-gaussian",)
+        expac.STUDIES["expac-cifar10"], methods=("expac", "ram", "cnn"), ablations=("expac-gaussian",)
     )
     monkeypatch.setitem(expac.STUDIES, "expac-cifar10", few)
     monkeypatch.setattr(measuring, "ANALYSED", 4)
@@ -49,7 +49,7 @@ def test_cifars_study_runs_and_its_models_are_scored_on_the_images_that_they_nev
     run("reproduce", "expac-cinic10", "--data", cinic, "--out", tmp_path / "b", "--models", tmp_path / "a")
     results = json.loads((tmp_path / "b" / "results.json").read_text())
     assert [(each["name"], each["images"]) for each in results["runs"]] == [
-        (name, 40) for name in (*few.cpu_methods, *few.ablations)
+        (name, 40) for name in (*few.methods, *few.ablations)
     ]
     assert "trained on other data" in (tmp_path / "b" / "report.html").read_text()
     assert not (tmp_path / "b" / "models").exists()

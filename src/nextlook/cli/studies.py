@@ -87,12 +87,11 @@ def reproduce(
 
     An expac-* experiment is a `compare` whose report ends with the paper's claims. By default it trains gain,
     expac, the five baselines and the three ablations, for 10 minutes each. expac-mnist takes 5 minutes each,
-    and adds expac-pixels. expac-cifar100 and expac-cinic10 have only the Gaussian ablation, and the first has
-    only the baselines random and cnn. Photographs are mirrored in training, and digits are not. As in the
-    paper, gram chooses its own first glimpse.
+    and adds expac-pixels. expac-cifar100 and expac-cinic10 have only the Gaussian ablation. Photographs are
+    mirrored in training, and digits are not. As in the paper, gram chooses its own first glimpse.
 
-    --preset paper has the published sizes, and up to a day for each run. CIFAR-100 then gets every baseline,
-    and MNIST's ablations are of expac-pixels, as in the paper.
+    --preset paper has the published sizes, and up to a day for each run. MNIST's ablations are then of
+    expac-pixels, as in the paper.
     """
     from nextlook.studies.papers.expac import STUDIES, reproduce_expac
     from nextlook.studies.papers.reproduce import reproduce

@@ -33,16 +33,13 @@ class _Study:
     minutes: float  # a method, at the `cpu` preset
     methods: tuple[str, ...] = _ALL
     ablations: tuple[str, ...] = (*_ABLATIONS,)
-    cpu_methods: tuple[str, ...] | None = None  # if fewer than at the `paper` preset
 
 
 STUDIES = {
     "expac-mnist": _Study("MNIST", 10, True, 5, (*_ALL[:2], "expac-pixels", *_ALL[2:])),
     "expac-svhn": _Study("SVHN", 10, True, 10),
     "expac-cifar10": _Study("CIFAR-10", 10, False, 10),
-    "expac-cifar100": _Study(
-        "CIFAR-100", 100, False, 10, ablations=_GAUSSIAN, cpu_methods=("gain", "expac", "random", "cnn")
-    ),
+    "expac-cifar100": _Study("CIFAR-100", 100, False, 10, ablations=_GAUSSIAN),
     "expac-cinic10": _Study("CINIC-10", 10, False, 10, ablations=_GAUSSIAN),
 }
 
@@ -90,14 +87,13 @@ def reproduce_expac(
 
 
 def _entrants(study: _Study, is_paper: bool, epochs: int | None = None) -> list[Entrant]:
-    methods = study.methods if is_paper else study.cpu_methods or study.methods
     # As in the paper, GRAM chooses its first glimpse from its gist.
     own: dict[str, dict[str, Any]] = {"gram": {"first": "learned"}}
     if epochs and not is_paper:
         own |= {name: {"epochs": -(-epochs // _WHOLE_IMAGE_COST)} for name in ("cnn", "soft-attention")}
-    ablated = "expac-pixels" if is_paper and "expac-pixels" in methods else "expac"
+    ablated = "expac-pixels" if is_paper and "expac-pixels" in study.methods else "expac"
     return [
-        *(Entrant(name, read_config({"method": name, **own.get(name, {})})) for name in methods),
+        *(Entrant(name, read_config({"method": name, **own.get(name, {})})) for name in study.methods),
         *(
             Entrant(name, read_config({"method": ablated, **_ABLATIONS[name]}), is_analysed=False)
             for name in study.ablations
