@@ -36,21 +36,20 @@ def _draw_last(axes: Axes, runs: list[Run]) -> None:
     axes.errorbar(accuracy, range(len(runs)), xerr=np.array(reach).T, fmt="o", capsize=3, label="Measured")
     if published := [(100 * run.paper, row) for row, run in enumerate(runs) if run.paper is not None]:
         axes.plot(*zip(*published, strict=True), "kx", markersize=8, zorder=3, label="Paper")
+        axes.legend()
     axes.set_yticks(range(len(runs)), [run.name + f", seed {run.seed}" * has_seeds for run in runs])
     axes.set(xlabel="Accuracy at the end (%)", ylim=(len(runs) - 0.5, -0.5))
     axes.grid(axis="x", color="0.92")
-    axes.legend()
 
 
 def _draw_curves(axes: Axes, runs: list[Run]) -> None:
-    for number, run in enumerate(runs):
+    steps = range(1, 1 + max(len(run.accuracy) for run in runs))
+    for run in runs:
         accuracy, reach = _percentages(run)
-        colour, steps = f"C{number}", range(1, len(accuracy) + 1)
         if len(accuracy) > 1:
-            axes.errorbar(steps, accuracy, reach, fmt="o-", markersize=4, color=colour, label=run.name)
+            axes.errorbar(steps[: len(accuracy)], accuracy, reach, fmt="o-", markersize=4, label=run.name)
         else:
-            axes.axhline(accuracy[0], linestyle="--", linewidth=1, color=colour, label=run.name)
-    axes.set(xlabel="Fixations", ylabel="Accuracy (%)")
-    axes.set_xticks(range(1, 1 + max(len(run.accuracy) for run in runs)))
+            axes.plot(steps, accuracy.repeat(len(steps)), "--", linewidth=1, label=run.name)
+    axes.set(xlabel="Fixations", ylabel="Accuracy (%)", xticks=steps)
     axes.grid(color="0.92")
     axes.legend(loc="lower right")

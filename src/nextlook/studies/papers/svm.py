@@ -12,7 +12,7 @@ from nextlook.studies.papers.base import Features, Outcome
 _TRAINING, _HELD_OUT = ("train", "mirrored"), ("validation", "test")
 _RBF_WIDTHS = (1, 2, 4, 8)  # gamma, times the features' total variance
 _RBF_PENALTIES = (2, 10)  # C
-_LINEAR_PENALTIES = (0.1, 1, 10, 100)  # C, times the features' total variance
+_LINEAR_PENALTIES = (1, 10, 100, 1000, 10_000)  # C, times the features' total variance
 _LINEAR_ITERATIONS = 100
 
 
