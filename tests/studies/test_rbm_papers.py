@@ -1,5 +1,6 @@
 import json
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from nextlook.cli.main import app
 from nextlook.core.geometry import Geometry
 from nextlook.studies.driver import Claim
 from nextlook.studies.papers import pretrained_net, rbm_bars, rbm_faces, rbm_mnist, svm
+from nextlook.studies.papers.base import Bench, Labelled
 from nextlook.studies.papers.reproduce import reproduce
 from nextlook.studies.papers.results import Run, lead
 from nextlook.training.checkpoint import read_checkpoint
@@ -61,9 +63,25 @@ def test_mirrored_vectors_count_as_further_training_vectors():
     doubled = torch.cat([vectors, vectors.flip(1)]), labels.repeat(2)
     theirs = SVC(gamma=outcome.details["gamma"], C=outcome.details["C"]).fit(*doubled)
     assert outcome.accuracy == [pytest.approx(theirs.score(*data["test"]))] != svm.rbf_svm(data).accuracy
-    assert svm.linear_svm(data | {"mirrored": (vectors.flip(1), labels)}) == svm.linear_svm(
-        data | {"train": doubled}
-    )
+
+
+@pytest.mark.slow
+def test_every_svm_on_faces_trains_on_each_image_and_its_mirror(tmp_path, monkeypatch):
+    data = {
+        name: Labelled(*squares(6, 48, seed)) for seed, name in enumerate(["train", "validation", "test"])
+    }
+    for name in ("rbf_svm", "linear_svm"):
+        monkeypatch.setattr(rbm_faces, name, dict)
+    flipped = data | {"train": Labelled(data["train"].images[..., ::-1].copy(), data["train"].labels)}
+    bench = Bench(data, tmp_path, 1, 0, "cpu")
+    model = bench.trained("controller", rbm_faces.CONFIG, 0)
+    monkeypatch.setattr(Bench, "trained", lambda *_: model)
+    *rbf, linear = (job.run() for job in rbm_faces.jobs(bench)[2:])
+    *rbf_flipped, linear_flipped = (job.run() for job in rbm_faces.jobs(replace(bench, data=flipped))[2:])
+    for ours, theirs in zip(rbf, rbf_flipped, strict=True):
+        torch.testing.assert_close(ours["mirrored"], theirs["train"])
+    assert len(linear["train"][0]) == 12
+    torch.testing.assert_close([each.roll(6, 0) for each in linear["train"]], [*linear_flipped["train"]])
 
 
 def test_the_linear_svm_is_liblinears():

@@ -73,14 +73,19 @@ class Bench:
     def features(self, extract: Callable[[Tensor], Tensor]) -> Features:
         """`extract` takes a few images (n, height, width, 1), as floats from 0 to 255."""
         classes = np.unique(np.concatenate([labels for _, labels in self.data.values()]))
-        with torch.no_grad():
-            return {
-                name: (
-                    torch.cat([extract(few[..., None].float()) for few in torch.tensor(images).split(128)]),
-                    torch.from_numpy(classes.searchsorted(labels)),
-                )
-                for name, (images, labels) in self.data.items()
-            }
+
+        @torch.no_grad()
+        def vectors_of(images: Tensor) -> Tensor:
+            # Filled in place, since joining the parts would hold gigabytes twice.
+            vectors = torch.empty(len(images), extract(images[:1].float()).shape[1])
+            for few, rows in zip(images.split(128), vectors.split(128), strict=True):
+                rows.copy_(extract(few.float()))
+            return vectors
+
+        return {
+            name: (vectors_of(torch.tensor(images)[..., None]), torch.tensor(classes.searchsorted(labels)))
+            for name, (images, labels) in self.data.items()
+        }
 
     def _folder(self, name: str, seed: int) -> Path:
         return self.out / f"{name}-seed-{seed}"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
@@ -69,7 +70,8 @@ def jobs(bench: Bench) -> list[Job]:
     seed = bench.seed
 
     images, labels = bench.data["train"]
-    both_ways = replace(bench, data={**bench.data, "mirrored": Labelled(images[..., ::-1].copy(), labels)})
+    mirrored = Labelled(images[..., ::-1].copy(), labels)
+    both_ways = replace(bench, data={**bench.data, "mirrored": mirrored})
 
     def halved(images: Tensor) -> Tensor:
         return pixel_vectors(avg_pool2d(images.movedim(-1, 1), 2))
@@ -83,7 +85,8 @@ def jobs(bench: Bench) -> list[Job]:
             glimpses = sensor.cut(sensor.normalise(images), positions)
             return layer(glimpses.flatten(2)).sigmoid().flatten(1)
 
-        return linear_svm(both_ways.features(hidden_units))
+        doubled = Labelled(np.concatenate([images, mirrored.images]), np.tile(labels, 2))
+        return linear_svm(replace(bench, data={**bench.data, "train": doubled}).features(hidden_units))
 
     # The paper's figures are for other faces, so none stands beside these.
     return [

@@ -52,7 +52,7 @@ def rbf_svm(data: Features) -> Outcome:
 
 def linear_svm(data: Features) -> Outcome:
     """One against the rest. Each C starts from the solution for the one before."""
-    vectors, labels = map(torch.cat, zip(*(data[name] for name in _TRAINING if name in data), strict=True))
+    vectors, labels = data["train"]
     penalties = [penalty / vectors.var(dim=0, correction=0).sum().item() for penalty in _LINEAR_PENALTIES]
     weights, predictions = torch.zeros(vectors.shape[1] + 1, int(labels.max()) + 1), []
     for penalty in penalties:
